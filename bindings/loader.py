@@ -1,0 +1,139 @@
+"""Finds shared libraries and binds declared functions on first use.
+
+A binding module subclasses `Library` and declares each function as `name = Function(result, *arguments)`.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import importlib.util
+import os
+from collections.abc import Callable, Sequence
+from functools import cache, cached_property
+from typing import Any, ClassVar, TypeVar
+
+from .errors import UnavailableError
+from .symtab import local_offsets
+
+__all__ = ["Function", "Library"]
+
+_RTLD_DI_LINKMAP = 2
+_LibraryT = TypeVar("_LibraryT", bound="Library")
+
+
+class Function:
+    """A C prototype. The first access through a `Library` replaces it with the callable."""
+
+    def __init__(self, result: Any, *arguments: Any, symbol: str = "") -> None:
+        self.result, self.arguments, self.symbol = result, arguments, symbol
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self.name = name
+        self.symbol = self.symbol or name
+
+    def __get__(self, library: Library, owner: type | None = None) -> Callable[..., Any]:
+        if library is None:
+            return self
+        address = library.address(self.symbol)
+        if not address:
+            raise UnavailableError(f"{library.path} has no {self.symbol}: {library.cure}")
+        bound: Callable[..., Any] = library.wrap(
+            self.name, ctypes.CFUNCTYPE(self.result, *self.arguments)(address)
+        )
+        library.__dict__[self.name] = bound
+        return bound
+
+
+class _LinkMap(ctypes.Structure):
+    _fields_ = [("l_addr", ctypes.c_size_t), ("l_name", ctypes.c_char_p)]
+
+
+class Library:
+    """One shared library: the path given, else the one that `variable` names, else the usual ones."""
+
+    title: ClassVar[str] = "the library"
+    cure: ClassVar[str] = "check the path"
+    variable: ClassVar[str] = ""
+    packaged: ClassVar[str] = ""  # "package/file.so", inside an installed wheel
+    sonames: ClassVar[Sequence[str]] = ()
+
+    def __init__(self, path: str | None = None) -> None:
+        self._chosen = path
+
+    @classmethod
+    def get(cls: type[_LibraryT], path: str | None = None) -> _LibraryT:
+        """The shared instance for a path, or for whatever the environment selects now."""
+        library: _LibraryT = _instance(cls, path or os.environ.get(cls.variable) or None)  # type: ignore[assignment]
+        return library
+
+    @property
+    def path(self) -> str:
+        """The file that is loaded. Like every query, this loads it."""
+        return self._location[1]
+
+    def has(self, name: str) -> bool:
+        """Whether the library provides the function declared as `name`."""
+        return bool(self.address(self._declared()[name].symbol))
+
+    def address(self, symbol: str) -> int | None:
+        """An export, or else a local symbol. Subclasses add their API's own look-up."""
+        if exported := self.exported(symbol):
+            return exported
+        offset = self._local.get(symbol)
+        return None if offset is None or self._location[0] is None else self._location[0] + offset
+
+    def exported(self, symbol: str) -> int | None:
+        try:
+            return ctypes.cast(self._dll[symbol], ctypes.c_void_p).value
+        except AttributeError:
+            return None
+
+    def wrap(self, name: str, function: Any) -> Any:
+        """Lets a subclass attach one status check to all of its functions."""
+        return function
+
+    @classmethod
+    def _declared(cls) -> dict[str, Function]:
+        members = (item for base in reversed(cls.__mro__) for item in vars(base).items())
+        return {name: member for name, member in members if isinstance(member, Function)}
+
+    def _candidates(self) -> list[str]:
+        if self._chosen:
+            # dlopen would search the system for a bare file name that is in the working folder.
+            return [os.path.abspath(self._chosen) if os.path.exists(self._chosen) else self._chosen]
+        package, _, file = self.packaged.partition("/")
+        spec = importlib.util.find_spec(package) if package else None  # locates it without importing it
+        folders = (spec and spec.submodule_search_locations) or ()
+        return [*(os.path.join(folder, file) for folder in folders), *self.sonames]
+
+    @cached_property
+    def _dll(self) -> ctypes.CDLL:
+        problems = []
+        for candidate in self._candidates():
+            try:
+                return ctypes.CDLL(candidate, os.RTLD_LOCAL)
+            except OSError as error:
+                problems.append(str(error))
+        problem = problems[0] if problems else "it is not installed"
+        cure = "check the path and the library's own dependencies" if self._chosen else self.cure
+        raise UnavailableError(f"can't load {self.title} ({problem}): {cure}")
+
+    @cached_property
+    def _location(self) -> tuple[int | None, str]:
+        """The load base and the file. Android's linker has no dlinfo, so only exports work there."""
+        link, handle = ctypes.POINTER(_LinkMap)(), ctypes.c_void_p(self._dll._handle)
+        dlinfo = getattr(ctypes.CDLL(None), "dlinfo", None)
+        if dlinfo is None or dlinfo(handle, _RTLD_DI_LINKMAP, ctypes.byref(link)) != 0:
+            return None, self._dll._name
+        return link.contents.l_addr, os.fsdecode(link.contents.l_name)
+
+    @cached_property
+    def _local(self) -> dict[str, int]:
+        if not os.path.isfile(self.path):
+            return {}
+        return local_offsets(self.path, (function.symbol for function in self._declared().values()))
+
+
+@cache
+def _instance(cls: type[Library], path: str | None) -> Library:
+    return cls(path)

@@ -1,0 +1,53 @@
+"""The errors of the driver layer. Each message names the cause, and the cure where there is one."""
+
+from ..bindings.errors import LiteprobeError, UnavailableError
+
+__all__ = [
+    "ClosedError",
+    "DriverError",
+    "LiteprobeError",
+    "MisuseError",
+    "ModelError",
+    "UnavailableError",
+    "UnsupportedError",
+    "UsageError",
+    "WaitTimeoutError",
+    "WrongContextError",
+    "WrongThreadError",
+]
+
+
+class UsageError(LiteprobeError, ValueError):
+    """A bad argument, backend spec or file."""
+
+
+class ModelError(UsageError):
+    """A model file that is missing, damaged, too large or not TFLite."""
+
+
+class UnsupportedError(LiteprobeError):
+    """The backend refused the model, or took none of its ops."""
+
+
+class DriverError(LiteprobeError):
+    """A native call failed."""
+
+
+class WaitTimeoutError(DriverError, TimeoutError):
+    """A fence, event or lock was not reached in time."""
+
+
+class MisuseError(LiteprobeError):
+    """A call that is not allowed in the object's present state."""
+
+
+class ClosedError(MisuseError):
+    """Use after close."""
+
+
+class WrongThreadError(MisuseError):
+    """A call from a thread that can't reach the object's context."""
+
+
+class WrongContextError(MisuseError):
+    """A call while an unrelated context is current."""

@@ -1,0 +1,147 @@
+"""Turns a verified flatbuffer into graphs, refusing indices and sizes that make no sense."""
+
+from __future__ import annotations
+
+import struct
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ..errors import ModelError
+from .graph import NUMERIC_TYPES, Array, Graph, Op, Quantization, Value
+from .schema import NAMED_OPTIONS, enum_names, schema, snake_case
+
+MAX_MODEL_BYTES = 2 << 30  # flatbuffers' offsets reach no further
+MAX_TENSOR_BYTES = 1 << 30
+MAX_RANK = 8
+
+
+def unpack(data: bytes) -> Any:
+    """The schema's ModelT, with buffers stored behind the flatbuffer brought inside it."""
+    try:
+        root = schema().ModelT.InitFromPackedBuf(data)
+    except (struct.error, ValueError, TypeError, IndexError, OverflowError, AssertionError) as error:
+        raise ModelError(f"the model is cut short or damaged: {error}") from None
+    for buffer in root.buffers or ():
+        if buffer.offset > 1:  # 0 and 1 are the converter's placeholders
+            if buffer.offset + buffer.size > len(data):
+                raise ModelError(f"the model is cut short: its weights end past its {len(data):,} bytes")
+            buffer.data = np.frombuffer(data, np.uint8, buffer.size, buffer.offset)
+    if root.version != 3:
+        raise ModelError(f"the model has schema version {root.version}; TFLite reads only version 3")
+    if not root.subgraphs:
+        raise ModelError("the model has no graph")
+    return root
+
+
+def text(raw: bytes | str | None) -> str:
+    return raw.decode(errors="replace") if isinstance(raw, bytes) else raw or ""
+
+
+def read_graph(root: Any, subgraph: Any) -> Graph:
+    values = tuple(_value(root, tensor, index) for index, tensor in enumerate(subgraph.tensors or ()))
+
+    def indices(raw: Any, owner: str, lowest: int = 0) -> tuple[int, ...]:
+        found = _integers(raw)
+        if wrong := [index for index in found if not lowest <= index < len(values)]:
+            raise ModelError(f"the model is damaged: {owner} uses tensor {wrong[0]} of {len(values)}")
+        return found
+
+    ops = []
+    for index, operator in enumerate(subgraph.operators or ()):
+        if operator.opcodeIndex >= len(root.operatorCodes or ()):
+            raise ModelError(f"the model is damaged: op {index} has no operator code")
+        code, owner = root.operatorCodes[operator.opcodeIndex], f"op {index}"
+        number = max(code.builtinCode, code.deprecatedBuiltinCode)
+        name = enum_names("BuiltinOperator").get(number, f"BUILTIN_{number}")
+        custom = bytes(_integers(operator.customOptions)) if name == "CUSTOM" else None
+        table = operator.builtinOptions or operator.builtinOptions2
+        ops.append(
+            Op(
+                text(code.customCode) if name == "CUSTOM" else name,
+                indices(operator.inputs, owner, lowest=-1),
+                indices(operator.outputs, owner),
+                _options(table) if table else {},
+                type(table).__name__[:-1] if table else "",
+                custom,
+                code.version,
+                indices(operator.intermediates, owner),
+            )
+        )
+    return Graph(
+        values, tuple(ops), indices(subgraph.inputs, "an input"), indices(subgraph.outputs, "an output")
+    )
+
+
+def check_size(value: Value) -> None:
+    if len(value.shape) > MAX_RANK or min(value.shape, default=0) < 0:
+        raise ModelError(
+            f"tensor {value.name!r} has the impossible shape {list(value.shape[: MAX_RANK + 1])}"
+        )
+    if value.nbytes > MAX_TENSOR_BYTES:
+        raise ModelError(
+            f"tensor {value.name!r} {list(value.shape)} takes {value.nbytes:,} bytes; the limit is 1 GiB"
+        )
+
+
+def _integers(raw: Any) -> tuple[int, ...]:
+    return () if raw is None else tuple(np.asarray(raw).tolist())
+
+
+def _options(table: Any) -> dict[str, Any]:
+    options = {}
+    for attribute, value in vars(table).items():
+        key = snake_case(attribute)
+        if isinstance(value, np.ndarray):
+            value = value.tolist()
+        elif key in NAMED_OPTIONS and isinstance(value, int):
+            value = enum_names(NAMED_OPTIONS[key]).get(value, value)
+        options[key] = value
+    return options
+
+
+def _value(root: Any, tensor: Any, index: int) -> Value:
+    name = text(tensor.name) or f"tensor{index}"
+    if tensor.type not in enum_names("TensorType"):
+        raise ModelError(
+            f"tensor {name!r} has the unknown type {tensor.type}: the model is damaged or too new"
+        )
+    if tensor.buffer >= max(len(root.buffers or ()), 1):
+        raise ModelError(f"the model is damaged: tensor {name!r} uses a buffer that it doesn't have")
+    shape = _integers(tensor.shape)
+    value = Value(
+        name,
+        shape,
+        enum_names("TensorType")[tensor.type].lower(),
+        quantization=_quantization(tensor.quantization, name, shape),
+        dynamic_axes=tuple(i for i, n in enumerate(_integers(tensor.shapeSignature)[: len(shape)]) if n < 0),
+        variable=tensor.isVariable,
+        sparsity=tensor.sparsity,
+    )
+    check_size(value)
+    raw = root.buffers[tensor.buffer].data if tensor.buffer else None
+    return value if raw is None or not len(raw) else replace(value, data=_data(value, raw))
+
+
+def _data(value: Value, raw: Array) -> Array:
+    if value.dtype not in NUMERIC_TYPES:
+        return raw
+    if value.sparsity is not None:
+        return np.frombuffer(raw, value.dtype, len(raw) // np.dtype(value.dtype).itemsize)
+    if len(raw) < value.nbytes:
+        raise ModelError(
+            f"the model is damaged: tensor {value.name!r} needs {value.nbytes:,} bytes and has {len(raw):,}"
+        )
+    return np.frombuffer(raw, value.dtype, value.size).reshape(value.shape)
+
+
+def _quantization(stored: Any, name: str, shape: tuple[int, ...]) -> Quantization | None:
+    if stored is None or stored.scale is None or not len(stored.scale):
+        return None
+    scale, zero_point = tuple(np.asarray(stored.scale).tolist()), _integers(stored.zeroPoint) or (0,)
+    axis = stored.quantizedDimension
+    channels = shape[min(axis, len(shape) - 1)] if shape and axis >= 0 else 1
+    if len(scale) not in (1, channels) or len(zero_point) not in (1, len(scale)):
+        raise ModelError(f"the model is damaged: the quantization of tensor {name!r} doesn't fit its shape")
+    return Quantization(scale, zero_point * (len(scale) // len(zero_point)), axis)

@@ -1,0 +1,107 @@
+"""Serializes graphs as TFLite flatbuffers."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import flatbuffers
+import numpy as np
+
+from ..errors import UsageError
+from .graph import Graph, Op, Value
+from .schema import NAMED_OPTIONS, enum_values, schema, snake_case
+
+_LAST_BYTE_OPCODE = 127  # the older opcode field is one signed byte
+
+
+class _AlignedBuffer:
+    """Packs like the schema's BufferT, but honours its `force_align`, which SIMD kernels rely on."""
+
+    def __init__(self, data: Any) -> None:
+        self.data = b"" if data is None else np.asarray(data).tobytes()
+
+    def Pack(self, builder: Any) -> Any:
+        api, vector = schema(), None
+        if self.data:
+            builder.Prep(16, len(self.data))
+            vector = builder.CreateByteVector(self.data)
+        api.BufferStart(builder)
+        if vector is not None:
+            api.BufferAddData(builder, vector)
+        return api.BufferEnd(builder)
+
+
+def pack(root: Any) -> bytes:
+    """The file for a ModelT, whose buffers this replaces."""
+    root.buffers = [_AlignedBuffer(buffer.data) for buffer in root.buffers or ()]
+    builder = flatbuffers.Builder(sum(len(buffer.data) for buffer in root.buffers) + 4096)
+    builder.Finish(root.Pack(builder), file_identifier=b"TFL3")
+    return bytes(builder.Output())
+
+
+def to_schema(graph: Graph) -> Any:
+    """A ModelT with `graph` as its only subgraph."""
+    api = schema()
+    root, subgraph = api.ModelT(), api.SubGraphT()
+    root.version, root.description, root.subgraphs = 3, "liteprobe", [subgraph]
+    root.buffers = [api.BufferT()]  # buffer 0 stands for "no data"
+    codes: dict[tuple[str, bool, int], int] = {}
+    subgraph.tensors = [_tensor(value, root.buffers) for value in graph.values]
+    subgraph.operators = [
+        _operator(op, codes.setdefault((op.name, op.custom is not None, op.version), len(codes)))
+        for op in graph.ops
+    ]
+    subgraph.inputs, subgraph.outputs, subgraph.name = list(graph.inputs), list(graph.outputs), "main"
+    root.operatorCodes = [_opcode(*key) for key in codes]
+    return root
+
+
+def _tensor(value: Value, buffers: list[Any]) -> Any:
+    api = schema()
+    tensor = api.TensorT()
+    tensor.name, tensor.shape, tensor.hasRank = value.name, list(value.shape), True
+    tensor.type = enum_values("TensorType")[value.dtype.upper()]
+    tensor.isVariable, tensor.sparsity = value.variable, value.sparsity
+    if value.dynamic_axes:
+        tensor.shapeSignature = [-1 if i in value.dynamic_axes else n for i, n in enumerate(value.shape)]
+    if value.data is not None:
+        tensor.buffer = len(buffers)
+        buffers.append(api.BufferT())
+        buffers[-1].data = value.data
+    if value.quantization is not None:
+        stored = tensor.quantization = api.QuantizationParametersT()
+        stored.scale, stored.zeroPoint = list(value.quantization.scale), list(value.quantization.zero_point)
+        stored.quantizedDimension = value.quantization.axis
+    return tensor
+
+
+def _operator(op: Op, opcode: int) -> Any:
+    api = schema()
+    operator = api.OperatorT()
+    operator.opcodeIndex, operator.inputs, operator.outputs = opcode, list(op.inputs), list(op.outputs)
+    operator.intermediates = list(op.intermediates) or None
+    operator.customOptions = list(op.custom) if op.custom else None
+    if op.options_table:
+        table = getattr(api, f"{op.options_table}T")()
+        attributes = {snake_case(attribute): attribute for attribute in vars(table)}
+        for key, value in op.options.items():
+            if key not in attributes:
+                raise UsageError(f"{op.name} has no option {key!r}; it has {', '.join(attributes)}")
+            named = key in NAMED_OPTIONS and isinstance(value, str)
+            setattr(table, attributes[key], enum_values(NAMED_OPTIONS[key])[value] if named else value)
+        if kind := enum_values("BuiltinOptions").get(op.options_table):
+            operator.builtinOptionsType, operator.builtinOptions = kind, table
+        else:
+            operator.builtinOptions2Type = enum_values("BuiltinOptions2")[op.options_table]
+            operator.builtinOptions2 = table
+    return operator
+
+
+def _opcode(name: str, custom: bool, version: int) -> Any:
+    code = schema().OperatorCodeT()
+    if not custom and name not in enum_values("BuiltinOperator"):
+        raise UsageError(f"{name} is no builtin op that the installed schema knows")
+    code.builtinCode = enum_values("BuiltinOperator")["CUSTOM" if custom else name]
+    code.deprecatedBuiltinCode = min(code.builtinCode, _LAST_BYTE_OPCODE)
+    code.customCode, code.version = name if custom else None, version
+    return code

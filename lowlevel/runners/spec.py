@@ -1,0 +1,97 @@
+"""Backend specs: `name` or `name:key=value,key=value`."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import UsageError
+
+
+@dataclass(frozen=True)
+class Key:
+    """One option of a backend. `parse` raises `ValueError` with what it would accept."""
+
+    parse: Callable[[str], Any] = str
+    default: Any = None
+    required: bool = False
+
+
+def choice(*allowed: str) -> Key:
+    """One of some words; the first is the default."""
+
+    def parse(text: str) -> str:
+        if text.lower() not in allowed:
+            raise ValueError(f"one of {', '.join(allowed)}")
+        return text.lower()
+
+    return Key(parse, allowed[0])
+
+
+def flag(default: bool | None) -> Key:
+    def parse(text: str) -> bool:
+        if text.lower() not in ("true", "false", "1", "0"):
+            raise ValueError("true or false")
+        return text.lower() in ("true", "1")
+
+    return Key(parse, default)
+
+
+def count(default: int, most: int) -> Key:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and 1 <= int(text) <= most):
+            raise ValueError(f"a whole number from 1 to {most}")
+        return int(text)
+
+    return Key(parse, default)
+
+
+@dataclass(frozen=True)
+class Spec:
+    """A checked spec. `spec[key]` is the parsed value, or the key's default."""
+
+    text: str
+    name: str
+    options: Mapping[str, Any]
+
+    def __getitem__(self, key: str) -> Any:
+        return self.options[key]
+
+
+def split(text: str) -> tuple[str, dict[str, str]]:
+    name, _, rest = text.partition(":")
+    pairs: dict[str, str] = {}
+    for pair in filter(str.strip, rest.split(",")):
+        key, equals, value = (part.strip() for part in pair.partition("="))
+        if not (key and equals):
+            raise UsageError(f"backend {text!r}: write {pair.strip()!r} as key=value")
+        if key in pairs:
+            raise UsageError(f"backend {text!r} gives {key} twice")
+        pairs[key] = value
+    return name.strip(), pairs
+
+
+def resolve(
+    text: str, name: str, pairs: Mapping[str, str], keys: Mapping[str, Key], open_ended: bool
+) -> Spec:
+    options: dict[str, Any] = {key: declared.default for key, declared in keys.items()}
+    for key, value in pairs.items():
+        if key not in keys and not open_ended:
+            raise UsageError(f"backend {name} has no key {key!r}{among(key, keys)}")
+        try:
+            options[key] = keys.get(key, Key()).parse(value)
+        except ValueError as error:
+            raise UsageError(f"backend {name}: {key} must be {error}, not {value!r}") from None
+    for key, declared in keys.items():
+        if declared.required and not options[key]:
+            raise UsageError(f"backend {name} needs {key}: write {name}:{key}=...")
+    return Spec(text, name, options)
+
+
+def among(word: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown word: the nearest known one, and all of them."""
+    names = list(known)
+    nearest = difflib.get_close_matches(word.lower(), names, 1)
+    return f"{f' (did you mean {nearest[0]}?)' if nearest else ''}; known: {', '.join(names)}"
