@@ -1,0 +1,1 @@
+"""Model inputs: generated from a seed, or read from files."""

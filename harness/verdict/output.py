@@ -1,0 +1,124 @@
+"""The figures that a report gives for one output."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from ...lowlevel.model import Value
+from ...lowlevel.model.graph import Array
+from .band import Band, rms, step_of
+
+HISTOGRAM_EDGES = (0.0, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3)
+_HEATMAP_SIDE = 32
+_HEATMAP_CEILING = 1e6
+
+
+@dataclass
+class OutputResult:
+    """One output over all runs. The figures are those of its worst run, which is `sample`.
+
+    `ratio` is error over allowance, for the worst element or the norm; above 1 is wrong.
+    `passing_atol` and `passing_rtol` would each, alone, have passed every run.
+
+    `histogram` is `{"edges": [...], "counts": [...]}` over error / allowance, with lists of one length:
+    `counts[i]` elements lie above `edges[i]` and at or below the next edge. The first bin includes 0, the
+    last has no upper end, and the bins from the edge 1.0 on are the wrong elements.
+
+    `heatmap`, for a wrong output, is `{"rows": label, "columns": label, "cells": [[...], ...]}` with at most
+    32 × 32 cells. Each holds the largest error / allowance in its part of the tensor, capped at 1e6, which
+    is also what NaN counts as.
+    """
+
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    status: str = "pass"  # pass, fail, flaky or inconclusive
+    reason: str = ""
+    max_abs_error: float | None = None
+    max_rel_error: float | None = None
+    relative_l2: float | None = None
+    cosine: float | None = None
+    bad_fraction: float | None = None
+    worst_index: tuple[int, ...] | None = None
+    passing_atol: float | None = None
+    passing_rtol: float | None = None
+    max_step_error: float | None = None  # in quantization steps, for a quantized output
+    ratio: float | None = None
+    sample: int | None = None
+    histogram: dict[str, Any] | None = None
+    heatmap: dict[str, Any] | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        """Strict JSON: a figure that isn't finite is None."""
+        return {key: _strict(item) for key, item in asdict(self).items()}
+
+
+def _strict(item: Any) -> Any:
+    if isinstance(item, tuple):
+        return list(item)
+    return None if isinstance(item, float) and not math.isfinite(item) else item
+
+
+def errors(band: Band, actual: Array) -> tuple[Array, Array]:
+    """The expected numbers and the absolute errors, where the reference is finite. NaN errs by infinity."""
+    known = np.isfinite(band.expected)
+    expected = band.expected[known]
+    error = np.abs(actual[known] - expected)
+    return expected, np.where(np.isnan(error), np.inf, error)
+
+
+def passing_tolerances(band: Band, actual: Array) -> tuple[float, float]:
+    """The least atol and the least rtol that accept `actual`, each given alone."""
+    expected, error = errors(band, actual)
+    with np.errstate(all="ignore"):
+        relative = np.where(error > 0, error / (np.abs(expected) + rms(expected)), 0)
+    return float(error.max(initial=0)), float(relative.max(initial=0))
+
+
+def round_up(number: float) -> float:
+    """To two digits, so that the number can be typed as it is shown."""
+    if not 1e-300 < number < 1e300:
+        return number
+    unit = 10.0 ** (math.floor(math.log10(number)) - 1)
+    return float(f"{(math.floor(number / unit * (1 + 1e-9)) + 1) * unit:.2g}")
+
+
+def measure(value: Value, band: Band, actual: Array, ratios: Array) -> OutputResult:
+    expected, error = errors(band, actual)
+    result = OutputResult(value.name, band.expected.shape, value.dtype, ratio=band.severity(ratios))
+    if not ratios.size:
+        return result
+    result.max_abs_error = float(error.max(initial=0))
+    if step := step_of(value):
+        result.max_step_error = round(result.max_abs_error / step, 2)
+    with np.errstate(all="ignore"):
+        result.max_rel_error = float((error / np.abs(expected))[expected != 0].max(initial=0))
+        got = actual[np.isfinite(band.expected)]
+        size, distance = np.linalg.norm(expected), np.linalg.norm(error)
+        result.relative_l2 = float(distance / size) if distance else 0.0
+        result.cosine = float(np.clip(got @ expected / (size * np.linalg.norm(got)), -1, 1))
+    result.bad_fraction = float(np.mean(ratios > 1))
+    result.worst_index = tuple(int(i) for i in np.unravel_index(np.argmax(ratios), ratios.shape))
+    bins = np.searchsorted(HISTOGRAM_EDGES[1:], ratios.reshape(-1))
+    counts = np.bincount(bins, minlength=len(HISTOGRAM_EDGES))
+    result.histogram = {"edges": list(HISTOGRAM_EDGES), "counts": counts.tolist()}
+    if band.severity(ratios) > 1:
+        result.heatmap = _heatmap(ratios)
+    return result
+
+
+def _heatmap(ratios: Array) -> dict[str, Any]:
+    ratios = np.minimum(ratios, _HEATMAP_CEILING)
+    if ratios.ndim == 4 and min(ratios.shape[1:3]) > 1:
+        labels, plane = ("height", "width"), ratios.max(axis=(0, 3))
+    else:
+        labels, plane = ("position", "channel"), ratios.reshape(-1, ratios.shape[-1] if ratios.ndim else 1)
+    for axis, n in enumerate(plane.shape):
+        cells = min(n, _HEATMAP_SIDE)
+        plane = np.maximum.reduceat(plane, np.arange(cells) * n // cells, axis=axis)
+    cells_by_row = [[float(f"{cell:.3g}") for cell in row] for row in plane]
+    return {"rows": labels[0], "columns": labels[1], "cells": cells_by_row}
