@@ -37,9 +37,9 @@ class Function:
         address = library.address(self.symbol)
         if not address:
             raise UnavailableError(f"{library.path} has no {self.symbol}: {library.cure}")
-        bound: Callable[..., Any] = library.wrap(
-            self.name, ctypes.CFUNCTYPE(self.result, *self.arguments)(address)
-        )
+        native: Any = ctypes.CFUNCTYPE(self.result, *self.arguments)(address)
+        native.__name__ = self.name
+        bound: Callable[..., Any] = library.wrap(self.name, native)
         library.__dict__[self.name] = bound
         return bound
 

@@ -101,6 +101,14 @@ class Handle:
                 "use it inside its `with` block, or open a new one"
             )
 
+    def add_parent(self, parent: Handle) -> None:
+        """Close this handle before `parent`."""
+        parent.check_open()
+        self._parents = (*self._parents, parent)
+        with _lock:
+            self._life.parents.append(parent._life)
+            parent._life.children[self._life] = None
+
     def own(self, handle: _HandleT) -> _HandleT:
         """Close `handle` right after this one."""
         self.defer(handle.close)

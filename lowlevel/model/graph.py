@@ -111,3 +111,12 @@ class Graph:
                 if value >= 0:
                     readers.setdefault(value, []).append(index)
         return readers
+
+    @cached_property
+    def varying(self) -> frozenset[int]:
+        """The values that depend on what the inputs hold."""
+        varying = set(self.inputs)
+        for op in self.ops:
+            if op.name not in ("SHAPE", "RANK") and varying.intersection(op.inputs):
+                varying.update(op.outputs)
+        return frozenset(varying)

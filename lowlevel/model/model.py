@@ -17,6 +17,8 @@ from .graph import Graph, Value
 from .ops import with_inferred_shapes
 from .verify import check_identifier, verify
 
+_STATEFUL_OPS = ("ASSIGN_VARIABLE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")
+
 
 @dataclass(frozen=True)
 class Signature:
@@ -74,6 +76,14 @@ class Model:
     @cached_property
     def sha256(self) -> str:
         return hashlib.sha256(self.data).hexdigest()
+
+    @cached_property
+    def stateful(self) -> bool:
+        """Whether a run can depend on the runs before it."""
+        return any(
+            any(value.variable for value in graph.values) or any(op.name in _STATEFUL_OPS for op in graph.ops)
+            for graph in self.graphs
+        )
 
     @cached_property
     def inputs(self) -> tuple[Value, ...]:

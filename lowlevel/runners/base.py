@@ -6,7 +6,6 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
 
 import numpy as np
@@ -16,6 +15,7 @@ from ..handle import Handle
 from ..model import Model, Value
 from ..model.graph import NUMERIC_TYPES, Array, Shape
 from ..model.model import check_shape
+from ..poison import poison_for as poison_for
 from ..tensor import Tensor
 from .spec import Key, Spec
 
@@ -35,18 +35,6 @@ class RunnerInfo:
     delegated_ops: int
     total_ops: int
     notes: tuple[str, ...] = ()
-
-
-@cache
-def poison_for(dtype: Any) -> Any:
-    """What `Runner.poison` fills an output with: a NaN that no arithmetic makes, or 0xA5 bytes."""
-    kind = np.dtype(dtype)
-    if kind.kind == "b":
-        return np.True_
-    if kind.kind == "f":
-        bits = {2: 0x7EAD, 4: 0x7FC0DEAD, 8: 0x7FF800000000DEAD}[kind.itemsize]
-        return np.array(bits, f"u{kind.itemsize}").view(kind)[()]
-    return np.frombuffer(b"\xa5" * kind.itemsize, kind)[0]
 
 
 class Runner(Handle):
@@ -137,6 +125,13 @@ class Runner(Handle):
             self.check_open()
             self._poison()
 
+    def reset(self) -> None:
+        """Builds the model anew, which forgets the state of a recurrent model."""
+        with self._turn:
+            self.check_open()
+            self._built.close()
+            self._start(self.model)
+
     def close(self) -> None:
         with self._turn:
             super().close()
@@ -145,7 +140,10 @@ class Runner(Handle):
         self.model = model
         self._accepted: list[tuple[Shape, np.dtype[Any]]] | None = None  # stays so if the build fails
         self.info = self._build(self._built)
-        self._accepted = [(value.shape, np.dtype(value.dtype)) for value in model.inputs]
+        self._accept()
+
+    def _accept(self) -> None:
+        self._accepted = [(value.shape, np.dtype(value.dtype)) for value in self.model.inputs]
 
     def _resize(self, shapes: list[Shape]) -> None:
         resized = self._declared.with_input_shapes(shapes)

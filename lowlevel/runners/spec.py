@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -46,6 +47,19 @@ def count(default: int, most: int) -> Key:
         return int(text)
 
     return Key(parse, default)
+
+
+THREADS = count(1, 1024)
+
+
+def make_folder(path: str | None) -> str | None:
+    """Creates the folder that a `cache_dir` key names, if it names one."""
+    try:
+        if path:
+            os.makedirs(path, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"can't use {path} as cache_dir: {error.strerror}") from None
+    return path
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,1 @@
+"""Owned handles on the TFLite interpreter, its delegates and LiteRT's compiled models."""

@@ -1,0 +1,20 @@
+"""The parts of the C library that callbacks and worker processes need."""
+
+from __future__ import annotations
+
+from ctypes import c_char_p, c_int, c_size_t, c_ulong, c_void_p
+
+from .loader import Function, Library
+
+__all__: list[str] = []
+
+PR_SET_PDEATHSIG = 1
+
+
+class LibC(Library):
+    title = "the C library"
+    sonames = ("libc.so.6", "libc.so")
+
+    free = Function(None, c_void_p)
+    vsnprintf = Function(c_int, c_char_p, c_size_t, c_char_p, c_void_p)
+    prctl = Function(c_int, c_int, c_ulong, c_ulong, c_ulong, c_ulong)

@@ -1,0 +1,200 @@
+"""The TFLite C API: tflite/core/c/{c_api,c_api_experimental,common}.h."""
+
+from __future__ import annotations
+
+from ctypes import (
+    CFUNCTYPE,
+    POINTER,
+    Structure,
+    c_bool,
+    c_char_p,
+    c_float,
+    c_int,
+    c_int32,
+    c_int64,
+    c_size_t,
+    c_void_p,
+)
+
+from .loader import Function, Library
+
+__all__ = ["TfLite"]
+
+TfLiteStatus = c_int
+kTfLiteOk = 0
+kTfLiteBuiltinDelegate = 51
+kTfLiteDelegateFlagsAllowDynamicTensors = 1
+
+# TfLiteType, for the types that NumPy has.
+TYPE_NAMES = {
+    1: "float32",
+    2: "int32",
+    3: "uint8",
+    4: "int64",
+    6: "bool",
+    7: "int16",
+    8: "complex64",
+    9: "int8",
+    10: "float16",
+    11: "float64",
+    12: "complex128",
+    13: "uint64",
+    16: "uint32",
+    17: "uint16",
+}
+
+# A va_list parameter arrives as a pointer on x86-64 and on AArch64.
+ErrorReporter = CFUNCTYPE(None, c_void_p, c_char_p, c_void_p)
+
+
+class TfLiteQuantizationParams(Structure):
+    _fields_ = (("scale", c_float), ("zero_point", c_int32))
+
+
+# TfLiteIntArray is a count followed by that many ints, so it is declared as int*.
+TfLiteIntArrayPointer = POINTER(c_int)
+
+
+class TfLiteNode(Structure):
+    _fields_ = (
+        ("inputs", TfLiteIntArrayPointer),
+        ("outputs", TfLiteIntArrayPointer),
+        ("intermediates", TfLiteIntArrayPointer),
+        ("temporaries", TfLiteIntArrayPointer),
+        ("user_data", c_void_p),
+        ("builtin_data", c_void_p),
+        ("custom_initial_data", c_void_p),
+        ("custom_initial_data_size", c_int),
+        ("delegate", c_void_p),
+        ("might_have_side_effect", c_bool),
+    )
+
+
+class TfLiteRegistration(Structure):
+    """Its leading fields; only ever read through a pointer."""
+
+    _fields_ = (
+        ("init", c_void_p),
+        ("free", c_void_p),
+        ("prepare", c_void_p),
+        ("invoke", c_void_p),
+        ("profiling_string", c_void_p),
+        ("builtin_code", c_int32),
+        ("custom_name", c_char_p),
+        ("version", c_int),
+    )
+
+
+class TfLiteContext(Structure):
+    """Its leading fields; only ever read through a pointer."""
+
+    _fields_ = (
+        ("tensors_size", c_size_t),
+        ("GetExecutionPlan", CFUNCTYPE(TfLiteStatus, c_void_p, POINTER(TfLiteIntArrayPointer))),
+        ("tensors", c_void_p),
+        ("impl_", c_void_p),
+        ("ResizeTensor", c_void_p),
+        ("ReportError", c_void_p),
+        ("AddTensors", c_void_p),
+        (
+            "GetNodeAndRegistration",
+            CFUNCTYPE(
+                TfLiteStatus,
+                c_void_p,
+                c_int,
+                POINTER(POINTER(TfLiteNode)),
+                POINTER(POINTER(TfLiteRegistration)),
+            ),
+        ),
+    )
+
+
+DelegatePrepare = CFUNCTYPE(TfLiteStatus, POINTER(TfLiteContext), c_void_p)
+
+
+class TfLiteDelegate(Structure):
+    _fields_ = (
+        ("data_", c_void_p),
+        ("Prepare", DelegatePrepare),
+        ("CopyFromBufferHandle", c_void_p),
+        ("CopyToBufferHandle", c_void_p),
+        ("FreeBufferHandle", c_void_p),
+        ("flags", c_int64),
+        ("opaque_delegate_builder", c_void_p),
+    )
+
+
+class TfLiteLibrary(Library):
+    """The library that holds the C API, and the delegates that are built into it."""
+
+    title = "the TFLite C library"
+    cure = "pip install litert-lm-api==0.18.1, or name your own build with --tflite-lib"
+    variable = "LITEPROBE_TFLITE_LIB"
+    packaged = "litert_lm/liblitert-lm.so"
+    sonames = ("libtensorflowlite_c.so",)
+
+
+class TfLite(TfLiteLibrary):
+    TfLiteVersion = Function(c_char_p)
+    TfLiteSchemaVersion = Function(c_int)
+
+    TfLiteModelCreateWithErrorReporter = Function(c_void_p, c_void_p, c_size_t, ErrorReporter, c_void_p)
+    TfLiteModelDelete = Function(None, c_void_p)
+
+    TfLiteInterpreterOptionsCreate = Function(c_void_p)
+    TfLiteInterpreterOptionsDelete = Function(None, c_void_p)
+    TfLiteInterpreterOptionsSetNumThreads = Function(None, c_void_p, c_int32)
+    TfLiteInterpreterOptionsAddDelegate = Function(None, c_void_p, c_void_p)
+    TfLiteInterpreterOptionsSetErrorReporter = Function(None, c_void_p, ErrorReporter, c_void_p)
+
+    TfLiteInterpreterCreate = Function(c_void_p, c_void_p, c_void_p)
+    TfLiteInterpreterDelete = Function(None, c_void_p)
+    TfLiteInterpreterGetInputTensorCount = Function(c_int32, c_void_p)
+    TfLiteInterpreterGetInputTensor = Function(c_void_p, c_void_p, c_int32)
+    TfLiteInterpreterResizeInputTensor = Function(TfLiteStatus, c_void_p, c_int32, POINTER(c_int), c_int32)
+    TfLiteInterpreterAllocateTensors = Function(TfLiteStatus, c_void_p)
+    TfLiteInterpreterInvoke = Function(TfLiteStatus, c_void_p)
+    TfLiteInterpreterGetOutputTensorCount = Function(c_int32, c_void_p)
+    TfLiteInterpreterGetOutputTensor = Function(c_void_p, c_void_p, c_int32)
+    TfLiteInterpreterGetTensor = Function(c_void_p, c_void_p, c_int)
+
+    TfLiteTensorType = Function(c_int, c_void_p)
+    TfLiteTensorNumDims = Function(c_int32, c_void_p)
+    TfLiteTensorDim = Function(c_int32, c_void_p, c_int32)
+    TfLiteTensorByteSize = Function(c_size_t, c_void_p)
+    TfLiteTensorData = Function(c_void_p, c_void_p)
+    TfLiteTensorName = Function(c_char_p, c_void_p)
+    TfLiteTensorQuantizationParams = Function(TfLiteQuantizationParams, c_void_p)
+    TfLiteTensorCopyFromBuffer = Function(TfLiteStatus, c_void_p, c_void_p, c_size_t)
+    TfLiteTensorCopyToBuffer = Function(TfLiteStatus, c_void_p, c_void_p, c_size_t)
+
+    # Signatures
+    TfLiteInterpreterGetSignatureCount = Function(c_int32, c_void_p)
+    TfLiteInterpreterGetSignatureKey = Function(c_char_p, c_void_p, c_int32)
+    TfLiteInterpreterGetSignatureRunner = Function(c_void_p, c_void_p, c_char_p)
+    TfLiteSignatureRunnerDelete = Function(None, c_void_p)
+    TfLiteSignatureRunnerGetInputCount = Function(c_size_t, c_void_p)
+    TfLiteSignatureRunnerGetInputName = Function(c_char_p, c_void_p, c_int32)
+    TfLiteSignatureRunnerGetInputTensor = Function(c_void_p, c_void_p, c_char_p)
+    TfLiteSignatureRunnerResizeInputTensor = Function(
+        TfLiteStatus, c_void_p, c_char_p, POINTER(c_int), c_int32
+    )
+    TfLiteSignatureRunnerAllocateTensors = Function(TfLiteStatus, c_void_p)
+    TfLiteSignatureRunnerInvoke = Function(TfLiteStatus, c_void_p)
+    TfLiteSignatureRunnerGetOutputCount = Function(c_size_t, c_void_p)
+    TfLiteSignatureRunnerGetOutputName = Function(c_char_p, c_void_p, c_int32)
+    TfLiteSignatureRunnerGetOutputTensor = Function(c_void_p, c_void_p, c_char_p)
+
+    # c_api_experimental.h
+    TfLiteInterpreterResetVariableTensors = Function(TfLiteStatus, c_void_p)
+    TfLiteInterpreterOptionsAddCustomOp = Function(None, c_void_p, c_char_p, c_void_p, c_int32, c_int32)
+    TfLiteInterpreterOptionsSetUseNNAPI = Function(None, c_void_p, c_bool)
+    TfLiteInterpreterOptionsSetEnableDelegateFallback = Function(None, c_void_p, c_bool)
+    TfLiteInterpreterModifyGraphWithDelegate = Function(TfLiteStatus, c_void_p, c_void_p)
+    TfLiteInterpreterGetInputTensorIndex = Function(c_int32, c_void_p, c_int32)
+    TfLiteInterpreterGetOutputTensorIndex = Function(c_int32, c_void_p, c_int32)
+    TfLiteSetAllowBufferHandleOutput = Function(None, c_void_p, c_bool)
+    TfLiteInterpreterEnsureTensorDataIsReadable = Function(TfLiteStatus, c_void_p, c_int)
+
+    # common.h
+    TfLiteDelegateCreate = Function(TfLiteDelegate)

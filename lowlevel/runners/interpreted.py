@@ -1,0 +1,49 @@
+"""The base of the runners that drive a TFLite interpreter through host tensors."""
+
+from __future__ import annotations
+
+import contextlib
+import platform
+from contextlib import ExitStack
+from functools import cache
+
+from ..model.graph import Array
+from ..tflite.delegates import Delegate
+from ..tflite.interpreter import Interpreter
+from .base import Runner, RunnerInfo
+
+
+@cache
+def processor_name() -> str:
+    with contextlib.suppress(OSError), open("/proc/cpuinfo", encoding="utf-8", errors="replace") as file:
+        for line in file:
+            if line.startswith(("model name", "Hardware")):
+                return line.partition(":")[2].strip()
+    return f"{platform.machine()} CPU"
+
+
+class InterpretedRunner(Runner):
+    def _delegate(self) -> Delegate:
+        raise NotImplementedError
+
+    def _threads(self) -> int:
+        return 1
+
+    def _precision(self) -> tuple[str, tuple[str, ...]]:
+        """The precision in use, and notes on it."""
+        return "fp32", ()
+
+    def _build(self, stack: ExitStack) -> RunnerInfo:
+        delegate = stack.enter_context(self._delegate())
+        self._interpreter = stack.enter_context(Interpreter(self.model, self._threads()))
+        delegation = self._interpreter.apply(delegate)
+        self._interpreter.allocate()
+        precision, notes = self._precision()
+        device = self.describe(self.spec)
+        return RunnerInfo(device, precision, delegation.delegated_ops, delegation.total_ops, notes)
+
+    def _infer(self, arrays: list[Array]) -> list[Array]:
+        return self._interpreter.infer(arrays)
+
+    def _poison(self) -> None:
+        self._interpreter.poison()

@@ -1,0 +1,22 @@
+"""`nnapi`: the NNAPI delegate, on Android."""
+
+from __future__ import annotations
+
+from ...bindings.nnapi import Nnapi
+from ..tflite.delegates import NnapiDelegate
+from .interpreted import InterpretedRunner
+from .spec import Key, Spec, make_folder
+
+
+class NnapiRunner(InterpretedRunner):
+    keys = {"accelerator": Key(), "cache_dir": Key(), "model_token": Key()}
+
+    @classmethod
+    def describe(cls, spec: Spec) -> str:
+        Nnapi.get().TfLiteNnapiDelegateOptionsDefault()
+        return f"NNAPI ({spec['accelerator'] or 'accelerators of its own choice'})"
+
+    def _delegate(self) -> NnapiDelegate:
+        cache_dir = make_folder(self.spec["cache_dir"])
+        token = self.spec["model_token"] or (self.model.sha256 if cache_dir else None)
+        return NnapiDelegate(self.spec["accelerator"], cache_dir, token)
