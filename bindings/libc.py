@@ -1,14 +1,12 @@
-"""The parts of the C library that callbacks and worker processes need."""
+"""The parts of the C library that callbacks need."""
 
 from __future__ import annotations
 
-from ctypes import c_char_p, c_int, c_size_t, c_ulong, c_void_p
+from ctypes import c_char_p, c_int, c_size_t, c_void_p
 
 from .loader import Function, Library
 
 __all__: list[str] = []
-
-PR_SET_PDEATHSIG = 1
 
 
 class LibC(Library):
@@ -17,4 +15,3 @@ class LibC(Library):
 
     free = Function(None, c_void_p)
     vsnprintf = Function(c_int, c_char_p, c_size_t, c_char_p, c_void_p)
-    prctl = Function(c_int, c_int, c_ulong, c_ulong, c_ulong, c_ulong)

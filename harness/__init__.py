@@ -1,0 +1,21 @@
+"""Checks that backends compute the right thing."""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from .parity import check
+    from .result import Report, Result
+
+__all__ = ["Report", "Result", "check"]
+
+_MODULES = {"Report": "result", "Result": "result", "check": "parity"}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `liteprobe --help` and an idle pytest plugin don't pay for NumPy."""
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)

@@ -175,6 +175,9 @@ class Model:
         known = ", ".join(value.name for value in named) or "none"
         raise UsageError(f"{self.name} has no {kind} {key!r}; it has: {known}")
 
+    def __reduce__(self) -> tuple[type[Model], tuple[bytes, str]]:
+        return Model, (self.data, self.name)
+
     def __repr__(self) -> str:
         return f"<Model {self.name}: {len(self.graph.ops)} ops>"
 

@@ -95,7 +95,8 @@ class Runner(Handle):
         raise NotImplementedError
 
     def _run(self, operands: list[Operand]) -> list[Tensor]:
-        return [Tensor.wrap(array) for array in self._infer(_on_host(operands))]
+        results = zip(self._infer(_on_host(operands)), self.model.outputs, strict=True)
+        return [Tensor.wrap(array, quantization=value.quantization) for array, value in results]
 
     def _poison(self) -> None:
         raise NotImplementedError

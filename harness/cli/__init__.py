@@ -1,0 +1,74 @@
+"""The `liteprobe` command."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import signal
+import sys
+from typing import NoReturn
+
+import click
+
+from ...bindings.errors import LiteprobeError
+
+__all__ = ["main"]
+
+# Each is the `command` of the module of that name. Listed here so that --help imports none of them.
+_COMMANDS = {
+    "devices": "Show the drivers and libraries found, and why a backend is missing.",
+    "check": "Check that backends compute what a model should.",
+    "bisect": "Name the op at fault and write a small reproducer.",
+    "record": "Save inputs and expected outputs, for `check --golden` elsewhere.",
+    "conform": "Test a device without a model: an op sweep and driver checks.",
+    "diff": "Compare two JSON reports.",
+    "bench": "Time backends, with the parity verdict beside each figure.",
+    "samples": "Fetch the sample models and print their paths.",
+}
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(_COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in _COMMANDS:
+            return None
+        command: click.Command = importlib.import_module(f".{cmd_name}", __name__).command
+        return command
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        with formatter.section("Commands"):
+            formatter.write_dl(list(_COMMANDS.items()))
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    epilog="Exit codes: 0 all is well, 1 something is wrong, 2 bad usage or file, 3 too little passed.",
+)
+@click.version_option(package_name="liteprobe")
+def _liteprobe() -> None:
+    """Tells whether TFLite models compute the right thing on this machine's GPU stack."""
+
+
+def main() -> NoReturn:
+    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    for stream in (sys.stdout, sys.stderr):  # a name that the terminal can't encode is no reason to stop
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="replace")
+    try:
+        code = _liteprobe.main(prog_name="liteprobe", standalone_mode=False) or 0
+    except click.ClickException as error:
+        error.show()
+        code = 2
+    except (LiteprobeError, OSError, MemoryError) as error:
+        from ..reports.text import printable
+
+        click.echo(f"liteprobe: error: {printable(str(error) or 'out of memory')}", err=True)
+        code = 2
+    except (click.Abort, KeyboardInterrupt):
+        click.echo("liteprobe: interrupted", err=True)
+        sys.stdout.flush()
+        os._exit(130)  # the workers are gone; don't wait for a thread that is computing a reference
+    sys.exit(code)

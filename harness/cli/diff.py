@@ -1,0 +1,32 @@
+"""`liteprobe diff`."""
+
+from __future__ import annotations
+
+import click
+
+from ..diff import diff, environment_changes, read_report
+from ..reports import terminal
+from . import common
+
+
+@click.command("diff")
+@click.argument("first", metavar="A.json")
+@click.argument("second", metavar="B.json")
+@common.json_option
+def command(first: str, second: str, json: str | None) -> int:
+    """Show what changed from report A to report B.
+
+    Exits with 1 if anything got worse, and with 3 if they have no result in common.
+    """
+    outputs = common.Outputs(json)
+    before, after = read_report(first), read_report(second)
+    after.changes, shared = diff(before, after)
+    outputs.write(after)
+    console = outputs.console
+    if rows := environment_changes(before.environment, after.environment):
+        table = terminal.make_table("environment", "A", "B")
+        for row in rows:
+            table.add_row(*(terminal.plain("-" if cell is None else cell) for cell in row))
+        console.print(table, "")
+    terminal.show_changes(console, after.changes, f"A, over {shared} shared results")
+    return 1 if any(change.regression for change in after.changes) else 0 if shared else 3

@@ -1,0 +1,16 @@
+"""`liteprobe samples`."""
+
+from __future__ import annotations
+
+import click
+
+from ..samples import fetch_samples
+
+
+@click.command("samples")
+@click.argument("names", nargs=-1, metavar="[NAME]...")
+def command(names: tuple[str, ...]) -> int:
+    """Fetch MediaPipe's 14 sample models, once, and print the paths of all or of those named."""
+    for path in fetch_samples(names, lambda text: click.echo(text, err=True)):
+        click.echo(path)
+    return 0

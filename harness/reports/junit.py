@@ -1,0 +1,58 @@
+"""JUnit XML: one suite per backend, one case per result."""
+
+from __future__ import annotations
+
+from xml.etree import ElementTree
+
+from ..result import FAILURES, Report, Result
+from .text import printable
+
+
+def junit(report: Report) -> str:
+    root = ElementTree.Element("testsuites", name="liteprobe")
+    suites: dict[str, ElementTree.Element] = {}
+    regressions = {(c.model, c.backend): c.description for c in report.changes or () if c.regression}
+    for result in report.results:
+        if result.backend not in suites:
+            suites[result.backend] = _add(root, "testsuite", name=result.backend)
+        case = _add(
+            suites[result.backend],
+            "testcase",
+            classname=result.backend,
+            name=result.label,
+            time=result.seconds or 0,
+        )
+        if regression := regressions.get((result.label, result.backend)):
+            _add(case, "failure", type=result.status, message=regression).text = _details(result)
+        elif result.status in FAILURES and report.changes is None:
+            tag = "failure" if result.status in ("fail", "flaky") else "error"
+            _add(case, tag, type=result.status, message=result.reason).text = _details(result)
+        elif result.status != "pass":
+            known = "known " if result.status in FAILURES else ""
+            _add(case, "skipped", message=f"{known}{result.status}: {result.reason}")
+        if result.stderr:
+            _add(case, "system-err").text = printable(result.stderr)
+    if report.exit_code == 3:  # a CI server shows a file of nothing but skips as green
+        case = _add(
+            _add(root, "testsuite", name="liteprobe"), "testcase", classname="liteprobe", name="proof"
+        )
+        _add(case, "failure", type="unproven", message=report.unproven)
+    for element in (root, *root):
+        for name, tag in (
+            ("tests", "testcase"),
+            ("failures", "failure"),
+            ("errors", "error"),
+            ("skipped", "skipped"),
+        ):
+            element.set(name, str(len(element.findall(f".//{tag}"))))
+    ElementTree.indent(root)
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'
+
+
+def _add(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:
+    return ElementTree.SubElement(parent, tag, {key: printable(value) for key, value in attributes.items()})
+
+
+def _details(result: Result) -> str:
+    outputs = (f"{output.name}: {output.status} {output.reason}" for output in result.outputs)
+    return printable("\n".join([result.reason, f"device: {result.device}", *outputs, *result.notes]))

@@ -1,0 +1,86 @@
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from hypothesis import settings
+
+from liteprobe.harness.samples import fetch_samples
+
+TESTS = Path(__file__).parent
+
+pytest_plugins = ["pytester"]
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+settings.load_profile("seeded")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport(item, call):
+    """A skip would turn a missing driver into a green run."""
+    report = yield
+    if report.skipped:
+        report.outcome, report.longrepr = "failed", f"skipping is not allowed: {report.longrepr}"
+    return report
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report(collector):
+    report = yield
+    if report.skipped:
+        report.outcome, report.longrepr = "failed", f"skipping is not allowed: {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def sample_model():
+    """A sample model's path. On a host without a network, MODELS names a folder that holds them."""
+
+    def find(name):
+        if folder := os.environ.get("MODELS"):
+            return Path(folder) / f"{name}.tflite"
+        return fetch_samples([name])[0]
+
+    return find
+
+
+@pytest.fixture(scope="session")
+def case():
+    return lambda name: TESTS / "cases" / f"{name}.tflite"
+
+
+@pytest.fixture(scope="session")
+def compile_c(tmp_path_factory):
+    built = {}
+
+    def build(source, *flags):
+        if (source, flags) not in built:
+            library = tmp_path_factory.mktemp("c") / f"lib{Path(source).stem}.so"
+            subprocess.run(
+                ["gcc", "-shared", "-fPIC", "-O1", "-Wall", "-o", library, source, *flags], check=True
+            )
+            built[source, flags] = library
+        return built[source, flags]
+
+    return build
+
+
+@pytest.fixture(scope="session")
+def plugin(compile_c):
+    """The spec of the test plugin in a given mode."""
+    library = compile_c(TESTS / "native" / "plugin.c")
+    return lambda mode: f"external:lib={library},mode={mode}"
+
+
+@pytest.fixture(scope="session")
+def cli():
+    """Runs the command as a user would, and checks what holds for every run."""
+
+    def run(*arguments, expect=None, **options):
+        command = [sys.executable, "-m", "liteprobe.harness", *map(str, arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+        assert "Traceback" not in done.stderr, done.stderr
+        assert expect is None or done.returncode == expect, done.stdout + done.stderr
+        return done
+
+    return run
