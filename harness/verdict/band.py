@@ -3,18 +3,23 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
 
 import numpy as np
 
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
+from ..reference.numbers import is_exact, step_of
+from ..reference.simulation import Bounds
 
 PRECISIONS = ("fp32", "mixed", "fp16")
 
 # Without a reference: (tolerance relative to |element| + the tensor's RMS, absolute floor).
 FIXED_TOLERANCES = {"fp32": (1e-3, 1e-6), "mixed": (5e-2, 1e-3), "fp16": (1e-1, 1e-3)}
 FIXED_STEPS = 3
+# The RMS of the errors, as a share of allowances that come from a simulated spread.
+_NORM_LIMIT = 0.5
 
 
 @dataclass(frozen=True)
@@ -51,36 +56,28 @@ class Band:
             ratio = np.abs(error) / allowance
         return np.where((error == 0) | np.isinf(allowance), 0.0, np.where(np.isnan(ratio), np.inf, ratio))
 
-    def severity(self, ratios: Array) -> float:
+    def severity(self, actual: Array, ratios: Array) -> float:
         """The worse of the worst element and the norm, each over its limit."""
         worst = float(ratios.max(initial=0))
-        if worst == 0 or worst > 1e100:
+        if self.norm_limit >= 1 or not 0 < worst < 1e100:
             return worst
-        return max(worst, math.sqrt(float(np.mean(np.square(ratios)))) / self.norm_limit)
+        # Against the wider side: next to a clamp, the other has next to no room.
+        with np.errstate(all="ignore"):
+            shares = np.abs(actual - self.expected) / np.maximum(self.below, self.above)
+        mean = float(np.mean(np.square(np.where(ratios > 0, shares, 0))))
+        return max(worst, math.sqrt(mean) / self.norm_limit)
 
     def accepts(self, actual: Array) -> bool:
-        return actual.shape == self.expected.shape and self.severity(self.ratios(actual)) <= 1
+        return actual.shape == self.expected.shape and self.severity(actual, self.ratios(actual)) <= 1
 
+    def to_arrays(self) -> dict[str, Array]:
+        arrays = {item.name: getattr(self, item.name) for item in fields(Band)}
+        return {name: np.asarray(array) for name, array in arrays.items() if array is not None}
 
-def to_real(value: Value, stored: Array) -> Array:
-    """The numbers that a tensor stands for, as float64. Complex ones get a last axis of two."""
-    if stored.dtype.kind == "c":
-        return np.stack([stored.real, stored.imag], axis=-1).astype(np.float64)
-    if value.quantization is not None and stored.dtype.kind in "iu":
-        return value.quantization.dequantize(stored)
-    with np.errstate(invalid="ignore"):  # a signalling NaN
-        return np.asarray(stored, np.float64)
-
-
-def step_of(value: Value) -> float:
-    """The quantization step, or 0."""
-    quantized = value.quantization is not None and np.dtype(value.dtype).kind in "iu"
-    return max(value.quantization.scale) if quantized and value.quantization else 0.0
-
-
-def is_exact(value: Value) -> bool:
-    """Whether the tensor holds plain integers or booleans."""
-    return np.dtype(value.dtype).kind in "iub" and not step_of(value)
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Band:
+        sides = arrays["expected"], arrays["below"], arrays["above"]
+        return cls(*sides, float(arrays["norm_limit"]), arrays.get("overflowed"), str(arrays["overflow"]))
 
 
 def rms(array: Array) -> float:
@@ -88,6 +85,25 @@ def rms(array: Array) -> float:
     finite = np.abs(array[np.isfinite(array)])
     peak = float(finite.max(initial=0))
     return peak * math.sqrt(float(np.mean(np.square(finite / peak)))) if peak else 0.0
+
+
+def derived_band(value: Value, bounds: Bounds) -> Band:
+    truth = np.asarray(bounds.truth, np.float64)
+    with np.errstate(all="ignore"):
+        # Where the output's own type overflows, infinity is the right answer and so is the largest number.
+        known = np.isfinite(truth.astype(np.float32) if value.dtype == "float32" else truth)
+        below, above = (
+            # The margin covers the rounding of this subtraction, and of the allowance to float32.
+            np.where(known & np.isfinite(side), np.maximum(side, 0) * (1 + 1e-6), np.inf).astype(np.float32)
+            for side in (truth - bounds.low, bounds.high - truth)
+        )
+    limit = 1.0
+    if bounds.simulated and not is_exact(value):
+        # Few elements don't average out, and whole steps are not noise.
+        limit = _NORM_LIMIT + (1 - _NORM_LIMIT) / math.sqrt(max(truth.size, 1))
+        if step := step_of(value):
+            limit += step / max(float(np.median(np.maximum(below, above))), step)
+    return Band(truth, below, above, min(limit, 1.0), bounds.overflowed, bounds.overflow)
 
 
 def fixed_band(value: Value, expected: Array, precision: str, step: float = 0.0) -> Band:

@@ -10,8 +10,10 @@ import numpy as np
 from ...lowlevel.errors import UsageError
 from ...lowlevel.model import Graph, Value
 from ...lowlevel.model.graph import Array
-from ...lowlevel.runners.base import poison_for
-from .band import PRECISIONS, Band, rms, step_of, to_real
+from ...lowlevel.poison import poison_for
+from ..reference.numbers import step_of, to_real
+from .band import PRECISIONS, Band, rms
+from .choices import find_choices
 from .diagnose import Failure, diagnose
 from .oracle import Oracle
 from .output import OutputResult, measure, passing_tolerances, round_up
@@ -57,6 +59,7 @@ class Judge:
             raise UsageError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
         self._oracle, self._precision = oracle, precision
         self._records = [_Record(value) for value in oracle.model.outputs]
+        self._choices = find_choices(oracle.model.graph)
         self._miscount = ""
 
     def add(self, sample: int, outputs: Sequence[Array]) -> None:
@@ -64,8 +67,11 @@ class Judge:
             self._miscount = f"{len(outputs)} outputs came back, and the model has {len(self._records)}"
             return
         bands = self._oracle.bands(sample, self._precision)
-        for position, (record, stored) in enumerate(zip(self._records, outputs, strict=True)):
-            self._add_one(position, record, sample, bands[position], np.asarray(stored))
+        arrays = [np.asarray(array) for array in outputs]
+        for choice in self._choices:
+            choice.settle(bands, arrays)
+        for position, record in enumerate(self._records):
+            self._add_one(position, record, sample, bands[position], arrays[position])
 
     def verdict(self) -> Verdict:
         outputs = [self._conclude(record) for record in self._records]
@@ -101,12 +107,15 @@ class Judge:
         unwritten = _poisoned(stored, ratios)
         if unwritten is not None:
             ratios = np.where(unwritten, np.inf, ratios)
-        severity = band.severity(ratios)
+        severity = band.severity(actual, ratios)
         (record.passed if severity <= 1 else record.failed).add(sample)
         stale = _not_fresh(record, sample, actual, unwritten) if severity > 1 else ""
         record.not_fresh |= bool(stale)
         if (rank := (bool(stale), severity)) > record.rank:
-            record.rank, record.worst = rank, replace(measure(value, band, actual, ratios), sample=sample)
+            record.rank, record.worst = (
+                rank,
+                replace(measure(value, band, actual, ratios, severity), sample=sample),
+            )
             if severity > 1:
                 words = stale or self._diagnose(position, sample, band, stored, actual, ratios)
                 record.worst.reason = _describe(record.worst, words, band, actual)

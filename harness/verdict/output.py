@@ -10,7 +10,8 @@ import numpy as np
 
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
-from .band import Band, rms, step_of
+from ..reference.numbers import step_of
+from .band import Band, rms
 
 HISTOGRAM_EDGES = (0.0, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3)
 _HEATMAP_SIDE = 32
@@ -87,9 +88,9 @@ def round_up(number: float) -> float:
     return float(f"{(math.floor(number / unit * (1 + 1e-9)) + 1) * unit:.2g}")
 
 
-def measure(value: Value, band: Band, actual: Array, ratios: Array) -> OutputResult:
+def measure(value: Value, band: Band, actual: Array, ratios: Array, severity: float) -> OutputResult:
     expected, error = errors(band, actual)
-    result = OutputResult(value.name, band.expected.shape, value.dtype, ratio=band.severity(ratios))
+    result = OutputResult(value.name, band.expected.shape, value.dtype, ratio=severity)
     if not ratios.size:
         return result
     result.max_abs_error = float(error.max(initial=0))
@@ -106,7 +107,7 @@ def measure(value: Value, band: Band, actual: Array, ratios: Array) -> OutputRes
     bins = np.searchsorted(HISTOGRAM_EDGES[1:], ratios.reshape(-1))
     counts = np.bincount(bins, minlength=len(HISTOGRAM_EDGES))
     result.histogram = {"edges": list(HISTOGRAM_EDGES), "counts": counts.tolist()}
-    if band.severity(ratios) > 1:
+    if severity > 1:
         result.heatmap = _heatmap(ratios)
     return result
 

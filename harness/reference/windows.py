@@ -1,0 +1,121 @@
+"""Convolutions, pools and resizing of BHWC arrays. Each keeps its operands' float type."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from ...lowlevel.model.graph import Array
+from ...lowlevel.model.ops import Window
+
+_MOST_PATCH_ELEMENTS = 1 << 22
+
+
+def patches(x: Array, window: Window, fill: float = 0.0) -> Array:
+    """A view [batch, row, column, filter row, filter column, channel] of the padded image."""
+    (top, left), (batch, height, width, channels) = window.pad, x.shape
+    rows, columns = (
+        (window.output[i] - 1) * window.stride[i] + (window.size[i] - 1) * window.dilation[i] + 1
+        for i in (0, 1)
+    )
+    if top or left or rows > height or columns > width:
+        shape = batch, max(rows, top + height), max(columns, left + width), channels
+        padded = np.full(shape, fill, x.dtype)
+        padded[:, top : top + height, left : left + width] = x
+        x = padded
+    x = np.ascontiguousarray(x)
+    item = x.itemsize
+    pixel, row = channels * item, x.shape[2] * channels * item
+    (down, across), (skip_down, skip_across) = window.stride, window.dilation
+    strides = x.shape[1] * row, down * row, across * pixel, skip_down * row, skip_across * pixel, item
+    shape6 = batch, *window.output, *window.size, channels
+    return np.lib.stride_tricks.as_strided(x, shape6, strides, writeable=False)
+
+
+def conv_2d(x: Array, weights: Array, window: Window) -> Array:
+    groups = x.shape[3] // weights.shape[3]
+    if groups > 1:
+        pairs = zip(np.split(x, groups, 3), np.split(weights, groups), strict=True)
+        return np.concatenate([conv_2d(part, filters, window) for part, filters in pairs], 3)
+    view, matrix = patches(x, window), weights.reshape(len(weights), -1).T
+    result = np.empty((*view.shape[:3], len(weights)), x.dtype)
+    # Flattening the patches copies them, so a large image is done in strips.
+    rows = max(_MOST_PATCH_ELEMENTS // max(view[0, 0].size, 1), 1)
+    for image in range(len(view)):
+        for row in range(0, view.shape[1], rows):
+            strip = view[image, row : row + rows].reshape(-1, len(matrix))
+            np.matmul(strip, matrix, out=result[image, row : row + rows].reshape(-1, len(weights)))
+    return result
+
+
+def depthwise_conv_2d(x: Array, weights: Array, window: Window) -> Array:
+    if (multiplier := weights.shape[3] // x.shape[3]) > 1:
+        x = np.repeat(x, multiplier, axis=3)
+    view = patches(x, window)
+    if window.stride[1] > 1:
+        return np.asarray(np.einsum("bhwijc,ijc->bhwc", view, weights[0]))
+    # Columns and channels merge into one axis without a copy, which gives NumPy a long inner loop.
+    batch, height, width, *size, channels = view.shape
+    lines = view.transpose(0, 1, 3, 4, 2, 5).reshape(batch, height, *size, width * channels)
+    result: Array = np.einsum("bhijn,ijn->bhn", lines, np.tile(weights[0], width))
+    return result.reshape(batch, height, width, channels)
+
+
+def transpose_conv(x: Array, weights: Array, window: Window) -> Array:
+    (batch, height, width, _), (down, across), (top, left) = x.shape, window.stride, window.pad
+    rows = max((height - 1) * down + window.size[0], top + window.output[0])
+    columns = max((width - 1) * across + window.size[1], left + window.output[1])
+    full = np.zeros((batch, rows, columns, len(weights)), x.dtype)
+    pixels = x.reshape(-1, x.shape[3])
+    for i, j in np.ndindex(*window.size):
+        part = (pixels @ weights[:, i, j].T).reshape(batch, height, width, -1)
+        full[:, i : i + height * down : down, j : j + width * across : across] += part
+    return np.ascontiguousarray(full[:, top : top + window.output[0], left : left + window.output[1]])
+
+
+def pool_counts(x: Array, window: Window) -> Array:
+    """How many pixels of the image, padding aside, each window covers."""
+    return np.asarray(patches(np.ones((1, *x.shape[1:3], 1), x.dtype), window).sum(axis=(3, 4)))
+
+
+def average_pool_2d(x: Array, window: Window) -> Array:
+    return np.asarray(patches(x, window).sum(axis=(3, 4)) / pool_counts(x, window))
+
+
+def max_pool_2d(x: Array, window: Window) -> Array:
+    return np.asarray(patches(x, window, -np.inf).max(axis=(3, 4)))
+
+
+def _scales(x: Array, size: list[int], options: Mapping[str, Any]) -> Iterator[tuple[int, int, int, int]]:
+    """For height and width: the axis, its new length, and the two lengths whose ratio is the scale."""
+    for axis, length in zip((1, 2), size, strict=True):
+        corners = bool(options.get("align_corners")) and length > 1
+        yield axis, length, x.shape[axis] - corners, length - corners
+
+
+def resize_bilinear(x: Array, size: list[int], options: Mapping[str, Any], peak: bool = False) -> Array:
+    """With `peak`, the largest of the pixels around each position rather than their blend."""
+    half = 0.5 if options.get("half_pixel_centers") else 0.0
+    for axis, length, source, target in _scales(x, size, options):
+        position = np.clip((np.arange(length) + half) * source / target - half, 0, x.shape[axis] - 1)
+        before = np.floor(position).astype(np.intp)
+        first, second = x.take(before, axis), x.take(before + 1, axis, mode="clip")
+        share = (position - before).astype(x.dtype).reshape(-1, *[1] * (3 - axis))
+        if peak:  # a position that is whole may round to either side
+            earlier = x.take(before - (position == before), axis, mode="clip")
+            x = np.maximum(np.maximum(first, second), earlier)
+        else:
+            x = first + (second - first) * share
+    return x
+
+
+def resize_nearest_neighbor(x: Array, size: list[int], options: Mapping[str, Any]) -> Array:
+    half = np.float32(0.5 if options.get("half_pixel_centers") else 0)
+    for axis, length, source, target in _scales(x, size, options):
+        # In float32, because that is what decides TFLite's choice at a pixel's edge.
+        position = (np.arange(length, dtype=np.float32) + half) * (np.float32(source) / np.float32(target))
+        nearest = position.astype(np.float64) + (0.5 if options.get("align_corners") else 0)
+        x = x.take(np.floor(nearest).astype(np.intp), axis, mode="clip")
+    return x
