@@ -1,0 +1,182 @@
+"""Writes the kernel of one launch."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from ...model.graph import Array
+from .fuse import Group
+from .nodes import AXES, Kind, Node
+from .places import Block, Place, sliced
+from .plan import Target
+from .schedule import schedule
+from .templates import Callee, render
+
+NAME = "KERNEL"  # stands for the kernel's name until identical kernels have been merged
+_C_TYPES = {"float32": "float", "float16": "half", "int8": "char", "uint8": "uchar", "int16": "short"}
+_EXTENTS = ("batch", "height", "width", "channels")
+_CONSTANTS = "constants"
+
+
+@dataclass(frozen=True)
+class Kernel:
+    text: str
+    blocks: tuple[Block, ...]  # its arguments; the last is the one that it writes
+    constants: bytes
+    items: int
+    group: int
+    tunable: bool
+
+
+def emit(group: Group, places: Mapping[Node, Place], target: Target) -> Kernel:
+    return _Emitter(group, places).kernel(target)
+
+
+def _extents(node: Node) -> dict[str, Any]:
+    params: dict[str, Any] = dict(zip(_EXTENTS, node.shape, strict=True))
+    params |= {"pixels": node.pixels, "slices": node.slices, "count": node.pixels * node.slices}
+    if node.inputs:
+        params |= {f"in_{name}": extent for name, extent in zip(_EXTENTS, node.inputs[0].shape, strict=True)}
+        params["in_slices"] = node.inputs[0].slices
+    return params
+
+
+def _access(place: Place, memory: str) -> tuple[str, dict[str, Any]]:
+    """The end of the name of the section that reaches `place`, and its parameters."""
+    extent, grid = place.block.memory.extent, place.quantization
+    params: dict[str, Any] = {
+        **{f"s{axis}": stride for axis, stride in zip(AXES, place.strides, strict=True)},
+        "memory": memory,
+        "offset": place.offset,
+        "channels": place.shape[3],
+        "padded": place.padded,
+        "type": _C_TYPES[place.dtype],
+        "half": "_HALF" * (place.dtype == "float16"),
+        "image_width": extent[0] if extent else 0,
+        "quantized": False,
+        "scale": 1.0,
+        "zero": 0.0,
+    }
+    if grid is not None and not place.dtype.startswith("float"):
+        limits = np.iinfo(place.dtype)
+        params |= {"quantized": True, "scale": float(grid.scale[0]), "zero": float(grid.zero_point[0])}
+        params |= {"lowest": float(limits.min), "highest": float(limits.max)}
+    return "IMAGE" if extent else "VECTOR" if place.vectorized else "LANES", params
+
+
+class _Emitter:
+    def __init__(self, group: Group, places: Mapping[Node, Place]) -> None:
+        self.group, self.places = group, places
+        self.functions: list[str] = []
+        self.callees: dict[Node, Callee] = {}
+        self.sources: dict[Block, str] = {}
+        self.constants = bytearray()
+
+    def kernel(self, target: Target) -> Kernel:
+        root, anchor = self.group.root, self.group.anchor
+        plan = schedule(root, anchor, self.loads(anchor.inputs[0]) if anchor else 0, target)
+        params = {**_extents(anchor or root), **plan.params, "kernel": NAME, "write": self.writer(root)}
+        if anchor is not None:
+            params |= {**anchor.params, "in0": self.callee(anchor.inputs[0])}
+        if plan.weights is not None:
+            params |= {
+                "patch": self.define(render("PATCH", params)),
+                "weights": f"({_CONSTANTS} + {self.add_constant(plan.weights)})",
+                "weight_type": _C_TYPES[plan.weights.dtype.name],
+                "half": "_HALF" * (plan.weights.dtype == np.float16),
+            }
+        written = self.places[root].block
+        declared = {
+            name: "__read_only image2d_t" if block.memory.extent else "const __global float* restrict"
+            for block, name in self.sources.items()
+        }
+        declared["output"] = "__write_only image2d_t" if written.memory.extent else "__global float* restrict"
+        if self.constants:
+            declared[_CONSTANTS] = "const __global float* restrict"
+        lines = [
+            f"#define PARAMS {', '.join(f'{kind} {name}' for name, kind in declared.items())}",
+            f"#define ARGS {', '.join(declared)}",
+            *self.functions,
+            render(plan.section, params),
+            "#undef PARAMS\n#undef ARGS\n",
+        ]
+        blocks, tunable = (*self.sources, written), plan.section == "MAP"
+        return Kernel("\n".join(lines), blocks, bytes(self.constants), plan.items, plan.group, tunable)
+
+    def computes(self, node: Node) -> bool:
+        return node in self.group.nodes
+
+    def loads(self, node: Node) -> int:
+        """Roughly how many loads one slice of `node` takes in this kernel."""
+        if not self.computes(node):
+            return 1
+        each = [self.loads(s) * node.reads(i) * s.size / node.size for i, s in enumerate(node.inputs)]
+        return max(1, round(sum(each)))
+
+    def define(self, body: str, section: str = "FUNCTION", **params: Any) -> Callee:
+        name = f"{NAME}_{len(self.functions)}"
+        self.functions.append(render(section, {"name": name, "body": body, **params}))
+        return Callee(name)
+
+    def add_constant(self, data: Array) -> int:
+        """Its offset in floats, which suits the widest vector."""
+        self.constants += bytes(-len(self.constants) % 64)
+        offset = len(self.constants) // 4
+        self.constants += data.tobytes()
+        return offset
+
+    def writer(self, root: Node) -> Callee:
+        form, params = _access(self.places[root], "output")
+        steps = [render("TO_STEPS", params)] if params["quantized"] else []
+        return self.define(
+            "\n".join([*steps, render(f"STORE_{form}", params)]), "WRITER", value=self.callee(root)
+        )
+
+    def callee(self, node: Node) -> Callee:
+        if node not in self.callees:
+            self.callees[node] = self.define(self.body(node))
+        return self.callees[node]
+
+    def load(self, place: Place, memory: str = "") -> str:
+        form, params = _access(
+            place, memory or self.sources.setdefault(place.block, f"input{len(self.sources)}")
+        )
+        return render(f"LOAD_{form}", params)
+
+    def body(self, node: Node) -> str:
+        if node.kind is Kind.CONSTANT and node.data is not None:
+            padded = np.pad(node.data, ((0, 0), (0, 0), (0, 0), (0, -node.shape[3] % 4)))
+            place = replace(sliced(node.shape, "hwdc4", "float32"), offset=self.add_constant(padded))
+            return self.load(place, _CONSTANTS)
+        if not self.computes(node):
+            return self.load(self.places[node])
+        if node is self.group.anchor:
+            return render("RESULT")
+        if node.kind is Kind.ELEMENTWISE:
+            operands = [
+                f"  const float4 {name} = {self.broadcast(source, node)};"
+                for name, source in zip("ab", node.inputs, strict=False)
+            ]
+            return "\n".join([*operands, render(node.section, node.params)])
+        stored = self.places.get(node.inputs[0])
+        if node.section == "RESHAPE" and stored and stored.contiguous:
+            return self.load(stored.reshaped(node.shape))
+        params = {**_extents(node), **node.params}
+        for position, source in enumerate(node.inputs):
+            whole = self.callee(source)
+            params[f"in{position}"] = (
+                self.define(render("ONE_LANE", {"whole": whole})) if node.by_lane else whole
+            )
+        text = render(node.section, params)
+        return render("BY_LANE", {**params, "moved": self.define(text)}) if node.by_lane else text
+
+    def broadcast(self, source: Node, node: Node) -> str:
+        at = [
+            axis if have == want else "0"
+            for axis, have, want in zip(AXES, source.shape, node.shape, strict=True)
+        ]
+        return f"{self.callee(source)}(ARGS, acc, {', '.join(at)}){'.xxxx' * (at[3] == '0')}"

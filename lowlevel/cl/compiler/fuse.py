@@ -1,0 +1,131 @@
+"""Decides which nodes are stored. Every other node is computed inside the kernel that reads it."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from .nodes import AXES, Kind, Node, in_order
+from .places import Place, intermediate
+from .plan import Target
+
+_MAX_NODES = 40  # keeps a kernel within the 128 arguments that every device allows, and quick to compile
+_MAX_COPIES = 4  # of one node's code in a kernel
+
+
+@dataclass(eq=False)
+class Group:
+    """One launch. It writes `root`, which is an elementwise function of `anchor` if there is one."""
+
+    root: Node
+    anchor: Node | None = None
+    nodes: list[Node] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class _Use:
+    """How a kernel asks for a node."""
+
+    group: Group
+    reads: float = 1  # of each element
+    copies: int = 1
+    in_step: bool = True  # only at the very position that is being written
+
+
+def fuse(
+    outputs: list[Node], ports: Mapping[Node, Place], target: Target
+) -> tuple[list[Group], dict[Node, Place]]:
+    """The launches in order, and the place of each stored node.
+
+    This works back from the outputs, so that every use of a node is known when its turn comes.
+    """
+    ordered = in_order(outputs)
+    tails = _anchor_tails(ordered)
+    places, groups = dict(ports), list[Group]()
+    uses: defaultdict[Node, list[_Use]] = defaultdict(list)
+    for node in reversed(ordered):
+        if not node.inputs or _hand_down_place(node, places, target):
+            continue
+        contexts = _merged(uses.pop(node, []))
+        if node in places or not _can_inline(node, contexts, node in tails):
+            if node not in places:
+                places[node] = intermediate(node, target)
+            groups.append(Group(node))
+            contexts = [_Use(groups[-1])]
+        for use in contexts:
+            use.group.nodes.insert(0, node)
+            if node.kind is Kind.ANCHOR:
+                use.group.anchor = node
+            copies = use.copies * (4 if node.by_lane else 1)
+            for position, source in enumerate(node.inputs):
+                in_step = use.in_step and _follows(node, source)
+                uses[source].append(_Use(use.group, use.reads * node.reads(position), copies, in_step))
+    return groups[::-1], places
+
+
+def _follows(node: Node, source: Node) -> bool:
+    return node.kind is Kind.ELEMENTWISE and node.shape == source.shape
+
+
+def _anchor_tails(ordered: list[Node]) -> set[Node]:
+    """Anchors and the elementwise chains after them, which belong with the producer and not the consumer."""
+    stored_anyway = {source for node in ordered for source in node.inputs if not _follows(node, source)}
+    tails: set[Node] = set()
+    for node in ordered:
+        if node.kind is Kind.ANCHOR or any(s in tails and s not in stored_anyway for s in node.inputs):
+            tails.add(node)
+    return tails
+
+
+def _merged(uses: list[_Use]) -> list[_Use]:
+    """One use for each kernel."""
+    merged: dict[Group, _Use] = {}
+    for use in uses:
+        if earlier := merged.get(use.group):
+            in_step = use.in_step and earlier.in_step
+            reads = 1 if in_step else use.reads + earlier.reads  # compilers merge identical calls
+            use = _Use(use.group, reads, use.copies + earlier.copies, in_step)
+        merged[use.group] = use
+    return list(merged.values())
+
+
+def _can_inline(node: Node, uses: list[_Use], is_tail: bool) -> bool:
+    if any(len(use.group.nodes) >= _MAX_NODES or use.copies > _MAX_COPIES for use in uses):
+        return False
+    if node.kind is Kind.VIEW:
+        return True
+    if len(uses) > 1:
+        return False
+    if is_tail:
+        return uses[0].in_step and uses[0].group.anchor is None
+    return uses[0].reads <= 1
+
+
+def _hand_down_place(node: Node, places: dict[Node, Place], target: Target) -> bool:
+    """Has the inputs of a reshape or a concatenation written straight into its memory, if they can be."""
+    if node.section not in ("RESHAPE", "CONCATENATION"):
+        return False
+    if len(set(node.inputs)) < len(node.inputs) or any(s in places or not s.inputs for s in node.inputs):
+        return False
+    if node.section == "RESHAPE":
+        if node not in places or not places[node].contiguous:
+            return False
+        places[node.inputs[0]] = places[node].reshaped(node.inputs[0].shape)
+        return True
+    place = places.get(node) or intermediate(node, target)
+    if place.padded or not all(map(_is_computed, node.inputs)):
+        return False
+    first, second = node.inputs
+    axis = AXES.index(node.params["along"])
+    places[node] = place
+    places[first] = place.part(first.shape, axis, 0)
+    places[second] = place.part(second.shape, axis, first.shape[axis])
+    return True
+
+
+def _is_computed(node: Node) -> bool:
+    """Whether some kernel has to produce these elements anyway."""
+    if node.section in ("RESHAPE", "CONCATENATION"):
+        return all(map(_is_computed, node.inputs))
+    return bool(node.inputs) and node.kind is not Kind.VIEW

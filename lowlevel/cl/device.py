@@ -1,0 +1,150 @@
+"""The OpenCL devices of every platform, and the choice among them."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import threading
+from ctypes import byref, c_size_t, c_uint32, c_uint64, c_void_p
+from dataclasses import dataclass, field
+from typing import Any
+
+from ...bindings import opencl as cl
+from ...bindings.opencl import OpenCL
+from ..errors import UnavailableError
+from .calls import ClError, pointer_of, query, query_text
+
+_TYPES = {
+    cl.CL_DEVICE_TYPE_GPU: "gpu",
+    cl.CL_DEVICE_TYPE_ACCELERATOR: "accelerator",
+    cl.CL_DEVICE_TYPE_CPU: "cpu",
+}
+_discovery = threading.Lock()  # drivers start up inside the first query, and not all of them guard it
+
+
+@dataclass(frozen=True)
+class ClDevice:
+    """What a device says of itself. Sizes are in bytes."""
+
+    platform: str
+    name: str
+    type: str  # gpu, accelerator, cpu or other
+    vendor: str
+    version: str
+    driver_version: str
+    extensions: tuple[str, ...]
+    compute_units: int
+    vector_width: int
+    max_work_group: int
+    local_memory: int
+    max_allocation: int
+    alignment: int
+    max_image: tuple[int, int] | None  # width and height; None without image support
+    exact_division: bool
+    raw: int = field(repr=False)
+    raw_platform: int = field(repr=False)
+    library: str = field(repr=False)
+
+    @property
+    def api(self) -> OpenCL:
+        return OpenCL.get(self.library)
+
+    @property
+    def identity(self) -> str:
+        """Everything that decides whether a compiled program still fits."""
+        return f"{self.name} ({self.platform}, {self.version}, driver {self.driver_version})"
+
+    def __str__(self) -> str:
+        return f"{self.name} ({self.platform}, driver {self.driver_version})"
+
+
+def list_devices() -> list[ClDevice]:
+    """Every device of every platform, GPUs first. Raises `UnavailableError` without an OpenCL library."""
+    with _discovery:
+        found = _devices_of(OpenCL.get())
+        if not found and not os.environ.get(OpenCL.variable):
+            # Boards often carry an ICD loader with nothing registered, beside the vendor's own library.
+            for soname in OpenCL.vendor_sonames:
+                with contextlib.suppress(UnavailableError):
+                    found = found or _devices_of(OpenCL.get(soname))
+    order = [*_TYPES.values(), "other"]
+    # Among CPU drivers, one that vectorizes is many times quicker than one that emulates a GPU.
+    return sorted(found, key=lambda d: (order.index(d.type), d.type == "cpu" and d.vector_width == 1))
+
+
+def choose_device(wanted: Any = None) -> ClDevice:
+    """The best device, or one by index in `list_devices`, type, part of its or its platform's name, or object."""
+    if isinstance(wanted, ClDevice):
+        return wanted
+    if not (wanted is None or isinstance(wanted, str | int)):
+        return describe_device(OpenCL.get(), pointer_of(wanted, "Device"))
+    devices = list_devices()
+    if not devices:
+        raise UnavailableError(
+            "no OpenCL device was found: install your GPU's OpenCL driver, or pocl-opencl-icd to run on the CPU"
+        )
+    word = "" if wanted is None else str(wanted).lower()
+    for index, device in enumerate(devices):
+        if word.isdecimal():
+            matches = int(word) == index
+        elif word in _TYPES.values():
+            matches = word == device.type
+        else:
+            matches = word in f"{device} {device.vendor}".lower()
+        if matches:
+            return device
+    known = "; ".join(f"{index}: {device}" for index, device in enumerate(devices))
+    raise UnavailableError(f"no OpenCL device matches {wanted!r}; there are {known}")
+
+
+def describe_device(api: OpenCL, raw: int) -> ClDevice:
+    def number(kind: Any, name: int) -> int:
+        return int(query(api, "clGetDeviceInfo", kind, raw, name))
+
+    def text(name: int) -> str:
+        return query_text(api, "clGetDeviceInfo", raw, name)
+
+    platform, bits = number(c_void_p, cl.CL_DEVICE_PLATFORM), number(c_uint64, cl.CL_DEVICE_TYPE)
+    image = (
+        number(c_size_t, cl.CL_DEVICE_IMAGE2D_MAX_WIDTH),
+        number(c_size_t, cl.CL_DEVICE_IMAGE2D_MAX_HEIGHT),
+    )
+    arithmetic = number(c_uint64, cl.CL_DEVICE_SINGLE_FP_CONFIG)
+    return ClDevice(
+        platform=query_text(api, "clGetPlatformInfo", platform, cl.CL_PLATFORM_NAME),
+        name=text(cl.CL_DEVICE_NAME),
+        type=next((name for bit, name in _TYPES.items() if bits & bit), "other"),
+        vendor=text(cl.CL_DEVICE_VENDOR),
+        version=text(cl.CL_DEVICE_VERSION),
+        driver_version=text(cl.CL_DRIVER_VERSION),
+        extensions=tuple(text(cl.CL_DEVICE_EXTENSIONS).split()),
+        compute_units=number(c_uint32, cl.CL_DEVICE_MAX_COMPUTE_UNITS),
+        vector_width=number(c_uint32, cl.CL_DEVICE_PREFERRED_VECTOR_WIDTH_FLOAT),
+        max_work_group=number(c_size_t, cl.CL_DEVICE_MAX_WORK_GROUP_SIZE),
+        local_memory=number(c_uint64, cl.CL_DEVICE_LOCAL_MEM_SIZE),
+        max_allocation=number(c_uint64, cl.CL_DEVICE_MAX_MEM_ALLOC_SIZE),
+        alignment=number(c_uint32, cl.CL_DEVICE_MEM_BASE_ADDR_ALIGN) // 8,
+        max_image=image if number(c_uint32, cl.CL_DEVICE_IMAGE_SUPPORT) else None,
+        exact_division=bool(arithmetic & cl.CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT),
+        raw=raw,
+        raw_platform=platform,
+        library=api.path,
+    )
+
+
+def _devices_of(api: OpenCL) -> list[ClDevice]:
+    found = []
+    for platform in _identifiers(api.clGetPlatformIDs):
+        for raw in _identifiers(api.clGetDeviceIDs, platform, cl.CL_DEVICE_TYPE_ALL):
+            with contextlib.suppress(ClError):  # one broken driver must not hide the others
+                found.append(describe_device(api, raw))
+    return found
+
+
+def _identifiers(function: Any, *arguments: Any) -> list[int]:
+    """An empty list is reported as an error, and which one depends on the driver."""
+    count = c_uint32()
+    if function(*arguments, 0, None, byref(count)) or not count.value:
+        return []
+    identifiers = (c_void_p * count.value)()
+    return [] if function(*arguments, count, identifiers, None) else list(identifiers)

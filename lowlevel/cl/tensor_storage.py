@@ -1,0 +1,93 @@
+"""A `Tensor`'s elements in an OpenCL buffer."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from ..errors import MisuseError, WrongContextError
+from ..model.graph import Array
+from ..tensor.storage import Storage
+from . import interop
+from .environment import ClEnvironment, adopt_environment
+from .memory import ClBuffer
+
+if TYPE_CHECKING:
+    from ..tensor import Tensor
+
+
+class ClStorage(Storage):
+    """Dense and row-major. Accesses are ordered by the queue of its environment."""
+
+    kind = "cl"
+
+    def __init__(self, environment: ClEnvironment, nbytes: int) -> None:
+        environment.check_open()
+        self.environment, self.nbytes = environment, nbytes
+        self.buffer = ClBuffer(environment.context, max(nbytes, 1))
+
+    @classmethod
+    def allocate(cls, tensor: Tensor) -> ClStorage:
+        if tensor.cl is None:
+            raise MisuseError(
+                "this tensor has no OpenCL environment: create it with cl=ClEnvironment(), or pass one to the view"
+            )
+        environment = tensor.cl if isinstance(tensor.cl, ClEnvironment) else adopt_environment(tensor.cl)
+        return cls(environment, tensor.nbytes)
+
+    @contextmanager
+    def view(self, kind: str, write: bool, where: Any) -> Iterator[ClBuffer]:
+        """A reference that closes with the view. `where` has the queue that will use it."""
+        ours = self.environment
+        theirs = (
+            ours if where is None else where if isinstance(where, ClEnvironment) else adopt_environment(where)
+        )
+        if theirs.context.raw != ours.context.raw:
+            raise WrongContextError("the tensor lives in another OpenCL context: copy it with numpy()")
+        _follow(theirs, ours)
+        try:
+            with ClBuffer.adopt(ours.context, self.buffer) as lent:
+                yield lent
+        finally:
+            if not (ours.closed or theirs.closed):
+                _follow(ours, theirs)
+
+    def upload(self, array: Array) -> None:
+        self.environment.queue.write(self.buffer, array)
+
+    def download(self, array: Array) -> None:
+        self.environment.queue.read(self.buffer, array)
+
+    def pull(self, source: Storage) -> bool:
+        return self._exchange(source, False)
+
+    def push(self, target: Storage) -> bool:
+        return self._exchange(target, True)
+
+    def close(self) -> None:
+        self.buffer.close()
+
+    def _exchange(self, other: Storage, outward: bool) -> bool:
+        if not (other.serves("ssbo") and self.nbytes):
+            return False
+        environment, queue = self.environment, self.environment.queue
+        with other.view("ssbo", outward, None) as view:
+            if interop.can_share(environment, view.buffer.gl):
+                shared = interop.share(environment, view.buffer, outward)
+                with shared.memory as memory:
+                    source, target = (self.buffer, memory) if outward else (memory, self.buffer)
+                    interop.while_acquired(
+                        environment, [shared], lambda: queue.copy(source, target, self.nbytes)
+                    )
+            elif outward:
+                interop.copy_to_gl(queue, self.buffer, view.buffer, self.nbytes)
+            else:
+                interop.copy_from_gl(queue, view.buffer, self.buffer, self.nbytes)
+        return True
+
+
+def _follow(later: ClEnvironment, earlier: ClEnvironment) -> None:
+    if later.queue.raw != earlier.queue.raw:
+        with earlier.queue.marker() as reached:
+            later.queue.wait_for(reached)

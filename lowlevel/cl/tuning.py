@@ -1,0 +1,30 @@
+"""Times work-group sizes, for the kernels whose results don't depend on them."""
+
+from __future__ import annotations
+
+from .executor import ClExecutor, grid
+from .queue import ClQueue
+
+# The sizes to try and how often to time each, by usage.
+_EFFORT = {"single": ((64, 256), 1), "sustained": ((32, 64, 128, 256, 512), 5)}
+
+
+def tune(executor: ClExecutor, usage: str) -> dict[str, int]:
+    """The quickest size for each tunable kernel."""
+    pairs = zip(executor.plan.launches, executor.kernels, strict=True)
+    tunable = {launch.kernel: (launch, kernel) for launch, kernel in pairs if launch.tunable}
+    # On a CPU driver, each size costs a compilation.
+    if not tunable or executor.queue.context.device.type == "cpu":
+        return {}
+    sizes, repeats = _EFFORT[usage]
+    best = {}
+    executor.queue.finish()
+    with ClQueue(executor.queue.context, profiling=True) as queue:
+        for name, (launch, kernel) in tunable.items():
+            allowed = [size for size in sizes if size <= kernel.max_work_group] or [kernel.max_work_group]
+            trials = [
+                (size, queue.launch_with_event(kernel, *grid(launch, size))) for size in allowed * repeats
+            ]
+            queue.finish()
+            best[name] = min(trials, key=lambda trial: trial[1].milliseconds)[0]
+    return best
