@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import atexit
+import contextlib
 import threading
 import time
+import weakref
 from collections import deque
 from collections.abc import Callable
 from queue import Empty, SimpleQueue
@@ -21,6 +24,7 @@ class _Local(threading.local):
 
 
 _local = _Local()
+_threads: weakref.WeakSet[GlThread] = weakref.WeakSet()
 
 
 def caller() -> int:
@@ -77,6 +81,7 @@ class GlThread:
         )
         self._thread.start()
         self.ident = self._thread.ident or 0
+        _threads.add(self)
 
     def call(self, function: Callable[..., _T], *arguments: Any) -> _T:
         """Runs `function` on the thread, and returns or raises here."""
@@ -99,10 +104,8 @@ class GlThread:
 
     def serve(self, urgent: Callable[[_Job], bool]) -> None:
         """On the thread, inside a job that has to wait: runs one job if it is urgent."""
-        try:
+        with contextlib.suppress(Empty):
             self._put_off.append(self._jobs.get(timeout=_POLL))
-        except Empty:
-            pass
         job = next((job for job in self._put_off if job is not None and urgent(job)), None)
         if job is not None:
             self._put_off.remove(job)
@@ -120,6 +123,15 @@ class GlThread:
         if _local.worker is None:  # a context's thread may be what this one is waiting for
             self._thread.join()
 
+    def settle(self, timeout: float) -> None:
+        """Gives what has been asked of the thread so far that long to finish."""
+        job = _Job(lambda: None, ())
+        self._jobs.put(job)
+        if self._stopping:
+            self._thread.join(timeout)
+        elif self._thread.is_alive():
+            job.done.acquire(timeout=timeout)
+
     def _loop(self, idle: Callable[[], object], last: Callable[[], object]) -> None:
         _local.worker = self
         while not self._stopping:
@@ -129,3 +141,10 @@ class GlThread:
             else:
                 job.run()
         last()
+
+
+@atexit.register
+def _settle_all() -> None:
+    """A driver that is unloaded while another thread is deleting objects in it crashes the process."""
+    for thread in list(_threads):
+        thread.settle(2.0)

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -18,7 +18,9 @@ from numpy.typing import DTypeLike
 from ..errors import ClosedError, MisuseError, UsageError, WaitTimeoutError
 from ..gl.thread import acquire, caller
 from ..model.graph import NUMERIC_TYPES, Array, Quantization, Shape
+from .gl_storage import SharedStorage, SsboStorage, choose_context
 from .storage import HostStorage, Storage
+from .texture_storage import TextureStorage
 
 if TYPE_CHECKING:
     from ..gl import GlContext
@@ -89,10 +91,10 @@ class Tensor:
         return tensor
 
     @classmethod
-    def wrap_ssbo(cls, name: int, dtype: DTypeLike, shape: Sequence[int], *, gl: GlContext) -> Tensor:
+    def wrap_ssbo(
+        cls, name: SupportsIndex, dtype: DTypeLike, shape: Sequence[int], *, gl: GlContext
+    ) -> Tensor:
         """A tensor over the caller's buffer, which it never deletes. What the buffer holds now is valid."""
-        from .gl_storage import SsboStorage
-
         tensor = cls(dtype, shape, gl=gl)
         tensor._valid = [SsboStorage.borrow(gl, name, tensor.nbytes)]
         tensor._storages["ssbo"] = tensor._valid[0]
@@ -107,9 +109,11 @@ class Tensor:
         *,
         gl: GlContext | None = None,
         cl: Any = None,
+        site: Hashable = None,
     ) -> Tensor:
-        """For backends: a tensor that takes over a storage which already holds its elements."""
+        """For backends: a tensor that takes over a storage which `site` has filled with its elements."""
         tensor = cls.__new__(cls)
+        tensor._site = site
         tensor.dtype, tensor.shape, tensor.gl, tensor.cl = dtype, shape, gl, cl
         tensor._storages, tensor._valid, tensor._lock = {storage.kind: storage}, [storage], threading.Lock()
         return tensor
@@ -197,10 +201,7 @@ class Tensor:
         """A copy of the elements."""
         self._acquire()
         try:
-            source = self._source()
-            array = np.empty(self.shape, self.dtype)
-            source.download(array)
-            return array
+            return self._copy_of(self._source())
         finally:
             self._release()
 
@@ -270,14 +271,12 @@ class Tensor:
                 self._source()
             if kind == "cl":
                 self.cl = self.cl or where
-            elif kind != "cpu":
-                from .gl_storage import choose_context
-
+            if kind in ("cpu", "cl"):
+                storage = self._prepare(kind, write)
+            else:
                 where = choose_context(self.gl, where, kind)
                 self.gl = self.gl or where
-            storage = self._storage(kind, write)
-            if not write:
-                self._refresh(storage)
+                storage = where.native.call(self._prepare, kind, write)
             with storage.view(kind, write, where) as view:
                 if write:
                     self._valid = [storage]
@@ -328,22 +327,37 @@ class Tensor:
         host = self._storages.get("cpu")
         return host if host is not None and host in valid else valid[0]
 
+    def _prepare(self, kind: str, write: bool) -> Storage:
+        storage = self._storage(kind, write)
+        if not write:
+            self._refresh(storage)
+        if kind == "shared" and self.gl is not None and self._site is not None:
+            self.gl.pool.note_shared(self._site)
+        return storage
+
     def _storage(self, kind: str, write: bool) -> Storage:
         if kind in self._storages:
             return self._storages[kind]
-        storage: Storage
+        storage = self._storages.get("shared")
+        gl = self.gl
+        if storage is None and write and gl is not None and gl.pool.wants_shared(self._site):
+            storage = self._storages["shared"] = SharedStorage.allocate(self, gl)
+        if storage is None or not storage.serves(kind):
+            storage = self._allocate(kind)
+        self._storages[kind] = storage
+        return storage
+
+    def _allocate(self, kind: str) -> Storage:
         if kind == "cl":
             from ..cl.tensor_storage import ClStorage
 
-            storage = ClStorage.allocate(self)
-        elif kind == "cpu" and self.gl is None:
-            storage = HostStorage.allocate(self.dtype, self.shape, self.nbytes, self.alignment)
-        else:
-            from .gl_storage import allocate
-
-            storage = allocate(self, kind, self._storages.get("shared"), self._site, write)
-        self._storages[kind] = self._storages[storage.kind] = storage
-        return storage
+            return ClStorage.allocate(self)
+        if kind == "cpu":
+            return HostStorage.allocate(self.dtype, self.shape, self.nbytes, self.alignment)
+        assert self.gl is not None
+        if kind == "texture":
+            return TextureStorage(self, self.gl)
+        return (SharedStorage if kind == "shared" else SsboStorage).allocate(self, self.gl)
 
     def _refresh(self, target: Storage) -> None:
         if target in self._valid:
@@ -353,25 +367,18 @@ class Tensor:
             if target.pull(source) or source.push(target):
                 break
         else:
-            source = self._stepping_stone(target)
-            self._refresh(source)
-            if not (target.pull(source) or source.push(target)):
-                source = self._storage("cpu", False)
-                self._refresh(source)
-                with source.view("cpu", False, None) as array:
-                    target.upload(np.asarray(array, order="C"))
+            if {target.kind} | self.valid == {"texture", "cl"}:  # these two meet in an SSBO
+                self._prepare("ssbo", False)
+                self._refresh(target)
+                return
+            target.upload(self._copy_of(source))
         self.conversions[source.kind, target.kind] += 1
         self._valid = [*self._valid, target]
 
-    def _stepping_stone(self, target: Storage) -> Storage:
-        """Textures and OpenCL meet in an SSBO, and everything else in host memory."""
-        if {target.kind, self._valid[0].kind} == {"texture", "cl"}:
-            return self._storage("ssbo", False)
-        host = self._storages.get("cpu")
-        if not isinstance(host, HostStorage):
-            host = HostStorage.allocate(self.dtype, self.shape, self.nbytes, self.alignment)
-            self._storages["cpu"] = host
-        return host
+    def _copy_of(self, source: Storage) -> Array:
+        array = np.empty(self.shape, self.dtype)
+        source.download(array)
+        return array
 
     def _move_into(self, shared: Storage) -> None:
         """Shared memory replaces the storages that it can stand for."""

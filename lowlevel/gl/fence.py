@@ -1,0 +1,86 @@
+"""Fences: GL's, EGL's, and file descriptors."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from ...bindings import egl
+from ..errors import UnavailableError, UsageError
+from ..handle import Handle
+from .api import CheckedEgl
+from .sync import WAIT_LIMIT, EglSync, FdSync, GlSync, Sync
+
+if TYPE_CHECKING:
+    from .context import GlContext
+
+
+class Fence(Handle):
+    """Marks all that a context has been asked to do so far, and sends that work on its way."""
+
+    def __init__(self, gl: GlContext) -> None:
+        self._hold(gl.native.call(GlSync, gl.native), gl)
+
+    def _hold(self, sync: Any, *parents: Handle) -> None:
+        held = self._held = [sync]
+        super().__init__(sync.raw, lambda raw: held.clear(), parents)
+
+    @property
+    def sync(self) -> Sync:
+        self.check_open()
+        held: Sync = self._held[0]
+        return held
+
+    @property
+    def signalled(self) -> bool:
+        return self.sync.reached()
+
+    def wait(self, timeout: float = WAIT_LIMIT) -> None:
+        """Blocks until the work is done. Raises `WaitTimeoutError` after `timeout` seconds."""
+        if not timeout >= 0:
+            raise UsageError(f"timeout must be a number of seconds, not {timeout!r}")
+        self.sync.wait(timeout)
+
+    def wait_on_gpu(self, gl: GlContext) -> None:
+        """Makes the later commands of `gl` wait. This returns at once where the driver can queue the wait."""
+        gl.native.call(self.sync.hold_back, gl.native)
+
+
+class EglFence(Fence):
+    """A fence that any thread can wait for without a context, and that OpenCL can import."""
+
+    def __init__(self, gl: GlContext) -> None:
+        def insert() -> EglSync:
+            sync = EglSync(
+                gl.display, CheckedEgl.get().eglCreateSyncKHR(gl.display, egl.EGL_SYNC_FENCE_KHR, None)
+            )
+            gl.api.glFlush()
+            return sync
+
+        _require(gl, "EGL_KHR_fence_sync")
+        self._hold(gl.native.call(insert), gl)
+
+    @classmethod
+    def from_cl_event(cls, gl: GlContext, event: int) -> EglFence:
+        """A fence that is reached when a `cl_event` completes."""
+        _require(gl, "EGL_KHR_cl_event2")
+        wanted = (egl.EGLAttrib * 3)(egl.EGL_CL_EVENT_HANDLE_KHR, event, egl.EGL_NONE)
+        raw = CheckedEgl.get().eglCreateSync64KHR(gl.display, egl.EGL_SYNC_CL_EVENT_KHR, wanted)
+        fence = cls.__new__(cls)
+        fence._hold(EglSync(gl.display, raw), gl)
+        return fence
+
+
+class NativeFence(Fence):
+    """A duplicate of a file descriptor that becomes readable when some work is done, such as a sync file."""
+
+    def __init__(self, descriptor: int) -> None:
+        try:
+            self._hold(FdSync(os.dup(descriptor)))
+        except OSError as error:
+            raise UsageError(f"{descriptor} can't be used as a fence descriptor: {error.strerror}") from None
+
+
+def _require(gl: GlContext, extension: str) -> None:
+    if not gl.has(extension):
+        raise UnavailableError(f"{gl.device.renderer} lacks {extension}: use a Fence, or wait on the host")

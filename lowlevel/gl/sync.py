@@ -1,0 +1,158 @@
+"""Points in a stream of work, and the record that orders all accesses to one object by them.
+
+These are freed with their last reference: one point often guards several objects.
+"""
+
+from __future__ import annotations
+
+import os
+import select
+import sys
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from ...bindings import egl, gles
+from ..errors import WaitTimeoutError
+from .api import CheckedEgl
+
+if TYPE_CHECKING:
+    from .native import Native
+
+WAIT_LIMIT = 60.0  # seconds after which a GPU counts as hung
+_SLICE = 0.1  # a wait inside the driver is deaf to Ctrl-C
+
+
+class Sync:
+    native: Native | None = None  # the context whose later commands follow it by themselves
+    done = False
+
+    def poll(self, seconds: float, via: Native | None) -> bool:
+        """Waits at most that long. `via` is a context to ask through, if one is needed."""
+        raise NotImplementedError
+
+    def free(self) -> None:
+        raise NotImplementedError
+
+    def reached(self, timeout: float = 0.0, via: Native | None = None) -> bool:
+        deadline = time.monotonic() + timeout
+        while not self.done:
+            self.done = self.poll(min(timeout, _SLICE), via)
+            timeout = deadline - time.monotonic()
+            if timeout <= 0:
+                break
+        return self.done
+
+    def wait(self, timeout: float, via: Native | None = None) -> None:
+        if not self.reached(timeout, via):
+            raise WaitTimeoutError(
+                f"a fence was not reached in {timeout:g} s: the work is hung, or needs a longer timeout"
+            )
+
+    def hold_back(self, native: Native) -> None:
+        """With `native` current: makes its later commands wait, on the GPU where the driver can."""
+        self.wait(WAIT_LIMIT, native)
+
+    def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if "raw" in self.__dict__ and not finalizing():
+            self.free()
+
+
+class GlSync(Sync):
+    native: Native
+
+    def __init__(self, native: Native) -> None:
+        """With `native` current. Unflushed, the fence might never reach the GPU for others to see."""
+        self.native, self.raw = native, native.api.glFenceSync(gles.GL_SYNC_GPU_COMMANDS_COMPLETE, 0)
+        native.raw_api.glFlush()
+
+    def poll(self, seconds: float, via: Native | None) -> bool:
+        if self.native.ended:
+            return True
+        if via is None or via.group is not self.native.group:
+            via = self.native.nearest()
+        status = via.call(via.api.glClientWaitSync, self.raw, 0, int(seconds * 1e9))
+        return bool(status != gles.GL_TIMEOUT_EXPIRED)
+
+    def hold_back(self, native: Native) -> None:
+        if native.group is not self.native.group:
+            self.wait(WAIT_LIMIT)
+        elif not self.native.ended:
+            native.api.glWaitSync(self.raw, 0, gles.GL_TIMEOUT_IGNORED)
+
+    def free(self) -> None:
+        self.native.post(self.native.raw_api.glDeleteSync, self.raw, wake=False)
+
+
+class EglSync(Sync):
+    def __init__(self, display: int, raw: int) -> None:
+        self.display, self.raw = display, raw
+
+    def poll(self, seconds: float, via: Native | None) -> bool:
+        status = CheckedEgl.get().eglClientWaitSyncKHR(self.display, self.raw, 0, int(seconds * 1e9))
+        return bool(status == egl.EGL_CONDITION_SATISFIED_KHR)
+
+    def hold_back(self, native: Native) -> None:
+        if (
+            native.current.display == self.display
+            and "EGL_KHR_wait_sync" in native.group.device.egl_extensions
+        ):
+            CheckedEgl.get().eglWaitSyncKHR(self.display, self.raw, 0)
+        else:
+            self.wait(WAIT_LIMIT)
+
+    def free(self) -> None:
+        egl.Egl.get().eglDestroySyncKHR(self.display, self.raw)
+
+
+class FdSync(Sync):
+    """Owns a file descriptor that becomes readable when the work is done, as a sync file does."""
+
+    def __init__(self, descriptor: int, native: Native | None = None) -> None:
+        self.raw, self.native = descriptor, native
+
+    def poll(self, seconds: float, via: Native | None) -> bool:
+        watcher = select.poll()
+        watcher.register(self.raw, select.POLLIN)
+        return bool(watcher.poll(seconds * 1000))
+
+    def hold_back(self, native: Native) -> None:
+        from . import android  # which builds on this module
+
+        if android.enabled():
+            android.hold_back(native, self.raw)
+        else:
+            self.wait(WAIT_LIMIT)
+
+    def free(self) -> None:
+        os.close(self.raw)
+
+
+class Order:
+    """The last write to an object and the reads since. A read follows the write; a write follows all."""
+
+    __slots__ = ("reads", "writes")
+
+    def __init__(self) -> None:
+        self.writes: tuple[Sync, ...] = ()
+        self.reads: dict[Native, Sync] = {}
+
+    def pending(self, write: bool) -> tuple[Sync, ...]:
+        return (*self.writes, *self.reads.values()) if write and self.reads else self.writes
+
+    def before(self, native: Native, write: bool) -> None:
+        """With `native` current, ahead of its commands on the object."""
+        for sync in self.pending(write):
+            if sync.native is not native and not sync.done:
+                sync.hold_back(native)
+
+    def before_host(self, native: Native, write: bool) -> None:
+        for sync in self.pending(write):
+            if not sync.done:
+                sync.wait(WAIT_LIMIT, native)
+
+    def after(self, native: Native, write: bool, sync: Sync) -> None:
+        if write:
+            self.writes, self.reads = (sync,), {}
+        else:
+            self.reads[native] = sync

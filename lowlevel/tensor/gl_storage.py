@@ -1,0 +1,113 @@
+"""A tensor's elements in an SSBO or in shared memory, and the choice of context for a view."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
+from typing import TYPE_CHECKING, Any, SupportsIndex
+
+import numpy as np
+
+from ...bindings.egl import Egl
+from ..errors import UsageError, WrongContextError
+from ..gl import Buffer, GlContext, SharedBuffer
+from ..gl.buffer import check_shared
+from ..gl.native import Native
+from ..model.graph import Array, Shape
+from .storage import Storage, lent
+from .views import SharedView, SsboView
+
+if TYPE_CHECKING:
+    from .tensor import Tensor
+
+
+def choose_context(home: GlContext | None, given: GlContext | None, kind: str) -> GlContext:
+    """The context whose commands will use a view of a tensor that lives on `home`."""
+    if given is not None and not isinstance(given, GlContext):
+        raise UsageError(f"gl must be a GlContext, not {type(given).__name__}: see GlContext.adopt()")
+    in_use = Native.in_use()
+    chosen: GlContext | None = given or (in_use.handle() if in_use else None)
+    if home is None:
+        if chosen is None:
+            raise UsageError(f"{kind} views need a GL context: create the tensor with gl=GlContext()")
+        home = chosen
+    home.check_open()
+    if chosen is None:
+        current = Egl.get().eglGetCurrentContext()
+        if current is not None and Native.find(current) is None:
+            raise WrongContextError(
+                "a GL context that liteprobe doesn't know is current, and the tensor isn't on it: "
+                "create the tensor with gl=GlContext.adopt(), or open the view inside gl.run"
+            )
+        return home
+    chosen.check_open()
+    check_shared(chosen, home, "this tensor")
+    return chosen
+
+
+class SsboStorage(Storage):
+    kind = "ssbo"
+    _lent = False  # whether `buffer` is the caller's own handle
+
+    def __init__(self, buffer: Buffer, nbytes: int) -> None:
+        self.buffer, self.nbytes = buffer, nbytes
+
+    @classmethod
+    def allocate(cls, tensor: Tensor, gl: GlContext) -> SsboStorage:
+        return cls(Buffer(gl, tensor.nbytes, pooled=True), tensor.nbytes)
+
+    @classmethod
+    def borrow(cls, gl: GlContext, name: SupportsIndex, nbytes: int) -> SsboStorage:
+        storage = cls(Buffer.borrowed(gl, name, nbytes, "the tensor"), nbytes)
+        storage.borrowed, storage._lent = True, storage.buffer is name
+        return storage
+
+    def view(self, kind: str, write: bool, where: Any) -> AbstractContextManager[Any]:
+        gl = where or self.buffer.gl.native.nearest().handle()
+        return SsboView(self.buffer, self.nbytes, gl, write)
+
+    def upload(self, array: Array) -> None:
+        self.buffer.write(array)
+
+    def download(self, array: Array) -> None:
+        self.buffer.fetch(array)
+
+    def pull(self, source: Storage) -> bool:
+        if not isinstance(source, SsboStorage):
+            return False
+        self.buffer.copy_from(source.buffer, self.nbytes)
+        return True
+
+    def close(self) -> None:
+        if not self._lent:
+            self.buffer.close()
+
+
+class SharedStorage(SsboStorage):
+    kind = "shared"
+    buffer: SharedBuffer
+
+    def __init__(self, buffer: SharedBuffer, dtype: np.dtype[Any], shape: Shape) -> None:
+        super().__init__(buffer, buffer.nbytes)
+        self._dtype, self._shape = dtype, shape
+
+    @classmethod
+    def allocate(cls, tensor: Tensor, gl: GlContext) -> SharedStorage:
+        return cls(SharedBuffer(gl, tensor.nbytes, tensor.alignment), tensor.dtype, tensor.shape)
+
+    def serves(self, kind: str) -> bool:
+        # The array of a CPU view may be kept for ever, so it only ever lies in memory that we can keep alive.
+        return kind in ("shared", "ssbo") or (kind == "cpu" and self.buffer.block.lasting)
+
+    def view(self, kind: str, write: bool, where: Any) -> AbstractContextManager[Any]:
+        if kind == "shared":
+            return SharedView(self, where, write)
+        return self.on_host(write) if kind == "cpu" else super().view(kind, write, where)
+
+    @contextmanager
+    def on_host(self, write: bool) -> Iterator[Array]:
+        with (
+            self.buffer.mapped(write) as memory,
+            lent(memory.view(self._dtype).reshape(self._shape), write) as array,
+        ):
+            yield array
