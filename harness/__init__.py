@@ -6,12 +6,13 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from .assertions import assert_parity
     from .parity import check
     from .result import Report, Result
 
-__all__ = ["Report", "Result", "check"]
+__all__ = ["Report", "Result", "assert_parity", "check"]
 
-_MODULES = {"Report": "result", "Result": "result", "check": "parity"}
+_MODULES = {"Report": "result", "Result": "result", "assert_parity": "assertions", "check": "parity"}
 
 
 def __getattr__(name: str) -> Any:

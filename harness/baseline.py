@@ -118,7 +118,7 @@ class Baseline:
         fields = f"{result.status:<12} {shlex.quote(result.backend)}  {shlex.quote(self._name(result))}"
         if result.status == "pass":
             return f"{fields}  ops={result.delegated_ops}  # of {result.total_ops}; the rest run on the CPU"
-        reason = " ".join(printable(result.cause or result.reason).split())
+        reason = " ".join(printable(": ".join(filter(None, (result.cause, result.reason)))).split())
         return f"{fields}  # {reason[:_LONGEST_REASON]}".rstrip(" #")
 
     def _parse(self, lines: Sequence[str]) -> None:

@@ -114,7 +114,7 @@ def check_targets(
             with Reference(target, options, run.timeout, golden) as reference:
 
                 def one(spec: str, target: Target = target, reference: Reference = reference) -> Result:
-                    result = _check_target(workers[spec], target, spec, reference, run)
+                    result = check_target(workers[spec], target, spec, reference, run)
                     progress(result)
                     return result
 
@@ -201,7 +201,7 @@ class Reference:
         self._stack.close()
 
 
-def _check_target(worker: Worker, target: Target, spec: str, reference: Reference, run: RunOptions) -> Result:
+def check_target(worker: Worker, target: Target, spec: str, reference: Reference, run: RunOptions) -> Result:
     result = check_backend(worker, target.model, spec, reference.oracle)
     result.signature = target.signature
     result.notes = [*target.notes, *result.notes]

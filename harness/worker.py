@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import fcntl
 import os
 import signal
 import socket
@@ -49,7 +50,8 @@ class Worker:
     def __init__(self, timeout: float = DEFAULT_TIMEOUT) -> None:
         self.timeout = timeout
         self._process: subprocess.Popen[bytes] | None = None
-        self._log: IO[bytes] = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (closed by close)
+        self._log: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115 (closed by close)
+        fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # so that the process writes on after a truncation
         self._state, self._closed = threading.Lock(), False
 
     def open(self, model: Model, spec: str) -> RunnerInfo:
@@ -114,7 +116,7 @@ class Worker:
             if self._closed:
                 raise Stopped("error", "the worker was closed")
             process = self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, str(theirs.fileno()), *map(os.path.abspath, sys.path)],
+                [sys.executable, "-c", _BOOT, str(theirs.fileno()), *sys.path],
                 stdin=subprocess.PIPE,  # never written: the worker ends when this pipe does
                 stdout=self._log,
                 stderr=self._log,

@@ -87,8 +87,8 @@ def read_input(path: str, value: Value, span: Range | None, notes: list[str]) ->
             return fit(np.load(path, mmap_mode="r", allow_pickle=False), value, notes)
         if (size := os.path.getsize(path)) != value.nbytes:
             raise UsageError(
-                f"as raw {value.dtype}{list(value.shape)}, input {value.name!r} takes {value.nbytes:,} bytes, "
-                f"not {size:,}; other accepted formats are .npy, .npz, PNG and JPEG"
+                f"as raw {value.dtype}{list(value.shape)}, input {value.name!r} takes {value.nbytes:,} "
+                f"bytes, not {size:,}; other accepted formats are .npy, .npz, PNG and JPEG"
             )
         raw = np.fromfile(path, "uint8" if value.dtype == "bool" else value.dtype)
         return fit(raw.astype(value.dtype).reshape(value.shape), value, notes)

@@ -50,8 +50,10 @@ def make_table(*headers: str, right: Sequence[str] = ()) -> Table:
     return table
 
 
-def indented(console: Console, text: Text) -> None:
-    console.print(Padding(text, (0, 0, 0, 2), expand=False))
+def indented(console: Console, text: Text, depth: int = 2) -> None:
+    for line in text.wrap(console, max(console.width - depth, 20)):
+        line.rstrip()
+        console.print(Text(" " * depth) + line)
 
 
 @contextlib.contextmanager

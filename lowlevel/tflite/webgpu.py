@@ -142,7 +142,7 @@ class Environment:
 
 @cache
 def environment() -> Environment:
-    """On the best Vulkan device that works, which is SwiftShader only if no other does. Call it under `lock`."""
+    """On the best Vulkan device that works: SwiftShader only if no other does. Call it under `lock`."""
     _check_release()
     chosen = [name for name in _DRIVER_VARIABLES if os.environ.get(name)]
     software = [] if chosen else [path for path in _SWIFTSHADER if os.path.exists(path)]
@@ -170,6 +170,6 @@ def _check_release() -> None:
         version = "nothing"
     if not version.startswith(c.LiteRt.release):
         raise UnavailableError(
-            f"the LiteRT bindings fit {c.LiteRt.distribution} {c.LiteRt.release}x, and {version} is installed: "
-            f"{c.LiteRt.cure}"
+            f"the LiteRT bindings fit {c.LiteRt.distribution} {c.LiteRt.release}x, and {version} is "
+            f"installed: {c.LiteRt.cure}"
         )

@@ -1,0 +1,100 @@
+"""`liteprobe conform`."""
+
+from __future__ import annotations
+
+import os
+import shlex
+from collections.abc import Sequence
+
+import click
+
+from ...bindings.files import write_atomically
+from ...lowlevel.errors import UsageError
+from ..conform.case import Case
+from ..conform.catalogue import Selection, all_cases, parse_shard
+from ..conform.sweep import SWEPT_BACKENDS, sweep
+from ..parity import RunOptions
+from ..reports import terminal
+from ..reports.conformance import show_conformance
+from ..result import Report, Result
+from ..worker import Worker
+from . import common
+
+
+@click.command("conform")
+@common.backend_option
+@click.option(
+    "--suite", "suites", multiple=True, type=click.Choice(["ops", "driver"]), help="[default: both]"
+)
+@click.option(
+    "--filter",
+    "filters",
+    multiple=True,
+    metavar="TEXT",
+    help="Only ids that contain it; * is anything, $ the end.",
+)
+@click.option("--quick", is_flag=True, help="A few cases per op, and fewer repeats.")
+@click.option("--shard", default="1/1", metavar="I/N", help="The I-th of N parts, from 1.")
+@click.option("--list", "listing", is_flag=True, help="Print the ids and run nothing.")
+@click.option("--export", metavar="DIR", help="Write the op cases as .tflite files and run nothing.")
+@common.run_options
+@common.baseline_options
+@common.output_options
+@common.library_options
+def command(
+    backends: tuple[str, ...],
+    suites: tuple[str, ...],
+    filters: tuple[str, ...],
+    quick: bool,
+    shard: str,
+    listing: bool,
+    export: str | None,
+    run: RunOptions,
+    gate: common.Gate,
+    outputs: common.Outputs,
+) -> int:
+    """Find out what works on this device, what is refused and what is silently wrong.
+
+    Without -b, the op sweep runs on xnnpack, gl, cl and webgpu.
+    """
+    selection = Selection(filters, quick, parse_shard(shard))
+    suites = ("ops",) if export else suites or ("ops", "driver")
+    known = [case.id for case in all_cases() if case.quick or not quick] if "ops" in suites else []
+    checks: list[str] = []
+    if "driver" in suites:
+        from ..driver import check_ids, run_driver_suite
+
+        known += check_ids()
+        checks = list(filter(selection, check_ids()))
+    if not any(map(selection.matches, known)):
+        raise UsageError(f"no id matches {' or '.join(filters)}; `liteprobe conform --list` prints them all")
+    cases = selection.cases() if "ops" in suites else []
+    if listing:
+        click.echo("\n".join([*(case.id for case in cases), *checks]))
+        return 0
+    if export:
+        _export(cases, export)
+        return 0
+
+    specs = backends or SWEPT_BACKENDS
+    results: list[Result] = []
+    with terminal.progress(len(cases) * len(specs) + len(checks)) as advance:
+        results += sweep(cases, specs, run, advance)
+        if checks:
+            with Worker(run.timeout) as worker:
+                results += run_driver_suite(backends or None, selection, worker, advance, quick)
+    report = Report(results, backends)
+    gate.apply(report)
+    outputs.write(report)
+    show_conformance(outputs.console, report)
+    return report.exit_code
+
+
+def _export(cases: Sequence[Case], folder: str) -> None:
+    """Prints, for each file, the command that runs it on the case's own inputs."""
+    for case in cases:
+        model, ranges = case.make()
+        path = os.path.join(folder, f"{case.op}-{case.variant}.tflite")
+        write_atomically(path, model.data)
+        flags = [f"--range={model.inputs[i].name}={low:g},{high:g}" for i, (low, high) in ranges.items()]
+        click.echo(shlex.join(["liteprobe", "check", path, f"--seed={case.seed}", *flags]))

@@ -1,0 +1,175 @@
+"""Cases for quantized graphs, and for weights stored as fp16, int8 or sparse."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ...lowlevel.model import Quantization, Value
+from ...lowlevel.model.graph import Array, Shape
+from ...lowlevel.model.schema import enum_values, schema
+from .case import Case, Draft, in_context, spelled
+
+_IMAGE: Shape = (1, 5, 6, 3)
+_WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+_Store = Callable[[Draft, Array, int], int]
+
+
+def cases() -> Iterator[Case]:
+    yield from in_context(_round_trip("int8", _IMAGE))
+    for dtype, shape in (("uint8", _IMAGE), ("int8", (1, 9)), ("int8", (2, 3, 5, 4))):
+        yield _round_trip(dtype, shape)
+    for dtype in ("int8", "uint8"):
+        yield from _conversions(dtype)
+        for op in (
+            "ADD",
+            "MUL",
+            "MAX_POOL_2D",
+            "AVERAGE_POOL_2D",
+            "MEAN",
+            "CONCATENATION",
+            "LOGISTIC",
+            *_WEIGHTED,
+        ):
+            yield replace(_quantized(op, dtype), quick=(op, dtype) == ("CONV_2D", "int8"))
+    for op in _WEIGHTED:
+        yield replace(_stored("DEQUANTIZE", op, "fp16", _half), quick=op == "CONV_2D")
+        yield _stored(
+            "DEQUANTIZE", op, "int8", lambda draft, w, axis: draft.op("DEQUANTIZE", _int8(draft, w, axis))
+        )
+        yield _stored(op, op, "dynamic-range", _int8)
+    for op in ("CONV_2D", "FULLY_CONNECTED"):
+        for block, dtype in ((1, "float32"), (4, "float32"), (1, "float16")):
+            case = _stored("DENSIFY", op, f"sparse-{dtype}-block{block}", _sparse(block, dtype))
+            yield replace(case, quick=(op, dtype) == ("CONV_2D", "float16"))
+
+
+def _grid(dtype: str, reach: float) -> Quantization:
+    """Covers about ±`reach`, with a zero point off the middle."""
+    return Quantization((reach / 120,), (5 if dtype == "int8" else 133,))
+
+
+def _round_trip(dtype: str, shape: Shape) -> Case:
+    def build(draft: Draft) -> int:
+        value = draft.op("QUANTIZE", draft.source(shape), dtype=dtype, quantization=_grid(dtype, 0.8))
+        return draft.op("DEQUANTIZE", value, version=2)
+
+    return Case("QUANTIZE", f"{spelled(shape)}-{dtype}-and-back", build, ("quantized",))
+
+
+def _conversions(dtype: str) -> Iterator[Case]:
+    def source(draft: Draft) -> int:
+        return draft.input(_IMAGE, dtype, quantization=_grid(dtype, 1))
+
+    target: dict[str, Any] = {"dtype": "int8", "quantization": _grid("int8", 0.7)}
+    traits = ("quantized",)
+    yield Case("DEQUANTIZE", f"{dtype}-input", lambda d: d.op("DEQUANTIZE", source(d), version=2), traits)
+    yield Case("QUANTIZE", f"{dtype}-to-int8", lambda d: d.op("QUANTIZE", source(d), **target), traits)
+    yield Case(
+        "QUANTIZE",
+        f"{dtype}-output",
+        lambda d: d.op("QUANTIZE", d.source(_IMAGE), dtype=dtype, quantization=_grid(dtype, 0.8)),
+        traits,
+    )
+
+
+def _layer(draft: Draft, op: str) -> tuple[Shape, Array, int]:
+    """An input's shape, weights for it, and their axis of output channels."""
+    if op == "FULLY_CONNECTED":
+        return (1, 16), draft.weights(8, 16, terms=16), 0
+    if op == "CONV_2D":
+        return (1, 5, 6, 8), draft.weights(5, 1, 1, 8, terms=8), 0
+    return (1, 5, 6, 5), draft.weights(1, 3, 3, 5, terms=9), 3
+
+
+def _quantized(op: str, dtype: str) -> Case:
+    def build(draft: Draft) -> int:
+        grid = _grid(dtype, 1)
+        if op in _WEIGHTED:
+            shape, weights, axis = _layer(draft, op)
+            value = draft.input(shape, dtype, quantization=grid)
+            if dtype == "int8" and op != "FULLY_CONNECTED":
+                kernel = _int8(draft, weights, axis)
+            else:
+                whole = Quantization((float(np.abs(weights).max()) / 127,), (0 if dtype == "int8" else 128,))
+                kernel = draft.constant(whole.quantize(weights, dtype), quantization=whole)
+            steps = tuple(grid.scale[0] * step for step in (draft.values[kernel].quantization or grid).scale)
+            sums = Quantization(steps, (0,) * len(steps))
+            bias = draft.constant(
+                sums.quantize(draft.weights(weights.shape[axis], terms=9), "int32"), "", sums
+            )
+            return draft.op(op, value, kernel, bias, quantization=_grid(dtype, 2), version=3)
+        value = draft.input(_IMAGE, dtype, quantization=grid)
+        if op in ("ADD", "MUL"):
+            other = draft.input(_IMAGE, dtype, quantization=_grid(dtype, 0.6))
+            return draft.op(op, value, other, quantization=_grid(dtype, 1.2), version=2)
+        if op == "CONCATENATION":
+            return draft.op(op, value, draft.input(_IMAGE, dtype, quantization=grid), axis=3, version=2)
+        if op == "MEAN":
+            return draft.op(op, value, [1, 2], quantization=_grid(dtype, 0.4), keep_dims=True, version=2)
+        if op == "LOGISTIC":  # TFLite fixes its output's grid
+            return draft.op(
+                op, value, quantization=Quantization((1 / 256,), (-128 * (dtype == "int8"),)), version=2
+            )
+        return draft.op(op, value, filter_height=2, filter_width=2, stride_h=2, stride_w=2, version=2)
+
+    return Case(op, f"quantized-{dtype}", build, ("quantized",))
+
+
+def _stored(subject: str, op: str, name: str, store: _Store) -> Case:
+    def build(draft: Draft) -> int:
+        shape, weights, axis = _layer(draft, op)
+        return draft.op(
+            op, draft.source(shape), store(draft, weights, axis), draft.weights(weights.shape[axis])
+        )
+
+    suffix = "" if subject == op else f"-for-{op.lower()}"
+    return Case(subject, f"{name}-weights{suffix}", build, (f"{name} weights",))
+
+
+def _half(draft: Draft, weights: Array, axis: int) -> int:
+    return draft.op("DEQUANTIZE", draft.constant(weights, "float16"), version=3)
+
+
+def _int8(draft: Draft, weights: Array, axis: int) -> int:
+    peaks = np.abs(np.moveaxis(weights, axis, 0)).reshape(weights.shape[axis], -1).max(axis=1)
+    grid = Quantization(tuple((peaks / 127).tolist()), (0,) * len(peaks), axis)
+    return draft.constant(grid.quantize(weights, "int8"), quantization=grid)
+
+
+def _sparse(block: int, dtype: str) -> _Store:
+    """Keeps about half of each row, in blocks along the last axis, in TFLite's compressed-row form."""
+
+    def level(size: int = 0, segments: Any = None, indices: Any = None) -> Any:
+        api = schema()
+        stored = api.DimensionMetadataT()
+        stored.denseSize = size
+        if segments is not None:
+            stored.format = enum_values("DimensionType")["SPARSE_CSR"]
+            stored.arraySegmentsType = stored.arrayIndicesType = enum_values("SparseIndexVector")[
+                "Int32Vector"
+            ]
+            stored.arraySegments, stored.arrayIndices = api.Int32VectorT(), api.Int32VectorT()
+            stored.arraySegments.values, stored.arrayIndices.values = segments.tolist(), indices.tolist()
+        return stored
+
+    def store(draft: Draft, weights: Array, axis: int) -> int:
+        rank, blocks = weights.ndim, weights.reshape(-1, weights.shape[-1] // block, block)
+        kept = draft.rng.random(blocks.shape[:2]) < 0.5
+        kept[:, 0] |= ~kept.any(axis=1)
+        sparsity = schema().SparsityParametersT()
+        sparsity.traversalOrder = list(range(rank + (block > 1)))
+        sparsity.blockMap = [rank - 1] if block > 1 else None
+        sparsity.dimMetadata = [
+            *map(level, weights.shape[:-1]),
+            level(0, np.cumsum([0, *kept.sum(axis=1)]), kept.nonzero()[1]),
+            *[level(block)] * (block > 1),
+        ]
+        packed = Value("sparse", weights.shape, dtype, blocks[kept].astype(dtype).ravel(), sparsity=sparsity)
+        dense = draft.op("DENSIFY", draft.add(packed))
+        return dense if dtype == "float32" else draft.op("DEQUANTIZE", dense, version=3)
+
+    return store

@@ -1,0 +1,114 @@
+"""One self-contained page, with no script and no request. The charts are laid out here as plain numbers."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter
+from importlib import resources
+from typing import Any
+
+import jinja2
+from markupsafe import Markup
+
+from ..conform.matrix import KINDS, failure_groups, is_case, kind, support_matrix
+from ..result import FAILURES, Report
+from .text import number, printable
+
+_MOST_DETAILS = 300  # a sweep of a broken driver would otherwise make a page of many megabytes
+PLOT_WIDTH, PLOT_HEIGHT = 760, 220
+
+
+def html(report: Report) -> str:
+    templates = jinja2.Environment(
+        autoescape=True,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: value if isinstance(value, Markup) else printable(value),
+    )
+    templates.filters.update(number=number, kind=kind)
+    results = report.results
+    grid: dict[str, dict[str, Any]] = {}
+    for result in results:
+        if not is_case(result):
+            grid.setdefault(result.label, {})[result.backend] = result
+    detailed = [r for r in results if r.status in FAILURES or (r.ops is None and (r.outputs or r.reason))]
+    detailed.sort(key=lambda result: result.status not in FAILURES)
+    return templates.from_string(
+        resources.files(__package__).joinpath("report.html").read_text("utf-8")
+    ).render(
+        report=report,
+        kinds=KINDS,
+        failures=FAILURES,
+        grid=grid,
+        grid_backends=list(dict.fromkeys(backend for row in grid.values() for backend in row)),
+        matrix=support_matrix(results),
+        groups=failure_groups(results),
+        refusals=Counter((r.backend, r.reason) for r in results if is_case(r) and r.status == "unsupported"),
+        details=detailed[:_MOST_DETAILS],
+        omitted=max(len(detailed) - _MOST_DETAILS, 0),
+        anchors={(result.label, result.backend): i for i, result in enumerate(detailed[:_MOST_DETAILS])},
+        environment=_flattened(report.environment),
+        bars=_bars,
+        shade=_shade,
+        layer_plot=_layer_plot,
+    )
+
+
+def _flattened(value: Any, prefix: str = "") -> list[tuple[str, Any]]:
+    if not isinstance(value, dict):
+        return [(prefix, value)]
+    return [row for key, item in value.items() for row in _flattened(item, f"{prefix} {key}".strip())]
+
+
+def _bars(histogram: dict[str, Any]) -> list[dict[str, Any]]:
+    """Heights are logarithmic, so that one wrong element shows beside a million right ones."""
+    tallest = math.log1p(max(histogram["counts"])) or 1
+    return [
+        {
+            "edge": f"{edge:g}",
+            "count": count,
+            "height": round(80 * math.log1p(count) / tallest, 1),
+            "wrong": edge >= 1,
+        }
+        for edge, count in zip(histogram["edges"], histogram["counts"], strict=True)
+    ]
+
+
+def _shade(ratio: float) -> float:
+    """The opacity of a wrong cell: faint just past the allowance, solid from 10,000 times it."""
+    return round(0.35 + 0.65 * min(math.log10(ratio) / 4, 1), 2)
+
+
+def _layer_plot(layers: list[dict[str, Any]]) -> dict[str, Any]:
+    """Each op's error and allowance on a logarithmic axis. An error that isn't finite sits at the top."""
+    layers = [layer for layer in layers if layer.get("allowance") is not None]
+    sizes = [
+        size
+        for layer in layers
+        for size in (layer["error"], layer["allowance"])
+        if size and math.isfinite(size)
+    ]
+    low, high = (
+        math.floor(math.log10(min(sizes, default=1))),
+        math.floor(math.log10(max(sizes, default=1))) + 1,
+    )
+
+    def height(size: float | None) -> float:
+        exponent = high if size is None or not math.isfinite(size) else math.log10(size) if size else low
+        return round(PLOT_HEIGHT * (high - exponent) / (high - low), 1)
+
+    points = [
+        {
+            **layer,
+            "x": round(PLOT_WIDTH * (position + 0.5) / len(layers), 1),
+            "y": height(layer["error"]),
+            "limit": height(layer["allowance"]),
+            "wrong": layer["error"] is None or not layer["error"] <= layer["allowance"],
+        }
+        for position, layer in enumerate(layers)
+    ]
+    ticks = [
+        (f"1e{exponent}", height(10.0**exponent)) for exponent in range(low, high + 1, (high - low) // 8 + 1)
+    ]
+    return {"points": points, "ticks": ticks, "width": PLOT_WIDTH, "height": PLOT_HEIGHT}
