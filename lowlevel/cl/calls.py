@@ -71,5 +71,5 @@ def pointer_of(foreign: Any, kind: str) -> int:
             if hasattr(foreign, attribute):
                 return int(getattr(foreign, attribute))
     raise UsageError(
-        f"expected an OpenCL {kind.lower()} (liteprobe's, pyopencl's or a pointer), not {type(foreign).__name__}"
+        f"expected an OpenCL {kind.lower()} (ours, pyopencl's or a pointer), not {type(foreign).__name__}"
     )

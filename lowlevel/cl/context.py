@@ -5,7 +5,7 @@ from __future__ import annotations
 import time
 from collections.abc import Mapping, Sequence
 from ctypes import byref, c_int32, c_uint32, c_uint64, c_void_p
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 from ...bindings import opencl as cl
@@ -27,6 +27,8 @@ class ClContext(Handle):
         if adopt is None:
             self.device = choose_device(device)
             self.api = self.device.api
+            if self.device.platform == "Portable Computing Language":
+                _keep_compiler_loaded(self.device)
             pairs = {cl.CL_CONTEXT_PLATFORM: self.device.raw_platform, **(properties or {})}
             flat = [*(word for pair in pairs.items() for word in pair), 0]
             listed = (cl.cl_context_properties * len(flat))(*flat)
@@ -59,6 +61,12 @@ class ClContext(Handle):
             listed = {f.image_channel_data_type for f in formats if f.image_channel_order == cl.CL_RGBA}
             usable = {name for name in usable if CHANNEL_TYPES[name] in listed}
         return frozenset(usable)
+
+
+@cache
+def _keep_compiler_loaded(device: ClDevice) -> int:
+    """PoCL drops its built-in library with the last context, and takes most of a second to load it again."""
+    return create(device.api, "clCreateContext", None, 1, c_void_p(device.raw), None, None)
 
 
 class ClObject(Handle):

@@ -73,7 +73,7 @@ def list_devices() -> list[ClDevice]:
 
 
 def choose_device(wanted: Any = None) -> ClDevice:
-    """The best device, or one by index in `list_devices`, type, part of its or its platform's name, or object."""
+    """The best device, or one by index, type, part of its description, or object."""
     if isinstance(wanted, ClDevice):
         return wanted
     if not (wanted is None or isinstance(wanted, str | int)):
@@ -81,7 +81,7 @@ def choose_device(wanted: Any = None) -> ClDevice:
     devices = list_devices()
     if not devices:
         raise UnavailableError(
-            "no OpenCL device was found: install your GPU's OpenCL driver, or pocl-opencl-icd to run on the CPU"
+            "no OpenCL device was found: install your GPU's driver, or pocl-opencl-icd to use the CPU"
         )
     word = "" if wanted is None else str(wanted).lower()
     for index, device in enumerate(devices):

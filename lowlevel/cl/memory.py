@@ -41,7 +41,7 @@ class ClBuffer(ClMemory):
             raise UsageError(f"an OpenCL buffer needs at least one byte, not {nbytes}")
         if nbytes > context.device.max_allocation:
             raise UnsupportedError(
-                f"a buffer of {nbytes:,} bytes exceeds the device's limit of {context.device.max_allocation:,}"
+                f"a buffer of {nbytes:,} bytes is past the device's limit, {context.device.max_allocation:,}"
             )
         flags = cl.CL_MEM_READ_WRITE | cl.CL_MEM_ALLOC_HOST_PTR * pinned
         flags |= 0 if data is None else cl.CL_MEM_COPY_HOST_PTR

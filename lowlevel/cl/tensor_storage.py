@@ -31,7 +31,7 @@ class ClStorage(Storage):
     def allocate(cls, tensor: Tensor) -> ClStorage:
         if tensor.cl is None:
             raise MisuseError(
-                "this tensor has no OpenCL environment: create it with cl=ClEnvironment(), or pass one to the view"
+                "this tensor has no OpenCL environment: create it with cl=..., or pass one to the view"
             )
         environment = tensor.cl if isinstance(tensor.cl, ClEnvironment) else adopt_environment(tensor.cl)
         return cls(environment, tensor.nbytes)

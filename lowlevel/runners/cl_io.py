@@ -36,7 +36,7 @@ def _tied(builder: ClBuilder, stack: ExitStack, kind: str) -> ClInference:
 
 
 class TextureIo:
-    """Arrays go in and out through RGBA images of real numbers, which puts images and converters to the test."""
+    """Arrays go in and out through RGBA images of real numbers, to test images and converters."""
 
     def __init__(self, builder: ClBuilder, stack: ExitStack) -> None:
         self._inference, self._queue = _tied(builder, stack, "texture"), builder.environment.queue
@@ -127,7 +127,7 @@ class ResidentIo:
         return Tensor(like.dtype, like.shape, gl=gl, cl=cl, quantization=like.quantization)
 
     def _reachable(self, operand: Operand, staging: Tensor) -> Tensor:
-        """The operand if it lives in our context, else a copy. A private context must not hold a caller's data."""
+        """The operand if it can live in our context, else a copy. A private one would close under it."""
         if isinstance(operand, Tensor):
             if self._gl is not None:
                 if operand.gl.shares_with(self._gl) if operand.gl else not self._private:

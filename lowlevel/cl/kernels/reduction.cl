@@ -28,12 +28,12 @@
 //@ REDUCE_TOGETHER
 __kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARAMS) {
   __local float4 partial[$threads];
-  const uint id = get_local_id(0), part = id / $band, output = get_group_id(0) * $band + id % $band;
-  const uint pixel = output / $slices;
+  const uint id = get_local_id(0), part = id / $band, target = get_group_id(0) * $band + id % $band;
+  const uint pixel = target / $slices;
   const int n = pixel / ($width * $height), y = pixel / $width % $height, x = pixel % $width;
-  const int c = output % $slices * 4;
+  const int c = target % $slices * 4;
   float4 acc = 0.0f, total = $identity;
-  for (uint i = output < $count ? part : $terms; i < $terms; i += $parts) {
+  for (uint i = target < $count ? part : $terms; i < $terms; i += $parts) {
 //+ TERM
   }
   partial[id] = total;
@@ -46,7 +46,7 @@ __kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARA
   }
 //+ TOTAL
   acc = total;
-  if (part == 0 && output < $count) $write(n, y, x, c);
+  if (part == 0 && target < $count) $write(n, y, x, c);
 }
 
 // A work group for each pixel.
