@@ -25,7 +25,11 @@ from .rounding import FORMATS, SIGMAS, Format, format_of, local_error, step_slac
 _LONGEST_TAIL = 8
 # (elements that one run computes, runs): a small graph can afford a better estimate.
 _RUNS = ((100_000, 12), (1_000_000, 8), (math.inf, 4))
+# A spread from a few runs is an estimate, and errors have long tails. fp32 can afford a wide margin.
+_SPREADS = {"fp32": 24.0, "mixed": 10.0, "fp16": 8.0}
+_QUANTIZED_SPREADS = 8.0
 _DITHER = 0.1  # in steps: makes a quantized result that is near a half round either way
+_CLOSE = ", which a partial sum or a rounding error can exceed"
 _TRUNCATION = 0.75  # the mean loss from rounding towards zero, in unit roundoffs
 
 
@@ -70,7 +74,9 @@ class _Simulation:
         # fp16's noise is thousands of times float32's own, so those runs needn't be slow.
         plain = not any(is_exact(self.values[node.operands[0]]) for node in reference.nodes)
         self.dtype = np.float32 if self.form.is_half and plain else np.float64
-        self.has_biased_run = self.form.is_half or any(step_of(node.output) for node in reference.nodes)
+        quantized = any(step_of(node.output) for node in reference.nodes)
+        self.has_biased_run = self.form.is_half or quantized
+        self.spreads = _QUANTIZED_SPREADS if quantized else _SPREADS[precision]
         size = sum(node.output.size for node in reference.nodes)
         self.runs = next(runs for most, runs in _RUNS if size <= most)
         self.bounded = dict.fromkeys(wanted, 0)  # the values that need bounds, and the tail behind each
@@ -181,7 +187,9 @@ class _Simulation:
         if not is_source:
             return []
         floor = (0 if error is None else np.square(error)) + self._inherited_variance(node, operands)
-        width = SIGMAS * _deviation(squares / self.runs, np.broadcast_to(floor, squares.shape)) + 2 * bias
+        width = (
+            self.spreads * _deviation(squares / self.runs, np.broadcast_to(floor, squares.shape)) + 2 * bias
+        )
         return [(raw[0] - width, raw[0] + width)]
 
     def _keys(self, truth: Array) -> Array:
@@ -260,9 +268,10 @@ class _Simulation:
         if beyond.any():
             cell.tainted = np.where(beyond, np.nan, cell.truth if cell.tainted is None else cell.tainted)
             peak = np.abs(raw[beyond]).max()
-            cell.overflow = cell.overflow or (
-                f"{where} reaches {peak:.3g}, and {form.name} overflows beyond {form.largest:.5g}"
-            )
+            words = f"{where} reaches {peak:.3g}, and {form.name} ends at {form.largest:.5g}"
+            # A number that is beyond the range says more than an earlier one that only comes close.
+            if not cell.overflow or (peak > form.largest and cell.overflow.endswith(_CLOSE)):
+                cell.overflow = words if peak > form.largest else words + _CLOSE
 
 
 def _deviation(observed: Array, floor: Array) -> Array:

@@ -60,14 +60,11 @@ def _layout(failure: Failure) -> str:
     for words, source in _orders(expected.shape):
         known = source >= 0
         moved = known & (source != np.arange(source.size))
-        picked = Band(*(part.reshape(-1)[source[known]] for part in _parts(failure.band)))
+        at = np.unravel_index(source[known], expected.shape)
+        picked = Band(expected[at], failure.band.below[at], failure.band.above[at])
         if moved.any() and picked.accepts(failure.actual.reshape(-1)[known]):
             return f"the right numbers in the wrong order: {words}"
     return ""
-
-
-def _parts(band: Band) -> tuple[Array, Array, Array]:
-    return band.expected, band.below, band.above
 
 
 def _orders(shape: tuple[int, ...]) -> Iterator[tuple[str, Array]]:
@@ -87,7 +84,7 @@ def _batch(failure: Failure) -> str:
     bad = failure.bad
     if bad.ndim < 2 or len(bad) < 2 or bad[0].size < 2:
         return ""
-    wrong = bad.reshape(len(bad), -1).any(axis=1)
+    wrong = bad.reshape(len(bad), -1).max(axis=1)
     return "only batch 0 is right" if not wrong[0] and wrong[1:].all() and bad[1:].mean() > 0.25 else ""
 
 
@@ -140,7 +137,7 @@ def _channels(failure: Failure) -> str:
 def _border(failure: Failure) -> str:
     if failure.bad.ndim != 4 or min(failure.bad.shape[1:3]) < 4:
         return ""
-    plane = failure.bad.any(axis=(0, 3))
+    plane = failure.bad.max(axis=(0, 3))
     for depth in range(1, max(min(*plane.shape, 24) // 6, 1) + 1):
         if plane.sum() >= min(plane.shape) / 2 and not plane[depth:-depth, depth:-depth].any():
             return f"only the border is wrong ({depth} deep), as from wrong padding or edge handling"
@@ -157,9 +154,9 @@ def _precision(failure: Failure) -> str:
 
 def _rows(failure: Failure) -> str:
     if failure.bad.ndim == 4:
-        plane = failure.bad.any(axis=(0, 3))
+        plane = failure.bad.max(axis=(0, 3))
         for word, lines in (("row", plane), ("column", plane.T)):
-            wrong = np.flatnonzero(lines.any(axis=1))
+            wrong = np.flatnonzero(lines.max(axis=1))
             if 0 < wrong.size <= len(lines) // 4 and lines.shape[1] > 1 and lines[wrong].mean() > 0.5:
                 return f"only {word} {_listed(wrong)} of {len(lines)} is wrong"
     return ""

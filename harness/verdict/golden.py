@@ -135,7 +135,7 @@ class _Golden(Oracle):
         judged = len(judged_values(self.model.graph))
         for sample in range(self._count):
             for value, array in zip(self.model.inputs, self.inputs(sample), strict=True):
-                if (array.shape, array.dtype) != (value.shape, value.dtype):
+                if (array.shape, array.dtype.name) != (value.shape, value.dtype):
                     raise ValueError(f"its input {value.name!r} doesn't fit the model")
             for precision in PRECISIONS:
                 bands = self.bands(sample, precision)

@@ -20,6 +20,7 @@ from .output import OutputResult, measure, passing_tolerances, round_up
 
 # What these make of the zeros that fill a slice of four channels is NaN or infinite.
 _SINGULAR_AT_ZERO = ("DIV", "LOG", "RSQRT", "POW")
+_RANGE_PROBLEM = "an overflow that is the model's range problem, not the backend's fault"
 
 
 @dataclass(frozen=True)
@@ -80,12 +81,14 @@ class Judge:
         for status in ("fail", "flaky"):
             if wrong := [output for output in outputs if output.status == status]:
                 return Verdict(status, _summary(wrong), outputs)
-        if ranged := [out for out, record in zip(outputs, self._records, strict=True) if record.overflow]:
-            return Verdict("inconclusive", _summary(ranged), outputs)
+        ranged = [out for out, record in zip(outputs, self._records, strict=True) if record.overflow]
+        if lost := [output for output in ranged if output.status == "inconclusive"]:
+            return Verdict("inconclusive", _summary(lost), outputs)
         unproven = [output for output in outputs if output.status == "inconclusive"]
         if len(unproven) == len(outputs):
             return Verdict("inconclusive", _summary(unproven) or "the model has no output", outputs)
-        return Verdict("pass", f"not judged: {_summary(unproven)}" if unproven else "", outputs)
+        remarks = _summary(ranged), f"not judged: {_summary(unproven)}" if unproven else ""
+        return Verdict("pass", "; ".join(filter(None, remarks)), outputs)
 
     def _add_one(self, position: int, record: _Record, sample: int, band: Band, stored: Array) -> None:
         value = record.value
@@ -101,8 +104,11 @@ class Judge:
             record.failed.add(sample)
             return
         ratios = band.ratios(actual)
-        if band.overflowed is not None and np.any(band.overflowed & (ratios > 1)):
-            record.overflow = band.overflow
+        overflowed = False
+        if band.overflowed is not None:
+            overflowed = bool(np.any(band.overflowed & ((ratios > 1) | ~np.isfinite(actual))))
+        if band.overflowed is not None and overflowed:
+            record.overflow = record.overflow or band.overflow
             ratios = np.where(band.overflowed, 0.0, ratios)
         unwritten = _poisoned(stored, ratios)
         if unwritten is not None:
@@ -121,7 +127,8 @@ class Judge:
                 record.worst.reason = _describe(record.worst, words, band, actual)
         atol, rtol = passing_tolerances(band, actual)
         record.atol, record.rtol = max(record.atol, atol), max(record.rtol, rtol)
-        _weigh_evidence(record, sample, band)
+        if not overflowed:
+            _weigh_evidence(record, sample, band)
         record.last = sample, band, actual
 
     def _diagnose(
@@ -150,13 +157,14 @@ class Judge:
         if record.failed:
             return replace(result, status="fail")
         if doubt := self._doubt(record):
-            return replace(result, status="inconclusive", reason=doubt)
+            reason = f"{_RANGE_PROBLEM}: {record.overflow}" if record.overflow else doubt
+            return replace(result, status="inconclusive", reason=reason)
+        if record.overflow:
+            return replace(result, reason=f"on some inputs, {_RANGE_PROBLEM}: {record.overflow}")
         return result
 
     def _doubt(self, record: _Record) -> str:
         """Why the runs, all within tolerance, prove nothing about this output."""
-        if record.overflow:
-            return f"the model's range problem, not the backend's fault: {record.overflow}"
         if not record.defined:
             return "the reference has no finite number in it for any input tried; give --input or --range"
         if not record.rejects_zeros and self._oracle.method == "user" and record.peak:
@@ -219,13 +227,12 @@ def _weigh_evidence(record: _Record, sample: int, band: Band) -> None:
 
 def _padded_op(graph: Graph, output: int) -> str:
     needed, found = {output}, ""
-    for index in reversed(range(len(graph.ops))):
-        op = graph.ops[index]
+    for op in reversed(graph.ops):
         if needed.intersection(op.outputs):
             needed.update(op.inputs)
             shape = graph.values[op.outputs[0]].shape
             if op.name in _SINGULAR_AT_ZERO and shape and shape[-1] % 4 and output not in op.outputs:
-                found = f"op {index} ({op.name}), whose {shape[-1]} channels are padded to a multiple of 4"
+                found = f"the {op.name} {graph.values[op.outputs[0]].name!r}, which has {shape[-1]} channels"
     return found
 
 
@@ -234,10 +241,9 @@ def _describe(result: OutputResult, words: str, band: Band, actual: Array) -> st
     if words and not np.isfinite(actual[at]):
         return words
     if result.bad_fraction:
-        allowed = (band.below if actual[at] < band.expected[at] else band.above)[at]
         figures = (
             f"{100 * result.bad_fraction:.3g}% of elements are wrong, the worst at {list(at)}: "
-            f"{actual[at]:.7g} for {band.expected[at]:.7g} ± {allowed:.2g}"
+            f"{actual[at]:.7g} for {band.expected[at]:.7g} ± {result.worst_allowance:.2g}"
         )
     else:
         figures = f"the error's norm is {result.ratio:.2g} times what rounding explains"

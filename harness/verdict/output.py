@@ -45,6 +45,8 @@ class OutputResult:
     cosine: float | None = None
     bad_fraction: float | None = None
     worst_index: tuple[int, ...] | None = None
+    worst_error: float | None = None  # at `worst_index`, as is the allowance
+    worst_allowance: float | None = None
     passing_atol: float | None = None
     passing_rtol: float | None = None
     max_step_error: float | None = None  # in quantization steps, for a quantized output
@@ -103,7 +105,12 @@ def measure(value: Value, band: Band, actual: Array, ratios: Array, severity: fl
         result.relative_l2 = float(distance / size) if distance else 0.0
         result.cosine = float(np.clip(got @ expected / (size * np.linalg.norm(got)), -1, 1))
     result.bad_fraction = float(np.mean(ratios > 1))
-    result.worst_index = tuple(int(i) for i in np.unravel_index(np.argmax(ratios), ratios.shape))
+    at = result.worst_index = tuple(int(i) for i in np.unravel_index(np.argmax(ratios), ratios.shape))
+    miss = float(actual[at]) - float(band.expected[at])
+    result.worst_error, result.worst_allowance = (
+        abs(miss),
+        float((band.below if miss < 0 else band.above)[at]),
+    )
     bins = np.searchsorted(HISTOGRAM_EDGES[1:], ratios.reshape(-1))
     counts = np.bincount(bins, minlength=len(HISTOGRAM_EDGES))
     result.histogram = {"edges": list(HISTOGRAM_EDGES), "counts": counts.tolist()}

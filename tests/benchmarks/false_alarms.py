@@ -1,6 +1,6 @@
 """Counts false alarms: healthy backends × models × seeds, under `check`'s rule and under fixed tolerances.
 
-    python tests/benchmarks/false_alarms.py MODEL... [-b SPEC]... [--seeds 5] [--jobs N] [--keep DIR]
+    python -m tests.benchmarks.false_alarms MODEL... [-b SPEC]... [--seeds 5] [--jobs N] [--keep DIR]
 
 Each model is built once per backend. With --keep, the outputs stay in DIR, and a later run judges them
 again without running the backends.
