@@ -24,7 +24,7 @@ def assign_causes(results: Sequence[Result], traits: Mapping[str, Sequence[str]]
     ops = {names[0] for names in traits.values()}
 
     def rank(cause: _Cause, count: int) -> tuple[float, int, bool, _Cause]:
-        """Most failures explained and fewest passes contradicted, then the simplest, then the one with an op."""
+        """Most failures explained and fewest passes denied; then the simplest; then one with an op."""
         return count - passing[cause], -len(cause), cause[0] in ops, cause
 
     while failed:

@@ -19,6 +19,7 @@ _OPTIONS_TABLES = {
     "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
     "BATCH_MATMUL": "BatchMatMulOptions",
     "TOPK_V2": "TopKV2Options",
+    "RNN": "RNNOptions",
 }
 _STEP = {"padding": "SAME", "stride_h": 1, "stride_w": 1}
 _DEFAULTS: dict[str, dict[str, Any]] = {

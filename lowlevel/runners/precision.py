@@ -20,6 +20,7 @@ def computes_in_fp32(infer: Callable[[Model, list[Array]], list[Array]]) -> bool
     value = builder.input((1, 4, 4, 4))
     for _ in range(2):  # the tensor between them must pass through the delegate's own storage
         value = builder.op("CONV_2D", value, identity, np.zeros(4))
+    value = builder.op("ADD", value, np.zeros((1, 4, 4, 4)))  # a delegate without convolutions takes this
     probe = np.full((1, 4, 4, 4), 1 + 2.0**-13, np.float32)
     (result,) = infer(builder.model(value), [probe])
     return bool(np.abs(result - probe).max() < 2.0**-18)

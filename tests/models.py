@@ -1,0 +1,75 @@
+"""Small models that several test files use."""
+
+import numpy as np
+
+from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, Value, writer
+from liteprobe.lowlevel.model.schema import schema
+
+SHAPE = (1, 4, 4, 4)
+
+
+def add(shape=SHAPE, then=None, **fields):
+    """a + b, which the test plugin takes, and then perhaps an op that it leaves to the CPU."""
+    builder = GraphBuilder()
+    total = builder.op(
+        "ADD", builder.input(shape, name="a", **fields), builder.input(shape, name="b", **fields)
+    )
+    return builder.model(builder.op(then, total) if then else total)
+
+
+def three_ways():
+    """Three inputs and three outputs that can all be told apart: 2a, 3b and 5c."""
+    builder = GraphBuilder()
+    sources = [builder.input(SHAPE, name=name) for name in "abc"]
+    outputs = [
+        builder.op("MUL", source, np.full(4, factor), outputs=[Value(name, SHAPE)])
+        for source, factor, name in zip(sources, (2.0, 3.0, 5.0), "xyz", strict=True)
+    ]
+    return builder.model(*outputs)
+
+
+def two_signatures():
+    """`double` gives 2x. `minus` gives left − right, and lists its inputs against the graph's order."""
+    first, second = GraphBuilder(), GraphBuilder()
+    doubled = first.op("MUL", first.input(SHAPE), np.full(4, 2.0))
+    difference = second.op("SUB", second.input(SHAPE), second.input(SHAPE))
+    root, other = writer.to_schema(first.graph(doubled)), writer.to_schema(second.graph(difference))
+    other.subgraphs[0].operators[0].opcodeIndex = 1
+    root.subgraphs += other.subgraphs
+    root.operatorCodes += other.operatorCodes
+
+    def entries(**indices):
+        return [schema().TensorMapT(name, index) for name, index in indices.items()]
+
+    root.signatureDefs = [
+        schema().SignatureDefT(entries(x=0), entries(y=doubled), "double", 0),
+        schema().SignatureDefT(entries(right=1, left=0), entries(y=difference), "minus", 1),
+    ]
+    return Model(writer.pack(root))
+
+
+def image(dtype="float32", shape=(1, 4, 6, 3)):
+    builder = GraphBuilder()
+    grid = None if dtype == "float32" else Quantization((1 / 128,), (128 if dtype == "uint8" else 0,))
+    source = builder.input(shape, dtype, "image", quantization=grid)
+    return builder.model(builder.op("ADD", source, source))
+
+
+def mixed_types():
+    """Integer indices and a boolean mask, through ops that only TFLite's own kernels have."""
+    builder = GraphBuilder()
+    table, rows = builder.input((5, 4), name="table"), builder.input((3,), "int32", "rows")
+    mask = builder.input((3, 4), "bool", "mask")
+    picked = builder.op("GATHER", table, rows, axis=0, outputs=[Value("picked", (3, 4))])
+    chosen = builder.op("SELECT", mask, picked, np.ones((3, 4)), outputs=[Value("chosen", (3, 4))])
+    return builder.model(builder.op("ADD", chosen, picked))
+
+
+def custom(name):
+    builder = GraphBuilder()
+    return builder.model(builder.op(name, builder.input(SHAPE), custom=b"", outputs=[Value("out", SHAPE)]))
+
+
+def saved(model, folder, name="model.tflite"):
+    (folder / name).write_bytes(model.data)
+    return folder / name

@@ -1,0 +1,102 @@
+import ast
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+from shutil import copy, copytree, ignore_patterns
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+LAYERS = ["bindings", "lowlevel", "harness"]
+
+
+def imported_layers(path):
+    package = path.relative_to(ROOT).parent.parts
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.Import):
+            yield from (
+                alias.name.split(".")[1] for alias in node.names if alias.name.startswith("liteprobe.")
+            )
+        elif isinstance(node, ast.ImportFrom):
+            module = (node.module or "").split(".")
+            if node.level > len(package):
+                yield from [module[0]] if node.module else (alias.name for alias in node.names)
+            elif module[0] == "liteprobe":
+                yield module[1]
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_imports_go_one_way(layer):
+    found = {other for path in (ROOT / layer).rglob("*.py") for other in imported_layers(path)}
+    assert found - {layer} == set(LAYERS[: LAYERS.index(layer)])
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+
+
+def test_importing_loads_no_native_library():
+    modules = [
+        ".".join(("liteprobe", *path.relative_to(ROOT).with_suffix("").parts))
+        for layer in LAYERS
+        for path in (ROOT / layer).rglob("*.py")
+        if not path.stem.startswith("__")
+    ]
+    mapped = python(f"import {', '.join(modules)}; print(open('/proc/self/maps').read().lower())")
+    assert "numpy" in mapped
+    assert [
+        name for name in ("litert", "mediapipe", "libegl", "libgles", "opencl", "vulkan") if name in mapped
+    ] == []
+
+
+def test_help_and_an_idle_plugin_do_without_numpy():
+    code = "import sys, liteprobe.harness.cli, liteprobe.harness.pytest_plugin; print('numpy' in sys.modules)"
+    assert python(code).strip() == "False"
+
+
+@pytest.mark.parametrize("package", ["bindings", "lowlevel", "harness", "lowlevel.model"])
+def test_exports_exist(package):
+    module = __import__(f"liteprobe.{package}", fromlist=["*"])
+    assert module.__all__
+    assert [name for name in module.__all__ if not hasattr(module, name)] == []
+
+
+def test_the_wheel_holds_every_file_and_runs_outside_the_checkout(tmp_path, case):
+    source = tmp_path / "source"
+    for layer in LAYERS:
+        copytree(ROOT / layer, source / layer, ignore=ignore_patterns("__pycache__"))
+    expected = {f"liteprobe/{path.relative_to(source)}" for path in source.rglob("*") if path.is_file()}
+    for name in ("setup.cfg", "pyproject.toml", "README.md"):
+        copy(ROOT / name, source)
+    build = [
+        sys.executable,
+        "-m",
+        "pip",
+        "wheel",
+        "-q",
+        "--no-deps",
+        "--no-build-isolation",
+        "-w",
+        tmp_path,
+        source,
+    ]
+    subprocess.run(build, check=True, capture_output=True)
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        assert {name for name in wheel.namelist() if name.startswith("liteprobe/")} == expected
+        wheel.extractall(tmp_path / "site")
+    # Without the site hook, the editable install can't stand in for what the wheel lacks.
+    folders = [str(tmp_path / "site"), *(entry for entry in sys.path if "site-packages" in entry)]
+    code = (
+        f"import sys; sys.path[:0] = {folders}\n"
+        "import liteprobe.harness as h\n"
+        f"print(h.__file__, h.check({str(case('buried_control'))!r}, ['xnnpack', 'cl']).ok)"
+    )
+    done = subprocess.run([sys.executable, "-S", "-c", code], capture_output=True, text=True, cwd=tmp_path)
+    assert done.stdout.split() == [str(tmp_path / "site/liteprobe/harness/__init__.py"), "True"], done.stderr
+
+
+def test_a_skipped_test_fails_this_suite(pytester):
+    pytester.makeconftest((ROOT / "tests/conftest.py").read_text())
+    pytester.makepyfile("import pytest\ndef test_gpu(): pytest.skip('no driver')")
+    pytester.runpytest_subprocess().assert_outcomes(failed=1)
