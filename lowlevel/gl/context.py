@@ -128,3 +128,10 @@ class GlContext(Handle):
 
     def __repr__(self) -> str:
         return f"<GlContext on {self.device.renderer}{', closed' if self.closed else ''}>"
+
+
+def checked_context(gl: object) -> GlContext:
+    if not isinstance(gl, GlContext):
+        raise UsageError(f"gl must be a GlContext, not {type(gl).__name__}: see GlContext.adopt()")
+    gl.check_open()
+    return gl

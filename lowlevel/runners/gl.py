@@ -14,6 +14,7 @@ from ...bindings.gl_delegate import GlDelegateLibrary
 from ..errors import ClosedError, LiteprobeError, UsageError, WrongContextError
 from ..gl import Buffer, GlContext, SharedBuffer
 from ..gl.buffer import check_shared
+from ..gl.context import checked_context
 from ..gl.devices import choose_device
 from ..gl.sync import GlSync
 from ..model.graph import Array
@@ -92,8 +93,7 @@ class GlRunner(Runner):
                 return GlContext(device, threaded=False, linger=True)
             except WrongContextError:  # a thread with a GLX context can't take an EGL one
                 return GlContext(device)
-        if not isinstance(self.gl, GlContext):
-            raise UsageError(f"gl must be a GlContext, not {type(self.gl).__name__}: see GlContext.adopt()")
+        checked_context(self.gl)
         if device is not None and choose_device(device).renderer != self.gl.device.renderer:
             raise UsageError(
                 f"device={device} is not the given context's {self.gl.device.renderer}: leave it out"

@@ -23,7 +23,7 @@ KEYS = {
     "io": choice("host", "ssbo"),
     "objects": choice("fastest", "buffer", "texture"),
     "dynamic_batch": flag(None),
-    "inline_parameters": flag(True),
+    "inline_parameters": flag(False),
     "device": Key(),
 }
 

@@ -10,6 +10,7 @@ from ...bindings.gles import GL_ALL_BARRIER_BITS
 from ..errors import MisuseError, UnsupportedError, UsageError
 from ..gl import Buffer, GlContext
 from ..gl.block import Block
+from ..gl.context import checked_context
 from ..handle import Handle
 from ..model import Model, Value
 from .base import RunnerInfo
@@ -36,14 +37,13 @@ class SsboRunner(Handle):
         self.spec = resolve(
             "gl", "gl", {key: str(value) for key, value in (options or {}).items()}, _KEYS, False
         )
-        self.model, self.gl = Model.load(model).select(signature), gl
+        self.model, self.gl = Model.load(model).select(signature), checked_context(gl)
         if any(value.dynamic_axes for value in self.model.inputs):
             self.model = self.model.with_input_shapes([value.shape for value in self.model.inputs])
         check_bindable(self.model)
         self.inputs, self.outputs = self.model.inputs, self.model.outputs
         self._buffers: dict[int, Buffer] = {}  # by tensor index
         self._built: DelegatedModel | None = None
-        gl.check_open()
         super().__init__(None, None, (gl,))
         self.defer(self._buffers.clear)
 

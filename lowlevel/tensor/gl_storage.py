@@ -12,6 +12,7 @@ from ...bindings.egl import Egl
 from ..errors import UsageError, WrongContextError
 from ..gl import Buffer, GlContext, SharedBuffer
 from ..gl.buffer import check_shared
+from ..gl.context import checked_context
 from ..gl.native import Native
 from ..model.graph import Array, Shape
 from .storage import Storage, lent
@@ -23,15 +24,13 @@ if TYPE_CHECKING:
 
 def choose_context(home: GlContext | None, given: GlContext | None, kind: str) -> GlContext:
     """The context whose commands will use a view of a tensor that lives on `home`."""
-    if given is not None and not isinstance(given, GlContext):
-        raise UsageError(f"gl must be a GlContext, not {type(given).__name__}: see GlContext.adopt()")
     in_use = Native.in_use()
     chosen: GlContext | None = given or (in_use.handle() if in_use else None)
     if home is None:
         if chosen is None:
             raise UsageError(f"{kind} views need a GL context: create the tensor with gl=GlContext()")
         home = chosen
-    home.check_open()
+    checked_context(home)
     if chosen is None:
         current = Egl.get().eglGetCurrentContext()
         if current is not None and Native.find(current) is None:
@@ -40,8 +39,7 @@ def choose_context(home: GlContext | None, given: GlContext | None, kind: str) -
                 "create the tensor with gl=GlContext.adopt(), or open the view inside gl.run"
             )
         return home
-    chosen.check_open()
-    check_shared(chosen, home, "this tensor")
+    check_shared(checked_context(chosen), home, "this tensor")
     return chosen
 
 

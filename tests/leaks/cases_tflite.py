@@ -1,0 +1,55 @@
+from pathlib import Path
+
+import numpy as np
+
+from liteprobe.bindings.tflite import TfLite
+from liteprobe.lowlevel import Interpreter, open_runner
+from liteprobe.lowlevel.runners.registry import runner_class
+from liteprobe.lowlevel.tflite.compiled_model import CompiledModel
+from liteprobe.lowlevel.tflite.delegates import ExternalDelegate, GpuDelegate, NnapiDelegate, XnnpackDelegate
+from tests import models
+from tests.leaks.registry import leak_case
+
+STAND_INS = Path(__file__).parent.parent / "native" / "stand_ins.c"
+
+
+def use(stack, spec):
+    stack.enter_context(open_runner(models.add(), spec)).run([np.ones(models.SHAPE, np.float32)] * 2)
+
+
+@leak_case(runner_class("cpu"), Interpreter)
+def cpu(stack):
+    use(stack, "cpu")
+
+
+@leak_case(runner_class("xnnpack"), XnnpackDelegate)
+def xnnpack(stack):
+    use(stack, "xnnpack")
+
+
+@leak_case(runner_class("webgpu"), CompiledModel)
+def webgpu(stack):
+    use(stack, "webgpu")
+
+
+@leak_case(runner_class("tflite-runtime"))
+def python_interpreter(stack):
+    use(stack, "tflite-runtime")
+
+
+@leak_case(runner_class("external"), ExternalDelegate)
+def external(stack, plugin):
+    use(stack, plugin("correct"))
+
+
+@leak_case(runner_class("gpu"), GpuDelegate)
+def gpu(stack, compile_c):
+    use(stack, f"gpu:lib={compile_c(STAND_INS)}")
+
+
+@leak_case(runner_class("nnapi"), NnapiDelegate)
+def nnapi(stack, compile_c, monkeypatch):
+    real = Path(TfLite.get().path)
+    library = compile_c(STAND_INS, "-Wl,--no-as-needed", str(real), f"-Wl,-rpath,{real.parent}")
+    monkeypatch.setenv("LITEPROBE_TFLITE_LIB", str(library))
+    use(stack, "nnapi")
