@@ -162,3 +162,4 @@ def cl_environment(pytestconfig: pytest.Config) -> Iterator[ClEnvironment]:
     with _leak_checked(pytestconfig, "cl", ClEnvironment) as environment:
         yield environment
         environment.queue.finish()
+        environment.programs.unload()  # the environment's own cache is no leak

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import faulthandler
 import os
 import resource
 import signal
@@ -44,7 +43,6 @@ def close_model() -> None:
 def serve(descriptor: int) -> None:
     os.set_inheritable(descriptor, False)
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
-    faulthandler.enable(all_threads=False)
     threading.Thread(target=_end_with_parent, daemon=True).start()
     connection = Connection(descriptor)
     connection.send("ready")

@@ -14,7 +14,10 @@ _Cause = tuple[str, ...]
 
 def assign_causes(results: Sequence[Result], traits: Mapping[str, Sequence[str]]) -> None:
     """Sets `cause` on each failure of one backend. `traits` are by case id, the op's name first."""
-    failed = [result for result in results if result.status in FAILURES]
+    for result in results:
+        if result.status == "crash" and result.stderr:  # its last words say more than any pattern
+            result.cause = f"a crash after “{' '.join(result.stderr.splitlines()[-1].split())[:80]}”"
+    failed = [result for result in results if result.status in FAILURES and result.cause is None]
     fits = {result.model: set(_causes(traits[result.model])) for result in failed}
     failing = Counter(cause for causes in fits.values() for cause in causes)
     passing = Counter(
@@ -32,9 +35,10 @@ def assign_causes(results: Sequence[Result], traits: Mapping[str, Sequence[str]]
         if not left:
             break
         best = max(left, key=lambda cause: rank(cause, left[cause]))
-        for result in failed:
-            if best in fits[result.model]:
-                result.cause = ", ".join(best)
+        members = [result for result in failed if best in fits[result.model]]
+        subjects = {traits[result.model][0] for result in members}
+        for result in members:
+            result.cause = ", ".join(dict.fromkeys((*subjects, *best) if len(subjects) == 1 else best))
         failed = [result for result in failed if result.cause is None]
     for result in failed:
         result.cause = f"{traits[result.model][0]}, no clear pattern"

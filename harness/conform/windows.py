@@ -44,6 +44,9 @@ class _Layer:
         shown = {
             "stride > 1": max(layer.stride) > 1,
             "unequal strides": layer.stride[0] != layer.stride[1],
+            "an extent that the stride doesn't divide": any(
+                layer.shape[i + 1] % layer.stride[i] for i in (0, 1)
+            ),
             "dilation": max(layer.dilation) > 1,
             "a filter that isn't square": layer.size[0] != layer.size[1],
             "a 1×1 filter": layer.size == (1, 1),
@@ -94,7 +97,10 @@ def cases() -> Iterator[Case]:
     yield from _convolutions(_Layer("CONV_2D"))
     yield from _convolutions(_Layer("DEPTHWISE_CONV_2D", units=1))
     for op in TRANSPOSE_CONVS:
-        yield from _shared(_Layer(op, (1, 4, 5, 3), stride=(2, 2)))
+        upscale = _Layer(op, (1, 4, 6, 3), stride=(2, 2))
+        yield from _shared(upscale)
+        for shape in ((1, 4, 5, 3), (1, 5, 4, 4), (1, 8, 8, 8), (2, 4, 4, 5), (1, 16, 16, 16)):
+            yield upscale.case(shape=shape)
     for op in POOLS:
         pool = _Layer(op)
         yield from _shared(pool)

@@ -1,0 +1,98 @@
+import hashlib
+import json
+import shlex
+from pathlib import Path
+
+import pytest
+
+from liteprobe.harness import Result, worker
+from liteprobe.harness.conform.catalogue import Selection, all_cases
+from liteprobe.harness.conform.causes import assign_causes
+from liteprobe.harness.conform.sweep import sweep
+from liteprobe.harness.parity import RunOptions
+from liteprobe.lowlevel.model.ops import OP_SET
+
+TESTS = Path(__file__).parent.parent
+
+
+def test_the_catalogue_covers_the_op_set_under_stable_ids():
+    ids = [case.id for case in all_cases()]
+    assert len(set(ids)) == len(ids) >= 1000
+    assert {case.op for case in all_cases()} == {case.op for case in all_cases() if case.quick} == set(OP_SET)
+    # Baselines name cases by id. New cases go after these, or into a family of their own.
+    assert hashlib.sha256("\n".join(ids[:1400]).encode()).hexdigest()[:16] == "e716d100a25dba15"
+
+
+def test_cases_are_seeded_and_hold_their_op():
+    for case in all_cases()[::7]:
+        model = case.make()[0]
+        assert model.data == case.make()[0].data
+        assert case.op in [op.name for op in model.graph.ops]
+
+
+def test_shards_split_the_cases_evenly_and_without_overlap():
+    shards = [Selection(shard=(number, 4)).cases() for number in (1, 2, 3, 4)]
+    assert sorted(case.id for shard in shards for case in shard) == sorted(case.id for case in all_cases())
+    assert min(map(len, shards)) > len(all_cases()) / 5
+
+
+def test_the_quick_suites_match_their_baseline(cli, tmp_path):
+    baseline, page = TESTS.parent / "baselines/software.txt", tmp_path / "r.html"
+    done = cli("conform", "--quick", "--baseline", baseline, "--json", "-", "--html", page, expect=0)
+    results = json.loads(done.stdout)["results"]
+    assert "unavailable" not in {result["status"] for result in results}
+    assert {result["backend"] for result in results if result["status"] == "pass"} >= {
+        "xnnpack",
+        "gl",
+        "cl",
+        "webgpu",
+    }
+    wrong = {(result["backend"], *result.get("ops", ())) for result in results if result["status"] == "fail"}
+    assert {
+        ("gl", "DIV", "CONV_2D"),
+        ("webgpu", "DIV", "CONV_2D"),
+        ("gl", "ADD", "TANH"),
+        ("webgpu", "PAD"),
+    } <= wrong
+    assert not {backend for backend, *_ in wrong} & {"xnnpack", "cl"}
+    assert "Failures by likely cause" in done.stderr
+    assert "Support matrix" in page.read_text()
+
+
+def test_workers_are_reused_and_a_crash_costs_one_case(plugin, monkeypatch):
+    starts, start = [], worker.Worker._start
+    monkeypatch.setattr(worker.Worker, "_start", lambda self: starts.append(1) or start(self))
+    cases = Selection(["ops/ABS/", "ADD/1x5x6x4-1x5x6x4", "ops/CONV_2D/*-relu6"]).cases()
+    results = sweep(cases, [plugin("segfault")], RunOptions(jobs=1), lambda result: None)
+    assert [result.status for result in results] == ["unsupported"] * 12 + ["crash", "unsupported"]
+    assert len(starts) == 2
+
+
+def test_a_missing_backend_is_reported_once():
+    results = sweep(all_cases()[:5], ["nnapi"], RunOptions(), lambda result: None)
+    assert [(result.model, result.status) for result in results] == [("ops", "unavailable")]
+
+
+def test_an_exported_case_fails_the_same_way(cli, tmp_path):
+    line = cli("conform", "--filter", "DIV/*then-conv$", "--export", tmp_path / "a b", expect=0).stdout
+    assert "NaN" in cli(*shlex.split(line)[1:], "-b", "gl", expect=1).stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"), [(["--filter", "NOPE"], "no id matches"), (["--shard", "0/2"], "I/N")]
+)
+def test_bad_selections(cli, arguments, message):
+    assert message in cli("conform", *arguments, expect=2).stderr
+
+
+def test_failures_are_grouped_by_what_sets_them_apart():
+    traits = {
+        f"{op}/{batch}/{rank}": [op, batch, rank]
+        for op in ("ADD", "PAD", "MEAN")
+        for batch in ("batch 1", "batch > 1")
+        for rank in ("rank 3", "rank 4")
+    }
+    failing = [name for name in traits if "batch > 1" in name or name == "PAD/batch 1/rank 3"]
+    results = [Result(name, "gl", "fail" if name in failing else "pass") for name in traits]
+    assign_causes(results, traits)
+    assert sorted(result.cause for result in results if result.cause) == ["PAD, rank 3", *["batch > 1"] * 6]
