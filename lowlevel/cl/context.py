@@ -13,7 +13,7 @@ from ...bindings.opencl import OpenCL
 from ..errors import UsageError, WaitTimeoutError
 from ..handle import Handle
 from .calls import ClError, call, create, pointer_of, query, query_list
-from .device import choose_device, describe_device
+from .device import ClDevice, choose_device, describe_device
 
 CHANNEL_TYPES = {"float32": cl.CL_FLOAT, "float16": cl.CL_HALF_FLOAT}
 

@@ -96,6 +96,11 @@ class ClEnvironment(Handle):
         return ClContext(device)
 
 
+def context_of(foreign: Any) -> int:
+    """The cl_context of an environment, or of what `adopt_environment` takes."""
+    return pointer_of(getattr(foreign, "context", foreign), "Context")
+
+
 def adopt_environment(foreign: Any) -> ClEnvironment:
     """A new environment on a caller's queue or context."""
     if type(foreign).__name__.endswith("Queue"):

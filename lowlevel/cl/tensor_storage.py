@@ -69,7 +69,11 @@ class ClStorage(Storage):
         self.buffer.close()
 
     def _exchange(self, other: Storage, outward: bool) -> bool:
-        if not (other.serves("ssbo") and self.nbytes):
+        if other.kind == "shared":  # it stays mapped for the CPU, which rules out sharing it with OpenCL
+            with other.view("cpu", outward, None) as array:
+                (self.download if outward else self.upload)(array)
+            return True
+        if other.kind != "ssbo" or not self.nbytes:
             return False
         environment, queue = self.environment, self.environment.queue
         with other.view("ssbo", outward, None) as view:

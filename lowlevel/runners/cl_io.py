@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from ..cl.builder import ClBuilder
+from ..cl.environment import context_of
 from ..cl.inference import ClInference
 from ..cl.objects import ObjectDef, TensorDef
 from ..model.graph import Array
@@ -132,7 +133,11 @@ class ResidentIo:
             if self._gl is not None:
                 if operand.gl.shares_with(self._gl) if operand.gl else not self._private:
                     return operand
-            elif operand.cl is self._environment or (operand.cl is None and not self._private):
+            elif (
+                not self._private
+                if operand.cl is None
+                else context_of(operand.cl) == self._environment.context.raw
+            ):
                 return operand
         with staging.cpu_write() as array:
             array[...] = np.asarray(operand)

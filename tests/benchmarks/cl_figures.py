@@ -82,9 +82,8 @@ def floor_of(environment, model, launches):
 
 
 def latency(paths, rivals, runs):
-    print(
-        f"| Model | Launches | Floor | cl | cl / floor | {' | '.join(rivals)} |\n{'|---' * (5 + len(rivals))}|"
-    )
+    print(f"| Model | Launches | Floor | cl | cl / floor | {' | '.join(rivals)} |")
+    print("|---" * (5 + len(rivals)) + "|")
     ratios = {rival: [] for rival in rivals}
     for path in paths:
         model = Model.load(path)

@@ -240,7 +240,7 @@ _ANY_RANK = (
 
 
 def random_network(seed, length):
-    """A generator that holds a tangle of ops, and its outputs: forks, joins, and outputs that are read again."""
+    """A generator with a tangle of ops, and its outputs: forks, joins, and outputs that are read again."""
     g = Generator(seed)
     b, made = g.b, [g.input(g.image())]
     while len(b.ops) < length:

@@ -1,0 +1,128 @@
+"""The `cl` backend behind `open_runner` and `check`."""
+
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from liteprobe.harness import check
+from liteprobe.lowlevel.cl import ClEnvironment
+from liteprobe.lowlevel.cl.executor import ClExecutor
+from liteprobe.lowlevel.errors import UnsupportedError, UsageError
+from liteprobe.lowlevel.model import GraphBuilder, Value
+from liteprobe.lowlevel.poison import poison_for
+from liteprobe.lowlevel.runners.registry import open_runner
+from liteprobe.lowlevel.tensor import Tensor
+from tests.lowlevel.cl.generate import Generator
+from tests.lowlevel.cl.support import assert_matches_tflite, counting, doubling
+
+X = counting()
+MODES = ["host", "buffer", "texture", "ssbo"]
+
+
+def test_every_case_and_a_real_model_pass_with_all_ops_on_the_device(case, sample_model):
+    models = [*sorted(Path(case("any")).parent.glob("*.tflite")), sample_model("face_detection_short_range")]
+    for model in models:
+        (result,) = check(model, backends=["cl"]).results
+        assert (result.status, result.delegated_ops) == ("pass", result.total_ops), result
+
+
+@pytest.mark.parametrize("storage", ["buffer", "texture"])
+def test_fp16_storage_needs_no_extension(storage):
+    g = Generator(5)
+    x = g.input((1, 5, 5, 6))
+    for count in (7, 5):
+        x = g.b.op("CONV_2D", x, g.numbers((count, 3, 3, g.b.values[x].shape[3])), g.numbers(count))
+    model, backend = g.b.model(x), f"cl:precision=mixed,storage={storage}"
+    assert assert_matches_tflite(model, g.arrays, backend, 2e-3).info.precision == "mixed"
+    with pytest.raises(AssertionError, match="Not equal"):  # it really is fp16
+        assert_matches_tflite(model, g.arrays, backend, 1e-5)
+
+
+@pytest.mark.parametrize("io", MODES)
+def test_results_stay_valid_after_later_runs_and_after_closing(io):
+    with open_runner(doubling(), f"cl:io={io}") as runner:
+        frame = Tensor.wrap(X)
+        (first,), (second,) = runner.run([frame]), runner.run([X[::-1]])
+        assert first.valid == {{"buffer": "cl", "ssbo": "ssbo"}.get(io, "cpu")}
+    np.testing.assert_array_equal(first.numpy(), 2 * X + 1)
+    np.testing.assert_array_equal(second.numpy(), 2 * X[::-1] + 1)
+    assert frame.allocated == {"cpu"}
+
+
+@pytest.mark.parametrize("io", MODES)
+def test_poison_shows_when_no_kernel_runs(io, monkeypatch):
+    with open_runner(doubling(), f"cl:io={io}") as runner:
+        runner.infer([X])
+        runner.poison()
+        monkeypatch.setattr(ClExecutor, "enqueue", lambda executor: None)
+        assert runner.infer([X])[0].tobytes() == np.full(X.shape, poison_for(X.dtype)).tobytes()
+
+
+@pytest.mark.parametrize("modes", ["", "sharing egl_event"])
+def test_ssbo_tensors_chain_from_run_to_run(gl, layer, modes):
+    layer(modes)
+    b = GraphBuilder()
+    model = b.model(b.op("ADD", b.input(X.shape), b.input(X.shape)))
+    with open_runner(model, "cl:io=ssbo", gl=gl) as runner:
+        assert bool(runner.info.notes) == (not modes)
+        (doubled,) = runner.run([X, X])
+        before = gl.transfers.downloads
+        (result,) = runner.run([doubled, doubled])
+        assert gl.transfers.downloads - before == (0 if modes else 2)
+    assert result.valid == {"ssbo"}
+    np.testing.assert_array_equal(result.numpy(), 4 * X)
+
+
+def test_a_tensor_of_another_context_is_copied(env):
+    with ClEnvironment() as other, open_runner(doubling(), "cl:io=buffer", cl=env) as runner:
+        frame = Tensor("float32", X.shape, cl=other)
+        with frame.cl_write() as buffer:
+            other.queue.write(buffer, X)
+        np.testing.assert_array_equal(runner.run([frame])[0].numpy(), 2 * X + 1)
+
+
+def test_a_dynamic_input_is_rebuilt_for_its_new_shape():
+    b = GraphBuilder()
+    with open_runner(b.model(b.op("NEG", b.input((1, 3), dynamic_axes=(0,)))), "cl") as runner:
+        for rows in (1, 4):
+            np.testing.assert_array_equal(runner.infer([counting((rows, 3))])[0], -counting((rows, 3)))
+
+
+def test_runners_in_one_environment_serve_several_threads(env):
+    def work(offset):
+        with open_runner(doubling(), "cl", cl=env) as runner:
+            return all(
+                (runner.infer([X + offset + i])[0] == 2 * (X + offset + i) + 1).all() for i in range(50)
+            )
+
+    with ThreadPoolExecutor(3) as pool:
+        assert all(pool.map(work, range(0, 600, 100)))
+
+
+def test_the_profile_has_a_time_for_each_launch(case):
+    with open_runner(case("div_then_conv"), "cl:usage=single") as runner:
+        profile = runner.profile([np.ones(value.shape, np.float32) for value in runner.inputs])
+    assert len(profile) == runner.launches
+    assert "CONV_2D" in profile[-1][0]
+    assert all(ms > 0 for _, ms in profile)
+
+
+def test_what_has_no_kernel_is_unsupported_by_name(env):
+    def model(name, shape=(2, 3), dtype="float32"):
+        b = GraphBuilder()
+        return b.model(b.op(name, b.input(shape, dtype), outputs=[Value("y", shape, dtype)]))
+
+    for refused, reason in [
+        (model("FLOOR"), "no kernel for FLOOR"),
+        (model("NEG", dtype="int32"), "is int32"),
+        (model("NEG", shape=(1, 2, 1, 2, 1)), "ranks up to 4"),
+    ]:
+        with pytest.raises(UnsupportedError, match=reason):
+            open_runner(refused, "cl", cl=env)
+
+
+def test_cl_must_be_an_environment():
+    with pytest.raises(UsageError, match="cl must be"):
+        open_runner(doubling(), "cl", cl="gpu")
