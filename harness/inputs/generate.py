@@ -74,7 +74,7 @@ def generate_one(model: Model, position: int, recipe: Recipe, span: Range | None
 
 
 def vary(model: Model, position: int, given: Array, recipe: Recipe) -> Array:
-    """Another input like the user's: the same numbers in other places where that makes a difference."""
+    """Another input like the user's: shifted, and a little fainter unless it holds plain integers."""
     index, rng = model.graph.inputs[position], recipe.rng(position)
     if not given.size or _geometry(model.graph, index) is not None:
         return given
@@ -83,12 +83,13 @@ def vary(model: Model, position: int, given: Array, recipe: Recipe) -> Array:
     axes = axes[:-1] or axes
     shifts = [int(rng.integers(1, given.shape[axis])) for axis in axes]
     moved = np.roll(given, shifts, axes) if axes else given
-    if given.dtype.kind == "f" and np.any(given) and (given.size < 64 or np.array_equal(moved, given)):
-        # Few numbers in another order have the same sum and maximum.
-        return np.asarray(moved * rng.uniform(0.5, 1, given.shape), given.dtype)
-    if np.array_equal(moved, given):
-        return generate_one(model, position, recipe)
-    return moved
+    # The same numbers in another order would have the same mean and maximum.
+    gain, quantization = rng.uniform(0.6, 0.9), model.inputs[position].quantization
+    if given.dtype.kind == "f":
+        moved = np.asarray(moved * gain, given.dtype)
+    elif quantization is not None and given.dtype.kind in "iu":
+        moved = quantization.quantize(np.asarray(quantization.dequantize(moved) * gain), given.dtype.name)
+    return generate_one(model, position, recipe) if np.array_equal(moved, given) else moved
 
 
 def is_image(value: Value) -> bool:

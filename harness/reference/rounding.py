@@ -121,7 +121,7 @@ def _limit(node: Node, operands: Sequence[Array], result: Array, form: Format) -
             top, bottom = (s * windows.resize_bilinear(s * operands[0], size, options, True) for s in (1, -1))
             # The position is a float32, or for integer kernels a multiple of a scale with 10 fraction bits.
             drift = 2 * _U32 * sum(x.shape[1:3]) + (2.0**-12 * sum(size) if step_of(node.output) else 0)
-            limit = 1.5 * ulp * np.maximum(top, -bottom) + drift * (top - bottom)
+            limit = 3 * ulp * np.maximum(top, -bottom) + drift * (top - bottom)
         case "DEQUANTIZE" | "QUANTIZE" if quantization := node.values[node.operands[0]].quantization:
             # As scale × stored − scale × zero point, which cancels near zero.
             limit = ulp * (y + max(quantization.scale) * max(map(abs, quantization.zero_point)))

@@ -29,6 +29,7 @@ _RUNS = ((100_000, 12), (1_000_000, 8), (math.inf, 4))
 _SPREADS = {"fp32": 24.0, "mixed": 10.0, "fp16": 8.0}
 _QUANTIZED_SPREADS = 8.0
 _DITHER = 0.1  # in steps: makes a quantized result that is near a half round either way
+_CLAMPS = ("RELU", "RELU6", "PRELU", "LEAKY_RELU", "HARD_SWISH", "MAXIMUM", "MINIMUM", "MAX_POOL_2D")
 _CLOSE = ", which a partial sum or a rounding error can exceed"
 _TRUNCATION = 0.75  # the mean loss from rounding towards zero, in unit roundoffs
 
@@ -55,6 +56,7 @@ class _Cell:
     biased: Array | None = None
     bounds: Interval | None = None
     simulated: bool = False
+    gated: bool = False  # whether a clamp upstream lets errors through in some places only
     tainted: Array | None = None  # the truth with NaN wherever an overflow reaches
     overflow: str = ""
 
@@ -137,6 +139,9 @@ class _Simulation:
         if error is not None and not math.isfinite(error.sum()):
             error = np.where(np.isfinite(error), error, 0)
         cells = [_Cell(finish(node, index, part)) for index, part in zip(node.op.outputs, raw, strict=True)]
+        clamps = node.op.activation != "NONE" or node.op.name in _CLAMPS
+        for cell in cells:
+            cell.gated = clamps or any(operand.gated for operand in operands)
         bounds: list[Interval] = []
         if self.sampled.intersection(node.op.outputs):
             bounds = self._sample(node, operands, raw, error, cells)
@@ -187,9 +192,8 @@ class _Simulation:
         if not is_source:
             return []
         floor = (0 if error is None else np.square(error)) + self._inherited_variance(node, operands)
-        width = (
-            self.spreads * _deviation(squares / self.runs, np.broadcast_to(floor, squares.shape)) + 2 * bias
-        )
+        gated = any(cell.gated for cell in operands)
+        width = self.spreads * _deviation(squares / self.runs, floor, gated) + 2 * bias
         return [(raw[0] - width, raw[0] + width)]
 
     def _keys(self, truth: Array) -> Array:
@@ -274,13 +278,21 @@ class _Simulation:
                 cell.overflow = words if peak > form.largest else words + _CLOSE
 
 
-def _deviation(observed: Array, floor: Array) -> Array:
+def _deviation(observed: Array, floor: Array | float, gated: bool) -> Array:
     """A few runs say little about one element, so the steady `floor` is scaled up to fit its channel."""
-    excess = np.nan_to_num(observed / floor, posinf=0)
-    scale: Array | float = float(excess.mean())
-    if excess.ndim > 1 and excess.size >= 8 * excess.shape[-1]:
-        scale = np.maximum(excess.reshape(-1, excess.shape[-1]).mean(axis=0), scale / 2)
-    return np.asarray(np.sqrt(np.maximum(observed, floor * np.maximum(scale, 1))))
+
+    def by_channel(array: Array) -> Array:
+        many = array.ndim > 1 and array.size >= 8 * array.shape[-1]
+        return np.nan_to_num(array, posinf=0).reshape(-1, *array.shape[-1:] * many)
+
+    excess = by_channel(np.asarray(observed / floor)).mean(axis=0)
+    variance = np.maximum(observed, floor * np.maximum(excess, np.maximum(excess.mean() / 2, 1)))
+    if gated:
+        # A ReLU that stayed shut in every run can open on a backend. Its element is then as noisy as the
+        # rest of the channel, or, where a few places carry nearly all the noise, as one of those.
+        rows = by_channel(np.asarray(variance))
+        variance = np.maximum(variance, np.maximum(rows.mean(axis=0), rows.max(axis=0) / 16))
+    return np.asarray(np.sqrt(variance))
 
 
 def _widened(interval: Interval, width: Array | float, keep_sign: bool = False) -> Interval:
