@@ -38,7 +38,7 @@ def sweep(cases: Sequence[Case], specs: Sequence[str], run: RunOptions, progress
                     for spec in usable:
                         result = check_target(workers[job, spec], target, spec, reference, run)
                         result.ops = [op.name for op in model.graph.ops]
-                        found[case.id, spec] = _trimmed(result)
+                        found[case.id, spec] = _for_the_matrix(result)
                         progress(result)
 
         try:
@@ -68,8 +68,12 @@ def _probe(worker: Worker, spec: str) -> Result | None:
     return None
 
 
-def _trimmed(result: Result) -> Result:
-    """Thousands of start-up messages and histograms of right answers would only bloat the report."""
+def _for_the_matrix(result: Result) -> Result:
+    if result.status == "pass" and result.delegated_ops < result.total_ops:
+        # The op under test may be the one that the CPU ran.
+        result.status = "unsupported"
+        result.reason = f"only {result.delegated_ops} of the case's {result.total_ops} ops were delegated"
+    # Thousands of start-up messages and histograms of right answers would only bloat the report.
     if result.status in ("pass", "unsupported"):
         result.stderr = None
         for output in result.outputs:

@@ -68,6 +68,11 @@ def test_workers_are_reused_and_a_crash_costs_one_case(plugin, monkeypatch):
     assert len(starts) == 2
 
 
+def test_a_case_is_right_only_if_the_backend_ran_all_of_it(plugin):
+    results = sweep(Selection(["ops/ADD/1x5x6x3-1x5x6x3"]).cases(), [plugin("correct")], RunOptions(), print)
+    assert [result.status for result in results] == ["pass", "unsupported", "unsupported"]
+
+
 def test_a_missing_backend_is_reported_once():
     results = sweep(all_cases()[:5], ["nnapi"], RunOptions(), lambda result: None)
     assert [(result.model, result.status) for result in results] == [("ops", "unavailable")]
