@@ -63,7 +63,7 @@ class ProgramCache:
         with self._lock:
             if key not in self._entries and folder is not None:
                 self._read(folder / f"{key}.lpcl", notes)
-            entry = self._entries[key] = self._entries.pop(key, None) or Entry(key)
+            entry = self._entries[key] = self._entries.pop(key, Entry(key))
             if entry.program is None and entry.binary:
                 try:
                     entry.program = ClProgram(self._context, entry.binary, self._options)
@@ -98,6 +98,15 @@ class ProgramCache:
             if not entry.binary and entry.program is not None:
                 entry.binary = entry.program.binary()
             return entry.binary
+
+    def unload(self) -> None:
+        """Closes the loaded programs and keeps their binaries. Kernels that exist go on working."""
+        with self._lock:
+            for entry in self._entries.values():
+                if entry.program is not None:
+                    self.binary(entry)
+                    entry.program.close()
+                    entry.program = None
 
     def export(self) -> bytes:
         with self._lock:

@@ -24,7 +24,8 @@ _FOLLOWERS = {
 class ClOptions:
     """`priorities` ranks latency, memory and precision; those left out or "auto" are filled in.
 
-    `precision` and `storage` override what the priorities imply. `usage` sets how long work groups are tuned.
+    `precision` and `storage` override what the priorities imply. "single" usage builds fewer
+    kernels and tunes briefly, and "sustained" usage takes fewer launches.
     """
 
     priorities: tuple[str, ...] = ("precision",)
@@ -85,6 +86,7 @@ def choose_target(context: ClContext, options: ClOptions) -> tuple[Target, list[
         max_work_group=device.max_work_group,
         local_memory=device.local_memory,
         precision=precision,
+        side_by_side=options.usage == "sustained",
         max_image=device.max_image if images else None,
     )
     return target, notes

@@ -124,4 +124,4 @@ class ClPinnedMemory(Handle):
 
         super().__init__(address, unmap, (queue, buffer))
         self.own(buffer)
-        self.bytes: Array = np.frombuffer((ctypes.c_ubyte * size).from_address(address), np.uint8)
+        self.bytes: Array = np.asarray(memoryview((ctypes.c_ubyte * size).from_address(address)), np.uint8)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...model.graph import Graph, Value
+from .bundle import bundle
 from .emit import NAME, Kernel, emit
 from .fuse import Group, fuse
 from .lower import lower
@@ -22,11 +23,14 @@ def compile_graph(graph: Graph, target: Target) -> Plan:
         for node, value in zip((*inputs, *outputs), values, strict=True)
     }
     groups, places = fuse(outputs, ports, target)
-    kernels = [emit(group, places, target) for group in groups]
+    bundles = (
+        bundle(groups, places) if target.side_by_side and not target.serial else [[group] for group in groups]
+    )
+    kernels = [emit(together, places, target) for together in bundles]
     numbers, scratch = assign(
         [kernel.blocks for kernel in kernels], [place.block for place in ports.values()]
     )
-    source, launches = _link(groups, kernels, numbers, target)
+    source, launches = _link(bundles, kernels, numbers, target)
     described = tuple(map(_port, values))
     return Plan(source, described[: len(inputs)], described[len(inputs) :], tuple(scratch), launches)
 
@@ -36,8 +40,8 @@ def compile_copy(source: Place, destination: Place, target: Target) -> tuple[str
     origin = Node(Kind.INPUT, "", source.shape)
     copy = Node(Kind.ELEMENTWISE, "COPY", source.shape, (origin,), origin="COPY")
     group = Group(copy, None, [copy])
-    kernel = emit(group, {origin: source, copy: destination}, target)
-    text, (launch,) = _link([group], [kernel], {source.block: 0, destination.block: 1}, target)
+    kernel = emit([group], {origin: source, copy: destination}, target)
+    text, (launch,) = _link([[group]], [kernel], {source.block: 0, destination.block: 1}, target)
     return text, launch
 
 
@@ -45,16 +49,20 @@ def _port(value: Value) -> Port:
     return Port(value.name, value.shape, value.dtype, None if "float" in value.dtype else value.quantization)
 
 
+def _label(group: Group) -> str:
+    ops = "+".join(dict.fromkeys(node.origin for node in group.nodes))
+    return f"{ops} {'x'.join(map(str, group.root.shape))}"
+
+
 def _link(
-    groups: Sequence[Group], kernels: Sequence[Kernel], numbers: dict[Block, int], target: Target
+    bundles: Sequence[Sequence[Group]], kernels: Sequence[Kernel], numbers: dict[Block, int], target: Target
 ) -> tuple[str, tuple[Launch, ...]]:
     """One program for all launches, in which repeated layers share a kernel."""
     names: dict[str, str] = {}
     launches = []
-    for group, kernel in zip(groups, kernels, strict=True):
+    for groups, kernel in zip(bundles, kernels, strict=True):
         name = names.setdefault(kernel.text, f"k{len(names)}")
-        ops = "+".join(dict.fromkeys(node.origin for node in group.nodes))
-        label = f"{ops} {'x'.join(map(str, group.root.shape))}"
+        label = " | ".join(map(_label, groups))
         memory = tuple(numbers[block] for block in kernel.blocks)
         launches.append(
             Launch(label, name, memory, kernel.constants, kernel.items, kernel.group, kernel.tunable)

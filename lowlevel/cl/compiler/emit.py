@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +13,7 @@ from .fuse import Group
 from .nodes import AXES, Kind, Node
 from .places import Block, Place, sliced
 from .plan import Target
-from .schedule import schedule
+from .schedule import Schedule, schedule
 from .templates import Callee, render
 
 NAME = "KERNEL"  # stands for the kernel's name until identical kernels have been merged
@@ -25,15 +25,16 @@ _CONSTANTS = "constants"
 @dataclass(frozen=True)
 class Kernel:
     text: str
-    blocks: tuple[Block, ...]  # its arguments; the last is the one that it writes
+    blocks: tuple[Block, ...]  # its arguments
     constants: bytes
     items: int
     group: int
     tunable: bool
 
 
-def emit(group: Group, places: Mapping[Node, Place], target: Target) -> Kernel:
-    return _Emitter(group, places).kernel(target)
+def emit(groups: Sequence[Group], places: Mapping[Node, Place], target: Target) -> Kernel:
+    """Only convolutions for a GPU come several to a launch."""
+    return _Emitter(places, target).kernel(groups)
 
 
 def _extents(node: Node) -> dict[str, Any]:
@@ -69,16 +70,43 @@ def _access(place: Place, memory: str) -> tuple[str, dict[str, Any]]:
 
 
 class _Emitter:
-    def __init__(self, group: Group, places: Mapping[Node, Place]) -> None:
-        self.group, self.places = group, places
+    def __init__(self, places: Mapping[Node, Place], target: Target) -> None:
+        self.places, self.target = places, target
         self.functions: list[str] = []
-        self.callees: dict[Node, Callee] = {}
         self.sources: dict[Block, str] = {}
+        self.results: dict[Block, str] = {}
         self.constants = bytearray()
 
-    def kernel(self, target: Target) -> Kernel:
-        root, anchor = self.group.root, self.group.anchor
-        plan = schedule(root, anchor, self.loads(anchor.inputs[0]) if anchor else 0, target)
+    def kernel(self, groups: Sequence[Group]) -> Kernel:
+        plans, params = zip(*map(self.prepare, groups), strict=True)
+        if plans[0].section == "CONV_2D":
+            threads = max(plan.group for plan in plans)
+            text, items = self.side_by_side(plans, params, threads)
+        else:
+            threads, items, text = plans[0].group, plans[0].items, render(plans[0].section, params[0])
+        declared = {
+            name: "__read_only image2d_t" if block.memory.extent else "const __global float* restrict"
+            for block, name in self.sources.items()
+        }
+        for block, name in self.results.items():
+            declared[name] = "__write_only image2d_t" if block.memory.extent else "__global float* restrict"
+        if self.constants:
+            declared[_CONSTANTS] = "const __global float* restrict"
+        lines = [
+            f"#define PARAMS {', '.join(f'{kind} {name}' for name, kind in declared.items())}",
+            f"#define ARGS {', '.join(declared)}",
+            *self.functions,
+            text,
+            "#undef PARAMS\n#undef ARGS\n",
+        ]
+        blocks, tunable = (*self.sources, *self.results), plans[0].section == "MAP"
+        return Kernel("\n".join(lines), blocks, bytes(self.constants), items, threads, tunable)
+
+    def prepare(self, group: Group) -> tuple[Schedule, dict[str, Any]]:
+        """Defines the group's functions. Returns its schedule, and the parameters of that one's section."""
+        self.group, self.callees = group, dict[Node, Callee]()
+        root, anchor = group.root, group.anchor
+        plan = schedule(root, anchor, self.loads(anchor.inputs[0]) if anchor else 0, self.target)
         params = {**_extents(anchor or root), **plan.params, "kernel": NAME, "write": self.writer(root)}
         if anchor is not None:
             params |= {**anchor.params, "in0": self.callee(anchor.inputs[0])}
@@ -89,23 +117,24 @@ class _Emitter:
                 "weight_type": _C_TYPES[plan.weights.dtype.name],
                 "half": "_HALF" * (plan.weights.dtype == np.float16),
             }
-        written = self.places[root].block
-        declared = {
-            name: "__read_only image2d_t" if block.memory.extent else "const __global float* restrict"
-            for block, name in self.sources.items()
-        }
-        declared["output"] = "__write_only image2d_t" if written.memory.extent else "__global float* restrict"
-        if self.constants:
-            declared[_CONSTANTS] = "const __global float* restrict"
-        lines = [
-            f"#define PARAMS {', '.join(f'{kind} {name}' for name, kind in declared.items())}",
-            f"#define ARGS {', '.join(declared)}",
-            *self.functions,
-            render(plan.section, params),
-            "#undef PARAMS\n#undef ARGS\n",
-        ]
-        blocks, tunable = (*self.sources, written), plan.section == "MAP"
-        return Kernel("\n".join(lines), blocks, bytes(self.constants), plan.items, plan.group, tunable)
+        return plan, params
+
+    def side_by_side(
+        self, plans: Sequence[Schedule], params: Sequence[dict[str, Any]], threads: int
+    ) -> tuple[str, int]:
+        """A kernel whose work groups are dealt out to the convolutions, and its work items."""
+        branches, first = dict.fromkeys(("stage", "multiply", "finish"), ""), 0
+        for plan, own in zip(plans, params, strict=True):
+            names = {step: f"{NAME}_{len(self.functions)}_{step}" for step in branches}
+            self.functions.append(render("CONV_2D", {**own, **names, "threads": threads}))
+            count = plan.items // plan.group
+            for step, name in names.items():
+                branches[step] += render("BRANCH", {"step": name, "first": first, "count": count}) + "\n"
+            first += count
+        most = {name: max(own[name] for own in params) for name in ("scratch", "chunks")}
+        return render(
+            "SIDE_BY_SIDE", {"kernel": NAME, "threads": threads, **most, **branches}
+        ), first * threads
 
     def computes(self, node: Node) -> bool:
         return node in self.group.nodes
@@ -130,7 +159,8 @@ class _Emitter:
         return offset
 
     def writer(self, root: Node) -> Callee:
-        form, params = _access(self.places[root], "output")
+        place = self.places[root]
+        form, params = _access(place, self.results.setdefault(place.block, f"output{len(self.results)}"))
         steps = [render("TO_STEPS", params)] if params["quantized"] else []
         return self.define(
             "\n".join([*steps, render(f"STORE_{form}", params)]), "WRITER", value=self.callee(root)

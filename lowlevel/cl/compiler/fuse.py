@@ -16,7 +16,7 @@ _MAX_COPIES = 4  # of one node's code in a kernel
 
 @dataclass(eq=False)
 class Group:
-    """One launch. It writes `root`, which is an elementwise function of `anchor` if there is one."""
+    """Nodes computed together. Only `root` is stored: an elementwise function of `anchor`, if any."""
 
     root: Node
     anchor: Node | None = None
@@ -36,7 +36,7 @@ class _Use:
 def fuse(
     outputs: list[Node], ports: Mapping[Node, Place], target: Target
 ) -> tuple[list[Group], dict[Node, Place]]:
-    """The launches in order, and the place of each stored node.
+    """The groups in order, and the place of each stored node.
 
     This works back from the outputs, so that every use of a node is known when its turn comes.
     """

@@ -106,12 +106,14 @@ def _convolution(node: Node, filters: Array, loads: int, threads: int, target: T
     weights = _packed(filters, chunks * tiling.chunk, bands, tiling.band * 4)
     if target.precision != "fp32" and np.abs(weights).max() <= np.finfo(np.float16).max:
         weights = weights.astype(np.float16)
+    pitch = tiling.chunk | 1  # odd, so that the pixels of a tile fall into different banks
     params = {
         **vars(tiling),
         "depth": depth,
         "bands": bands,
         "chunks": chunks,
-        "pitch": tiling.chunk | 1,  # odd, so that the pixels of a tile fall into different banks
+        "pitch": pitch,
+        "scratch": tiling.tile * (pitch + tiling.parts * tiling.band),
         "unrolled": min(4, tiling.chunk // tiling.parts),
     }
     groups = ceil_div(node.pixels, tiling.tile) * bands

@@ -15,57 +15,77 @@
   if ($clipped && !(INSIDE(iy, $in_height) && INSIDE(ix, $in_width))) return 0.0f;
   return keep($in0(pixel / ($width * $height), iy, ix, c), LANES($in_channels, c), 0.0f);
 
-// For GPUs. A work item sums `$run` pixels of one output slice over one of `$parts` parts of the patch.
-// Splitting the patch keeps the device busy when the image is tiny.
+// For GPUs, in three steps. Local memory holds `$chunk` slices of each of `$tile` patches, then partial sums.
 //@ CONV_2D
-__kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARAMS) {
-  __local float4 tile[$tile * $pitch], partial[$parts * $tile * $band];
-  const uint id = get_local_id(0), band = get_group_id(0) % $bands, first = get_group_id(0) / $bands * $tile;
-  const uint slice = id % $band, part = id / $band % $parts, row = id / ($band * $parts) * $run;
-  const __global $weight_type* weights =
-      (const __global $weight_type*)$weights + ((band * $chunks * $chunk + part) * 4 * $band + slice) * 4;
-  float4 acc = 0.0f;
+INLINE void $stage(PARAMS, __local float4* tile, uint group, uint chunk) {
+  const uint first = group / $bands * $tile;
+  const float4 acc = 0.0f;
+  if (chunk >= $chunks) return;
+  for (uint i = get_local_id(0); i < $tile * $chunk; i += $threads) {
+    const uint pixel = first + i / $chunk, k = chunk * $chunk + i % $chunk, tap = k / $in_slices;
+    tile[i / $chunk * $pitch + i % $chunk] =
+        pixel < $pixels && k < $depth ? $patch(pixel, tap / $size_x, tap % $size_x, k % $in_slices * 4)
+                                      : (float4)0.0f;
+  }
+}
+
+// A work item sums `$run` pixels of one output slice over one of `$parts` parts of the patch.
+// Splitting the patch keeps the device busy when the image is tiny.
+INLINE void $multiply(PARAMS, __local float4* tile, uint group, uint chunk) {
+  const uint id = get_local_id(0), slice = id % $band, part = id / $band % $parts;
+  const uint row = id / ($band * $parts) * $run;
+  if (chunk >= $chunks || row >= $tile) return;
+  const __global $weight_type* weights = (const __global $weight_type*)$weights +
+      (((group % $bands * $chunks + chunk) * $chunk + part) * 4 * $band + slice) * 4;
+  __local float4* partial = tile + $tile * $pitch + (part * $tile + row) * $band + slice;
   REAL(4) sum[$run];
 #pragma unroll
-  for (int p = 0; p < $run; ++p) sum[p] = (real)0;
-
-  for (uint start = 0; start < $chunks * $chunk; start += $chunk) {
-    if (start > 0) barrier(CLK_LOCAL_MEM_FENCE);
-    for (uint i = id; i < $tile * $chunk; i += $threads) {
-      const uint pixel = first + i / $chunk, k = start + i % $chunk, tap = k / $in_slices;
-      tile[i / $chunk * $pitch + i % $chunk] =
-          pixel < $pixels && k < $depth ? $patch(pixel, tap / $size_x, tap % $size_x, k % $in_slices * 4)
-                                        : (float4)0.0f;
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);
-    if (row < $tile) {
+  for (int p = 0; p < $run; ++p) sum[p] = TO_REAL(4, $chunks > 1 && chunk > 0 ? partial[p * $band] : (float4)0.0f);
 #pragma unroll $unrolled
-      for (uint k = 0; k < $chunk; k += $parts) {
-        const __global $weight_type* w = weights + (start + k) * 16 * $band;
-        const REAL(4) w0 = TO_REAL(4, GET4$half(w)), w1 = TO_REAL(4, GET4$half(w + 4 * $band));
-        const REAL(4) w2 = TO_REAL(4, GET4$half(w + 8 * $band)), w3 = TO_REAL(4, GET4$half(w + 12 * $band));
+  for (uint k = 0; k < $chunk; k += $parts) {
+    const __global $weight_type* w = weights + k * 16 * $band;
+    const REAL(4) w0 = TO_REAL(4, GET4$half(w)), w1 = TO_REAL(4, GET4$half(w + 4 * $band));
+    const REAL(4) w2 = TO_REAL(4, GET4$half(w + 8 * $band)), w3 = TO_REAL(4, GET4$half(w + 12 * $band));
 #pragma unroll
-        for (int p = 0; p < $run; ++p) {
-          const REAL(4) v = TO_REAL(4, tile[(row + p) * $pitch + k + part]);
-          sum[p] = sum[p] + v.x * w0 + v.y * w1 + v.z * w2 + v.w * w3;
-        }
-      }
+    for (int p = 0; p < $run; ++p) {
+      const REAL(4) v = TO_REAL(4, tile[(row + p) * $pitch + k + part]);
+      sum[p] = sum[p] + v.x * w0 + v.y * w1 + v.z * w2 + v.w * w3;
     }
   }
-
-  if (row < $tile) {
 #pragma unroll
-    for (int p = 0; p < $run; ++p) partial[(part * $tile + row + p) * $band + slice] = TO_FLOAT(4, sum[p]);
-  }
-  barrier(CLK_LOCAL_MEM_FENCE);
-  for (uint i = id; i < $tile * $band; i += $threads) {
-    const uint pixel = first + i / $band, c = (band * $band + i % $band) * 4;
-    acc = partial[i];
-    for (int other = 1; other < $parts; ++other) acc += partial[other * $tile * $band + i];
+  for (int p = 0; p < $run; ++p) partial[p * $band] = TO_FLOAT(4, sum[p]);
+}
+
+INLINE void $finish(PARAMS, __local float4* tile, uint group, uint chunk) {
+  const __local float4* partial = tile + $tile * $pitch;
+  for (uint i = get_local_id(0); i < $tile * $band; i += $threads) {
+    const uint pixel = group / $bands * $tile + i / $band, c = (group % $bands * $band + i % $band) * 4;
+    float4 acc = partial[i];
+    for (int part = 1; part < $parts; ++part) acc += partial[part * $tile * $band + i];
     if (pixel < $pixels && c < $channels)
       $write(pixel / ($width * $height), pixel / $width % $height, pixel % $width, c);
   }
 }
+
+// One launch runs one convolution, or a few that don't depend on each other. Each gets a range of work
+// groups. The barriers stay outside the branches: PoCL 3.1 miscompiles them inside, uniform or not.
+//@ SIDE_BY_SIDE
+__kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARAMS) {
+  __local float4 scratch[$scratch];
+  const uint group = get_group_id(0);
+  uint chunk = 0;
+#pragma nounroll
+  for (; chunk < $chunks; ++chunk) {
+$stage
+    barrier(CLK_LOCAL_MEM_FENCE);
+$multiply
+    barrier(CLK_LOCAL_MEM_FENCE);
+  }
+$finish
+}
+
+//@ BRANCH
+    if (group - $first < $count) $step(ARGS, scratch, group - $first, chunk);
 
 // For CPUs. One work item does a whole tile, with a SIMD register of `$wide` output channels per pixel.
 //@ CONV_2D_SERIAL

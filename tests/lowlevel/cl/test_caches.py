@@ -11,6 +11,7 @@ from liteprobe.lowlevel.cl import ClBuilder, ClEnvironment, ClOptions, ObjectDef
 from liteprobe.lowlevel.cl.executor import ClExecutor
 from liteprobe.lowlevel.cl.program import ClProgram
 from liteprobe.lowlevel.errors import ModelError
+from liteprobe.lowlevel.handle import live_handles
 from liteprobe.lowlevel.runners.registry import open_runner
 from tests.lowlevel.cl.support import counting, doubling
 
@@ -47,6 +48,16 @@ def test_the_cache_can_be_carried_as_bytes():
         exported = env.export_cache()
     assert start(binary_cache=exported)[1:] == (0, "")
     assert start(doubling((3,)), binary_cache=exported)[1:] == (1, "")
+
+
+def test_unloaded_programs_come_back_without_compiling():
+    with ClEnvironment() as env, open_runner(doubling(), "cl", cl=env) as runner:
+        loaded = live_handles()["ClProgram"]
+        env.programs.unload()
+        assert live_handles().get("ClProgram", 0) == loaded - 1
+        runner.reset()
+        np.testing.assert_array_equal(runner.infer([X])[0], 2 * X + 1)
+        assert env.programs.compiled == 1
 
 
 @pytest.mark.parametrize("reason", DAMAGE)
@@ -88,6 +99,7 @@ def test_a_cache_that_cant_be_written_only_earns_a_note(tmp_path):
 def test_processes_can_fill_one_cache_at_once(case, tmp_path):
     script = """
 import sys
+from liteprobe.lowlevel.handle import live_handles
 from liteprobe.lowlevel.runners.registry import open_runner
 assert open_runner(sys.argv[1], "cl", options={"cache_dir": sys.argv[2]}).info.notes == ()
 """

@@ -1,5 +1,7 @@
 """What is fused, shared and reused. No driver is needed, and test_ops.py checks the numbers."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -51,11 +53,20 @@ def test_reshapes_and_concatenations_launch_nothing():
     assert launches(b, b.op("CONCATENATION", *heads, axis=1)) == ["CONV_2D"] * 3
 
 
+def test_independent_convolutions_share_a_launch_when_usage_is_sustained():
+    b = GraphBuilder()
+    x = b.input((1, 4, 4, 3))
+    graph = b.graph(conv(b, conv(b, x, 5), 6), conv(b, conv(b, conv(b, x, 7), 8), 9))
+    assert len(compile_graph(graph, GPU).launches) == 5
+    labels = [launch.label for launch in compile_graph(graph, replace(GPU, side_by_side=True)).launches]
+    assert labels[1:] == ["CONV_2D 1x4x4x6 | CONV_2D 1x4x4x8", "CONV_2D 1x4x4x9"]
+
+
 def test_depth_costs_neither_memory_nor_kernels():
     b = GraphBuilder()
     x = b.input((1, 8, 8, 8))
-    for _ in range(1500):  # deeper than Python's recursion limit
-        x = conv(b, x, 8, 3)
+    for _ in range(400):  # with its biases and activations, deeper than Python's recursion limit
+        x = conv(b, x, 8, 3, fused_activation_function="RELU")
     plan = compile_graph(b.graph(x), GPU)
     assert (len(plan.scratch), len({launch.kernel for launch in plan.launches})) == (2, 1)
 
