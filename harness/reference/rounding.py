@@ -153,12 +153,14 @@ def _product_error(node: Node, operands: Sequence[Array], result: Array, form: F
     """Partial sums wander as far as the terms' root sum of squares, however small the result is."""
     count, squares = terms(node), [np.square(operand) for operand in operands]
     energy = node.compute(squares)[0]
+    roundings = 0.5
     if _suits_winograd(node):
-        # Its transforms mix the whole 6×6 input tile into each result.
+        # Its transforms mix the whole 6×6 input tile into each result, and each is stored.
+        roundings = 3
         tile = ops.Window((7, 7), (1, 1), (1, 1), (3, 3), (energy.shape[1], energy.shape[2]))
         energy = _WINOGRAD**2 * windows.max_pool_2d(energy, tile)
     variance = energy + np.square(result)
-    variance *= 0.09 * count * form.sum_unit**2 + 0.5 * form.unit**2
+    variance *= 0.09 * count * form.sum_unit**2 + roundings * form.unit**2
     # Products too small for the format may be flushed.
     variance += (
         np.minimum(energy, count * form.smallest**2) / 16 if form.is_half else form.smallest**2 * count

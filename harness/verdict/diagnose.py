@@ -95,7 +95,7 @@ def _affine(failure: Failure) -> str:
     if x.size < 4 or not np.ptp(x):
         return ""
     scale, offset = float(x @ y / (x @ x)), float(np.mean(y - x))
-    error = np.linalg.norm(y - x)
+    error = min(np.linalg.norm(y - x), np.linalg.norm(y - y.mean()))
 
     def explains(fitted: Array) -> bool:
         return bool(np.linalg.norm(y - fitted) < 0.05 * error)
@@ -147,9 +147,11 @@ def _border(failure: Failure) -> str:
 def _precision(failure: Failure) -> str:
     # A fault in a few places may be small too, but rounding is everywhere.
     varying = (failure.ratios > 0).sum()
-    if failure.bad.sum() >= 0.2 * varying and failure.fits_fp16():
-        return "the error is that of fp16 precision, where fp32 was asked"
-    return ""
+    if failure.bad.sum() < 0.2 * varying or not failure.fits_fp16():
+        return ""
+    if np.array_equal(failure.actual, failure.actual.astype(np.float16)):
+        return "fp16 precision, where fp32 was asked"
+    return "an error as large as fp16 precision gives, where fp32 was asked"
 
 
 def _rows(failure: Failure) -> str:

@@ -1,0 +1,108 @@
+"""The reference against TFLite's own kernels."""
+
+import tracemalloc
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from liteprobe.harness.inputs.generate import Recipe, generate
+from liteprobe.harness.reference.kernels import KERNELS
+from liteprobe.harness.reference.numbers import step_of, to_real
+from liteprobe.harness.reference.program import Reference
+from liteprobe.lowlevel import open_runner
+from liteprobe.lowlevel.errors import UnsupportedError
+from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, Value, ops
+from tests.harness.reference.op_models import COMPUTED, op_model, quantized, ranges_for
+
+# TFLite has no integer kernel for these, or one that is wrong: NEG ignores the scale and the zero point, and
+# DIV turns some zeros into large numbers.
+NOT_IN_INT8 = ("POW", "SQUARE", "SIN", "COS", "Convolution2DTransposeBias", "NEG", "DIV")
+IN_UINT8 = ("ADD", "MUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "MEAN", "SOFTMAX", "PAD")
+IN_INT16 = ("MUL", "CONV_2D", "FULLY_CONNECTED", "AVERAGE_POOL_2D")
+
+
+def both(model, ranges=None):
+    """Pairs of the reference's output and `cpu`'s, in real numbers."""
+    inputs = generate(model, Recipe(0, 0), ranges)
+    with open_runner(model, "cpu") as runner:
+        native = [to_real(*pair) for pair in zip(model.outputs, runner.infer(inputs), strict=True)]
+    pairs = list(zip(Reference(model.graph).run(inputs), native, strict=True))
+    assert [ours.shape for ours, _ in pairs] == [theirs.shape for _, theirs in pairs]
+    return pairs
+
+
+def test_the_whole_op_set_is_covered():
+    assert set(ops.OP_SET) <= set(KERNELS)
+
+
+@pytest.mark.parametrize("name", COMPUTED)
+def test_float_op(name):
+    for seed in range(10):
+        for ours, theirs in both(op_model(name, seed), ranges_for(name)):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=5e-5, err_msg=f"seed {seed}")
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype"),
+    [(name, "int8") for name in COMPUTED if name not in NOT_IN_INT8]
+    + [(name, "uint8") for name in IN_UINT8]
+    + [(name, "int16") for name in IN_INT16],
+)
+def test_quantized_op(name, dtype):
+    # TFLite's bilinear kernel has its positions in fixed point.
+    steps = 4 if name == "RESIZE_BILINEAR" else 1
+    for seed in range(3):
+        model = quantized(op_model(name, seed), dtype, ranges_for(name))
+        for value, (ours, theirs) in zip(model.outputs, both(model), strict=True):
+            assert np.abs(ours - theirs).max() <= (steps + 0.01) * step_of(value), seed
+
+
+def test_quantize_rounds_and_saturates_and_dequantize_undoes_it():
+    b = GraphBuilder()
+    stored = b.op("QUANTIZE", b.input((1, 99)), dtype="int8", quantization=Quantization((2**-8,), (20,)))
+    [(ours, theirs)] = both(b.model(b.op("DEQUANTIZE", stored)))
+    np.testing.assert_array_equal(ours, theirs)
+    assert (ours.min(), ours.max()) == (-148 / 256, 107 / 256)
+
+
+@pytest.mark.parametrize("name", ["face_detection_full_range_sparse", "selfie_segmentation"])
+def test_real_model_with_sparse_or_fp16_weights(sample_model, name):
+    for ours, theirs in both(Model.load(sample_model(name))):
+        assert np.linalg.norm(ours - theirs) < 1e-3 * np.linalg.norm(theirs)
+
+
+def test_integers_stay_exact():
+    b = GraphBuilder()
+    x = b.input((3, 5), "int32")
+    [(ours, theirs)] = both(b.model(b.op("SUM", b.op("MUL", x, [1_000_003]), [1])))
+    np.testing.assert_array_equal(ours, theirs)
+
+
+def test_shapes_follow_a_resized_input_past_an_op_outside_the_set():
+    b = GraphBuilder()
+    scores = b.op("RELU", b.input((1, 7)))
+    graph = b.graph(b.op("ARG_MAX", scores, np.int32(1), outputs=[Value("best", (1,), "int32")]))
+    graph = replace(graph, values=(replace(graph.values[0], shape=(3, 7)), *graph.values[1:]))
+    assert Reference(graph).run([np.eye(3, 7, 2, np.float32)])[0].tolist() == [2, 3, 4]
+
+
+def test_what_is_lacking_is_named():
+    b = GraphBuilder()
+    with pytest.raises(UnsupportedError, match="FLOOR"):
+        Reference(b.graph(b.op("FLOOR", b.input((4,)), outputs=[Value("y", (4,))])))
+    with pytest.raises(UnsupportedError, match="DIV on integers"):
+        Reference(b.graph(b.op("DIV", b.input((4,), "int32"), [3])))
+
+
+def test_intermediates_are_freed_as_they_die():
+    b = GraphBuilder()
+    x = b.input((100_000,))
+    for _ in range(50):
+        x = b.op("NEG", x)
+    reference, inputs = Reference(b.graph(x)), [np.ones(100_000, np.float32)]
+    tracemalloc.start()
+    reference.run(inputs)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 5 * 800_000

@@ -1,0 +1,174 @@
+"""Honest arithmetic passes, however unfavourable, and an error a little beyond it doesn't."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from liteprobe.harness.verdict import make_oracle
+from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization
+from tests.harness.reference.op_models import COMPUTED, op_model, quantized, quantized_weights, ranges_for
+from tests.harness.verdict.helpers import conv, judged, network, verdict_of
+
+TYPES = {"fp32": np.float32, "fp16": np.float16}
+
+
+def emulated(model, function, precision, **options):
+    with make_oracle(model, **options) as oracle:
+        return judged(oracle, lambda inputs: [np.asarray(function(*inputs), np.float32)], precision)
+
+
+def unary(name, size=4096):
+    b = GraphBuilder()
+    return b.model(b.op(name, b.input((1, size))))
+
+
+@pytest.mark.parametrize("name", COMPUTED)
+def test_each_op_passes_on_cpu_and_fails_when_slightly_scaled(name):
+    model, ranges = op_model(name, 11), ranges_for(name)
+    assert verdict_of(model, ranges=ranges).status == "pass"
+    scale = np.float32(1.003 if name in ("SIN", "COS") else 1.0003)
+    assert (
+        verdict_of(model, spoil=lambda outputs: [y * scale for y in outputs], ranges=ranges).status == "fail"
+    )
+
+
+@pytest.mark.parametrize("precision", TYPES)
+@pytest.mark.parametrize("span", [(-1, 1), (0, 1), (9.9, 10)])
+def test_a_long_dot_product_one_term_at_a_time(precision, span):
+    b, kind = GraphBuilder(), TYPES[precision]
+    weights = np.random.default_rng(0).uniform(-1, 1, (64, 1000)).astype(np.float32)
+    model = b.model(b.op("FULLY_CONNECTED", b.input((4, 1000)), weights, -1))
+
+    def run(x):
+        return np.cumsum(x.astype(kind)[:, None] * weights.astype(kind), axis=-1, dtype=kind)[..., -1]
+
+    assert emulated(model, run, precision, ranges={0: span}).status == "pass"
+
+
+def test_a_long_sum_of_equal_numbers_whose_errors_all_go_one_way():
+    b = GraphBuilder()
+    model = b.model(b.op("SUM", b.input((1, 200_000)), [1]))
+    given = {0: np.full((1, 200_000), 0.1, np.float32)}
+    assert emulated(model, lambda x: np.cumsum(x, axis=1)[:, -1], "fp32", given=given).status == "pass"
+
+
+def test_an_fp16_accumulator_that_stops_growing_is_a_fault():
+    b = GraphBuilder()
+    model = b.model(b.op("MEAN", b.input((2, 16384)), [1]))
+
+    def mean_in(kind):
+        return lambda x: np.cumsum(x.astype(np.float16), axis=1, dtype=kind)[:, -1] / 16384
+
+    given = {0: np.random.default_rng(0).random((2, 16384), np.float32)}
+    assert emulated(model, mean_in(np.float32), "fp16", given=given).status == "pass"
+    assert emulated(model, mean_in(np.float16), "fp16", given=given).status == "fail"
+
+
+def test_cancellation_is_judged_by_the_size_of_the_operands():
+    b = GraphBuilder()
+    model = b.model(b.op("SUB", b.op("ADD", b.input((1, 999)), [1000.0]), [1000.0]))
+    assert verdict_of(model).status == "pass"
+
+
+# The textbook's points lose too much for fp16, which is why GPU libraries have others.
+@pytest.mark.parametrize(
+    ("precision", "points"), [("fp32", (1, 2)), *((p, (0.5**0.5, 2**0.5)) for p in ("fp32", "mixed", "fp16"))]
+)
+@pytest.mark.parametrize("span", [(-1, 1), (0, 6)])
+def test_winograd_convolution(precision, points, span):
+    b, kind, accumulator = GraphBuilder(), TYPES.get(precision, np.float16), TYPES.get(precision, np.float32)
+    model = b.model(conv(b, b.input((1, 18, 18, 32)), 16, np.random.default_rng(0), padding="VALID"))
+    weights, bias = (model.graph.values[index].data for index in model.graph.ops[0].inputs[1:])
+
+    def powers(count):
+        return np.vstack([np.vander([0, *points, *np.negative(points)], count, True), np.eye(count)[-1]])
+
+    after, before = powers(4).T.astype(kind), np.linalg.inv(powers(6)).T.astype(kind)
+    filters = np.einsum("ai,oijc,bj->oabc", powers(3), weights, powers(3)).astype(kind)
+
+    def run(x):
+        tiles = np.lib.stride_tricks.sliding_window_view(x[0].astype(kind), (6, 6), (0, 1))[::4, ::4]
+        products = np.moveaxis(before @ tiles @ before.T, 2, -1)[:, :, None] * filters
+        sums = np.cumsum(products, axis=-1, dtype=accumulator)[..., -1].astype(kind)
+        return (after @ sums @ after.T).transpose(0, 3, 1, 4, 2).reshape(1, 16, 16, 16) + bias.astype(kind)
+
+    assert emulated(model, run, precision, ranges={0: span}).status == "pass"
+
+
+@pytest.mark.parametrize("precision", TYPES)
+@pytest.mark.parametrize(
+    ("name", "span", "formula"),
+    [
+        ("EXP", (-11, 11), lambda x: np.exp2(x * x.dtype.type(np.log2(np.e)))),
+        ("SIN", (-3, 3), lambda x: np.sin(x) + x.dtype.type(2**-11)),
+        ("COS", (-40, 40), lambda x: np.cos(np.mod(x, x.dtype.type(2 * np.pi)))),
+        ("TANH", (-2, 2), lambda x: (np.exp(2 * x) - 1) / (np.exp(2 * x) + 1)),
+        ("LOGISTIC", (-30, 30), lambda x: (1 + np.tanh(x / 2)) / 2),
+        ("ELU", (-1, 1), lambda x: np.where(x < 0, np.exp(x) - 1, x)),
+        ("LOG", (0.9, 1.1), lambda x: np.log(x) + x.dtype.type(2**-21)),
+        ("HARD_SWISH", (-4, 4), lambda x: x * np.clip(x / 6 + 0.5, 0, 1)),
+    ],
+)
+def test_formulas_that_gpus_use(name, span, formula, precision):
+    verdict = emulated(
+        unary(name), lambda x: formula(x.astype(TYPES[precision])), precision, ranges={0: span}
+    )
+    assert verdict.status == "pass", verdict.reason
+
+
+def test_subnormals_may_be_flushed_at_fp16():
+    def run(x):
+        squares = np.square(x.astype(np.float16))
+        return np.where(squares < 2**-14, 0, squares)
+
+    assert emulated(unary("SQUARE"), run, "fp16", ranges={0: (-0.1, 0.1)}).status == "pass"
+
+
+def test_an_element_that_the_reference_leaves_undefined_may_be_anything():
+    def run(fill):
+        return emulated(unary("SQRT"), lambda x: np.where(x < 0, fill, np.sqrt(abs(x))), "fp32").status
+
+    assert run(0) == run(np.nan) == "pass"
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("backend", ["cpu", "xnnpack", "cl", "webgpu"])
+def test_a_quantized_network_passes_in_integers_and_in_float(dtype, backend):
+    verdict = verdict_of(quantized(network(), dtype), backend)
+    assert verdict.status == "pass", verdict.reason
+
+
+def test_a_quantized_output_is_judged_in_steps():
+    b = GraphBuilder()
+    model = quantized(b.model(conv(b, b.input((1, 6, 6, 3)), 4, np.random.default_rng(0))), "int8")
+
+    def off_by(steps):
+        return verdict_of(
+            model, "xnnpack", lambda y: [np.clip(y[0] + np.int16(steps), -128, 127).astype("int8")]
+        )
+
+    assert off_by(1).status == "pass"
+    assert (off_by(3).status, off_by(3).outputs[0].max_step_error) == ("fail", 3)
+
+
+def test_moving_quantized_numbers_must_be_exact():
+    b = GraphBuilder()
+    x = b.input((4, 6), "uint8", quantization=Quantization((0.1,), (7,)))
+    assert verdict_of(b.model(b.op("TRANSPOSE", x, [1, 0])), spoil=lambda y: [y[0] | 1]).status == "fail"
+
+
+def with_int8_weights(model):
+    values = list(model.graph.values)
+    for op in model.graph.ops:
+        if op.name.endswith("CONV_2D"):
+            values[op.inputs[1]] = quantized_weights(values[op.inputs[1]], op.name)
+    return Model.from_graph(replace(model.graph, values=tuple(values)))
+
+
+@pytest.mark.parametrize("backend", ["cpu", "xnnpack", "cl"])
+def test_dynamic_range_quantization(backend):
+    model = with_int8_weights(network())
+    verdict = verdict_of(model, backend)
+    assert verdict.status == "pass", verdict.reason
+    assert verdict_of(model, backend, lambda y: [np.roll(y[0], 1, axis=1)]).status == "fail"
