@@ -28,14 +28,13 @@ class ClContext(Handle):
             self.device = choose_device(device)
             self.api = self.device.api
             if self.device.platform == "Portable Computing Language":
-                _keep_compiler_loaded(self.device)
-            pairs = {cl.CL_CONTEXT_PLATFORM: self.device.raw_platform, **(properties or {})}
-            flat = [*(word for pair in pairs.items() for word in pair), 0]
-            listed = (cl.cl_context_properties * len(flat))(*flat)
-            raw = create(self.api, "clCreateContext", listed, 1, c_void_p(self.device.raw), None, None)
+                # PoCL drops its built-in library with the last context, and reloading takes most of a second.
+                lasting_context(self.device)
+            raw = _new_context(self.device, properties or {})
         else:
             raw = pointer_of(adopt, "Context")
-            self.api = adopt.api if isinstance(adopt, ClContext) else OpenCL.get()
+            ours = [given for given in (adopt, device) if isinstance(given, ClContext | ClDevice)]
+            self.api = ours[0].api if ours else OpenCL.get()
             members = list(query_list(self.api, "clGetContextInfo", c_void_p, raw, cl.CL_CONTEXT_DEVICES))
             self.device = describe_device(self.api, members[0]) if device is None else choose_device(device)
             if self.device.raw not in members:
@@ -64,9 +63,16 @@ class ClContext(Handle):
 
 
 @cache
-def _keep_compiler_loaded(device: ClDevice) -> int:
-    """PoCL drops its built-in library with the last context, and takes most of a second to load it again."""
-    return create(device.api, "clCreateContext", None, 1, c_void_p(device.raw), None, None)
+def lasting_context(device: ClDevice) -> int:
+    """One context for the life of the process, like the driver itself. A GPU's is slow to make."""
+    return _new_context(device, {})
+
+
+def _new_context(device: ClDevice, properties: Mapping[int, int]) -> int:
+    pairs = {cl.CL_CONTEXT_PLATFORM: device.raw_platform, **properties}
+    flat = [*(word for pair in pairs.items() for word in pair), 0]
+    listed = (cl.cl_context_properties * len(flat))(*flat)
+    return create(device.api, "clCreateContext", listed, 1, c_void_p(device.raw), None, None)
 
 
 class ClObject(Handle):

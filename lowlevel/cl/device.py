@@ -67,6 +67,9 @@ def list_devices() -> list[ClDevice]:
             for soname in OpenCL.vendor_sonames:
                 with contextlib.suppress(UnavailableError):
                     found = found or _devices_of(OpenCL.get(soname))
+        # Some ICD loaders split this list in place, and child processes would inherit its first driver alone.
+        if "OCL_ICD_FILENAMES" in os.environ:
+            os.putenv("OCL_ICD_FILENAMES", os.environ["OCL_ICD_FILENAMES"])
     order = [*_TYPES.values(), "other"]
     # Among CPU drivers, one that vectorizes is many times quicker than one that emulates a GPU.
     return sorted(found, key=lambda d: (order.index(d.type), d.type == "cpu" and d.vector_width == 1))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import math
+import threading
 from collections.abc import Sequence
 from ctypes import byref, c_size_t, c_void_p
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +27,14 @@ from .queue import NO_EVENTS, ClPinnedMemory, ClQueue
 def grid(launch: Launch, group: int) -> tuple[list[int], list[int]]:
     """The global and local size of a launch with the given work group."""
     return [round_up(launch.items, group)], [group]
+
+
+def drain(turn: threading.RLock, queue: ClQueue) -> None:
+    """Another thread may close the environment during a run, whose memory must outlive it."""
+    # With a limit, since that run may be waiting for the very GL thread that is closing.
+    if turn.acquire(timeout=30):
+        turn.release()
+    queue.finish()
 
 
 class _PortMemory:
@@ -53,12 +63,13 @@ class _PortMemory:
 
 
 class ClExecutor(Handle):
-    """Runs a plan. It is not safe for threads: its owners take turns."""
+    """Runs a plan. Its owner holds `turn` around `bind` and `enqueue`; the rest take it themselves."""
 
     def __init__(self, environment: ClEnvironment, plan: Plan, program: ClProgram) -> None:
         environment.check_open()
         self.plan, self.queue = plan, environment.queue
-        super().__init__(self.queue, ClQueue.finish, (environment,))
+        self.turn = threading.RLock()
+        super().__init__(self.queue, partial(drain, self.turn), (environment,))
         try:
             self._inputs, self._outputs = _PortMemory(self, plan.inputs), _PortMemory(self, plan.outputs)
             self.ports = [*self._inputs.parts, *self._outputs.parts]
@@ -105,50 +116,44 @@ class ClExecutor(Handle):
             )
 
     def enqueue(self) -> None:
-        self.check_open()
         launch = self._launch
         for arguments in self._enqueues:
             if status := launch(*arguments):
                 label = self.plan.launches[self._enqueues.index(arguments)].label
                 raise ClError("clEnqueueNDRangeKernel", status, label)
 
-    def upload(self, arrays: Sequence[Array]) -> None:
-        """Starts copying inputs. The queue must drain before the next call."""
-        self.check_open()
-        for staged, array in zip(self._inputs.arrays, arrays, strict=True):
-            staged[...] = array
-        if status := self._write(*self._upload):
-            raise ClError("clEnqueueWriteBuffer", status)
-
     def infer(self, arrays: Sequence[Array]) -> list[Array]:
         """Host to host, with one upload and one read-back. No port may be bound elsewhere."""
-        self.upload(arrays)
-        self.enqueue()
-        if status := self._read(*self._download):
-            raise ClError("clEnqueueReadBuffer", status)
-        return [staged.copy() for staged in self._outputs.arrays]
+        with self.turn:
+            self.check_open()
+            for staged, array in zip(self._inputs.arrays, arrays, strict=True):
+                staged[...] = array
+            if status := self._write(*self._upload):
+                raise ClError("clEnqueueWriteBuffer", status)
+            self.enqueue()
+            if status := self._read(*self._download):
+                raise ClError("clEnqueueReadBuffer", status)
+            return [staged.copy() for staged in self._outputs.arrays]
 
     def poison(self) -> None:
-        self.check_open()
-        for staged, buffer in zip(self._outputs.arrays, self._outputs.parts, strict=True):
-            staged[...] = poison_for(staged.dtype)
-            self.queue.write(buffer, staged)
+        with self.turn:
+            self.check_open()
+            for staged, buffer in zip(self._outputs.arrays, self._outputs.parts, strict=True):
+                staged[...] = poison_for(staged.dtype)
+                self.queue.write(buffer, staged)
 
     def profile(self, repeats: int = 5) -> list[tuple[str, float]]:
         """Each launch's median milliseconds on the device, over whole runs on the present inputs."""
-        self.queue.finish()
-        runs = []
-        with ClQueue(self.queue.context, profiling=True) as queue:
+        steps, runs = list(zip(self.plan.launches, self.kernels, self.groups, strict=True)), []
+        with self.turn, ClQueue(self.queue.context, profiling=True) as queue:
+            self.queue.finish()
             for _ in range(repeats):
-                steps = zip(self.plan.launches, self.kernels, self.groups, strict=True)
                 events = [
                     queue.launch_with_event(kernel, *grid(step, group)) for step, kernel, group in steps
                 ]
                 queue.finish()
                 runs.append([event.milliseconds for event in events])
-        return [
-            (step.label, float(ms)) for step, ms in zip(self.plan.launches, np.median(runs, 0), strict=True)
-        ]
+        return [(step[0].label, float(ms)) for step, ms in zip(steps, np.median(runs, 0), strict=True)]
 
     def _allocate(self, scratch: Scratch) -> ClMemory:
         if scratch.extent:

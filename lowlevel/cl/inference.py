@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, TypeVar
 
 from ..errors import UsageError
 from ..handle import Handle
 from . import interop
 from .environment import ClEnvironment
-from .executor import ClExecutor
+from .executor import ClExecutor, drain
 from .objects import TensorDef
 from .ties import Tie
 
@@ -31,14 +31,14 @@ class ClInference(Handle):
     """
 
     def __init__(self, environment: ClEnvironment, executor: ClExecutor, ties: Sequence[Tie]) -> None:
-        super().__init__(parents=(executor,))
+        super().__init__(executor.queue, partial(drain, executor.turn), (executor,))
         self.environment, self.executor = environment, executor
         self.own(executor)
         for tie in ties:
             self.defer(tie.close)
         count = len(executor.plan.inputs)
         self._inputs, self._outputs = list(ties[:count]), list(ties[count:])
-        self._turn = threading.RLock()
+        self._turn = executor.turn
 
     @property
     def inputs(self) -> list[TensorDef]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from contextlib import ExitStack
 
 from ..cl.builder import ClBuilder
+from ..cl.context import lasting_context
 from ..cl.device import choose_device
 from ..cl.environment import ClEnvironment, adopt_environment
 from ..cl.options import PRECISIONS, STORAGES, USAGES, ClOptions
@@ -50,10 +51,11 @@ class ClRunner(Runner):
         spec, gl = self.spec, self.gl
         if spec["io"] == "ssbo" and gl is None:
             gl = getattr(self.cl, "gl", None) or stack.enter_context(GlContext())
-        if self.cl is None:
-            environment = stack.enter_context(
-                ClEnvironment(spec["device"], gl=gl if spec["io"] == "ssbo" else None)
-            )
+        if self.cl is None and spec["io"] == "ssbo":
+            environment = stack.enter_context(ClEnvironment(spec["device"], gl=gl))
+        elif self.cl is None:
+            device = choose_device(spec["device"])
+            environment = stack.enter_context(ClEnvironment(device, context=lasting_context(device)))
         elif isinstance(self.cl, ClEnvironment):
             environment = self.cl
         else:

@@ -133,11 +133,10 @@ class ResidentIo:
             if self._gl is not None:
                 if operand.gl.shares_with(self._gl) if operand.gl else not self._private:
                     return operand
-            elif (
-                not self._private
-                if operand.cl is None
-                else context_of(operand.cl) == self._environment.context.raw
-            ):
+            elif operand.cl is None:
+                if not self._private:
+                    return operand
+            elif context_of(operand.cl) == self._environment.context.raw:
                 return operand
         with staging.cpu_write() as array:
             array[...] = np.asarray(operand)

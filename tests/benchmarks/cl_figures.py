@@ -26,6 +26,8 @@ from liteprobe.lowlevel.errors import UnsupportedError
 from liteprobe.lowlevel.model import GraphBuilder, Model
 from liteprobe.lowlevel.runners.registry import open_runner
 
+DRIVER_CACHES = ("POCL_CACHE_DIR", "CUDA_CACHE_PATH", "MESA_SHADER_CACHE_DIR")
+
 
 def inputs_of(model):
     rng = np.random.default_rng(0)
@@ -33,29 +35,31 @@ def inputs_of(model):
 
 
 def start_once(path, cache_dir):
-    """Prints the seconds from a parsed model to its first result, driver start-up included."""
+    """Prints the seconds to start the driver, those from there to a first result, and its hash."""
     model = Model.load(path)
     arrays, began = inputs_of(model), time.perf_counter()
-    with open_runner(model, "cl", options={"cache_dir": cache_dir}) as runner:
-        outputs = runner.infer(arrays)
-        seconds = time.perf_counter() - began
-    print(json.dumps([seconds, hashlib.sha256(b"".join(o.tobytes() for o in outputs)).hexdigest()]))
+    with ClEnvironment(cache_dir=cache_dir) as environment:
+        ready = time.perf_counter()
+        outputs = open_runner(model, "cl", cl=environment).infer(arrays)
+        seconds = ready - began, time.perf_counter() - ready
+    print(json.dumps([*seconds, hashlib.sha256(b"".join(o.tobytes() for o in outputs)).hexdigest()]))
 
 
 def start(paths):
-    print("| Model | Cold s | Warm s | Ratio | Same bits |\n|---|---|---|---|---|")
+    print("| Model | Driver start | Cold | Warm | Cold / warm | Warm, driver's cache emptied | Same bits |")
+    print("|---" * 7 + "|")
     for path in paths:
         with tempfile.TemporaryDirectory() as folder:
             runs = []
-            for turn in ("cold", "warm"):
-                # The drivers' own caches are empty both times, so that only ours is measured.
-                empty = dict.fromkeys(
-                    ("POCL_CACHE_DIR", "CUDA_CACHE_PATH", "MESA_SHADER_CACHE_DIR"), f"{folder}/{turn}"
-                )
+            for theirs in ("first", "first", "second"):
+                caches = dict.fromkeys(DRIVER_CACHES, f"{folder}/{theirs}")
                 command = [sys.executable, __file__, "start-once", path, f"{folder}/ours"]
-                runs.append(json.loads(subprocess.check_output(command, env={**os.environ, **empty})))
-        (cold, first), (warm, second) = runs
-        print(f"| {Path(path).stem} | {cold:.2f} | {warm:.2f} | {cold / warm:.1f} | {first == second} |")
+                runs.append(json.loads(subprocess.check_output(command, env={**os.environ, **caches})))
+        drivers, (cold, warm, emptied), hashes = zip(*runs, strict=True)
+        seconds = (
+            f"{statistics.median(drivers):.2f} | {cold:.2f} | {warm:.2f} | {cold / warm:.1f} | {emptied:.2f}"
+        )
+        print(f"| {Path(path).stem} | {seconds} | {len(set(hashes)) == 1} |", flush=True)
 
 
 def medians(calls, runs):

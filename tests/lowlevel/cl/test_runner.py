@@ -1,5 +1,7 @@
 """The `cl` backend behind `open_runner` and `check`."""
 
+import os
+import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -9,7 +11,7 @@ import pytest
 from liteprobe.harness import check
 from liteprobe.lowlevel.cl import ClEnvironment
 from liteprobe.lowlevel.cl.executor import ClExecutor
-from liteprobe.lowlevel.errors import UnsupportedError, UsageError
+from liteprobe.lowlevel.errors import ClosedError, UnsupportedError, UsageError
 from liteprobe.lowlevel.model import GraphBuilder, Value
 from liteprobe.lowlevel.poison import poison_for
 from liteprobe.lowlevel.runners.registry import open_runner
@@ -99,6 +101,27 @@ def test_runners_in_one_environment_serve_several_threads(env):
 
     with ThreadPoolExecutor(3) as pool:
         assert all(pool.map(work, range(0, 600, 100)))
+
+
+def test_closing_the_environment_under_a_running_thread_is_a_clean_error():
+    started = threading.Event()
+
+    def work(runner):
+        while True:
+            assert (runner.infer([X])[0] == 2 * X + 1).all()
+            started.set()
+
+    with ThreadPoolExecutor(1) as pool:
+        with ClEnvironment() as env:
+            outcome = pool.submit(work, open_runner(doubling(), "cl", cl=env))
+            started.wait(60)
+        assert isinstance(outcome.exception(60), ClosedError)
+
+
+def test_a_second_driver_agrees(cli, case):
+    """rusticl runs the GPU kernels, with real barriers between work items."""
+    environment = {**os.environ, "RUSTICL_ENABLE": "llvmpipe"}
+    cli("check", case("div_then_conv"), "-b", "cl:device=rusticl", expect=0, env=environment)
 
 
 def test_the_profile_has_a_time_for_each_launch(case):
