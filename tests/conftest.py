@@ -80,6 +80,7 @@ def cli():
         command = [sys.executable, "-m", "liteprobe.harness", *map(str, arguments)]
         done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
         assert "Traceback" not in done.stderr, done.stderr
+        assert "internal error" not in done.stderr, done.stderr
         assert expect is None or done.returncode == expect, done.stdout + done.stderr
         return done
 

@@ -62,13 +62,21 @@ def main() -> NoReturn:
     except click.ClickException as error:
         error.show()
         code = 2
-    except (LiteprobeError, OSError, MemoryError) as error:
-        from ..reports.text import printable
-
-        click.echo(f"liteprobe: error: {printable(str(error) or 'out of memory')}", err=True)
-        code = 2
     except (click.Abort, KeyboardInterrupt):
         click.echo("liteprobe: interrupted", err=True)
         sys.stdout.flush()
         os._exit(130)  # the workers are gone; don't wait for a thread that is computing a reference
+    except Exception as error:
+        if os.environ.get("LITEPROBE_DEBUG"):
+            raise
+        click.echo(f"liteprobe: {_explain(error)}", err=True)
+        code = 2  # never 1, which would blame a backend
     sys.exit(code)
+
+
+def _explain(error: Exception) -> str:
+    from ..reports.text import printable
+
+    if isinstance(error, LiteprobeError | OSError | MemoryError):
+        return printable(f"error: {str(error) or 'out of memory'}")
+    return printable(f"internal error: {error!r}; LITEPROBE_DEBUG=1 shows where")

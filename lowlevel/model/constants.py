@@ -38,7 +38,8 @@ def constant(graph: Graph, index: int) -> Array | None:
 def _stored(graph: Graph, index: int) -> Value:
     for _ in range(2):  # DENSIFY, then DEQUANTIZE, is the longest chain
         producer = graph.producers.get(index)
-        if producer is None or (op := graph.ops[producer]).name not in ("DEQUANTIZE", "DENSIFY"):
+        op = None if producer is None else graph.ops[producer]
+        if op is None or op.name not in ("DEQUANTIZE", "DENSIFY") or not op.inputs:
             break
         index = op.inputs[0]
     return graph.values[index]
