@@ -11,7 +11,7 @@ from ...bindings import gles as c
 from ..errors import UnavailableError, UsageError
 from ..model.graph import Array
 from .api import GlError
-from .sync import GlSync, Order, Sync
+from .sync import WAIT_LIMIT, GlSync, Order, Sync
 
 if TYPE_CHECKING:
     from .native import Native
@@ -29,10 +29,10 @@ class Block:
         self.name, self.nbytes, self.key, self.order = name, nbytes, key, Order()
 
     @classmethod
-    def allocate(cls, native: Native, nbytes: int, usage: int = c.GL_DYNAMIC_COPY) -> Block:
+    def allocate(cls, native: Native, nbytes: int) -> Block:
         with new_buffer(native) as name:
-            native.api.glBufferData(WRITE, padded(nbytes), None, usage)
-        block = cls(name, nbytes, (nbytes, usage))
+            native.api.glBufferData(WRITE, padded(nbytes), None, c.GL_DYNAMIC_COPY)
+        block = cls(name, nbytes, nbytes)
         block.order.after(native, True, GlSync(native))  # other contexts can't use it before that
         return block
 
@@ -63,6 +63,9 @@ class Block:
 
     def download(self, native: Native, array: Array, offset: int = 0) -> None:
         gl, counts, nbytes = native.raw_api, native.group.transfers, array.nbytes
+        for sync in self.order.writes:
+            if sync.native is not native:  # mapping waits for the context's own commands
+                sync.wait(WAIT_LIMIT, native)
         if nbytes:
             gl.glBindBuffer(READ, self.name)
             address = gl.glMapBufferRange(READ, offset, nbytes, c.GL_MAP_READ_BIT)

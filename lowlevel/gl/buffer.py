@@ -30,17 +30,21 @@ class Buffer(Handle):
     A `pooled` one comes from `gl.pool` with whatever it last held, and returns there when closed.
     """
 
-    def __init__(self, gl: GlContext, nbytes: int, *, pooled: bool = False, usage: int = c.GL_DYNAMIC_COPY):
+    def __init__(self, gl: GlContext, nbytes: int, *, pooled: bool = False) -> None:
         gl.check_open()
-        native, pool = gl.native, gl.pool
-        found = pool.take((nbytes, usage)) if pooled else None
-        if found is None:
-            near = native.nearest()
-            found = near.call(Block.allocate, near, checked_size(nbytes), usage)
-        block = found
-        self._hold(
-            gl, block, (lambda name: pool.give(block)) if pooled else (lambda name: block.destroy(native))
-        )
+        native, near, size = gl.native, gl.native.nearest(), checked_size(nbytes)
+        block = (gl.pool.take(size) if pooled else None) or near.call(Block.allocate, near, size)
+        if pooled:
+            self._lease(gl, block)
+        else:
+            self._hold(gl, block, lambda name: block.destroy(native))
+
+    @staticmethod
+    def leased(gl: GlContext, block: Block) -> Buffer:
+        """A handle for what was taken from `gl.pool`."""
+        buffer = Buffer.__new__(Buffer)
+        buffer._lease(gl, block)
+        return buffer
 
     @staticmethod
     def wrap(gl: GlContext, name: SupportsIndex) -> Buffer:
@@ -64,6 +68,10 @@ class Buffer(Handle):
                 f"SSBO {name} has {size:,} bytes, and {user} needs {nbytes:,}: allocate a larger one"
             )
         return buffer
+
+    def _lease(self, gl: GlContext, block: Block) -> None:
+        pool = gl.pool
+        self._hold(gl, block, lambda name: pool.give(block))
 
     def _hold(self, gl: GlContext, block: Block, free: Callable[[int], object] | None) -> None:
         self.gl, self.block, self.nbytes = gl, block, block.nbytes
@@ -151,11 +159,7 @@ class Buffer(Handle):
         """`read_into` for a caller that knows the array to be right."""
         self.check_open()
         near = self.gl.native.nearest()
-        near.call(self._download, near, array, offset)
-
-    def _download(self, native: Native, array: Array, offset: int) -> None:
-        self.block.order.before_host(native, False)
-        self.block.download(native, array, offset)
+        near.call(self.block.download, near, array, offset)
 
     def _copy(self, native: Native, source: Buffer, nbytes: int, offset: int, source_offset: int) -> None:
         source.begin_access(native, False)

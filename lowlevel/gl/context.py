@@ -25,6 +25,7 @@ class GlContext(Handle):
     preferred. With `share`, both contexts see the same buffers, textures and fences. With
     `threaded=False` it has no thread and serves only the one that creates it, which saves a hop a call;
     `linger` then leaves it current between calls when no other context was, which saves the switch too.
+    Never open a GLX window on that thread then.
     """
 
     def __init__(
@@ -41,7 +42,7 @@ class GlContext(Handle):
         elif device is not None:
             raise UsageError("a shared context is on the other one's device: leave `device` out")
         else:
-            group, owned = share.native.group, EglContext(share.display, share.raw)
+            group, owned = checked_context(share).native.group, EglContext(share.display, share.raw)
         self._start(Native(owned.current, owned, group, threaded, linger and not threaded))
         try:
             self.native.call(self._set_up)
@@ -50,10 +51,11 @@ class GlContext(Handle):
             raise
 
     @classmethod
-    def adopt(cls) -> GlContext:
+    def adopt(cls, *, share: GlContext | None = None) -> GlContext:
         """The EGL context that the application has made current on this thread. It stays the application's.
 
-        Adopting it again gives the same object, and so does calling this inside `gl.run`.
+        `share` is a context that the application made it share objects with. Adopting it again gives
+        the same object, and so does calling this inside `gl.run`.
         """
         current = Current.now()
         known = Native.find(current.context)
@@ -66,8 +68,9 @@ class GlContext(Handle):
             )
         adopted: GlContext | None = known.handle() if known is not None else None
         if adopted is None or adopted.closed:
-            adopted = cls.__new__(cls)
-            adopted._start(Native(current, None, Group(describe_current(None), adopted=True), False, False))
+            group = Group(describe_current(None)) if share is None else checked_context(share).native.group
+            group.adopted, adopted = True, cls.__new__(cls)
+            adopted._start(Native(current, None, group, False, False))
         return adopted
 
     def _start(self, native: Native) -> None:

@@ -211,7 +211,7 @@ class Native:
                 raise
             raise WrongContextError(
                 "a GLX context is current on this thread, or this context is current on another: "
-                "use GlContext(), which has a thread of its own"
+                "pass gl=GlContext(), which has a thread of its own"
             ) from error
         other = _known.get(previous.context)
         idle = previous.context is None or (other is not None and other.lingering)

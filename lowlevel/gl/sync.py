@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 
 from ...bindings import egl, gles
 from ..errors import WaitTimeoutError
-from .api import CheckedEgl
+from .api import CheckedEgl, take_error
 
 if TYPE_CHECKING:
     from .native import Native
@@ -63,7 +63,10 @@ class GlSync(Sync):
 
     def __init__(self, native: Native) -> None:
         """With `native` current. Unflushed, the fence might never reach the GPU for others to see."""
-        self.native, self.raw = native, native.api.glFenceSync(gles.GL_SYNC_GPU_COMMANDS_COMPLETE, 0)
+        raw = native.raw_api.glFenceSync(gles.GL_SYNC_GPU_COMMANDS_COMPLETE, 0)
+        if not raw:
+            raise take_error("glFenceSync", native.raw_api.glGetError())
+        self.native, self.raw = native, raw
         native.raw_api.glFlush()
 
     def poll(self, seconds: float, via: Native | None) -> bool:
@@ -142,7 +145,7 @@ class Order:
 
     def before(self, native: Native, write: bool) -> None:
         """With `native` current, ahead of its commands on the object."""
-        for sync in self.pending(write):
+        for sync in self.pending(write) if self.reads else self.writes:
             if sync.native is not native and not sync.done:
                 sync.hold_back(native)
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import weakref
 from collections.abc import Callable
 from contextlib import ExitStack
+from itertools import repeat
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +15,7 @@ import numpy as np
 from ...bindings.gl_delegate import GlDelegateLibrary
 from ..errors import ClosedError, LiteprobeError, UsageError, WrongContextError
 from ..gl import Buffer, GlContext, SharedBuffer
+from ..gl.block import Block
 from ..gl.buffer import check_shared
 from ..gl.context import checked_context
 from ..gl.devices import choose_device
@@ -20,7 +23,7 @@ from ..gl.sync import GlSync
 from ..model.graph import Array
 from ..poison import poison_for
 from ..tensor import SsboView, Tensor
-from ..tensor.gl_storage import SharedStorage, SsboStorage
+from ..tensor.gl_storage import ResultStorage, SharedStorage, SsboStorage
 from .base import Operand, Operands, Runner, RunnerInfo
 from .gl_delegated import KEYS, DelegatedModel, check_bindable
 from .spec import Spec
@@ -38,7 +41,8 @@ class GlRunner(Runner):
 
     keys = KEYS
     context: GlContext
-    _results: weakref.WeakSet[Tensor] | None = None  # kept only for a context of its own
+    _results: list[weakref.ref[Tensor]] | None = None  # kept only for a context of its own
+    _prune_at = 0
 
     @classmethod
     def describe(cls, spec: Spec) -> str:
@@ -67,8 +71,8 @@ class GlRunner(Runner):
         if context is not None and self._results is not None:
             del self.context
             with contextlib.suppress(LiteprobeError):  # then the context lasts as long as its results do
-                for result in list(self._results):
-                    if not result.closed:
+                for result in (reference() for reference in self._results):
+                    if result is not None and not result.closed:
                         result.detach()
                 context.close()
 
@@ -88,9 +92,10 @@ class GlRunner(Runner):
     def _choose_context(self) -> GlContext:
         device = self.spec["device"]
         if self.gl is None:
-            self._results = weakref.WeakSet()
+            self._results = []
             try:
-                return GlContext(device, threaded=False, linger=True)
+                # While an EGL context is current, a GLX window can't be, and Xlib ends the process.
+                return GlContext(device, threaded=False, linger=not os.environ.get("DISPLAY"))
             except WrongContextError:  # a thread with a GLX context can't take an EGL one
                 return GlContext(device)
         checked_context(self.gl)
@@ -136,7 +141,7 @@ class GlRunner(Runner):
             for result in results:
                 result.gl = self.gl
             return results
-        if any(isinstance(operand, Tensor) for operand in operands):
+        if any(map(isinstance, operands, repeat(Tensor))):
             with ExitStack() as stack:
                 views = {id(each): each for each in operands}  # one tensor may feed several inputs
                 views = {key: self._open(each, stack) for key, each in views.items()}
@@ -168,26 +173,36 @@ class GlRunner(Runner):
         self._interpreter.invoke()
 
     def _collect(self) -> list[Tensor]:
-        gl, native, results, unfenced = self.context, self.context.native, [], []
-        for block, shape, site in self._outputs:
+        gl, results, unfenced = self.context, [], []
+        native, pool = gl.native, gl.pool
+        for bound, shape, site in self._outputs:
             storage: SsboStorage
-            if gl.pool.wants_shared(site):
-                storage = SharedStorage(SharedBuffer(gl, block.nbytes), _FLOAT32, shape)
+            if pool.wants_shared(site):
+                storage = SharedStorage(SharedBuffer(gl, bound.nbytes), _FLOAT32, shape)
+                storage.buffer.begin_access(native, True)
+                storage.buffer.block.copy_from(native, bound.name, bound.nbytes)
+                storage.buffer.end_access(native, True)
             else:
-                storage = SsboStorage(Buffer(gl, block.nbytes, pooled=True), block.nbytes)
-            target = storage.buffer
-            target.begin_access(native, True)
-            target.block.copy_from(native, block.name, block.nbytes)
-            if storage.kind == "shared":
-                target.end_access(native, True)
-            else:
-                unfenced.append(target.block.order)
+                block = pool.take(bound.nbytes) or Block.allocate(native, bound.nbytes)
+                # In a context that outlives ours, only a handle gets the buffer deleted on closing.
+                lasting = native.group.adopted
+                storage = (
+                    SsboStorage(Buffer.leased(gl, block), block.nbytes)
+                    if lasting
+                    else ResultStorage(gl, block)
+                )
+                block.order.before(native, True)
+                block.copy_from(native, bound.name, bound.nbytes)
+                unfenced.append(block.order)
             results.append(Tensor.from_storage(_FLOAT32, shape, storage, gl=gl, site=site))
         written = GlSync(native)
         for order in unfenced:
             order.after(native, True, written)
-        if self._results is not None:
-            self._results.update(results)
+        if (given := self._results) is not None:
+            given += map(weakref.ref, results)
+            if len(given) > self._prune_at:
+                given[:] = [result for result in given if result() is not None]
+                self._prune_at = 2 * len(given) + 64
         return results
 
     def _poison(self) -> None:

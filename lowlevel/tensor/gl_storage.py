@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from functools import cached_property
 from typing import TYPE_CHECKING, Any, SupportsIndex
 
 import numpy as np
@@ -11,6 +13,7 @@ import numpy as np
 from ...bindings.egl import Egl
 from ..errors import UsageError, WrongContextError
 from ..gl import Buffer, GlContext, SharedBuffer
+from ..gl.block import Block
 from ..gl.buffer import check_shared
 from ..gl.context import checked_context
 from ..gl.native import Native
@@ -79,6 +82,39 @@ class SsboStorage(Storage):
     def close(self) -> None:
         if not self._lent:
             self.buffer.close()
+
+
+class ResultStorage(SsboStorage):
+    """A pooled SSBO that a runner has filled. Most are only read back, so its handle is made on demand."""
+
+    def __init__(self, gl: GlContext, block: Block) -> None:
+        self._gl, self.nbytes = gl, block.nbytes
+        self._block: Block | None = block
+
+    @cached_property
+    def buffer(self) -> Buffer:  # type: ignore[override]
+        self._gl.check_open()
+        block, self._block = self._block, None
+        assert block is not None
+        return Buffer.leased(self._gl, block)
+
+    def download(self, array: Array) -> None:
+        native = self._gl.native
+        if self._block is None or len(native.group.members) != 1 or native.ended:
+            super().download(array)
+        else:
+            native.call(self._block.download, native, array)
+
+    def close(self) -> None:
+        block, self._block = self._block, None
+        if block is not None:
+            self._gl.pool.give(block)
+        elif "buffer" in vars(self):
+            super().close()
+
+    def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if self._block is not None and not finalizing():
+            self._gl.pool.give(self._block)
 
 
 class SharedStorage(SsboStorage):

@@ -16,6 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import ClosedError, MisuseError, UsageError, WaitTimeoutError
+from ..gl.context import checked_context
 from ..gl.thread import acquire, caller
 from ..model.graph import NUMERIC_TYPES, Array, Quantization, Shape
 from .gl_storage import SharedStorage, SsboStorage, choose_context
@@ -64,6 +65,8 @@ class Tensor:
             raise UsageError(f"alignment must be a power of two, or 0 for none, not {alignment!r}")
         if not 0 <= timeout <= threading.TIMEOUT_MAX:
             raise UsageError(f"timeout must be a finite number of seconds, not {timeout!r}")
+        if gl is not None:
+            checked_context(gl)
         if isinstance(quantization, tuple):
             quantization = Quantization((float(quantization[0]),), (int(quantization[1]),))
         self.gl, self.cl, self.quantization = gl, cl, quantization
@@ -86,6 +89,8 @@ class Tensor:
             raise UsageError(f"Tensor.wrap takes a NumPy array, not {type(array).__name__}")
         if array.dtype not in _DTYPES:
             _checked_dtype(array.dtype)
+        if gl is not None:
+            checked_context(gl)
         tensor = cls.from_storage(array.dtype, array.shape, HostStorage(array, True), gl=gl, cl=cl)
         tensor.quantization = quantization
         return tensor
@@ -201,7 +206,8 @@ class Tensor:
         """A copy of the elements."""
         self._acquire()
         try:
-            return self._copy_of(self._source())
+            valid = self._valid
+            return self._copy_of(valid[0] if len(valid) == 1 else self._source())
         finally:
             self._release()
 
@@ -287,9 +293,9 @@ class Tensor:
             self._release()
 
     def _acquire(self) -> None:
-        self._check_open()
         me = caller()
         if not self._lock.acquire(blocking=False):
+            self._check_open()
             if self._holder == me:
                 raise MisuseError(
                     "this thread already holds a view of the tensor: leave that `with` block first"
@@ -340,7 +346,7 @@ class Tensor:
             return self._storages[kind]
         storage = self._storages.get("shared")
         gl = self.gl
-        if storage is None and write and gl is not None and gl.pool.wants_shared(self._site):
+        if storage is None and write and gl is not None and _wants_shared(gl, self._site):
             storage = self._storages["shared"] = SharedStorage.allocate(self, gl)
         if storage is None or not storage.serves(kind):
             storage = self._allocate(kind)
@@ -394,6 +400,11 @@ class Tensor:
         with ExitStack() as stack:
             for storage in storages:
                 stack.callback(storage.close)
+
+
+def _wants_shared(gl: GlContext, site: Hashable) -> bool:
+    """A guess about a later view must not make this one fail, as it would where `gl` is out of reach."""
+    return gl.pool.wants_shared(site) and not gl.closed and gl.native.nearest().reachable
 
 
 def _call_site() -> Hashable:

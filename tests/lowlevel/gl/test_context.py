@@ -18,6 +18,7 @@ from liteprobe.lowlevel.errors import (
 )
 from liteprobe.lowlevel.gl import Buffer, GlContext, GlError, devices, egl_context, list_devices
 from liteprobe.lowlevel.gl.egl_context import Current, EglContext
+from liteprobe.lowlevel.tensor import Tensor
 from tests.lowlevel.gl import support
 from tests.lowlevel.gl.support import in_thread, is_buffer, raw_buffer
 
@@ -235,6 +236,19 @@ def test_an_adopted_context_is_used_in_place_and_survives(application):
             in_thread(adopted.run, current).result(20)
     assert current() == application.context
     assert (adopted.api.glIsBuffer(theirs), adopted.api.glIsBuffer(ours)) == (1, 0)
+
+
+def test_two_of_the_applications_contexts_that_share_pass_a_tensor(application):
+    def consume(tensor):
+        second = EglContext(application.display, application.context)
+        second.current.restore()
+        with GlContext.adopt(share=tensor.gl) as adopted, tensor.ssbo_read() as view:
+            seen = view.gl is adopted, support.raw_read(adopted, view.name, np.float32, 1).tolist()
+        Current(None, None, None, None).restore()
+        return seen
+
+    with GlContext.adopt() as first:
+        assert in_thread(consume, Tensor.wrap(np.float32([5]), gl=first)).result(20) == (True, [5])
 
 
 def test_an_adopted_context_must_be_current(application):

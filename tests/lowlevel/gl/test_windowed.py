@@ -74,6 +74,10 @@ assert works(before)
 open_window(glfw.NATIVE_CONTEXT_API)
 with pytest.raises(WrongContextError, match="EGL_CONTEXT_API"):
     GlContext.adopt()
-print(works(open_runner(sys.argv[1], "gl:io=ssbo")), works(before))
+with pytest.raises(WrongContextError, match="a GLX context is current"):
+    works(before)
+assert works(open_runner(sys.argv[1], "gl:io=ssbo"))
+glfw.make_context_current(None)
+print(works(before))
 """
-    assert windowed("-c", WINDOW + code, case("mul_broadcast_second")).split() == ["True", "True"]
+    assert windowed("-c", WINDOW + code, case("mul_broadcast_second")).strip() == "True"

@@ -172,6 +172,16 @@ def test_a_write_site_that_was_wanted_as_shared_memory_allocates_it_next_time(gl
         assert (second.allocated, second.conversions, elsewhere.allocated) == ({"shared"}, {}, {"cpu"})
 
 
+def test_a_write_site_stays_on_the_cpu_where_the_context_is_out_of_reach():
+    def camera():
+        frame = Tensor("float32", (4,), gl=context)
+        with frame.cpu_write():
+            return frame
+
+    with GlContext(threaded=False) as context, camera().shared_read():
+        assert (camera().allocated, support.in_thread(camera).result(20).allocated) == ({"shared"}, {"cpu"})
+
+
 def test_android_exports_a_gl_write_as_a_descriptor_that_other_contexts_import(gl, android):
     tensor = Tensor("float32", NUMBERS.shape, gl=gl)
     with tensor.shared_write() as view:

@@ -60,6 +60,7 @@ def test_nothing_is_allocated_before_a_view(gl, dtype, size):
         (("int8", (1.5,)), {}, "whole numbers"),
         (("int8", 4), {}, "whole numbers"),
         (("int8", (2**30, 2**30)), {}, "limit"),
+        (("int8", (1,)), {"gl": "yes"}, "must be a GlContext"),
         (("int8", (1,)), {"alignment": 48}, "power of two"),
         (("int8", (1,)), {"timeout": float("inf")}, "finite"),
     ],

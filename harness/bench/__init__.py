@@ -1,0 +1,1 @@
+"""`liteprobe bench`: start-up, latency and memory of each backend, beside its parity verdict."""
