@@ -41,6 +41,7 @@ class Cutter:
         self._source: Reference | CpuReference
         try:
             self._source = Reference(model.graph)
+            self._source.run(inputs)
             self.graph = replace(model.graph, values=tuple(self._source.values))
         except UnsupportedError:
             self._source = CpuReference(model, worker=cpu)

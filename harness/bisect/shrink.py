@@ -82,7 +82,7 @@ def _resized(piece: Piece, channels: bool, old: int, new: int) -> Piece | None:
         work = [index for index, op in enumerate(graph.ops) if not unpacks_constant(graph, op)]
         graph = cut(graph, work, graph.inputs, graph.outputs)
         Reference(graph).run(inputs)
-    except (UnsupportedError, ValueError, IndexError, ZeroDivisionError):
+    except UnsupportedError:
         return None
     return Piece(Model.from_graph(graph, piece.model.name), inputs, piece.ops)
 

@@ -61,9 +61,10 @@ def _softmax(low: Array, high: Array, beta: float) -> Interval:
     low, high = (low * beta, high * beta) if beta >= 0 else (high * beta, low * beta)
 
     def share(own: Array, others: Array) -> Array:
-        top = others.max(axis=-1, keepdims=True)
-        powers = np.exp(others - top)
-        rest = np.maximum(powers.sum(axis=-1, keepdims=True) - powers, 0)
-        return np.asarray(1 / (1 + np.exp(np.log(rest) + top - own)))
+        # Summed from both ends: taking an element out of the total would cancel where it dominates.
+        padded = np.pad(others, [(0, 0)] * (others.ndim - 1) + [(1, 1)], constant_values=-np.inf)
+        before = np.logaddexp.accumulate(padded[..., :-2], axis=-1)
+        after = np.logaddexp.accumulate(padded[..., :1:-1], axis=-1)[..., ::-1]
+        return np.asarray(np.exp(own - np.logaddexp(own, np.logaddexp(before, after))))
 
     return share(low, high), share(high, low)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import struct
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import replace
@@ -36,12 +37,10 @@ class Reference:
         self.constants: dict[int, Array] = {}
         known = set(graph.inputs)
         for node in self.nodes:
-            try:
+            with _refusing(node):
                 self._load(graph, node.operands, known)
                 self._infer_shapes(node)
                 _check(node)
-            except (ValueError, IndexError, KeyError, TypeError, ZeroDivisionError, struct.error) as error:
-                raise UnsupportedError(f"{node.op.name} with these operands ({error})") from None
             known.update(node.op.outputs)
         self._load(graph, graph.outputs, known)
 
@@ -55,9 +54,12 @@ class Reference:
 
         with np.errstate(all="ignore"):
             for node in self.walk(held, wanted):
-                results = node.compute([read(index) for index in node.operands])
-                for index, result in zip(node.op.outputs, results, strict=True):
-                    held[index] = finish(node, index, result)
+                with _refusing(node):
+                    results = node.compute([read(index) for index in node.operands])
+                    for index, result in zip(node.op.outputs, results, strict=True):
+                        if result.shape != self.values[index].shape:
+                            raise ValueError("its result has another shape than they imply")
+                        held[index] = finish(node, index, result)
         return [read(index) for index in wanted]
 
     def walk(self, held: dict[int, _Held], keep: Collection[int]) -> Iterator[Node]:
@@ -96,12 +98,25 @@ class Reference:
                 self.values[index] = replace(self.values[index], shape=shape)
 
 
+@contextlib.contextmanager
+def _refusing(node: Node) -> Iterator[None]:
+    """A model can hold any options and shapes. Whether they are valid is then for TFLite to say."""
+    try:
+        yield
+    except (ValueError, IndexError, KeyError, TypeError, ArithmeticError, struct.error) as error:
+        raise UnsupportedError(f"{node.op.name} with these operands ({error})") from None
+
+
 def _check(node: Node) -> None:
     name, source = node.op.name, node.values[node.operands[0]]
     if node.op.activation not in ACTIVATIONS:
         raise UnsupportedError(f"the fused activation {node.op.activation}")
     if is_exact(source) and name not in _ON_INTEGERS:
         raise UnsupportedError(f"{name} on integers")
+    if name in (*ops.POOLS, "CONV_2D", "DEPTHWISE_CONV_2D", *ops.TRANSPOSE_CONVS):
+        window = node.window  # patches are views with these strides, which must stay inside the image
+        if len(source.shape) != 4 or min(*window.size, *window.stride, *window.dilation) < 1:
+            raise ValueError("its window is impossible")
     if node.option("weights_format"):
         raise UnsupportedError(f"{name} with shuffled weights")
     if name == "CAST":

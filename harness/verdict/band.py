@@ -19,7 +19,7 @@ PRECISIONS = ("fp32", "mixed", "fp16")
 FIXED_TOLERANCES = {"fp32": (1e-3, 1e-6), "mixed": (5e-2, 1e-3), "fp16": (1e-1, 1e-3)}
 FIXED_STEPS = 3
 # The RMS of the errors, as a share of allowances that come from a simulated spread.
-_NORM_LIMIT = 0.5
+_NORM_LIMIT = 0.35
 
 
 @dataclass(frozen=True)
@@ -92,11 +92,7 @@ def derived_band(value: Value, bounds: Bounds) -> Band:
     with np.errstate(all="ignore"):
         # Where the output's own type overflows, infinity is the right answer and so is the largest number.
         known = np.isfinite(truth.astype(np.float32) if value.dtype == "float32" else truth)
-        below, above = (
-            # The margin covers the rounding of this subtraction, and of the allowance to float32.
-            np.where(known & np.isfinite(side), np.maximum(side, 0) * (1 + 1e-6), np.inf).astype(np.float32)
-            for side in (truth - bounds.low, bounds.high - truth)
-        )
+        below, above = (_allowance(side, known) for side in (truth - bounds.low, bounds.high - truth))
     limit = 1.0
     if bounds.simulated and not is_exact(value):
         # Few elements don't average out, and whole steps are not noise.
@@ -104,6 +100,12 @@ def derived_band(value: Value, bounds: Bounds) -> Band:
         if step := step_of(value):
             limit += step / max(float(np.median(np.maximum(below, above))), step)
     return Band(truth, below, above, min(limit, 1.0), bounds.overflowed, bounds.overflow)
+
+
+def _allowance(side: Array, known: Array) -> Array:
+    """As float32, rounded up."""
+    width = np.where(side > 0, side * (1 + 1e-6) + np.finfo(np.float32).tiny, 0)
+    return np.where(known & np.isfinite(side), width, np.inf).astype(np.float32)
 
 
 def fixed_band(value: Value, expected: Array, precision: str, step: float = 0.0) -> Band:

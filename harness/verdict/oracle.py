@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 from ...lowlevel.errors import UnsupportedError, UsageError
 from ...lowlevel.model import Graph, Model
@@ -18,6 +19,8 @@ from .choices import find_choices
 from .cpu import CpuReference, Run
 from .explore import explore, usual_recipes
 from .store import Arrays, Store
+
+_LOOK_AHEAD = 2  # samples; each one in progress takes its own memory
 
 
 class Oracle:
@@ -77,7 +80,7 @@ def make_oracle(
     tolerances = None if rtol is None and atol is None else (rtol, atol)
     oracle = _ComputedOracle(model, given or {}, ranges or {}, tolerances, run_cpu, worker)
     try:
-        oracle.choose_samples(max(samples, 2), seed)
+        oracle.prepare(max(samples, 2), seed)
     except BaseException:
         oracle.close()
         raise
@@ -100,15 +103,16 @@ class _ComputedOracle(Oracle):
         self._samples: list[tuple[Recipe, bool]] = []  # and whether the given inputs are varied in it
         self._cpu = CpuReference(model, run_cpu, worker)
         self._program: Reference | None = None
-        try:
-            self._program = _reference_for(model.graph)
-        except UnsupportedError as error:
-            self.reference, self.method = "cpu", "fixed" if tolerances is None else "user"
-            how = " with fixed tolerances" if tolerances is None else ""
-            self.notes.append(f"judged against cpu{how}, since the float64 reference lacks {error}")
 
-    def choose_samples(self, count: int, seed: int) -> None:
+    def prepare(self, count: int, seed: int) -> None:
         recipes = usual_recipes(self.model, count, seed)
+        try:
+            self._program = _reference_for(self.model.graph)
+            self._truth((recipes[0], False))  # some operands show that they don't fit only when used
+        except UnsupportedError as error:
+            self._program, self.reference = None, "cpu"
+            self.method, how = ("user", "") if self._tolerances else ("fixed", " with fixed tolerances")
+            self.notes.append(f"judged against cpu{how}, since the float64 reference lacks {error}")
         if len(self._given) == len(self.model.inputs):
             self._samples = [(recipe, number > 0) for number, recipe in enumerate(recipes)]
             return
@@ -141,11 +145,19 @@ class _ComputedOracle(Oracle):
                 for index, truth in zip(self._wanted, self._truth(self._samples[sample]), strict=True)
             ]
 
-        def derive() -> Arrays:
-            bounds = simulate(program, self.inputs(sample), precision, self._wanted)
+        def derive(number: int) -> Arrays:
+            bounds = simulate(program, self.inputs(number), precision, self._wanted)
             return pack([derived_band(*pair) for pair in zip(values, bounds, strict=True)])
 
-        return unpack(self._store.get((precision, sample), derive))
+        # All backends want the same sample first. Rather than wait for it, a thread works on a later one.
+        store = self._store
+        for later in range(sample + 1, min(sample + 1 + _LOOK_AHEAD, len(self))):
+            key = precision, later
+            if store.is_being_made((precision, sample)) and not (
+                store.holds(key) or store.is_being_made(key)
+            ):
+                store.get(key, partial(derive, later))
+        return unpack(store.get((precision, sample), partial(derive, sample)))
 
     def close(self) -> None:
         self._store.close()

@@ -31,9 +31,7 @@ class Store:
         self._closed = False
 
     def get(self, key: Hashable, make: Callable[[], Arrays]) -> Arrays:
-        with self._lock:
-            maker = self._makers.setdefault(key, threading.Lock())
-        with maker:
+        with self._maker(key):
             with self._lock:
                 found = self._find(key)
             if found is None:
@@ -42,12 +40,22 @@ class Store:
                     self._keep(key, found)
             return found
 
+    def is_being_made(self, key: Hashable) -> bool:
+        return self._maker(key).locked() and not self.holds(key)
+
+    def holds(self, key: Hashable) -> bool:
+        return key in self._held or key in self._spilled
+
     def close(self) -> None:
         with self._lock:
             self._closed = True
             self._held.clear()
             if self._file is not None:
                 self._file.close()
+
+    def _maker(self, key: Hashable) -> threading.Lock:
+        with self._lock:
+            return self._makers.setdefault(key, threading.Lock())
 
     def _find(self, key: Hashable) -> Arrays | None:
         if self._closed:

@@ -5,6 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from liteprobe.harness.inputs.generate import Recipe, generate
+from liteprobe.harness.reference.program import Reference
+from liteprobe.harness.reference.simulation import simulate
 from liteprobe.harness.verdict import make_oracle
 from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization
 from tests.harness.reference.op_models import COMPUTED, op_model, quantized, quantized_weights, ranges_for
@@ -172,3 +175,13 @@ def test_dynamic_range_quantization(backend):
     verdict = verdict_of(model, backend)
     assert verdict.status == "pass", verdict.reason
     assert verdict_of(model, backend, lambda y: [np.roll(y[0], 1, axis=1)]).status == "fail"
+
+
+def test_bounds_hold_the_truth_where_one_logit_dominates_or_a_result_underflows():
+    b = GraphBuilder()
+    x = b.input((200, 3))
+    model = b.model(b.op("SOFTMAX", b.op("MUL", b.op("ADD", x, [50.0]), [300.0])), b.op("POW", x, [80.0]))
+    reference, inputs = Reference(model.graph), generate(model, Recipe(0, 0))
+    for bounds in simulate(reference, inputs, "fp16", reference.outputs):
+        assert np.all((bounds.low <= bounds.truth) & (bounds.truth <= bounds.high))
+    assert verdict_of(model).status == "pass"

@@ -7,7 +7,7 @@ import pytest
 from liteprobe.harness.verdict import make_oracle
 from liteprobe.harness.verdict import oracle as oracle_module
 from liteprobe.lowlevel.errors import ClosedError, UsageError
-from liteprobe.lowlevel.model import GraphBuilder
+from liteprobe.lowlevel.model import GraphBuilder, Value
 from tests.harness.verdict.helpers import judged, network, verdict_of
 
 
@@ -58,3 +58,15 @@ def test_misuse():
         oracle.bands(0, "fp8")
     with pytest.raises(ClosedError):
         oracle.inputs(0)
+
+
+@pytest.mark.parametrize(
+    ("bias", "options"), [(3, {}), (4, {"stride_h": -1}), (4, {"dilation_w_factor": -2})]
+)
+def test_a_model_whose_operands_do_not_fit_is_left_to_tflite(bias, options):
+    b = GraphBuilder()
+    operands = b.input((1, 5, 5, 2)), np.ones((4, 3, 3, 2)), np.ones(bias)
+    model = b.model(b.op("CONV_2D", *operands, outputs=[Value("y", (1, 5, 5, 4))], **options))
+    with make_oracle(model, run_cpu=lambda inputs: [np.ones((1, 5, 5, 4), np.float32)]) as oracle:
+        assert oracle.reference == "cpu"
+        assert "CONV_2D with these operands" in oracle.notes[0]
