@@ -165,11 +165,19 @@ def _product_error(node: Node, operands: Sequence[Array], result: Array, form: F
     variance += (
         np.minimum(energy, count * form.smallest**2) / 16 if form.is_half else form.smallest**2 * count
     )
-    if step_of(node.values[node.operands[1]]) and not step_of(node.values[node.operands[0]]):
+    if is_dynamic_range(node):
         # Dynamic-range kernels round their input to 8 bits, on a scale that spans a whole batch entry.
         step = np.abs(operands[0][np.isfinite(operands[0])]).max(initial=0) / 127
         variance += node.compute([np.where(operands[0] != 0, step**2 / 12, 0), squares[1]])[0]
     return np.asarray(np.sqrt(variance))
+
+
+def is_dynamic_range(node: Node) -> bool:
+    """Whether the op multiplies floats by integer weights."""
+    return node.op.name in PRODUCTS and [bool(step_of(node.values[i])) for i in node.operands[:2]] == [
+        False,
+        True,
+    ]
 
 
 def _suits_winograd(node: Node) -> bool:

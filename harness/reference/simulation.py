@@ -19,7 +19,17 @@ from .intervals import Interval, propagate
 from .kernels import MOVES, PRODUCTS, TOTALS, Node
 from .numbers import is_exact, step_of, to_real
 from .program import Reference, finish, on_steps
-from .rounding import FORMATS, SIGMAS, Format, format_of, local_error, step_slack, storage_error, terms
+from .rounding import (
+    FORMATS,
+    SIGMAS,
+    Format,
+    format_of,
+    is_dynamic_range,
+    local_error,
+    step_slack,
+    storage_error,
+    terms,
+)
 
 # Bounds widen with every op that they pass, so a longer tail is simulated instead.
 _LONGEST_TAIL = 8
@@ -78,7 +88,8 @@ class _Simulation:
         self.dtype = np.float32 if self.form.is_half and plain else np.float64
         quantized = any(step_of(node.output) for node in reference.nodes)
         self.has_biased_run = self.form.is_half or quantized
-        self.spreads = _QUANTIZED_SPREADS if quantized else _SPREADS[precision]
+        coarse = quantized or any(map(is_dynamic_range, reference.nodes))
+        self.spreads = _QUANTIZED_SPREADS if coarse else _SPREADS[precision]
         size = sum(node.output.size for node in reference.nodes)
         self.runs = next(runs for most, runs in _RUNS if size <= most)
         self.bounded = dict.fromkeys(wanted, 0)  # the values that need bounds, and the tail behind each
