@@ -18,13 +18,14 @@ from . import serialization
 from .cache import Entry
 from .compiler.build import compile_graph
 from .compiler.lower import check_op_set
-from .compiler.plan import Port
+from .compiler.plan import Plan, Port, Target
 from .environment import ClEnvironment
 from .executor import ClExecutor
 from .folding import fold_constants
 from .inference import ClInference, item_at
 from .objects import ObjectDef, TensorDef
 from .options import ClOptions, choose_target
+from .program import ClKernel
 from .serialization import Built
 from .ties import Site, choose_tie
 from .tuning import tune
@@ -49,7 +50,7 @@ class ClBuilder:
         options, graph = options or ClOptions(), Model.load(model).graph
         check_op_set(graph)
         target, notes = choose_target(environment.context, options)
-        plan = compile_graph(fold_constants(with_inferred_shapes(graph), self._evaluate), target)
+        plan = self._compile(fold_constants(with_inferred_shapes(graph), self._evaluate), target, notes)
         if target.max_image and (left := sum(scratch.extent is None for scratch in plan.scratch)):
             notes.append(f"{left} tensor(s) exceed the device's largest image, and are buffers")
         storage = "texture" if target.max_image else "buffer"
@@ -160,6 +161,24 @@ class ClBuilder:
         choose_tie(tensor, self.environment, self.gl)
         return tensor
 
+    def _compile(self, graph: Graph, target: Target, notes: list[str]) -> Plan:
+        """Mobile GPUs allow a kernel that needs many registers a smaller work group than they advertise."""
+        plan, programs = compile_graph(graph, target), self.environment.programs
+        fixed = {step.kernel: step.group for step in plan.launches if not step.tunable and step.group > 1}
+        if not fixed:
+            return plan
+        program, entry = programs.get(plan.source, self._cache_dir, self.notes)
+        for name, group in fixed.items():
+            with ClKernel(program, name) as kernel:
+                allowed = kernel.max_work_group
+            if 0 < allowed < group:
+                programs.save(entry, self._cache_dir, self.notes)
+                notes.append(
+                    f"work groups are limited to {allowed}, the most that the driver allows a kernel"
+                )
+                return self._compile(graph, replace(target, max_work_group=allowed), notes)
+        return plan
+
     def _start(self) -> tuple[ClExecutor, Entry]:
         self.environment.check_open()
         programs, usage = self.environment.programs, self._built.usage
@@ -178,7 +197,7 @@ class ClBuilder:
 
     def _evaluate(self, graph: Graph) -> list[Array]:
         environment = self.environment
-        plan = compile_graph(graph, choose_target(environment.context, ClOptions())[0])
+        plan = self._compile(graph, choose_target(environment.context, ClOptions())[0], [])
         program, entry = environment.programs.get(plan.source, self._cache_dir, self.notes)
         with ClExecutor(environment, plan, program) as executor:
             results = executor.infer([])

@@ -24,7 +24,7 @@ _FOLLOWERS = {
 class ClOptions:
     """`priorities` ranks latency, memory and precision; those left out or "auto" are filled in.
 
-    `precision` and `storage` override what the priorities imply. "single" usage builds fewer
+    `precision` and `storage` override what the priorities imply. "single" usage builds simpler
     kernels and tunes briefly, and "sustained" usage takes fewer launches.
     """
 

@@ -5,7 +5,7 @@
 // uses. Work that is enqueued outside that bracket therefore gives wrong numbers.
 //
 // CL_LAYER holds any of these words: sharing, egl_event, glx_only, no_images, refuse_binaries, no_platform,
-// other_driver.
+// other_driver, small_groups.
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 #include <CL/cl_egl.h>
@@ -55,6 +55,20 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t size, vo
   if (name == CL_DEVICE_IMAGE_SUPPORT && mode("no_images")) return answer(&no, sizeof no, size, value, returned);
   if (name == CL_DRIVER_VERSION && mode("other_driver")) return answer("0.1", 4, size, value, returned);
   return REAL(clGetDeviceInfo)(device, name, size, value, returned);
+}
+
+cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id device, cl_kernel_work_group_info name,
+                                size_t size, void* value, size_t* returned) {
+  static const size_t few = 16;
+  if (name == CL_KERNEL_WORK_GROUP_SIZE && mode("small_groups")) return answer(&few, sizeof few, size, value, returned);
+  return REAL(clGetKernelWorkGroupInfo)(kernel, device, name, size, value, returned);
+}
+
+cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel kernel, cl_uint axes, const size_t* offset,
+                              const size_t* global, const size_t* local, cl_uint waits, const cl_event* events,
+                              cl_event* event) {
+  if (local && *local > 16 && mode("small_groups")) return CL_INVALID_WORK_GROUP_SIZE;
+  return REAL(clEnqueueNDRangeKernel)(queue, kernel, axes, offset, global, local, waits, events, event);
 }
 
 cl_program clCreateProgramWithBinary(cl_context context, cl_uint count, const cl_device_id* devices,

@@ -151,7 +151,8 @@ class _Lowering:
         if grid is None or value.dtype in _FLOATS:
             return node
         operands = [self.values[index] for index in op.inputs if index in self.nodes]
-        if op.name in _MOVES and all((v.dtype, v.quantization) == (value.dtype, grid) for v in operands):
+        same_grid = all((v.dtype, v.quantization) == (value.dtype, grid) for v in operands)
+        if same_grid and op.name in _MOVES and op.activation == "NONE":
             return node
         limits, zero = np.iinfo(value.dtype), grid.zero_point[0]
         lowest, highest = float(limits.min - zero), float(limits.max - zero)

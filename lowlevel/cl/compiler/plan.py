@@ -17,7 +17,7 @@ class Target:
     max_work_group: int
     local_memory: int
     precision: str = "fp32"
-    side_by_side: bool = False  # fewer launches, at the price of more distinct kernels to compile
+    side_by_side: bool = False  # fewer launches, at the price of larger kernels to compile
     max_image: tuple[int, int] | None = None  # set when intermediate tensors are to be images
 
 

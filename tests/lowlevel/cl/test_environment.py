@@ -1,5 +1,6 @@
 """Devices, options and their fall-backs, and the plain handles."""
 
+import os
 import subprocess
 import sys
 from dataclasses import replace
@@ -104,6 +105,14 @@ def test_fall_backs_are_reported(layer):
 def test_a_context_together_with_gl_is_an_error(env, gl):
     with pytest.raises(UsageError, match="either"):
         ClEnvironment(context=env.context, gl=gl)
+
+
+def test_child_processes_inherit_the_whole_list_of_drivers(monkeypatch):
+    list_devices()  # the loader reads the variable only once
+    monkeypatch.setenv("OCL_ICD_FILENAMES", "first.so:second.so")
+    os.putenv("OCL_ICD_FILENAMES", "first.so")  # what Khronos's loader leaves behind
+    list_devices()
+    assert subprocess.check_output(["printenv", "OCL_ICD_FILENAMES"], text=True) == "first.so:second.so\n"
 
 
 def test_closing_an_environment_closes_what_was_made_in_it():

@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from liteprobe.lowlevel.cl import builder
+from liteprobe.lowlevel.cl import ClEnvironment, builder, cache
+from liteprobe.lowlevel.cl.program import ClProgram
 from liteprobe.lowlevel.model import GraphBuilder, Quantization, ops
 from tests.lowlevel.cl.generate import Generator, random_network
 from tests.lowlevel.cl.support import assert_matches_tflite
@@ -63,6 +64,45 @@ def test_a_patch_larger_than_local_memory_is_staged_in_chunks(as_gpu):
     g = Generator(0)
     output = g.b.op("CONV_2D", g.input((1, 3, 4, 301)), g.numbers((7, 3, 3, 301)), g.numbers(7))
     assert_matches_tflite(g.b.model(output), g.arrays)
+
+
+def test_work_groups_shrink_to_what_the_driver_allows_a_kernel(as_gpu, layer):
+    layer("small_groups")
+    g = Generator(7)
+    convolved = g.b.op("CONV_2D", g.input((1, 9, 9, 5)), g.numbers((7, 3, 3, 5)), g.numbers(7))
+    runner = assert_matches_tflite(g.b.model(g.b.op("TRANSPOSE", convolved, [0, 2, 1, 3])), g.arrays)
+    assert "limited to 16" in runner.info.notes[0]
+
+
+@pytest.mark.parametrize("in_work_groups", [False, True])
+def test_fp16_arithmetic(in_work_groups, request, monkeypatch):
+    """No driver at hand has cl_khr_fp16, so under PoCL, Clang's own half type stands in for it."""
+    stand_in = "".join(
+        f"typedef _Float16 h{n} __attribute__((ext_vector_type({n})));\n#define half{n} h{n}\n"
+        + "".join(
+            f"#undef convert_{kind}{n}\n#define convert_{kind}{n}(v) __builtin_convertvector(v, {kind}{n})\n"
+            for kind in ("half", "float")
+        )
+        for n in (4, 8, 16)
+    )
+    monkeypatch.setattr(
+        cache,
+        "ClProgram",
+        lambda context, code, options: ClProgram(
+            context, stand_in + code.replace("half real", "_Float16 real"), options
+        ),
+    )
+    if in_work_groups:
+        request.getfixturevalue("as_gpu")
+    g = Generator(6)
+    spread = g.b.op("DEPTHWISE_CONV_2D", g.input((1, 5, 5, 6)), g.numbers((1, 3, 3, 6)), g.numbers(6))
+    model = g.b.model(g.b.op("CONV_2D", spread, g.numbers((19, 1, 1, 6)), g.numbers(19)))
+    with ClEnvironment("Portable Computing Language") as env:
+        env.context.device = replace(env.device, extensions=("cl_khr_fp16",))
+        runner = assert_matches_tflite(model, g.arrays, "cl:precision=fp16", 3e-3, cl=env)
+        assert (runner.info.precision, runner.launches) == ("fp16", 1)
+        with pytest.raises(AssertionError, match="Not equal"):  # nothing is stored, so this is the arithmetic
+            assert_matches_tflite(model, g.arrays, "cl:precision=fp16", 1e-5, cl=env)
 
 
 def test_padding_lanes_never_reach_a_result():

@@ -146,6 +146,13 @@ def test_what_has_no_kernel_is_unsupported_by_name(env):
             open_runner(refused, "cl", cl=env)
 
 
+def test_the_example_in_the_docs_runs(case, capsys):
+    page = (Path(__file__).parents[3] / "docs" / "opencl.md").read_text()
+    example = page.split("```python\n")[1].split("```")[0]
+    exec(example.replace("model.tflite", str(case("pad_rank3"))), {})
+    assert capsys.readouterr().out.startswith("mixed buffer []\n(")
+
+
 def test_cl_must_be_an_environment():
     with pytest.raises(UsageError, match="cl must be"):
         open_runner(doubling(), "cl", cl="gpu")
