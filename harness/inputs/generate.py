@@ -89,6 +89,8 @@ def vary(model: Model, position: int, given: Array, recipe: Recipe) -> Array:
         moved = np.asarray(moved * gain, given.dtype)
     elif quantization is not None and given.dtype.kind in "iu":
         moved = quantization.quantize(np.asarray(quantization.dequantize(moved) * gain), given.dtype.name)
+    elif given.size == 1 and len(model.inputs) > 1:
+        return given  # a count or an axis, for which few other values are valid
     return generate_one(model, position, recipe) if np.array_equal(moved, given) else moved
 
 

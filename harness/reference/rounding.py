@@ -190,20 +190,24 @@ def _suits_winograd(node: Node) -> bool:
 
 def _total_error(node: Node, x: Array, result: Array, form: Format) -> Array:
     """The worst order is one term after another, so this adds them that way and looks."""
-    count = terms(node)
-    if node.op.name == "AVERAGE_POOL_2D":
-        rows = np.moveaxis(windows.patches(x, node.window), 5, 3).reshape(*result.shape, count)
-        divisor = windows.pool_counts(x, node.window)
+    count, is_pool = terms(node), node.op.name == "AVERAGE_POOL_2D"
+    divisor = windows.pool_counts(x, node.window) if is_pool else count if node.op.name == "MEAN" else 1
+    total, energy = result * divisor, node.compute([np.square(x)])[0] * divisor
+    if result.size * count > 2 * x.size + 1_000_000:  # overlapping windows, too many to lay out
+        wander, drift = count * np.square(total) / 3, count * _U32 * total / 4
     else:
-        rows = np.moveaxis(x, node.axes, range(-len(node.axes), 0)).reshape(*result.shape, count)
-        divisor = np.asarray(count if node.op.name == "MEAN" else 1)
-    partial, energy = np.cumsum(rows, axis=-1), np.einsum("...k,...k", rows, rows)
-    wander = np.einsum("...k,...k", partial, partial) + count * energy / 2  # other orders wander elsewhere
+        if is_pool:
+            rows = np.moveaxis(windows.patches(x, node.window), 5, 3).reshape(*result.shape, count)
+        else:
+            rows = np.moveaxis(x, node.axes, range(-len(node.axes), 0)).reshape(*result.shape, count)
+        partial = np.cumsum(rows, axis=-1)
+        wander = np.einsum("...k,...k", partial, partial)
+        # Equal terms all round the same way, so that their errors add up rather than cancel.
+        accumulator = np.float16 if form.sum_unit > _U32 and count <= _LONGEST_FP16_SUM else np.float32
+        drift = np.cumsum(rows, axis=-1, dtype=accumulator)[..., -1] - total
+    wander = wander + count * energy / 2  # other orders wander elsewhere
     variance = 0.2 * form.sum_unit**2 * wander * min(_longest_sum(form) / count, 1)
-    variance += form.unit**2 * (0.5 * energy + np.square(partial[..., -1]))
-    # Equal terms all round the same way, so that their errors add up rather than cancel.
-    accumulator = np.float16 if form.sum_unit > _U32 and count <= _LONGEST_FP16_SUM else np.float32
-    drift = np.cumsum(rows, axis=-1, dtype=accumulator)[..., -1] - partial[..., -1]
+    variance += form.unit**2 * (0.5 * energy + np.square(total))
     variance += np.square(np.where(np.isfinite(drift), drift, 0) * _PER_LIMIT)
     return np.asarray(np.sqrt(variance) / divisor + storage_error(result, form))
 

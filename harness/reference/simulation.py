@@ -210,7 +210,7 @@ class _Simulation:
     def _keys(self, truth: Array) -> Array:
         """Equal numbers round alike, so noise follows the number: on a flat image it doesn't average out."""
         bits = truth.astype(np.float32).view(np.int32)
-        return np.asarray((bits >> 10 if self.form.is_half else bits) ^ 0x2545F491)
+        return np.asarray((bits >> 10 if self.form.is_half else bits) ^ 0x2545F491, np.int32)
 
     def _scrambled(self, keys: Array) -> Array:
         """Uniform over the range of int32."""

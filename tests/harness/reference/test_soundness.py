@@ -1,5 +1,6 @@
 """Honest arithmetic passes, however unfavourable, and an error a little beyond it doesn't."""
 
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -148,7 +149,7 @@ def test_a_quantized_output_is_judged_in_steps():
 
     def off_by(steps):
         return verdict_of(
-            model, "xnnpack", lambda y: [np.clip(y[0] + np.int16(steps), -128, 127).astype("int8")]
+            model, "xnnpack", lambda y: [np.clip(y[0].astype(int) + steps, -128, 127).astype("int8")]
         )
 
     assert off_by(1).status == "pass"
@@ -185,3 +186,13 @@ def test_bounds_hold_the_truth_where_one_logit_dominates_or_a_result_underflows(
     for bounds in simulate(reference, inputs, "fp16", reference.outputs):
         assert np.all((bounds.low <= bounds.truth) & (bounds.truth <= bounds.high))
     assert verdict_of(model).status == "pass"
+
+
+def test_a_wide_sliding_average_needs_no_copy_of_its_windows():
+    b, window = GraphBuilder(), {"filter_height": 15, "filter_width": 15}
+    model = b.model(b.op("AVERAGE_POOL_2D", b.input((1, 64, 64, 4)), **window))
+    tracemalloc.start()
+    verdict, peak = verdict_of(model, ranges={0: (0, 1)}), tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert verdict.status == "pass"
+    assert peak < 64 * 64 * 4 * 225 * 8 / 2
