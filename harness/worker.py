@@ -121,6 +121,7 @@ class Worker:
                 stdout=self._log,
                 stderr=self._log,
                 pass_fds=[theirs.fileno()],
+                env=os.environ,  # not C's copy, which an OpenCL loader cuts short as it parses it
                 start_new_session=True,
             )
             self._connection = Connection(ours.detach())

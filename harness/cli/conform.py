@@ -13,6 +13,7 @@ from ...lowlevel.errors import UsageError
 from ..conform.case import Case
 from ..conform.catalogue import Selection, all_cases, parse_shard
 from ..conform.sweep import SWEPT_BACKENDS, sweep
+from ..driver import check_ids, planned, run_driver_suite
 from ..parity import RunOptions
 from ..reports import terminal
 from ..reports.conformance import show_conformance
@@ -60,14 +61,10 @@ def command(
     selection = Selection(filters, quick, parse_shard(shard))
     suites = ("ops",) if export else suites or ("ops", "driver")
     known = [case.id for case in all_cases() if case.quick or not quick] if "ops" in suites else []
-    checks: list[str] = []
-    if "driver" in suites:
-        from ..driver import check_ids, run_driver_suite
-
-        known += check_ids()
-        checks = list(filter(selection, check_ids()))
+    known += check_ids() if "driver" in suites else []
     if not any(map(selection.matches, known)):
         raise UsageError(f"no id matches {' or '.join(filters)}; `liteprobe conform --list` prints them all")
+    checks = list(filter(selection, check_ids())) if "driver" in suites else []
     cases = selection.cases() if "ops" in suites else []
     if listing:
         click.echo("\n".join([*(case.id for case in cases), *checks]))
@@ -78,7 +75,8 @@ def command(
 
     specs = backends or SWEPT_BACKENDS
     results: list[Result] = []
-    with terminal.progress(len(cases) * len(specs) + len(checks)) as advance:
+    total = len(cases) * len(specs) + len(list(planned(backends or None, checks.__contains__)))
+    with terminal.progress(total) as advance:
         results += sweep(cases, specs, run, advance)
         if checks:
             with Worker(run.timeout) as worker:
