@@ -115,16 +115,18 @@ def _time_out(probe: Probe, kind: type[Fence]) -> None:
     state, texture = filled(gl, probe.words(1)), Texture(gl, 2048, 2048)
     gl.run(_render_to, gl, texture)
 
-    def load(pieces: int) -> None:
+    def load(units: int) -> None:
+        pieces = min(units, 16)  # with more, a driver's full queue does the waiting before the fence can
         for piece in range(pieces):
-            program.dispatch([1], [state], uniforms=[50_000])
+            program.dispatch([1], [state], uniforms=[50_000 * units // pieces])
             barrier(gl, c.GL_SHADER_STORAGE_BARRIER_BIT)
             _clear(gl, piece + 0.3)
             gl.api.glFlush()
 
-    for pieces in (4**power for power in range(7)):
+    longest = 0.0
+    for units in (4**power for power in range(8)):
         started = time.monotonic()
-        gl.run(load, pieces)
+        gl.run(load, units)
         with kind(gl) as fence:
             queued, expired = time.monotonic(), False
             try:
@@ -132,6 +134,7 @@ def _time_out(probe: Probe, kind: type[Fence]) -> None:
             except WaitTimeoutError:
                 expired = True
             waited = time.monotonic() - queued
+            longest = max(longest, waited)
             require(waited < _OVERRUN, f"a wait with a time-out of 1 ms took {waited:.1f} s")
             gl.finish()
             if not fence.signalled:
@@ -144,7 +147,9 @@ def _time_out(probe: Probe, kind: type[Fence]) -> None:
         )
         if queued - started > 2 * _OVERRUN:
             break
-    raise Inconclusive("the driver finishes work as it is given, so no wait could time out")
+    raise Inconclusive(
+        f"no wait of 1 ms timed out, and none clearly overran: the longest took {longest * 1e3:.1f} ms"
+    )
 
 
 def _render_to(gl: GlContext, texture: Texture) -> None:

@@ -1,6 +1,6 @@
 """What liteprobe's layer costs, as ratios to the barest way of doing the same, interleaved in one process.
 
-python -m tests.benchmarks.overhead [--seconds S] [MODEL...]
+python -m tests.benchmarks.overhead [--seconds S] [--cpu-only] [MODEL...]
 """
 
 import argparse
@@ -166,6 +166,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", type=Path, help="default: the benchmark models")
     parser.add_argument("--seconds", type=float, default=2.0, help="for each comparison")
+    parser.add_argument("--cpu-only", action="store_true", help="leave GL out: it is slow in software")
     arguments = parser.parse_args()
     folder = os.environ.get("MODELS")
     models = arguments.models or (
@@ -173,7 +174,10 @@ def main():
         if folder
         else fetch_samples(BENCHMARK_MODELS)
     )
-    one_op(arguments.seconds)
+    try:
+        one_op(arguments.seconds)
+    except ImportError as error:
+        print(f"one op: not measured, since Google's interpreter is missing ({error})")
     with GlContext() as gl:
         print(f"bare ms and run/bare on {gl.device.renderer}")
         ways = {
@@ -183,7 +187,7 @@ def main():
         }
         for model in models:
             cells = []
-            for name, measure in ways.items():
+            for name, measure in list(ways.items())[: 1 if arguments.cpu_only else None]:
                 try:
                     bare, ours = measure(model, arguments.seconds)
                     cells.append(f"{name} {bare * 1e3:7.3f} {ours / bare:.3f}")
