@@ -15,7 +15,9 @@ from ..reference.program import Reference
 from ..result import FAILURES, Result
 from ..targets import InputOptions
 from ..verdict import Oracle, make_oracle
+from ..verdict.band import Band
 from ..verdict.cpu import CpuReference
+from ..verdict.judge import STALE
 from ..worker import Stopped, Worker
 
 _FAMILIES = {"fail": "wrong", "flaky": "wrong", "crash": "dead", "error": "dead", "timeout": "hung"}
@@ -62,6 +64,21 @@ class Cutter:
         return Piece(edit.with_graph(self._model, part), [self._known[i] for i in inputs], tuple(sorted(ops)))
 
 
+class _FirstSample(Oracle):
+    def __init__(self, whole: Oracle) -> None:
+        super().__init__(whole.model, whole.method, whole.reference, whole.notes)
+        self._whole = whole
+
+    def __len__(self) -> int:
+        return 1
+
+    def inputs(self, sample: int) -> list[Array]:
+        return self._whole.inputs(sample)
+
+    def bands(self, sample: int, precision: str) -> list[Band]:
+        return self._whole.bands(sample, precision)
+
+
 class Trials:
     """Runs pieces on the backend, and counts the builds of each `stage`."""
 
@@ -82,19 +99,23 @@ class Trials:
         given, rtol, atol = dict(enumerate(piece.inputs)), self._options.rtol, self._options.atol
         return make_oracle(piece.model, samples=2, given=given, rtol=rtol, atol=atol, worker=self.cpu)
 
-    def check(self, piece: Piece) -> Result:
+    def check(self, piece: Piece, quick: bool = False) -> Result:
+        """A `quick` check tries the piece's own input alone. It can show a fault, but prove nothing."""
         self.builds[self.stage] += 1
         with self.oracle(piece) as oracle:
-            result = self._check(piece, self.spec, oracle)
+            result = self._check(piece, self.spec, _FirstSample(oracle) if quick else oracle)
         first, last = piece.ops[0], piece.ops[-1]
         span = f"op {first}" if first == last else f"{len(piece.ops)} ops from {first} to {last}"
-        self._progress(f"{self.stage}: {span}: {result.status}")
+        news = "no fault" if quick and result.status == "inconclusive" else result.status
+        self._progress(f"{self.stage}: {span}: {news}")
         return result
 
     def fault_in(self, piece: Piece) -> Result | None:
         """The piece's result, if it goes wrong in the way that the whole model does."""
+        # A stale output shows only when the input changes.
+        quick = self.whole.status == "fail" and not any(STALE in out.reason for out in self.whole.outputs)
         for _ in range(_FLAKY_TRIES if self.whole.status == "flaky" else 1):
-            result = self.check(piece)
+            result = self.check(piece, quick)
             if _FAMILIES.get(result.status) == _FAMILIES[self.whole.status]:
                 return result
         return None

@@ -54,6 +54,8 @@ class Reference:
 
         with np.errstate(all="ignore"):
             for node in self.walk(held, wanted):
+                if all(index in held for index in wanted):
+                    break
                 with _refusing(node):
                     results = node.compute([read(index) for index in node.operands])
                     for index, result in zip(node.op.outputs, results, strict=True):

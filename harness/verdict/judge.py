@@ -20,6 +20,7 @@ from .output import OutputResult, measure, passing_tolerances, round_up
 
 # What these make of the zeros that fill a slice of four channels is NaN or infinite.
 _SINGULAR_AT_ZERO = ("DIV", "LOG", "RSQRT", "POW")
+STALE = "stale:"
 _RANGE_PROBLEM = "an overflow that is the model's range problem, not the backend's fault"
 
 
@@ -206,9 +207,9 @@ def _not_fresh(record: _Record, sample: int, actual: Array, unwritten: Array | N
         return ""
     _, band, before = record.last
     if band.accepts(actual) and not band.accepts(np.zeros_like(actual)):
-        return "stale: it is the result of the previous run's input"
+        return f"{STALE} it is the result of the previous run's input"
     if before is not None and record.passed and np.array_equal(before, actual):
-        return "stale: it has not changed since the previous run"
+        return f"{STALE} it has not changed since the previous run"
     return ""
 
 

@@ -132,3 +132,11 @@ def test_bad_usage(cli, case, tmp_path):
         with pytest.raises(UsageError, match=words):
             bisect(Target(network()), "cpu", out)
     assert (tmp_path / "README.md").read_text() == "mine"
+
+
+def test_a_stale_op(plugin):
+    b = GraphBuilder()
+    x = b.op("TANH", b.input((1, 4, 4, 2)))
+    result = bisect(Target(b.model(b.op("NEG", b.op("MUL", x, x)))), plugin("stale"))
+    assert result.culprit["op"] == "MUL"
+    assert "stale" in result.reason
