@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import operator
 import sys
 import threading
 from collections import Counter
@@ -18,7 +17,8 @@ from numpy.typing import DTypeLike
 from ..errors import ClosedError, MisuseError, UsageError, WaitTimeoutError
 from ..gl.context import checked_context
 from ..gl.thread import acquire, caller
-from ..model.graph import NUMERIC_TYPES, Array, Quantization, Shape
+from ..model.graph import Array, Quantization, Shape
+from .checks import DTYPES, checked_dtype, checked_shape
 from .gl_storage import SharedStorage, SsboStorage, choose_context
 from .storage import HostStorage, Storage
 from .texture_storage import TextureStorage
@@ -26,9 +26,6 @@ from .texture_storage import TextureStorage
 if TYPE_CHECKING:
     from ..gl import GlContext
     from .views import SharedView, SsboView, TextureView
-
-_DTYPES = frozenset(np.dtype(name) for name in (*NUMERIC_TYPES, "S1"))
-_MAX_BYTES = 2**40
 
 
 class Tensor:
@@ -59,8 +56,8 @@ class Tensor:
         dynamic: bool = False,
         timeout: float = 30.0,
     ) -> None:
-        self.dtype = _checked_dtype(dtype)
-        self.shape = _checked_shape(shape, self.dtype)
+        self.dtype = checked_dtype(dtype)
+        self.shape = checked_shape(shape, self.dtype)
         if not isinstance(alignment, int) or alignment < 0 or alignment & (alignment - 1):
             raise UsageError(f"alignment must be a power of two, or 0 for none, not {alignment!r}")
         if not 0 <= timeout <= threading.TIMEOUT_MAX:
@@ -87,8 +84,8 @@ class Tensor:
         """A tensor whose CPU storage is `array` itself. Change it only inside `cpu_write` from now on."""
         if not isinstance(array, np.ndarray):
             raise UsageError(f"Tensor.wrap takes a NumPy array, not {type(array).__name__}")
-        if array.dtype not in _DTYPES:
-            _checked_dtype(array.dtype)
+        if array.dtype not in DTYPES:
+            checked_dtype(array.dtype)
         if gl is not None:
             checked_context(gl)
         tensor = cls.from_storage(array.dtype, array.shape, HostStorage(array, True), gl=gl, cl=cl)
@@ -220,7 +217,7 @@ class Tensor:
         """Gives a dynamic tensor a new shape, and drops its elements."""
         if not self.dynamic:
             raise MisuseError("this tensor's shape is fixed: create it with dynamic=True")
-        checked = _checked_shape(shape, self.dtype)
+        checked = checked_shape(shape, self.dtype)
         self._acquire()
         try:
             self._free()
@@ -410,26 +407,3 @@ def _wants_shared(gl: GlContext, site: Hashable) -> bool:
 def _call_site() -> Hashable:
     frame = sys._getframe(2)
     return frame.f_code.co_filename, frame.f_lineno
-
-
-def _checked_dtype(dtype: DTypeLike) -> np.dtype[Any]:
-    try:
-        found: np.dtype[Any] = np.dtype("S1" if isinstance(dtype, str) and dtype == "char" else dtype)
-        if dtype is not None and found in _DTYPES:
-            return found
-    except (TypeError, ValueError):
-        pass
-    known = ", ".join(sorted({*NUMERIC_TYPES, "char"}))
-    raise UsageError(f"a Tensor can't hold {dtype!r}; in the machine's byte order, it holds: {known}")
-
-
-def _checked_shape(shape: Sequence[int], dtype: np.dtype[Any]) -> Shape:
-    try:
-        checked = tuple(operator.index(extent) for extent in shape)
-    except TypeError:
-        raise UsageError(f"a shape is a sequence of whole numbers, not {shape!r}") from None
-    if min(checked, default=0) < 0:
-        raise UsageError(f"the shape {list(checked)} has a negative extent: give each axis its real size")
-    if math.prod(checked) * dtype.itemsize > _MAX_BYTES:
-        raise UsageError(f"a {dtype} tensor of shape {list(checked)} is past the limit of 1 TiB")
-    return checked

@@ -31,14 +31,14 @@ BENCHMARK_MODELS = [
 ]
 
 
-def timed(function, repeats):
+def timed(function, repeats, clock=time.perf_counter):
     """The seconds of each call, after one that isn't counted."""
     function()
     times = []
     for _ in range(repeats):
-        started = time.perf_counter()
+        started = clock()
         function()
-        times.append(time.perf_counter() - started)
+        times.append(clock() - started)
     return times
 
 
@@ -117,7 +117,12 @@ def on_xnnpack(model, seconds):
         inputs = noise(runner)
         bare = bare_xnnpack(runner, inputs)
         assert same(bare(), runner.run(inputs))
-        return medians([lambda n: timed(bare, n), lambda n: timed(lambda: runner.run(inputs), n)], seconds)
+        # It runs on this thread alone, whose CPU time ignores other load, if that clock is fine enough.
+        steps = timed(lambda: sum(range(1000)), 5, time.thread_time)
+        clock = time.thread_time if min(steps) > 0 else time.perf_counter
+        return medians(
+            [lambda n, f=f: timed(f, n, clock) for f in (bare, lambda: runner.run(inputs))], seconds
+        )
 
 
 def on_gl(model, seconds, gl=None):
