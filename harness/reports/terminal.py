@@ -115,6 +115,7 @@ def show_changes(console: Console, changes: Sequence[Change], against: str) -> N
 def _results_table(results: Sequence[Result]) -> Table:
     figures = ("ops", "max abs", "rel L2")
     table = make_table("backend", "status", *figures, "precision", "device", right=figures)
+    table.columns[0].max_width = 32  # a spec can hold long paths
     for result in results:
         outputs = result.outputs
         worst_abs = max((o.max_abs_error for o in outputs if o.max_abs_error is not None), default=None)
