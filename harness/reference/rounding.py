@@ -122,9 +122,9 @@ def _limit(node: Node, operands: Sequence[Array], result: Array, form: Format) -
             # The position is a float32, or for integer kernels a multiple of a scale with 10 fraction bits.
             drift = 2 * _U32 * sum(x.shape[1:3]) + (2.0**-12 * sum(size) if step_of(node.output) else 0)
             limit = 3 * ulp * np.maximum(top, -bottom) + drift * (top - bottom)
-        case "DEQUANTIZE" | "QUANTIZE" if quantization := node.values[node.operands[0]].quantization:
-            # As scale × stored − scale × zero point, which cancels near zero.
-            limit = ulp * (y + max(quantization.scale) * max(map(abs, quantization.zero_point)))
+        case "DEQUANTIZE" | "QUANTIZE" if step := step_of(node.values[node.operands[0]]):
+            # As scale × stored + offset, which cancels near zero. GPUs count from the lowest step.
+            limit = ulp * step * 2 ** np.iinfo(node.values[node.operands[0]].dtype).bits
         case _:  # SQUARE, SQUARED_DIFFERENCE and conversions
             limit = ulp * y
     return limit

@@ -196,3 +196,13 @@ def test_a_wide_sliding_average_needs_no_copy_of_its_windows():
     tracemalloc.stop()
     assert verdict.status == "pass"
     assert peak < 64 * 64 * 4 * 225 * 8 / 2
+
+
+def test_dequantizing_from_the_lowest_step_cancels_near_zero():
+    b, scale = GraphBuilder(), np.float32(0.0123)
+    x = b.input((1, 2000), "int8", quantization=Quantization((float(scale),), (0,)))
+
+    def fused(stored):
+        return (stored + 128.0) * float(scale) + float(np.nextafter(-128 * scale, np.float32(0)))
+
+    assert emulated(b.model(b.op("DEQUANTIZE", x)), fused, "fp32").status == "pass"
