@@ -9,7 +9,7 @@ import ctypes
 import importlib.util
 import os
 from collections.abc import Callable, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
 from .errors import UnavailableError
@@ -19,6 +19,7 @@ __all__ = ["Function", "Library"]
 
 _RTLD_DI_LINKMAP = 2
 _LibraryT = TypeVar("_LibraryT", bound="Library")
+_instances: dict[tuple[type, str | None], Any] = {}
 
 
 class Function:
@@ -63,7 +64,10 @@ class Library:
     @classmethod
     def get(cls: type[_LibraryT], path: str | None = None) -> _LibraryT:
         """The shared instance for a path, or for whatever the environment selects now."""
-        library: _LibraryT = _instance(cls, path or os.environ.get(cls.variable) or None)  # type: ignore[assignment]
+        chosen = path or os.environ.get(cls.variable) or None
+        library: _LibraryT = _instances.get((cls, chosen)) or _instances.setdefault(
+            (cls, chosen), cls(chosen)
+        )
         return library
 
     @property
@@ -132,8 +136,3 @@ class Library:
         if not os.path.isfile(self.path):
             return {}
         return local_offsets(self.path, (function.symbol for function in self._declared().values()))
-
-
-@cache
-def _instance(cls: type[Library], path: str | None) -> Library:
-    return cls(path)

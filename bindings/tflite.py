@@ -15,6 +15,7 @@ from ctypes import (
     c_size_t,
     c_void_p,
 )
+from typing import ClassVar
 
 from .loader import Function, Library
 
@@ -131,7 +132,7 @@ class TfLiteLibrary(Library):
     cure = "pip install litert-lm-api==0.18.1, or name your own build with --tflite-lib"
     variable = "LITEPROBE_TFLITE_LIB"
     packaged = "litert_lm/liblitert-lm.so"
-    sonames = ("libtensorflowlite_c.so",)
+    sonames: ClassVar[tuple[str, ...]] = ("libtensorflowlite_c.so",)
 
 
 class TfLite(TfLiteLibrary):

@@ -36,7 +36,7 @@ def read_report(path: str) -> Report:
 
 
 def _result(path: str, number: int, entry: Any) -> Result:
-    kinds = {"model": str, "backend": str, "status": str}
+    kinds: dict[str, type] = {"model": str, "backend": str, "status": str}
     optional = {"reason": str, "device": str, "signature": str, "delegated_ops": int, "total_ops": int}
     if isinstance(entry, dict):
         kinds.update({key: kind for key, kind in optional.items() if entry.get(key) is not None})

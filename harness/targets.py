@@ -62,7 +62,8 @@ class Target:
 def find_models(sources: ModelSource | Sequence[ModelSource]) -> list[ModelSource]:
     """A folder stands for the .tflite files in it and below it."""
     found: list[ModelSource] = []
-    for source in sources if isinstance(sources, list | tuple) else [sources]:
+    listed: Sequence[Any] = sources if isinstance(sources, list | tuple) else [sources]
+    for source in listed:
         if isinstance(source, str | os.PathLike) and os.path.isdir(source):
             folder = Path(source)
             inside = sorted(

@@ -82,7 +82,9 @@ class Handle:
         self, raw: Any = None, free: Callable[[Any], object] | None = None, parents: Sequence[Handle] = ()
     ) -> None:
         self._parents = parents  # keeps them from being collected first
-        self._life = _Lifetime(type(self).__name__, raw, free, [parent._life for parent in parents])
+        self._life: _Lifetime = _Lifetime(
+            type(self).__name__, raw, free, [parent._life for parent in parents]
+        )
 
     @property
     def raw(self) -> Any:

@@ -189,7 +189,7 @@ def _slices() -> Iterator[Case]:
         traits = [_along(shape, axis) for axis in range(len(shape)) if size[axis] != shape[axis]]
         return _case("SLICE", shape, f"from{_listed(begin)}-size{_listed(size)}", begin, size, traits=traits)
 
-    def strided(shape: Shape, begin: Shape, end: Shape, step: Shape, **masks: int) -> Case:
+    def strided(shape: Shape, begin: Shape, end: Shape, step: Shape, **masks: Any) -> Case:
         suffix = f"from{_listed(begin)}-to{_listed(end)}-by{_listed(step)}"
         suffix += "".join(f"-{name}{bits}" for name, bits in masks.items())
         shown = {

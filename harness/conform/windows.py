@@ -192,7 +192,7 @@ def _fully_connected() -> Iterator[Case]:
 
 
 def _batch_matmul() -> Iterator[Case]:
-    def make(left: Shape, right: Shape, *traits: str, constant: int | None = None, **options: bool) -> Case:
+    def make(left: Shape, right: Shape, *traits: str, constant: int | None = None, **options: Any) -> Case:
         def build(draft: Draft) -> int:
             operands = [draft.source(shape, constant=constant == i) for i, shape in enumerate((left, right))]
             return draft.op("BATCH_MATMUL", *operands, **options)

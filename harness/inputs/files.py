@@ -156,4 +156,4 @@ def _pixels(path: str, width: int, height: int, channels: int) -> Array:
     if image.mode == "P":
         image = image.convert("RGBA")
     image = image.convert(_IMAGE_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
-    return np.asarray(image).reshape(height, width, channels) / 255
+    return np.asarray(np.reshape(np.asarray(image), (height, width, channels)) / 255)
