@@ -204,7 +204,7 @@ def _total_error(node: Node, x: Array, result: Array, form: Format) -> Array:
         wander = np.einsum("...k,...k", partial, partial)
         # Equal terms all round the same way, so that their errors add up rather than cancel.
         accumulator = np.float16 if form.sum_unit > _U32 and count <= _LONGEST_FP16_SUM else np.float32
-        drift = np.cumsum(rows, axis=-1, dtype=accumulator)[..., -1] - total
+        drift = np.subtract(np.cumsum(rows, axis=-1, dtype=accumulator)[..., -1], total)
     wander = wander + count * energy / 2  # other orders wander elsewhere
     variance = 0.2 * form.sum_unit**2 * wander * min(_longest_sum(form) / count, 1)
     variance += form.unit**2 * (0.5 * energy + np.square(total))

@@ -20,6 +20,7 @@ from pathlib import Path
 
 import numpy as np
 
+from liteprobe.harness.result import FAILURES
 from liteprobe.harness.verdict import Judge, make_oracle
 from liteprobe.harness.worker import Stopped, Worker
 from liteprobe.lowlevel.model import Model
@@ -121,11 +122,11 @@ def summarize(rows):
     alarms = 0
     for backend, mine in by_backend.items():
         ran = [row for row in mine if "outputs" in row]
-        wrong = sum(row["status"] in ("fail", "flaky") for row in ran)
+        wrong = sum(row["status"] in FAILURES for row in mine)
         worst = max((output[2] or 0 for row in ran for output in row["outputs"]), default=0)
         fixed = "".join(f"{sum(row['fixed'][i] for row in ran):6}" for i in range(len(FIXED)))
         rest = dict(Counter(row["status"] for row in mine)), *{row["device"] for row in ran}
-        print(f"{backend:28}{len(ran):7}{wrong:7}{worst:7.2f}{fixed}  {'; '.join(map(str, rest))}")
+        print(f"{backend:28}{len(ran):7}{wrong:7}{min(worst, 999):7.2f}{fixed}  {'; '.join(map(str, rest))}")
         alarms += wrong
     return alarms
 
