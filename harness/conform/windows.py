@@ -107,8 +107,15 @@ def cases() -> Iterator[Case]:
         for side in (2, 16, 64):
             yield pool.case("a global pool", shape=(1, side, side, 8), size=(side, side), padding="VALID")
         yield pool.case("a long sum", shape=(1, 64, 64, 4), size=(64, 64), padding="VALID", scale=1000)
+    yield Case("MAX_POOL_2D", "very-negative", _very_negative_pool, ("large negative values",))
     yield from _fully_connected()
     yield from _batch_matmul()
+
+
+def _very_negative_pool(draft: Draft) -> int:
+    """A kernel must start its maximum below any number that can come."""
+    value = draft.source((1, 4, 6, 4), (-5e4, -2e4))
+    return draft.op("MAX_POOL_2D", value, filter_height=2, filter_width=2, stride_h=2, stride_w=2)
 
 
 def _shared(base: _Layer) -> Iterator[Case]:

@@ -1,3 +1,4 @@
+import contextlib
 import json
 import os
 import signal
@@ -155,10 +156,12 @@ def wait_until(condition):
 
 
 def hanging_worker(parent):
-    for children in Path(f"/proc/{parent}/task").glob("*/children"):
-        for child in children.read_text().split():
-            if b"hanging" in Path(f"/proc/{child}/fd/2").read_bytes():
-                return child
+    with contextlib.suppress(OSError):  # threads and processes come and go
+        for children in Path(f"/proc/{parent}/task").glob("*/children"):
+            for child in children.read_text().split():
+                log = Path(f"/proc/{child}/fd/2")  # just after the fork it is still a pipe, which would block
+                if log.is_file() and b"hanging" in log.read_bytes():
+                    return child
     return None
 
 

@@ -20,7 +20,7 @@ def test_the_catalogue_covers_the_op_set_under_stable_ids():
     assert len(set(ids)) == len(ids) >= 1000
     assert {case.op for case in all_cases()} == {case.op for case in all_cases() if case.quick} == set(OP_SET)
     # Baselines name cases by id. New cases go after these, or into a family of their own.
-    assert hashlib.sha256("\n".join(ids[:1400]).encode()).hexdigest()[:16] == "e716d100a25dba15"
+    assert hashlib.sha256("\n".join(ids[:1401]).encode()).hexdigest()[:16] == "479153b38d193fbc"
 
 
 def test_cases_are_seeded_and_hold_their_op():
