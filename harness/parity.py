@@ -202,7 +202,16 @@ class Reference:
 
 
 def check_target(worker: Worker, target: Target, spec: str, reference: Reference, run: RunOptions) -> Result:
+    reused = worker.models_opened > 0
     result = check_backend(worker, target.model, spec, reference.oracle)
+    if reused and result.status == "crash":  # an earlier model may have corrupted the process
+        crash, result = result, check_backend(worker, target.model, spec, reference.oracle)
+        if result.status != "crash":
+            remark = f"{crash.reason}, after other models that may be to blame, but not in a fresh worker"
+            if result.status in FAILURES:
+                result.notes.append(remark)
+            else:
+                result.status, result.reason, result.stderr = "flaky", remark, crash.stderr
     result.signature = target.signature
     result.notes = [*target.notes, *result.notes]
     if run.require_full_delegation and result.status == "pass" and result.delegated_ops < result.total_ops:

@@ -52,11 +52,13 @@ class Worker:
         self._process: subprocess.Popen[bytes] | None = None
         self._log: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115 (closed by close)
         fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # so that the process writes on after a truncation
+        self.models_opened = 0  # by the present process
         self._state, self._closed = threading.Lock(), False
 
     def open(self, model: Model, spec: str) -> RunnerInfo:
         """Builds `model` on a backend, in place of the one before."""
         self.clear_stderr()
+        self.models_opened += 1
         return self._request(worker_process.open_model, (model, spec), "building the model")
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
@@ -89,7 +91,7 @@ class Worker:
     def restart(self) -> None:
         """Ends the process and whatever it started. The next call gets a new one."""
         with self._state:
-            process, self._process = self._process, None
+            process, self._process, self.models_opened = self._process, None, 0
         if process is not None:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(process.pid, signal.SIGKILL)

@@ -116,6 +116,12 @@ def test_a_crash_does_not_cost_the_next_model(plugin):
     assert statuses(check([models.add(), untouched], plugin("segfault"))) == ["crash", "unsupported"]
 
 
+def test_a_crash_that_needs_an_earlier_model_says_so(plugin):
+    first, second = check([models.add(), models.add((1, 2, 2, 4))], plugin("abort-on-second-model")).results
+    assert (first.status, second.status) == ("pass", "flaky")
+    assert "SIGABRT while running the model, after other models" in second.reason
+
+
 def test_partial_delegation_is_shown_and_can_be_forbidden(plugin):
     (result,) = check(models.add(then="TANH"), plugin("correct")).results
     assert (result.status, result.delegated_ops, result.total_ops) == ("pass", 1, 2)

@@ -65,7 +65,7 @@ def test_workers_are_reused_and_a_crash_costs_one_case(plugin, monkeypatch):
     cases = Selection(["ops/ABS/", "ADD/1x5x6x4-1x5x6x4", "ops/CONV_2D/*-relu6"]).cases()
     results = sweep(cases, [plugin("segfault")], RunOptions(jobs=1), lambda result: None)
     assert [result.status for result in results] == ["unsupported"] * 12 + ["crash", "unsupported"]
-    assert len(starts) == 2
+    assert len(starts) == 3  # the crash is confirmed in a fresh worker, and the next case gets another
 
 
 def test_a_case_is_right_only_if_the_backend_ran_all_of_it(plugin):

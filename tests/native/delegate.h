@@ -84,6 +84,8 @@ static int kernel_invoke(Context *context, Node *node) {
     fprintf(stderr, "about to fall over\n");
     *(volatile int *)0 = 1;
   }
+  static int models_run;
+  if (run == 0 && ++models_run == 2 && in_mode(delegate, "abort-on-second-model")) abort();
   if (in_mode(delegate, "hang")) {
     fprintf(stderr, "hanging in process %d\n", getpid());
     for (;;) pause();
