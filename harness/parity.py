@@ -19,6 +19,7 @@ from ..lowlevel.runners.registry import parse_spec
 from .result import FAILURES, Report, Result
 from .targets import InputOptions, ModelSource, Target, as_pairs, load_targets
 from .verdict import Judge, Oracle, make_oracle
+from .verdict.oracle import check_memory
 from .worker import DEFAULT_TIMEOUT, Stopped, Worker
 
 # What runs when no backend is named. Few machines have the optional ones, so their absence goes unsaid.
@@ -107,6 +108,8 @@ def check_targets(
         raise UsageError("a golden holds the inputs of one model and signature: give it no others")
     if golden is not None and (options.rtol, options.atol) != (None, None):
         raise UsageError("a golden holds its tolerances: give --rtol and --atol to `record`")
+    for target in targets if golden is None else ():
+        check_memory(target.model)
     specs = named or (*USUAL_BACKENDS, *OPTIONAL_BACKENDS)
     results: list[Result] = []
     with worker_pool(specs, run) as (pool, workers):

@@ -119,6 +119,8 @@ def _check(node: Node) -> None:
         window = node.window  # patches are views with these strides, which must stay inside the image
         if len(source.shape) != 4 or min(*window.size, *window.stride, *window.dilation) < 1:
             raise ValueError("its window is impossible")
+    if name == "SOFTMAX" and not source.shape:
+        raise ValueError("a scalar has no axis")
     if node.option("weights_format"):
         raise UnsupportedError(f"{name} with shuffled weights")
     if name == "CAST":

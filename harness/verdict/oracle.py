@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from functools import partial
 
@@ -21,6 +22,8 @@ from .explore import explore, usual_recipes
 from .store import Arrays, Store
 
 _LOOK_AHEAD = 2  # samples; each one in progress takes its own memory
+
+_BYTES_PER_ELEMENT = 200  # of the largest tensor; measured, with its neighbours and their noisy copies
 
 
 class Oracle:
@@ -58,6 +61,19 @@ def judged_values(graph: Graph) -> list[int]:
     return [*graph.outputs, *(value for choice in find_choices(graph) for value in choice.evidence)]
 
 
+def check_memory(model: Model) -> None:
+    """Refuses at once a model whose expectations would get the process killed for want of memory."""
+    computed = (model.graph.values[index] for index in model.graph.varying)
+    largest = max(computed, key=lambda value: value.size, default=None)
+    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    if largest is not None and (needed := largest.size * _BYTES_PER_ELEMENT) > memory:
+        raise UsageError(
+            f"{model.name}: the reference needs about {needed / 2**30:.1f} GiB for tensor {largest.name!r} "
+            f"{list(largest.shape)}, and this machine has {memory / 2**30:.1f}: use smaller shapes, or "
+            "`liteprobe record` on a larger machine"
+        )
+
+
 def make_oracle(
     model: Model,
     *,
@@ -77,6 +93,7 @@ def make_oracle(
     """
     if samples < 1:
         raise UsageError(f"samples must be at least 1, not {samples}")
+    check_memory(model)
     tolerances = None if rtol is None and atol is None else (rtol, atol)
     oracle = _ComputedOracle(model, given or {}, ranges or {}, tolerances, run_cpu, worker)
     try:

@@ -55,9 +55,8 @@ def main():
             path.write_bytes(chain(layers, rows).data)
             seconds, memory = measure(liteprobe, "check", str(path), "-b", "xnnpack", f"--samples={samples}")
             base = base or (seconds, memory)
-            print(
-                f"{name:12} {seconds:6.1f} s {seconds / base[0]:5.1f}×  {memory:5.0f} MB {memory / base[1]:4.1f}×"
-            )
+            time_ratio, memory_ratio = seconds / base[0], memory / base[1]
+            print(f"{name:12} {seconds:6.1f} s {time_ratio:5.1f}×  {memory:5.0f} MB {memory_ratio:4.1f}×")
 
 
 if __name__ == "__main__":

@@ -1,3 +1,4 @@
+import os
 from pathlib import Path
 
 import numpy as np
@@ -202,6 +203,12 @@ def test_dynamic_shapes_reach_every_backend():
 def test_bad_arguments_raise(options):
     with pytest.raises(UsageError, match="must be"):
         check(models.add(), "cpu", **options)
+
+
+def test_a_model_too_large_for_the_machine_is_refused_before_any_work(monkeypatch):
+    monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": 2**18, "SC_PAGE_SIZE": 2**12}.get)
+    with pytest.raises(UsageError, match=r"needs about 12\.5 GiB .* has 1\.0: .*liteprobe record"):
+        check([models.add(), models.add((1, 4096, 4096, 4))], "cpu")
 
 
 def test_assert_parity_rejects_a_refusal(plugin):
