@@ -10,7 +10,7 @@ from functools import cache
 from ..model.graph import Array
 from ..tflite.delegates import Delegate
 from ..tflite.interpreter import Interpreter
-from .base import Runner, RunnerInfo
+from .base import Operands, Runner, RunnerInfo
 
 
 @cache
@@ -23,6 +23,15 @@ def processor_name() -> str:
 
 
 class InterpretedRunner(Runner):
+    def infer(self, inputs: Operands) -> list[Array]:
+        """On a small model the general route's calls would take as long as the run."""
+        with self._turn:
+            if type(inputs) is list and self._input_map is self._output_map is None:
+                results = self._interpreter.try_infer(inputs)
+                if results is not None:
+                    return results
+            return super().infer(inputs)
+
     def _delegate(self) -> Delegate:
         raise NotImplementedError
 

@@ -149,12 +149,26 @@ class Interpreter(Handle):
         return (self._outputs or self._output_views())[index].copy()
 
     def infer(self, arrays: Sequence[Array]) -> list[Array]:
-        """Sets all inputs, invokes and copies all outputs. The caller has checked shapes and types."""
-        for view, array in zip(self._ready(), arrays, strict=False):
+        """Sets all inputs, invokes and copies all outputs."""
+        results = self.try_infer([np.asarray(array) for array in arrays])
+        if results is None:
+            wanted = ", ".join(f"{view.dtype}{list(view.shape)}" for view in self._ready())
+            raise UsageError(f"the model takes exactly these arrays: {wanted}")
+        return results
+
+    def try_infer(self, arrays: Sequence[object]) -> list[Array] | None:
+        """`infer` in one frame, for speed. Gives None, and doesn't run, unless the arrays fit exactly."""
+        views, life = self._inputs, self._life
+        if views is None or life.ended or len(arrays) != len(views):
+            return None
+        for position, view in enumerate(views):
+            array = arrays[position]
+            if type(array) is not np.ndarray or array.shape != view.shape or array.dtype != view.dtype:
+                return None
             view[...] = array
-        if self._invoke(self._life.raw):
+        if self._invoke(life.raw):
             raise self._failure()
-        return [view.copy() for view in self._outputs or self._output_views()]
+        return list(map(np.ndarray.copy, self._outputs or self._output_views()))
 
     def poison(self) -> None:
         """Poisons the outputs. They may share memory with inputs, so set those afterwards."""
