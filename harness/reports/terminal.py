@@ -81,7 +81,7 @@ def show_report(console: Console, report: Report, verbose: bool = False) -> None
     for label, group in groupby(report.results, lambda result: result.label):
         results = list(group)
         console.print(plain(label, "bold"), soft_wrap=True)
-        console.print(_results_table(results))
+        console.print(_results_table(results, verbose))
         _show_remarks(console, results)
         for result in results:
             if result.outputs and (verbose or result.status in FAILURES):
@@ -112,7 +112,7 @@ def show_changes(console: Console, changes: Sequence[Change], against: str) -> N
     console.print(f"Against {against}: {worse} worse, {len(changes) - worse} otherwise changed.")
 
 
-def _results_table(results: Sequence[Result]) -> Table:
+def _results_table(results: Sequence[Result], verbose: bool) -> Table:
     figures = ("ops", "max abs", "rel L2")
     table = make_table("backend", "status", *figures, "precision", "device", right=figures)
     table.columns[0].max_width = 32  # a spec can hold long paths
@@ -120,6 +120,9 @@ def _results_table(results: Sequence[Result]) -> Table:
         outputs = result.outputs
         worst_abs = max((o.max_abs_error for o in outputs if o.max_abs_error is not None), default=None)
         worst_l2 = max((o.relative_l2 for o in outputs if o.relative_l2 is not None), default=None)
+        device = plain(result.device or "-")
+        if not verbose:  # one line a backend, however long its device's name
+            device.no_wrap, device.overflow = True, "ellipsis"
         partial = 0 < result.delegated_ops < result.total_ops
         table.add_row(
             plain(result.backend),
@@ -128,7 +131,7 @@ def _results_table(results: Sequence[Result]) -> Table:
             number(worst_abs),
             number(worst_l2),
             result.precision or "-",
-            plain(result.device or "-"),
+            device,
         )
     return table
 

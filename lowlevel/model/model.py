@@ -137,8 +137,14 @@ class Model:
             check_shape(value, shape)
             values[index] = replace(values[index], shape=tuple(shape))
         graph = replace(self.graph, values=tuple(values))
-        with contextlib.suppress(UnsupportedError):  # TFLite then propagates the shapes itself
-            graph = with_inferred_shapes(graph)
+        with contextlib.suppress(UnsupportedError):  # outside the op set, TFLite propagates the shapes itself
+            with_inferred_shapes(self.graph)
+            try:
+                graph = with_inferred_shapes(graph)
+            except UnsupportedError as error:
+                raise UsageError(
+                    f"{self.name} can't take the shapes {list(map(list, shapes))}: {error}"
+                ) from None
         root = reader.unpack(self.data)
         for tensor, value in zip(root.subgraphs[0].tensors, graph.values, strict=True):
             with _naming(self.name):

@@ -86,24 +86,25 @@ class CompiledModel(Handle):
         layouts = (c.LiteRtLayout * len(outputs))()
         check(api.LiteRtGetCompiledModelOutputTensorLayouts, self._compiled, 0, len(outputs), layouts, False)
 
-        def make(requirements_of: Callable[..., Any], slot: int, dtype: str, shape: Shape) -> _Buffer:
-            requirements = create(requirements_of, self._compiled, 0, slot)
-            return _Buffer(self._environment, requirements, dtype, shape, stack)
+        # LiteRT keeps one buffer a tensor, so an output that is an input, or is listed twice, shares one.
+        made: dict[int, _Buffer] = {}
+
+        def make(requirements_of: Callable[..., Any], slot: int, tensor: int, shape: Shape) -> _Buffer:
+            if tensor not in made:
+                requirements = create(requirements_of, self._compiled, 0, slot)
+                dtype = model.graph.values[tensor].dtype
+                made[tensor] = _Buffer(self._environment, requirements, dtype, shape, stack)
+            return made[tensor]
 
         for_input = api.LiteRtGetCompiledModelInputBufferRequirements
         for_output = api.LiteRtGetCompiledModelOutputBufferRequirements
+        shapes = [tuple(layout.dimensions[: layout.rank]) for layout in layouts]
         sources = [
-            make(for_input, slot, model.inputs[i].dtype, model.inputs[i].shape)
+            make(for_input, slot, model.graph.inputs[i], model.inputs[i].shape)
             for slot, i in enumerate(inputs)
         ]
         results = [
-            make(
-                for_output,
-                slot,
-                model.outputs[i].dtype,
-                tuple(layouts[slot].dimensions[: layouts[slot].rank]),
-            )
-            for slot, i in enumerate(outputs)
+            make(for_output, slot, model.graph.outputs[i], shapes[slot]) for slot, i in enumerate(outputs)
         ]
         self._inputs = [sources[inputs.index(i)] for i in range(len(inputs))]
         self._outputs = [results[outputs.index(i)] for i in range(len(outputs))]

@@ -157,6 +157,14 @@ def test_an_unresolved_custom_op_is_named():
     ] * 6
 
 
+def test_an_output_may_be_an_input_or_be_listed_twice():
+    builder = GraphBuilder()
+    source = builder.input(models.SHAPE)
+    result = builder.op("ABS", source)
+    report = check(builder.model(result, source, result), ["cpu", "xnnpack", "gl", "cl", "webgpu"])
+    assert statuses(report) == ["pass"] * 5, report
+
+
 def test_every_signature_is_checked_unless_one_is_named():
     results = check(models.two_signatures(), "xnnpack").results
     assert [(result.signature, result.status) for result in results] == [

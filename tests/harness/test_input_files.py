@@ -129,6 +129,12 @@ def test_a_shape_past_the_limit_is_refused():
         load_target(models.add(dynamic_axes=(1, 2)), InputOptions(shapes=[("a", (1, 99999, 99999, 4))]))
 
 
+def test_shapes_that_do_not_go_together_are_refused():
+    shapes = [("a", (1, 3, 3, 4)), ("b", (1, 2, 2, 4))]
+    with pytest.raises(UsageError, match=r"op 0 \(ADD\) has inconsistent operands"):
+        load_target(models.add(dynamic_axes=(1, 2)), InputOptions(shapes=shapes))
+
+
 def test_a_folder_stands_for_its_models(tmp_path):
     with pytest.raises(UsageError, match=r"no \.tflite file"):
         load_targets(tmp_path, InputOptions())
