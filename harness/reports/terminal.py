@@ -86,6 +86,7 @@ def show_report(console: Console, report: Report, verbose: bool = False) -> None
         for result in results:
             if result.outputs and (verbose or result.status in FAILURES):
                 console.print()
+                indented(console, plain(f"On {result.backend}:"))
                 console.print(Padding(_outputs_table(result), (0, 0, 0, 2), expand=False))
             if result.stderr and (verbose or result.status in ("crash", "error")):
                 tail = result.stderr.splitlines()[0 if verbose else -8 :]
@@ -152,9 +153,7 @@ def _show_remarks(console: Console, results: Sequence[Result]) -> None:
 
 def _outputs_table(result: Result) -> Table:
     figures = ("max abs", "max rel", "rel L2", "cosine", "bad")
-    table = make_table(
-        printable(f"output on {result.backend}"), "status", *figures, "worst at", right=figures
-    )
+    table = make_table("output", "status", *figures, "worst at", right=figures)
     for output in result.outputs:
         table.add_row(
             plain(output.name),
