@@ -18,7 +18,7 @@ from ..lowlevel.model.graph import NUMERIC_TYPES, Array
 from ..lowlevel.runners.registry import parse_spec
 from .result import FAILURES, Report, Result
 from .targets import InputOptions, ModelSource, Target, as_pairs, load_targets
-from .verdict import Judge, Oracle, make_oracle
+from .verdict import Judge, Oracle, load_golden, make_oracle
 from .verdict.oracle import check_memory
 from .worker import DEFAULT_TIMEOUT, Stopped, Worker
 
@@ -160,8 +160,6 @@ class Reference:
         self._failure: str | None = None
         self._cpu_open = False
         if golden is not None:
-            from .verdict import load_golden
-
             self._oracle = self._stack.enter_context(load_golden(golden, target.model))
         self._cpu = self._stack.enter_context(Worker(timeout))
 
@@ -229,7 +227,7 @@ _OWN_REFERENCE = "cpu is this model's reference, so comparing it proves nothing"
 def check_backend(worker: Worker, model: Model, spec: str, oracle: Oracle | Callable[[], Oracle]) -> Result:
     """Runs every sample and then the first again. Nothing that the backend does makes this raise."""
     started = time.monotonic()
-    result = Result(model.name, spec, "error", total_ops=sum(len(graph.ops) for graph in model.graphs))
+    result = Result(model.name, spec, "error", total_ops=model.total_ops)
     try:
         info = worker.open(model, spec)
         result.device, result.precision, result.notes = info.device, info.precision, list(info.notes)

@@ -77,6 +77,11 @@ class Model:
     def sha256(self) -> str:
         return hashlib.sha256(self.data).hexdigest()
 
+    @property
+    def total_ops(self) -> int:
+        """Of the main graph and the subgraphs together."""
+        return sum(len(graph.ops) for graph in self.graphs)
+
     @cached_property
     def stateful(self) -> bool:
         """Whether a run can depend on the runs before it."""

@@ -15,7 +15,6 @@ from ..handle import Handle
 from ..model import Model, Value
 from ..model.graph import NUMERIC_TYPES, Array, Shape
 from ..model.model import check_shape
-from ..poison import poison_for as poison_for
 from ..tensor import Tensor
 from .spec import Key, Spec
 

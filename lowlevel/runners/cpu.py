@@ -26,7 +26,7 @@ class CpuRunner(InterpretedRunner):
         notes: tuple[str, ...] = ()
         if any(node.delegated for plan in self._interpreter.read_plan().plans for node in plan):
             notes = ("this TFLite build applies a delegate of its own, so not all kernels are built-in",)
-        total = sum(len(graph.ops) for graph in self.model.graphs)
+        total = self.model.total_ops
         return RunnerInfo(processor_name(), "fp32", total, total, notes)
 
     def _resize(self, shapes: list[Shape]) -> None:

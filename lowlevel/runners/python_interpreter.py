@@ -50,7 +50,7 @@ class PythonInterpreterRunner(Runner):
             raise UnsupportedError(f"{release} refused the model: {summarize([str(error)])}") from None
         self._held = [interpreter]
         stack.callback(self._held.clear)
-        total = sum(len(graph.ops) for graph in self.model.graphs)
+        total = self.model.total_ops
         return RunnerInfo(self.describe(self.spec), "fp32", total, total)
 
     def _infer(self, arrays: list[Array]) -> list[Array]:

@@ -51,7 +51,7 @@ class PlanReader:
         if not self.plans:
             raise DriverError(f"the execution plan can't be read, so nothing shows that {who} did the work")
         graph, main = model.graph, self.plans[0]
-        total = sum(len(each.ops) for each in model.graphs)
+        total = model.total_ops
         on_cpu = {node.index for node in main if not node.delegated}
         # Unpacking weights is no evidence about a device.
         worked = any(node.delegated for plan in self.plans[1:] for node in plan) or any(
