@@ -1,22 +1,23 @@
 """Checks that backends compute the right thing."""
 
-from __future__ import annotations
+from typing import TYPE_CHECKING
 
-import importlib
-from typing import TYPE_CHECKING, Any
+from .lazy import on_first_use
 
 if TYPE_CHECKING:
     from .assertions import assert_parity
-    from .parity import check
-    from .result import Report, Result
+    from .reports.result import Report, Result
+    from .run.check import check
 
 __all__ = ["Report", "Result", "assert_parity", "check"]
 
-_MODULES = {"Report": "result", "Result": "result", "assert_parity": "assertions", "check": "parity"}
-
-
-def __getattr__(name: str) -> Any:
-    """Imports on first use, so that `liteprobe --help` and an idle pytest plugin don't pay for NumPy."""
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f".{_MODULES[name]}", __name__), name)
+# So that `liteprobe --help`, an idle pytest plugin and the agent don't pay for the rest.
+__getattr__ = on_first_use(
+    __name__,
+    {
+        "Report": ".reports.result",
+        "Result": ".reports.result",
+        "assert_parity": ".assertions",
+        "check": ".run.check",
+    },
+)

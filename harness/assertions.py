@@ -6,10 +6,10 @@ import os
 from collections.abc import Sequence
 from typing import Any
 
-from .baseline import Baseline
-from .parity import check
-from .result import Report
-from .targets import ModelSource
+from .reports.baseline import Baseline
+from .reports.result import Report
+from .run.check import check
+from .run.subjects import ModelSource
 
 
 def assert_parity(

@@ -16,8 +16,8 @@ if TYPE_CHECKING:
     from ..lowlevel import GlContext
     from ..lowlevel.cl import ClEnvironment
     from ..lowlevel.handle import Handle
-    from .baseline import Baseline
-    from .result import Report
+    from .reports.baseline import Baseline
+    from .reports.result import Report
 
 __all__: list[str] = []
 
@@ -44,7 +44,7 @@ def pytest_configure(config: pytest.Config) -> None:
     named = _named_backends(config)
     if named:
         from ..lowlevel.errors import UsageError
-        from .parity import named_backends
+        from .run.check import named_backends
 
         try:
             named_backends(named)
@@ -74,8 +74,8 @@ def _give_up(config: pytest.Config, spec: str, reason: str) -> None:
 def _liteprobe_absence() -> Callable[[str], str]:
     from functools import cache
 
-    from .devices import describe_backend
-    from .worker import Stopped, Worker
+    from .device.agent import Stopped, Worker
+    from .run.survey import describe_backend
 
     @cache
     def absence(spec: str) -> str:
@@ -91,7 +91,7 @@ def _liteprobe_absence() -> Callable[[str], str]:
 
 @pytest.fixture(scope="session")
 def _liteprobe_baseline(pytestconfig: pytest.Config) -> Baseline | None:
-    from .baseline import Baseline
+    from .reports.baseline import Baseline
 
     if given := pytestconfig.getoption("liteprobe_baseline"):
         path = pytestconfig.invocation_params.dir / given
@@ -108,7 +108,7 @@ def assert_parity(
 ) -> Callable[..., Report]:
     """`assert_parity(model, backend, **options)`. A result that the baseline knows ends the test as xfail."""
     from .assertions import find_problems
-    from .parity import check
+    from .run.check import check
 
     def run(model: Any, backend: Any, **options: Any) -> Report:
         __tracebackhide__ = True

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import click
 
-from ..bench.measure import BenchOptions, bench_targets
-from ..bench.table import show_bench
-from ..parity import USUAL_BACKENDS
 from ..reports import terminal
-from ..targets import InputOptions, load_targets
+from ..reports.bench import show_bench
+from ..run.bench import BenchOptions, bench_targets
+from ..run.check import USUAL_BACKENDS
+from ..run.subjects import InputOptions, load_targets
 from . import common
 
 

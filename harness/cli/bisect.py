@@ -10,12 +10,12 @@ from rich.table import Table
 
 from ...lowlevel.errors import UsageError
 from ..bisect import bisect
-from ..bisect.reproducer import repeat_command
-from ..parity import RunOptions
 from ..reports import terminal
+from ..reports.result import FAILURES, Report
 from ..reports.text import number
-from ..result import FAILURES, Report
-from ..targets import InputOptions, load_target
+from ..run.bisect.reproducer import repeat_command
+from ..run.check import RunOptions
+from ..run.subjects import InputOptions, load_target
 from . import common
 
 

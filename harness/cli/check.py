@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from ...lowlevel.errors import UsageError
-from ..parity import OPTIONAL_BACKENDS, USUAL_BACKENDS, RunOptions, check_targets, named_backends
 from ..reports import terminal
-from ..targets import InputOptions, load_targets
+from ..run.check import OPTIONAL_BACKENDS, USUAL_BACKENDS, RunOptions, check_targets, named_backends
+from ..run.subjects import InputOptions, load_targets
 from . import benchmark_flags, common
 
 

@@ -16,13 +16,12 @@ import click
 from rich.console import Console
 
 from ...lowlevel.errors import UsageError
-from .. import reports
-from ..baseline import Baseline
-from ..parity import RunOptions, named_backends
-from ..reports import terminal
-from ..result import Report
-from ..targets import InputKey, InputOptions
-from ..worker import DEFAULT_TIMEOUT
+from ..device.agent import DEFAULT_TIMEOUT
+from ..reports import output, terminal
+from ..reports.baseline import Baseline
+from ..reports.result import Report
+from ..run.check import RunOptions, named_backends
+from ..run.subjects import InputKey, InputOptions
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -201,7 +200,7 @@ class Outputs:
     def write(self, report: Report) -> None:
         for kind, path in vars(self).items():
             if path is not None:
-                reports.write(path, reports.render(kind, report))
+                output.write(path, output.render(kind, report))
 
 
 json_option: Decorator = click.option("--json", metavar="FILE", help="Write the report as JSON; - is stdout.")

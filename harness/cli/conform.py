@@ -10,15 +10,15 @@ import click
 
 from ...bindings.files import write_atomically
 from ...lowlevel.errors import UsageError
-from ..conform.case import Case
-from ..conform.catalogue import Selection, all_cases, parse_shard
-from ..conform.sweep import SWEPT_BACKENDS, sweep
+from ..cases.case import Case
+from ..cases.catalogue import Selection, all_cases, parse_shard
+from ..device.agent import Worker
 from ..driver import check_ids, planned, run_driver_suite
-from ..parity import RunOptions
 from ..reports import terminal
 from ..reports.conformance import show_conformance
-from ..result import Report, Result
-from ..worker import Worker
+from ..reports.result import Report, Result
+from ..run.check import RunOptions
+from ..run.conform import SWEPT_BACKENDS, sweep
 from . import common
 
 

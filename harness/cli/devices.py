@@ -7,10 +7,10 @@ from collections.abc import Sequence
 import click
 from rich.console import Console
 
-from ..devices import survey
-from ..parity import RunOptions
+from ..reports.result import Report
 from ..reports.terminal import indented, make_table, plain, status_text
-from ..result import Report
+from ..run.check import RunOptions
+from ..run.survey import survey
 from . import common
 
 # The extensions that decide which of liteprobe's routes a device can take.

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import click
 
-from ..diff import diff, environment_changes, read_report
 from ..reports import terminal
+from ..reports.diff import diff, environment_changes, read_report
 from . import common
 
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import click
 
-from ..parity import Reference, RunOptions
+from ..reports.result import Report
 from ..reports.text import printable
-from ..result import Report
-from ..targets import InputOptions, load_target
+from ..run.check import Reference, RunOptions
+from ..run.subjects import InputOptions, load_target
 from ..verdict import save_golden
 from . import common
 

@@ -7,8 +7,8 @@ from collections import Counter
 from rich.console import Console
 from rich.text import Text
 
-from ..conform.matrix import KINDS, failure_groups, is_case, support_matrix
-from ..result import Report
+from .matrix import KINDS, failure_groups, is_case, support_matrix
+from .result import Report
 from .terminal import indented, make_table, plain, show_ending, status_text
 
 _STYLES = {"right": "green", "wrong": "bold red", "refused": "yellow", "unproven": "yellow"}

@@ -10,8 +10,8 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from ..conform.matrix import KINDS, failure_groups, is_case, kind, support_matrix
-from ..result import FAILURES, Report
+from .matrix import KINDS, failure_groups, is_case, kind, support_matrix
+from .result import FAILURES, Report
 from .text import number, printable
 
 _MOST_DETAILS = 300  # a sweep of a broken driver would otherwise make a page of many megabytes

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from xml.etree import ElementTree
 
-from ..result import FAILURES, Report, Result
+from .result import FAILURES, Report, Result
 from .text import printable
 
 

@@ -23,7 +23,7 @@ from rich.progress import (
 from rich.table import Table
 from rich.text import Text
 
-from ..result import FAILURES, Change, Report, Result
+from .result import FAILURES, Change, Report, Result
 from .text import number, printable
 
 _QUIET_SECONDS = 10  # between progress lines in a log

@@ -11,11 +11,11 @@ from ...lowlevel.errors import UsageError
 from ...lowlevel.model import Graph, Value
 from ...lowlevel.model.graph import Array
 from ...lowlevel.poison import poison_for
+from ..oracle.oracle import Oracle
 from ..reference.numbers import step_of, to_real
 from .band import PRECISIONS, Band, rms
 from .choices import find_choices
 from .diagnose import Failure, diagnose
-from .oracle import Oracle
 from .output import OutputResult, measure, passing_tolerances, round_up
 
 # What these make of the zeros that fill a slice of four channels is NaN or infinite.

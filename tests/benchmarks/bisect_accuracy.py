@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from liteprobe.harness.bisect import bisect
-from liteprobe.harness.targets import Target
+from liteprobe.harness.run.subjects import Target
 from liteprobe.lowlevel.model import Model
 from liteprobe.lowlevel.model.edit import working_ops
 from tests.benchmarks import faults

@@ -9,9 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 
-from liteprobe.harness.driver import inference, memory
-from liteprobe.harness.parity import USUAL_BACKENDS
-from liteprobe.harness.worker import Stopped, Worker
+from liteprobe.harness.agent import memory
+from liteprobe.harness.agent.checks import inference
+from liteprobe.harness.device.agent import Stopped, Worker
+from liteprobe.harness.run.check import USUAL_BACKENDS
 from liteprobe.lowlevel import Model, live_handles, open_runner
 
 LIMIT_MB = 10

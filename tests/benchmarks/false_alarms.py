@@ -20,9 +20,9 @@ from pathlib import Path
 
 import numpy as np
 
-from liteprobe.harness.result import FAILURES
+from liteprobe.harness.device.agent import Stopped, Worker
+from liteprobe.harness.reports.result import FAILURES
 from liteprobe.harness.verdict import Judge, make_oracle
-from liteprobe.harness.worker import Stopped, Worker
 from liteprobe.lowlevel.model import Model
 
 BACKENDS = (

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from liteprobe.harness.worker import Worker
+from liteprobe.harness.device.agent import Worker
 from liteprobe.lowlevel.model import GraphBuilder, Model, Value
 from liteprobe.lowlevel.model.constants import constant
 from liteprobe.lowlevel.model.edit import working_ops

@@ -15,8 +15,8 @@ from pathlib import Path
 
 import numpy as np
 
+from liteprobe.harness.device.agent import Worker
 from liteprobe.harness.verdict import make_oracle
-from liteprobe.harness.worker import Worker
 from liteprobe.lowlevel.model import Model
 from tests.benchmarks import faults
 from tests.benchmarks.false_alarms import FIXED, fails_fixed, file_for, judged, load, run_all, save

@@ -4,9 +4,9 @@ from pathlib import Path
 import pytest
 
 from liteprobe.harness import Report, Result
-from liteprobe.harness.baseline import Baseline
-from liteprobe.harness.diff import read_report
-from liteprobe.harness.reports import render
+from liteprobe.harness.reports.baseline import Baseline
+from liteprobe.harness.reports.diff import read_report
+from liteprobe.harness.reports.output import render
 from liteprobe.lowlevel import UsageError
 from tests import models
 

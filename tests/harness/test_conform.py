@@ -5,11 +5,12 @@ from pathlib import Path
 
 import pytest
 
-from liteprobe.harness import Result, worker
-from liteprobe.harness.conform.catalogue import Selection, all_cases
-from liteprobe.harness.conform.causes import assign_causes
-from liteprobe.harness.conform.sweep import sweep
-from liteprobe.harness.parity import RunOptions
+from liteprobe.harness import Result
+from liteprobe.harness.cases.catalogue import Selection, all_cases
+from liteprobe.harness.device import agent as worker
+from liteprobe.harness.run.causes import assign_causes
+from liteprobe.harness.run.check import RunOptions
+from liteprobe.harness.run.conform import sweep
 from liteprobe.lowlevel.model.ops import OP_SET
 
 TESTS = Path(__file__).parent.parent

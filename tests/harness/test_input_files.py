@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from liteprobe.harness.targets import InputOptions, load_target, load_targets
+from liteprobe.harness.run.subjects import InputOptions, load_target, load_targets
 from liteprobe.lowlevel import UsageError
 from tests import models
 

@@ -7,7 +7,7 @@ import pytest
 from rich.console import Console
 
 from liteprobe.harness import check
-from liteprobe.harness.reports import render
+from liteprobe.harness.reports.output import render
 from liteprobe.harness.reports.terminal import show_report
 from liteprobe.lowlevel import Model
 from tests import models

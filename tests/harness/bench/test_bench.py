@@ -3,11 +3,12 @@ import json
 import numpy as np
 import pytest
 
-from liteprobe.harness.bench import measure, session
-from liteprobe.harness.bench.measure import BenchOptions, bench_targets
-from liteprobe.harness.bench.table import speed_ups
-from liteprobe.harness.result import Result
-from liteprobe.harness.targets import InputOptions, load_targets
+from liteprobe.harness.agent import session
+from liteprobe.harness.reports.bench import speed_ups
+from liteprobe.harness.reports.result import Result
+from liteprobe.harness.run import bench as measure
+from liteprobe.harness.run.bench import BenchOptions, bench_targets
+from liteprobe.harness.run.subjects import InputOptions, load_targets
 from tests import models
 
 

@@ -6,8 +6,8 @@ import pytest
 
 from liteprobe.harness import check
 from liteprobe.harness.bisect import bisect
-from liteprobe.harness.targets import Target
-from liteprobe.harness.worker import Worker
+from liteprobe.harness.device.agent import Worker
+from liteprobe.harness.run.subjects import Target
 from liteprobe.lowlevel.errors import UsageError
 from liteprobe.lowlevel.model import GraphBuilder, Model, Value
 from tests.benchmarks import faults

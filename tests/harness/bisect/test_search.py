@@ -3,7 +3,7 @@ import math
 from hypothesis import given
 from hypothesis import strategies as st
 
-from liteprobe.harness.bisect.search import failing_window, pruned
+from liteprobe.harness.run.bisect.search import failing_window, pruned
 
 
 def counting(rule):

@@ -8,7 +8,7 @@ import time
 import numpy as np
 
 from liteprobe.bindings import egl, gles
-from liteprobe.harness.driver import suite
+from liteprobe.harness.run import driver as suite
 from liteprobe.lowlevel.cl import interop
 from liteprobe.lowlevel.cl.device import choose_device
 from liteprobe.lowlevel.gl import devices

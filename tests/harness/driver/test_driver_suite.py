@@ -4,8 +4,9 @@ import os
 import pytest
 
 from liteprobe.bindings import gles
-from liteprobe.harness.driver import check_ids, planned, run_driver_suite, suite
-from liteprobe.harness.worker import Worker
+from liteprobe.harness.device.agent import Worker
+from liteprobe.harness.driver import check_ids, planned, run_driver_suite
+from liteprobe.harness.run import driver as suite
 from liteprobe.lowlevel.gl import devices
 from tests.harness.driver import faults
 from tests.harness.driver.faults import FAULTS, intercept

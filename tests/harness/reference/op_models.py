@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from liteprobe.harness.inputs.generate import Recipe, generate
+from liteprobe.harness.oracle.generate import Recipe, generate
 from liteprobe.harness.reference.program import Reference
 from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, ops
 

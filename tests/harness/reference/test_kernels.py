@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from liteprobe.harness.inputs.generate import Recipe, generate
+from liteprobe.harness.oracle.generate import Recipe, generate
 from liteprobe.harness.reference.kernels import KERNELS
 from liteprobe.harness.reference.numbers import step_of, to_real
 from liteprobe.harness.reference.program import Reference

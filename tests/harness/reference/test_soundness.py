@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from liteprobe.harness.inputs.generate import Recipe, generate
+from liteprobe.harness.oracle.generate import Recipe, generate
 from liteprobe.harness.reference.program import Reference
 from liteprobe.harness.reference.simulation import simulate
 from liteprobe.harness.verdict import make_oracle

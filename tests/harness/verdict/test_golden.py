@@ -4,8 +4,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from liteprobe.harness.oracle import oracle as oracle_module
 from liteprobe.harness.verdict import load_golden, make_oracle, save_golden
-from liteprobe.harness.verdict import oracle as oracle_module
 from liteprobe.lowlevel import open_runner
 from liteprobe.lowlevel.errors import UsageError
 from liteprobe.lowlevel.model import Model

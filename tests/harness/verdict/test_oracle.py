@@ -4,8 +4,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from liteprobe.harness.oracle import oracle as oracle_module
 from liteprobe.harness.verdict import make_oracle
-from liteprobe.harness.verdict import oracle as oracle_module
 from liteprobe.lowlevel.errors import ClosedError, UsageError
 from liteprobe.lowlevel.model import GraphBuilder, Value
 from tests.harness.verdict.helpers import judged, network, verdict_of

@@ -1,0 +1,1 @@
+"""The driver suite: checks of contexts, buffers, fences and caches, below any one op."""

@@ -1,0 +1,5 @@
+"""Finds the op at fault in a model that fails, and makes a small model that shows it."""
+
+from .run.bisect.bisection import bisect
+
+__all__ = ["bisect"]

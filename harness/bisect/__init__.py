@@ -1,5 +1,0 @@
-"""Finds the op at fault in a model that fails, and makes a small model that shows it."""
-
-from .bisection import bisect
-
-__all__ = ["bisect"]

@@ -1,0 +1,1 @@
+"""Op generators, shared by the sweep and the tests."""

@@ -1,1 +1,0 @@
-"""Model inputs: generated from a seed, or read from files."""

@@ -1,0 +1,1 @@
+"""The samples to try on a model, and what each must give."""

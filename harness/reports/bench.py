@@ -1,0 +1,90 @@
+"""A benchmark report for people."""
+
+from __future__ import annotations
+
+import statistics
+from collections.abc import Sequence
+from itertools import groupby
+
+from rich.console import Console
+from rich.table import Table
+
+from .result import Report, Result
+from .terminal import indented, make_table, plain, show_ending, status_text
+
+
+def show_bench(console: Console, report: Report) -> None:
+    for label, group in groupby(report.results, lambda result: result.label):
+        results = list(group)
+        console.print(plain(label, "bold"), soft_wrap=True)
+        console.print(_timings(results))
+        for result in results:
+            device = result.device and f"{result.device}, {result.precision}"
+            about = "; ".join(filter(None, (device, result.reason, *result.notes)))
+            indented(console, plain(f"{result.backend}: {about}", "" if result.reason else "dim"))
+        for result in results:
+            if "profile" in result.extra:
+                console.print()
+                console.print(_profile(result))
+        console.print()
+    console.print(
+        plain("Times are in ms. host: array in, arrays out. resident: inputs and outputs on the GPU.", "dim")
+    )
+    for line in speed_ups(report.results):
+        console.print(plain(line), soft_wrap=True)
+    show_ending(console, report)
+
+
+def speed_ups(results: Sequence[Result]) -> list[str]:
+    """Each backend against the first, over the models that both pass."""
+    medians: dict[str, dict[str, float]] = {}
+    for result in results:
+        if result.status == "pass" and result.median_ms:
+            medians.setdefault(result.backend, {})[result.label] = result.median_ms
+    order = [backend for backend in dict.fromkeys(result.backend for result in results) if backend in medians]
+    lines = []
+    for backend in order[1:]:
+        base = medians[order[0]]
+        if ratios := [base[label] / median for label, median in medians[backend].items() if label in base]:
+            over = f" (geometric mean of {len(ratios)} models)" if len(ratios) > 1 else ""
+            lines.append(f"{backend} is {statistics.geometric_mean(ratios):.2f}x as fast as {order[0]}{over}")
+    return lines
+
+
+def _figure(value: float | None) -> str:
+    return "-" if value is None else f"{value:.3g}" if value < 100 else f"{value:.0f}"
+
+
+def _timings(results: Sequence[Result]) -> Table:
+    figures = ("ops", "cold", "warm", "host", "p90", "p99", "resident", "p90", "p99", "runs", "MB")
+    table = make_table("backend", "parity", *figures, right=figures)
+    for result in results:
+        extra = result.extra
+        host, resident = extra.get("host_ms", {}), extra.get("resident_ms", {})
+        values = [
+            *(extra.get(key) for key in ("cold_start_ms", "warm_start_ms")),
+            *(route.get(key) for route in (host, resident) for key in ("median", "p90", "p99")),
+            host.get("runs"),
+            extra.get("peak_memory_mb"),
+        ]
+        style = "dim strike" if host and result.median_ms is None else ""
+        cells = (plain(_figure(value), style) for value in values)
+        table.add_row(
+            plain(result.backend),
+            status_text(result.status),
+            f"{result.delegated_ops}/{result.total_ops}",
+            *cells,
+        )
+    return table
+
+
+def _profile(result: Result) -> Table:
+    launches = result.extra["profile"]
+    total = sum(launch["ms"] for launch in launches)
+    table = make_table("#", "kernel", "ms", "share", right=("#", "ms", "share"))
+    for number, launch in enumerate(launches):
+        table.add_row(
+            str(number), plain(launch["kernel"]), _figure(launch["ms"]), f"{launch['ms'] / (total or 1):.1%}"
+        )
+    table.add_row("", plain(f"{len(launches)} launches on {result.backend}", "bold"), _figure(total), "")
+    return table

@@ -1,0 +1,40 @@
+"""The support matrix and the groups of failures, for the terminal and the HTML report alike."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+
+from .result import FAILURES, Result
+
+KINDS = ("right", "wrong", "refused", "unproven")
+
+
+def kind(result: Result) -> str:
+    if result.status in FAILURES:
+        return "wrong"
+    return {"pass": "right", "unsupported": "refused"}.get(result.status, "unproven")
+
+
+def is_case(result: Result) -> bool:
+    return result.ops is not None and result.model.startswith("ops/")
+
+
+def support_matrix(results: Sequence[Result]) -> dict[str, dict[str, Counter[str]]]:
+    """How many cases of each kind, by op and backend."""
+    matrix: dict[str, dict[str, Counter[str]]] = {}
+    for result in filter(is_case, results):
+        matrix.setdefault(result.model.split("/")[1], {}).setdefault(result.backend, Counter())[
+            kind(result)
+        ] += 1
+    return matrix
+
+
+def failure_groups(results: Sequence[Result]) -> list[tuple[str, str, list[Result]]]:
+    """(backend, likely cause, failures), the largest group of each backend first."""
+    groups: dict[tuple[str, str], list[Result]] = {}
+    for result in results:
+        if result.cause is not None:
+            groups.setdefault((result.backend, result.cause), []).append(result)
+    ordered = sorted(groups.items(), key=lambda item: (item[0][0], -len(item[1])))
+    return [(backend, cause, members) for (backend, cause), members in ordered]

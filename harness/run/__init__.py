@@ -1,0 +1,1 @@
+"""The job runner, and the commands that run on it."""

@@ -1,0 +1,181 @@
+"""From a failing model to its culprit, in steps that each confirm the one before."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from ....lowlevel.model import edit
+from ...device.agent import DEFAULT_TIMEOUT, Stopped, Worker
+from ...reports.result import FAILURES, Result
+from ...verdict import Oracle
+from ..check import Reference, check_backend
+from ..subjects import InputOptions, Target
+from . import reproducer, search
+from .pieces import Cutter, Piece, Trials
+from .shrink import shrunk
+
+_MOST_FINDINGS = 3
+
+
+@dataclass(frozen=True)
+class _Finding:
+    """The fewest ops that were seen to fail together. The first is where the fault arises."""
+
+    piece: Piece
+    result: Result
+
+    @property
+    def index(self) -> int:
+        return self.piece.ops[0]
+
+
+def bisect(
+    target: Target,
+    spec: str,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    options: InputOptions | None = None,
+    layers: bool = False,
+    timeout: float = DEFAULT_TIMEOUT,
+    progress: Callable[[str], object] = lambda news: None,
+    worker: Worker | None = None,
+) -> Result:
+    """The whole model's result, with `culprit` if it fails, and with `reproducer` if `out` names a folder."""
+    options = options or InputOptions()
+    if out is not None:
+        reproducer.check_folder(out, target.model)
+    with contextlib.ExitStack() as stack:
+        worker = worker or stack.enter_context(Worker(timeout))
+        cpu = stack.enter_context(Worker(timeout))
+        reference = stack.enter_context(Reference(target, options, timeout))
+        result = check_backend(worker, target.model, spec, reference.oracle)
+        result.signature, result.notes = target.signature, [*target.notes, *result.notes]
+        progress(f"the whole model: {result.status}")
+        if result.status not in FAILURES and not (layers and result.outputs):
+            return result
+        trials = Trials(worker, cpu, spec, options, result, progress)
+        try:
+            cutter = _cutter_for(reference.oracle(), trials)
+            if result.status in FAILURES:
+                _find(cutter, trials, out)
+            if layers:
+                result.layers = _layers(cutter, trials)
+        except Stopped as stop:
+            result.notes.append(
+                f"the search ended early, since cpu can't supply an activation: {stop.reason}"
+            )
+        result.extra["builds"] = dict(trials.builds)
+        return result
+
+
+def _cutter_for(oracle: Oracle, trials: Trials) -> Cutter:
+    """For the sample that went most wrong."""
+    whole = trials.whole
+    outputs = [output for output in whole.outputs if output.sample is not None]
+    worst = max(outputs, key=lambda output: (output.status in FAILURES, output.ratio or 0), default=None)
+    if worst is not None:
+        return Cutter(oracle.model, oracle.inputs(worst.sample or 0), trials.cpu)
+    culprit = 0
+    if whole.device is not None:  # it was built, so one of the inputs brought it down
+        with contextlib.suppress(Stopped):
+            trials.worker.open(oracle.model, trials.spec)
+            for culprit in range(len(oracle)):
+                trials.worker.run(oracle.inputs(culprit))
+            culprit = 0
+    return Cutter(oracle.model, oracle.inputs(culprit), trials.cpu)
+
+
+def _find(cutter: Cutter, trials: Trials, out: str | os.PathLike[str] | None) -> None:
+    whole, graph = trials.whole, cutter.graph
+    seen: dict[tuple[int, ...], Result | None] = {}
+
+    def fails(ops: Sequence[int]) -> bool:
+        if ops and tuple(ops) not in seen:
+            seen[tuple(ops)] = trials.fault_in(cutter.piece(ops))
+        return seen.get(tuple(ops)) is not None
+
+    def without(findings: Sequence[_Finding]) -> list[int]:
+        return [index for index in cutter.ops if index not in {finding.index for finding in findings}]
+
+    def named(index: int) -> str:
+        return f"op {index} ({graph.ops[index].name})"
+
+    findings: list[_Finding] = []
+    explained = False
+    while cutter.ops and not explained and len(findings) < (_MOST_FINDINGS if whole.outputs else 1):
+        trials.stage = "search" if not findings else "confirm"
+        window = search.failing_window(without(findings), fails)
+        trials.stage = "confirm"
+        piece = cutter.piece(search.pruned(window, fails))
+        trials.worker.restart()  # what an earlier build left behind must not be the cause
+        if (result := trials.fault_in(piece)) is None:
+            break
+        findings.append(_Finding(piece, result))
+        explained = not fails(without(findings))
+    if not findings:
+        whole.notes.append("no culprit: the fault didn't show again in any part of the model")
+        return
+    if explained and len(findings) > 1:
+        # A cut can create a fault. One that the model really has shows with only the others replaced.
+        real = [f for f in findings if fails(without([other for other in findings if other is not f]))]
+        findings = real or findings
+    first, *others = findings
+    if not trials.is_sound(first.piece):
+        whole.notes.append(f"{trials.control} doesn't get {named(first.index)} right either")
+    helpers = ", ".join(map(named, first.piece.ops[1:]))
+    words = f"{named(first.index)} is at fault" + (f", and shows it with {helpers}" if helpers else "")
+    whole.reason = f"{words}: {first.result.reason}"
+    whole.culprit = {
+        "index": first.index,
+        "op": graph.ops[first.index].name,
+        "shows_with": list(first.piece.ops[1:]),
+        "others": [finding.index for finding in others],
+        "explains_all": explained,
+    }
+    whole.notes += [f"{named(finding.index)} is at fault too: {finding.result.reason}" for finding in others]
+    whole.notes.append(
+        f"with {'their' if others else 'its'} result taken from the reference, the rest of the model "
+        + ("shows no fault" if explained else "still goes wrong, so there is more to find")
+    )
+    if out is not None:
+        whole.reproducer = reproducer.write(out, *_smallest(first, trials), trials, words)
+
+
+def _smallest(finding: _Finding, trials: Trials) -> tuple[Piece, Result]:
+    trials.stage, latest = "shrink", finding.result
+
+    def still_fails(piece: Piece) -> bool:
+        nonlocal latest
+        if (result := trials.fault_in(piece)) is None or not trials.is_sound(piece):
+            return False
+        latest = result
+        return True
+
+    # Each hang costs the whole time limit.
+    piece = finding.piece if trials.whole.status == "timeout" else shrunk(finding.piece, still_fails)
+    return piece, latest
+
+
+def _layers(cutter: Cutter, trials: Trials) -> list[dict[str, Any]]:
+    """Each op alone on its true inputs, so that no op inherits another's error."""
+    trials.stage, layers = "layers", []
+    cutter.prepare(value for index in cutter.ops for value in edit.border(cutter.graph, [index])[0])
+    for index in cutter.ops:
+        result = trials.check(cutter.piece([index]))
+        worst = max(result.outputs, key=lambda output: output.ratio or 0, default=None)
+        layers.append(
+            {
+                "index": index,
+                "op": cutter.graph.ops[index].name,
+                "error": worst and worst.worst_error,
+                "allowance": worst and worst.worst_allowance,
+                "ratio": worst and worst.ratio,
+                "status": result.status,
+                "reason": result.reason,
+            }
+        )
+    return layers

@@ -1,0 +1,139 @@
+"""Parts of a model with their true inputs, and trying them on the backend."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Collection, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+from ....lowlevel.errors import UnsupportedError
+from ....lowlevel.model import Model, edit
+from ....lowlevel.model.graph import Array
+from ...device.agent import Stopped, Worker
+from ...oracle.cpu import CpuReference
+from ...reference.numbers import to_stored
+from ...reference.program import Reference
+from ...reports.result import FAILURES, Result
+from ...verdict import Oracle, make_oracle
+from ...verdict.band import Band
+from ...verdict.judge import STALE
+from ..check import check_backend
+from ..subjects import InputOptions
+
+_FAMILIES = {"fail": "wrong", "flaky": "wrong", "crash": "dead", "error": "dead", "timeout": "hung"}
+_FLAKY_TRIES = 6
+
+
+@dataclass(frozen=True)
+class Piece:
+    """Some ops as a model of their own. `ops` are their indices in the whole model."""
+
+    model: Model
+    inputs: list[Array]
+    ops: tuple[int, ...]
+
+
+class Cutter:
+    """Cuts pieces from one model, and feeds each what the reference has there for one input."""
+
+    def __init__(self, model: Model, inputs: Sequence[Array], cpu: Worker) -> None:
+        self._model, self._inputs, self.graph = model, inputs, model.graph
+        self._known = dict(zip(model.graph.inputs, inputs, strict=True))
+        self.ops = edit.working_ops(model.graph)
+        self._source: Reference | CpuReference
+        try:
+            self._source = Reference(model.graph)
+            self._source.run(inputs)
+            self.graph = replace(model.graph, values=tuple(self._source.values))
+        except UnsupportedError:
+            self._source = CpuReference(model, worker=cpu)
+
+    def prepare(self, values: Iterable[int]) -> None:
+        """Computes these activations in one run."""
+        if wanted := [index for index in dict.fromkeys(values) if index not in self._known]:
+            for index, real in zip(wanted, self._source.run(self._inputs, wanted), strict=True):
+                self._known[index] = to_stored(self.graph.values[index], real)
+
+    def piece(self, ops: Collection[int]) -> Piece:
+        inputs, outputs = edit.border(self.graph, ops)
+        self.prepare(inputs)
+        values = list(self.graph.values)
+        for index in inputs:  # the stored shape of a dynamic tensor is only a placeholder
+            values[index] = replace(values[index], shape=self._known[index].shape)
+        part = edit.cut(replace(self.graph, values=tuple(values)), ops, inputs, outputs)
+        return Piece(edit.with_graph(self._model, part), [self._known[i] for i in inputs], tuple(sorted(ops)))
+
+
+class _FirstSample(Oracle):
+    def __init__(self, whole: Oracle) -> None:
+        super().__init__(whole.model, whole.method, whole.reference, whole.notes)
+        self._whole = whole
+
+    def __len__(self) -> int:
+        return 1
+
+    def inputs(self, sample: int) -> list[Array]:
+        return self._whole.inputs(sample)
+
+    def bands(self, sample: int, precision: str) -> list[Band]:
+        return self._whole.bands(sample, precision)
+
+
+class Trials:
+    """Runs pieces on the backend, and counts the builds of each `stage`."""
+
+    def __init__(
+        self,
+        worker: Worker,
+        cpu: Worker,
+        spec: str,
+        options: InputOptions,
+        whole: Result,
+        progress: Callable[[str], object],
+    ) -> None:
+        self.worker, self.cpu, self.spec, self.whole = worker, cpu, spec, whole
+        self._options, self._progress = options, progress
+        self.stage, self.builds = "search", Counter[str]()
+
+    def oracle(self, piece: Piece) -> Oracle:
+        given, rtol, atol = dict(enumerate(piece.inputs)), self._options.rtol, self._options.atol
+        return make_oracle(piece.model, samples=2, given=given, rtol=rtol, atol=atol, worker=self.cpu)
+
+    def check(self, piece: Piece, quick: bool = False) -> Result:
+        """A `quick` check tries the piece's own input alone. It can show a fault, but prove nothing."""
+        self.builds[self.stage] += 1
+        with self.oracle(piece) as oracle:
+            result = self._check(piece, self.spec, _FirstSample(oracle) if quick else oracle)
+        first, last = piece.ops[0], piece.ops[-1]
+        span = f"op {first}" if first == last else f"{len(piece.ops)} ops from {first} to {last}"
+        news = "no fault" if quick and result.status == "inconclusive" else result.status
+        self._progress(f"{self.stage}: {span}: {news}")
+        return result
+
+    def fault_in(self, piece: Piece) -> Result | None:
+        """The piece's result, if it goes wrong in the way that the whole model does."""
+        # A stale output shows only when the input changes.
+        quick = self.whole.status == "fail" and not any(STALE in out.reason for out in self.whole.outputs)
+        for _ in range(_FLAKY_TRIES if self.whole.status == "flaky" else 1):
+            result = self.check(piece, quick)
+            if _FAMILIES.get(result.status) == _FAMILIES[self.whole.status]:
+                return result
+        return None
+
+    @property
+    def control(self) -> str:
+        return "xnnpack" if self.spec.partition(":")[0].strip() == "cpu" else "cpu"
+
+    def is_sound(self, piece: Piece) -> bool:
+        """Whether another backend runs the piece and gets it right, so that cutting didn't break it."""
+        with self.oracle(piece) as oracle:
+            return self._check(piece, self.control, oracle).status not in (*FAILURES, "unsupported")
+
+    def _check(self, piece: Piece, spec: str, oracle: Oracle) -> Result:
+        if oracle.reference == "cpu":
+            try:  # first, so that a failure of the reference is not held against the backend
+                for sample in range(len(oracle)):
+                    oracle.bands(sample, "fp32")
+            except Stopped as stop:
+                return Result(piece.model.name, spec, "inconclusive", f"cpu can't run it: {stop.reason}")
+        return check_backend(self.worker, piece.model, spec, oracle)

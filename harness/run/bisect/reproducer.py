@@ -1,0 +1,125 @@
+"""The folder that goes to a driver's vendor."""
+
+from __future__ import annotations
+
+import contextlib
+import io
+import json
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ....bindings.files import write_atomically
+from ....lowlevel.errors import UsageError
+from ....lowlevel.model import Graph, Model, Value
+from ....lowlevel.model.edit import working_ops
+from ....lowlevel.model.graph import Array
+from ...device.agent import DEFAULT_TIMEOUT, Stopped
+from ...reference.numbers import to_stored
+from ...reports.result import Report, Result
+from ...reports.text import printable
+from ...verdict import save_golden
+from .pieces import Piece, Trials
+
+_TITLE = "# A liteprobe reproducer"
+_OURS = re.compile(
+    r"README\.md|model\.tflite|golden\.npz|report\.json|(input|expected|actual)_\d+\.(npy|bin)"
+)
+
+
+def check_folder(out: str | os.PathLike[str], model: Model) -> None:
+    """Refuses, before the work, a folder where writing would lose something."""
+    folder = Path(out)
+    nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
+    if not nearest.is_dir():
+        raise UsageError(f"can't write the reproducer to {folder}: {nearest} is not a folder")
+    if not os.access(nearest, os.W_OK):
+        raise UsageError(f"can't write the reproducer to {folder}: no permission")
+    readme = folder / "README.md"
+    if not (readme.is_file() and readme.read_bytes().startswith(_TITLE.encode())):
+        if taken := _our_files(folder):
+            raise UsageError(f"won't write over {taken[0]}: give --out an empty folder")
+    elif os.path.realpath(model.name) == os.path.realpath(folder / "model.tflite"):
+        raise UsageError(f"won't write over {model.name}, which is being bisected: give --out another folder")
+
+
+def _our_files(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.glob("*") if _OURS.fullmatch(path.name))
+
+
+def write(out: str | os.PathLike[str], piece: Piece, result: Result, trials: Trials, finding: str) -> str:
+    """`result` is the piece's own. Returns the path of the model."""
+    folder, model = Path(out), piece.model
+    sample = next((o.sample or 0 for o in result.outputs if o.status in ("fail", "flaky")), 0)
+    with trials.oracle(piece) as oracle:
+        inputs, bands = oracle.inputs(sample), oracle.bands(sample, "fp32")
+        arrays = {
+            "input": inputs,
+            "expected": [to_stored(v, band.expected) for v, band in zip(model.outputs, bands, strict=False)],
+            "actual": list[Array](),
+        }
+        if result.status in ("fail", "flaky"):
+            with contextlib.suppress(Stopped):
+                trials.worker.open(model, trials.spec)
+                runs = [trials.worker.run(oracle.inputs(number)) for number in range(sample + 1)]
+                arrays["actual"] = runs[-1]
+        for earlier in _our_files(folder):
+            earlier.unlink()
+        # First, so that an interrupted folder is known as ours.
+        write_atomically(folder / "README.md", _readme(piece, result, trials, finding).encode())
+        save_golden(oracle, model, folder / "golden.npz")
+    write_atomically(folder / "model.tflite", model.data)
+    for kind, group in arrays.items():
+        for position, array in enumerate(group):
+            buffer = io.BytesIO()
+            np.save(buffer, array)
+            write_atomically(folder / f"{kind}_{position}.npy", buffer.getvalue())
+            write_atomically(folder / f"{kind}_{position}.bin", array.tobytes())
+    result.model = "model.tflite"
+    write_atomically(folder / "report.json", json.dumps(Report([result]).to_json(), indent=1).encode())
+    return str(folder / "model.tflite")
+
+
+def repeat_command(spec: str, timeout: float, folder: str = "") -> str:
+    words = ["liteprobe", "check", os.path.join(folder, "model.tflite"), "-b", spec]
+    words += ["--golden", os.path.join(folder, "golden.npz")]
+    return shlex.join(words + ["--timeout", f"{timeout:g}"] * (timeout != DEFAULT_TIMEOUT))
+
+
+def _readme(piece: Piece, result: Result, trials: Trials, finding: str) -> str:
+    source = os.path.basename(trials.whole.model)
+    device = result.device or trials.whole.device or "its device"
+    lines = [
+        _TITLE,
+        f"Cut from {source}, which goes wrong on `{trials.spec}` ({device}): {finding}.",
+        f"This model's result there is `{result.status}`: {result.reason}",
+        "To repeat it, in this folder:",
+        f"    {repeat_command(trials.spec, trials.worker.timeout)}",
+        "The ops, with their indices in the original:",
+        "\n".join(f"- {line}" for line in _listing(piece.model.graph, piece.ops)),
+        "| File | Content |\n|---|---|\n"
+        "| model.tflite | the model |\n"
+        "| input_N, expected_N, actual_N | input and output N, as .npy and as raw row-major .bin |\n"
+        "| golden.npz | inputs, expected outputs and tolerances, for `liteprobe check --golden` |\n"
+        "| report.json | the environment, the errors and what the driver printed |",
+    ]
+    return "\n\n".join("\n".join(map(printable, part.splitlines())) for part in lines) + "\n"
+
+
+def _listing(graph: Graph, original: Sequence[int]) -> list[str]:
+    def shown(indices: Sequence[int]) -> str:
+        values: list[Value] = [graph.values[index] for index in indices if index >= 0]
+        return ", ".join(f"{value.dtype}{list(value.shape)}" for value in values)
+
+    lines = []
+    for number, index in zip(original, working_ops(graph), strict=False):
+        op = graph.ops[index]
+        options = "".join(
+            f"; {key}={value}" for key, value in op.options.items() if value not in (0, None, "NONE")
+        )
+        lines.append(f"{number}: {op.name}({shown(op.inputs)}) -> {shown(op.outputs)}{options}")
+    return lines

@@ -1,0 +1,46 @@
+"""The words that results are made of. Each is also a `str`, equal to its spelling in a report."""
+
+from __future__ import annotations
+
+from enum import Enum
+
+
+class Word(str, Enum):
+    """Prints as its value in every Python version, as 3.11's StrEnum does."""
+
+    __str__ = str.__str__
+    __repr__ = str.__repr__
+
+    def __format__(self, spec: str) -> str:
+        return str.__format__(self, spec)
+
+
+class Status(Word):
+    PASS = "pass"
+    FAIL = "fail"
+    FLAKY = "flaky"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    ERROR = "error"
+    UNSUPPORTED = "unsupported"
+    UNAVAILABLE = "unavailable"
+    INCONCLUSIVE = "inconclusive"
+
+
+WRONG_NUMBERS = (Status.FAIL, Status.FLAKY)
+FAILURES = (*WRONG_NUMBERS, Status.CRASH, Status.TIMEOUT, Status.ERROR)
+
+
+class Method(Word):
+    """Where the allowances come from."""
+
+    DERIVED = "derived"
+    FIXED = "fixed"
+    USER = "user"
+
+
+class Source(Word):
+    """Where the expected numbers come from."""
+
+    FLOAT64 = "float64"
+    CPU = "cpu"
