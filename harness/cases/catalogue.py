@@ -6,26 +6,20 @@ import fnmatch
 import re
 import zlib
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
 
 from ...lowlevel.errors import UsageError
-from . import elementwise, shaping, storage, windows
+from . import generated, picked
 from .case import Case
-
-# Among other ops, these stand for all in the quick set: each is undefined at zero or is fused when it can be.
-_QUICK_IN_CONTEXT = ("DIV", "LOG", "ADD", "CONV_2D", "SOFTMAX", "RELU")
 
 
 @cache
 def all_cases() -> tuple[Case, ...]:
-    return tuple(
-        replace(case, quick=True)
-        if case.op in _QUICK_IN_CONTEXT and case.variant.endswith(("-then-conv", "-reused"))
-        else case
-        for family in (elementwise, windows, shaping, storage)
-        for case in family.cases()
-    )
+    """The picked cases, then generated ones for the ops that have none."""
+    chosen = tuple(picked.cases())
+    covered = {case.op for case in chosen}
+    return (*chosen, *(case for case in generated.cases() if case.op not in covered))
 
 
 @dataclass(frozen=True)

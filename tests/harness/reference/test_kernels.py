@@ -6,6 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from liteprobe.harness.cases import GENERATORS
+from liteprobe.harness.cases.generated import drawn_cases
+from liteprobe.harness.cases.number_types import FLOAT, INT16, INTEGERS, QUANTIZED
 from liteprobe.harness.oracle.generate import Recipe, generate
 from liteprobe.harness.reference.kernels import KERNELS
 from liteprobe.harness.reference.numbers import step_of, to_real
@@ -13,13 +16,9 @@ from liteprobe.harness.reference.program import Reference
 from liteprobe.lowlevel import open_runner
 from liteprobe.lowlevel.errors import UnsupportedError
 from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, Value, ops
-from tests.harness.reference.op_models import COMPUTED, op_model, quantized, ranges_for
 
-# TFLite has no integer kernel for these, or one that is wrong: NEG ignores the scale and the zero point, and
-# DIV turns some zeros into large numbers.
-NOT_IN_INT8 = ("POW", "SQUARE", "SIN", "COS", "Convolution2DTransposeBias", "NEG", "DIV")
-IN_UINT8 = ("ADD", "MUL", "CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "MEAN", "SOFTMAX", "PAD")
-IN_INT16 = ("MUL", "CONV_2D", "FULLY_CONNECTED", "AVERAGE_POOL_2D")
+# TFLite's int16 kernels interpolate in a table for these, or place pixels in fixed point.
+COARSE_IN_INT16 = ("EXP", "LOG", "RSQRT", "GELU", "LOGISTIC", "TANH", "SOFTMAX", "RESIZE_BILINEAR")
 
 
 def both(model, ranges=None):
@@ -36,26 +35,30 @@ def test_the_whole_op_set_is_covered():
     assert set(ops.OP_SET) <= set(KERNELS)
 
 
-@pytest.mark.parametrize("name", COMPUTED)
-def test_float_op(name):
-    for seed in range(10):
-        for ours, theirs in both(op_model(name, seed), ranges_for(name)):
-            np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=5e-5, err_msg=f"seed {seed}")
+def ops_in(*types):
+    return [
+        pytest.param(name, number_type, id=f"{name}-{number_type.name}")
+        for name, generator in GENERATORS.items()
+        for number_type in generator.types
+        if number_type in types and not (number_type == INT16 and name in COARSE_IN_INT16)
+    ]
 
 
-@pytest.mark.parametrize(
-    ("name", "dtype"),
-    [(name, "int8") for name in COMPUTED if name not in NOT_IN_INT8]
-    + [(name, "uint8") for name in IN_UINT8]
-    + [(name, "int16") for name in IN_INT16],
-)
-def test_quantized_op(name, dtype):
+@pytest.mark.parametrize(("name", "number_type"), ops_in(FLOAT))
+def test_float_op(name, number_type):
+    for case in drawn_cases(GENERATORS[name], number_type, 10):
+        for ours, theirs in both(*case.make()):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=5e-5, err_msg=case.id)
+
+
+@pytest.mark.parametrize(("name", "number_type"), ops_in(*QUANTIZED, *INTEGERS))
+def test_integer_op(name, number_type):
     # TFLite's bilinear kernel has its positions in fixed point.
     steps = 4 if name == "RESIZE_BILINEAR" else 1
-    for seed in range(3):
-        model = quantized(op_model(name, seed), dtype, ranges_for(name))
-        for value, (ours, theirs) in zip(model.outputs, both(model), strict=True):
-            assert np.abs(ours - theirs).max() <= (steps + 0.01) * step_of(value), seed
+    for case in drawn_cases(GENERATORS[name], number_type, 3):
+        model, ranges = case.make()
+        for value, (ours, theirs) in zip(model.outputs, both(model, ranges), strict=True):
+            assert np.abs(ours - theirs).max() <= (steps + 0.01) * step_of(value), case.id
 
 
 def test_quantize_rounds_and_saturates_and_dequantize_undoes_it():

@@ -1,17 +1,19 @@
 """Honest arithmetic passes, however unfavourable, and an error a little beyond it doesn't."""
 
 import tracemalloc
-from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from liteprobe.harness.cases import GENERATORS
+from liteprobe.harness.cases.generated import drawn_cases
+from liteprobe.harness.cases.number_types import DYNAMIC_RANGE, FLOAT, INT8, UINT8
+from liteprobe.harness.cases.quantize import quantized_model
 from liteprobe.harness.oracle.generate import Recipe, generate
 from liteprobe.harness.reference.program import Reference
 from liteprobe.harness.reference.simulation import simulate
 from liteprobe.harness.verdict import make_oracle
-from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization
-from tests.harness.reference.op_models import COMPUTED, op_model, quantized, quantized_weights, ranges_for
+from liteprobe.lowlevel.model import GraphBuilder, Quantization
 from tests.harness.verdict.helpers import conv, judged, network, verdict_of
 
 TYPES = {"fp32": np.float32, "fp16": np.float16}
@@ -27,9 +29,9 @@ def unary(name, size=4096):
     return b.model(b.op(name, b.input((1, size))))
 
 
-@pytest.mark.parametrize("name", COMPUTED)
+@pytest.mark.parametrize("name", sorted(set(GENERATORS) - {"QUANTIZE"}))
 def test_each_op_passes_on_cpu_and_fails_when_slightly_scaled(name):
-    model, ranges = op_model(name, 11), ranges_for(name)
+    model, ranges = drawn_cases(GENERATORS[name], FLOAT, 1)[0].make()
     assert verdict_of(model, ranges=ranges).status == "pass"
     scale = np.float32(1.003 if name in ("SIN", "COS") else 1.0003)
     assert (
@@ -136,16 +138,16 @@ def test_an_element_that_the_reference_leaves_undefined_may_be_anything():
     assert run(0) == run(np.nan) == "pass"
 
 
-@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+@pytest.mark.parametrize("number_type", [INT8, UINT8], ids=["int8", "uint8"])
 @pytest.mark.parametrize("backend", ["cpu", "xnnpack", "cl", "webgpu"])
-def test_a_quantized_network_passes_in_integers_and_in_float(dtype, backend):
-    verdict = verdict_of(quantized(network(), dtype), backend)
+def test_a_quantized_network_passes_in_integers_and_in_float(number_type, backend):
+    verdict = verdict_of(quantized_model(network(), number_type), backend)
     assert verdict.status == "pass", verdict.reason
 
 
 def test_a_quantized_output_is_judged_in_steps():
     b = GraphBuilder()
-    model = quantized(b.model(conv(b, b.input((1, 6, 6, 3)), 4, np.random.default_rng(0))), "int8")
+    model = quantized_model(b.model(conv(b, b.input((1, 6, 6, 3)), 4, np.random.default_rng(0))), INT8)
 
     def off_by(steps):
         return verdict_of(
@@ -162,17 +164,9 @@ def test_moving_quantized_numbers_must_be_exact():
     assert verdict_of(b.model(b.op("TRANSPOSE", x, [1, 0])), spoil=lambda y: [y[0] | 1]).status == "fail"
 
 
-def with_int8_weights(model):
-    values = list(model.graph.values)
-    for op in model.graph.ops:
-        if op.name.endswith("CONV_2D"):
-            values[op.inputs[1]] = quantized_weights(values[op.inputs[1]], op.name)
-    return Model.from_graph(replace(model.graph, values=tuple(values)))
-
-
 @pytest.mark.parametrize("backend", ["cpu", "xnnpack", "cl"])
 def test_dynamic_range_quantization(backend):
-    model = with_int8_weights(network())
+    model = quantized_model(network(), DYNAMIC_RANGE)
     verdict = verdict_of(model, backend)
     assert verdict.status == "pass", verdict.reason
     assert verdict_of(model, backend, lambda y: [np.roll(y[0], 1, axis=1)]).status == "fail"

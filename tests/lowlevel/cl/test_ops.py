@@ -6,15 +6,40 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from liteprobe.harness.cases import GENERATORS, Draft, finished
+from liteprobe.harness.cases.draft import POSITIVE
+from liteprobe.harness.cases.networks import grow
 from liteprobe.lowlevel.cl import ClEnvironment, builder, cache
 from liteprobe.lowlevel.cl.program import ClProgram
 from liteprobe.lowlevel.model import GraphBuilder, Quantization, ops
-from tests.lowlevel.cl.generate import Generator, random_network
 from tests.lowlevel.cl.support import assert_matches_tflite
 
 ROUNDS = int(os.environ.get("LITEPROBE_CL_ROUNDS", "1"))
 COMPUTING = [name for name in ops.OP_SET if name not in ops.CONVERSIONS]
-COOPERATIVE = ["CONV_2D", "FULLY_CONNECTED", "SOFTMAX", *ops.REDUCTIONS]
+COOPERATIVE = ["CONV_2D", "FULLY_CONNECTED", "SOFTMAX", "MEAN", "SUM", "REDUCE_MAX"]
+IN_NETWORKS = [
+    *(
+        "CONV_2D",
+        "CONV_2D",
+        "CONV_2D",
+        "DEPTHWISE_CONV_2D",
+        "AVERAGE_POOL_2D",
+        "MAX_POOL_2D",
+        "RESIZE_BILINEAR",
+    ),
+    *("RESIZE_NEAREST_NEIGHBOR", "ADD", "ADD", "MUL", "MAXIMUM", "PRELU", "RELU", "TANH", "LOGISTIC", "MEAN"),
+    *(
+        "REDUCE_MAX",
+        "SOFTMAX",
+        "FULLY_CONNECTED",
+        "CONCATENATION",
+        "CONCATENATION",
+        "SPLIT",
+        "PAD",
+        "RESHAPE",
+    ),
+    *("TRANSPOSE", "STRIDED_SLICE"),
+]
 
 
 @pytest.fixture
@@ -30,9 +55,16 @@ def as_gpu(monkeypatch):
 
 
 def check_op(name, seed):
-    g = Generator(seed, *name.encode())
-    outputs = [index for _ in range(3 if name in ops.UNARY else 5) for index in g.case(name)]
-    assert_matches_tflite(g.b.model(*outputs), g.arrays)
+    """Several uses go into one model, since a driver takes longer over a program than over a kernel."""
+    d, generator = Draft([seed, *name.encode()]), GENERATORS[name]
+    ranks = [rank for rank in generator.ranks if rank <= 4]
+    outputs = [x for rank in (ranks[-1], *d.rng.choice(ranks, 4)) for x in generator.fresh(d, rank)]
+    assert_matches_tflite(finished(d, *outputs), d.sample())
+
+
+def random_network(seed, length):
+    d = Draft(seed)
+    return finished(d, *grow(d, IN_NETWORKS, length)), d.sample()
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
@@ -49,28 +81,26 @@ def test_op_matches_tflite_in_work_groups(name, seed, as_gpu):
 
 @pytest.mark.parametrize("seed", range(6 * ROUNDS))
 def test_fused_networks_match_tflite(seed):
-    g, outputs = random_network(seed, 20)
     backend = "cl:storage=texture" if seed % 3 == 2 else "cl"
-    assert_matches_tflite(g.b.model(*outputs), g.arrays, backend, 1e-4)
+    assert_matches_tflite(*random_network(seed, 20), backend, 1e-4)
 
 
 @pytest.mark.parametrize("seed", range(1000, 1000 + 2 * ROUNDS))
 def test_fused_networks_match_tflite_in_work_groups(seed, as_gpu):
-    g, outputs = random_network(seed, 14)
-    assert_matches_tflite(g.b.model(*outputs), g.arrays, tolerance=1e-4)
+    assert_matches_tflite(*random_network(seed, 14), tolerance=1e-4)
 
 
 def test_a_patch_larger_than_local_memory_is_staged_in_chunks(as_gpu):
-    g = Generator(0)
-    output = g.b.op("CONV_2D", g.input((1, 3, 4, 301)), g.numbers((7, 3, 3, 301)), g.numbers(7))
-    assert_matches_tflite(g.b.model(output), g.arrays)
+    d = Draft(0)
+    output = d.op("CONV_2D", d.input((1, 3, 4, 301)), d.numbers((7, 3, 3, 301)), d.numbers(7))
+    assert_matches_tflite(finished(d, output), d.sample())
 
 
 def test_work_groups_shrink_to_what_the_driver_allows_a_kernel(as_gpu, layer):
     layer("small_groups")
-    g = Generator(7)
-    convolved = g.b.op("CONV_2D", g.input((1, 9, 9, 5)), g.numbers((7, 3, 3, 5)), g.numbers(7))
-    runner = assert_matches_tflite(g.b.model(g.b.op("TRANSPOSE", convolved, [0, 2, 1, 3])), g.arrays)
+    d = Draft(7)
+    convolved = d.op("CONV_2D", d.input((1, 9, 9, 5)), d.numbers((7, 3, 3, 5)), d.numbers(7))
+    runner = assert_matches_tflite(finished(d, d.op("TRANSPOSE", convolved, [0, 2, 1, 3])), d.sample())
     assert "limited to 16" in runner.info.notes[0]
 
 
@@ -94,29 +124,29 @@ def test_fp16_arithmetic(in_work_groups, request, monkeypatch):
     )
     if in_work_groups:
         request.getfixturevalue("as_gpu")
-    g = Generator(6)
-    spread = g.b.op("DEPTHWISE_CONV_2D", g.input((1, 5, 5, 6)), g.numbers((1, 3, 3, 6)), g.numbers(6))
-    model = g.b.model(g.b.op("CONV_2D", spread, g.numbers((19, 1, 1, 6)), g.numbers(19)))
+    d = Draft(6)
+    spread = d.op("DEPTHWISE_CONV_2D", d.input((1, 5, 5, 6)), d.numbers((1, 3, 3, 6)), d.numbers(6))
+    model = finished(d, d.op("CONV_2D", spread, d.numbers((19, 1, 1, 6)), d.numbers(19)))
     with ClEnvironment("Portable Computing Language") as env:
         env.context.device = replace(env.device, extensions=("cl_khr_fp16",))
-        runner = assert_matches_tflite(model, g.arrays, "cl:precision=fp16", 3e-3, cl=env)
+        runner = assert_matches_tflite(model, d.sample(), "cl:precision=fp16", 3e-3, cl=env)
         assert (runner.info.precision, runner.launches) == ("fp16", 1)
         with pytest.raises(AssertionError, match="Not equal"):  # nothing is stored, so this is the arithmetic
-            assert_matches_tflite(model, g.arrays, "cl:precision=fp16", 1e-5, cl=env)
+            assert_matches_tflite(model, d.sample(), "cl:precision=fp16", 1e-5, cl=env)
 
 
 def test_padding_lanes_never_reach_a_result():
-    g = Generator(1)
+    d = Draft(1)
     # The fourth lane is 0/0 in the quotient, and log 0 in the logarithm.
-    x, y = g.input((1, 4, 4, 3), positive=True), g.input((1, 4, 4, 3), positive=True)
+    x, y = d.input((1, 4, 4, 3), POSITIVE), d.input((1, 4, 4, 3), POSITIVE)
     outputs = [
-        g.b.op("CONV_2D", g.b.op("DIV", x, y), g.numbers((2, 1, 1, 3)), g.numbers(2)),
-        g.b.op("SUM", g.b.op("DIV", y, x), [3]),
-        g.b.op("SOFTMAX", g.b.op("NEG", g.b.op("LOG", x))),
-        g.b.op("PAD", g.b.op("LOG", y), [[0, 0], [0, 0], [0, 0], [0, 2]]),
-        g.b.op("BATCH_MATMUL", g.b.op("RSQRT", x), g.input((1, 4, 3, 2))),
+        d.op("CONV_2D", d.op("DIV", x, y), d.numbers((2, 1, 1, 3)), d.numbers(2)),
+        d.op("SUM", d.op("DIV", y, x), [3]),
+        d.op("SOFTMAX", d.op("NEG", d.op("LOG", x))),
+        d.op("PAD", d.op("LOG", y), [[0, 0], [0, 0], [0, 0], [0, 2]]),
+        d.op("BATCH_MATMUL", d.op("RSQRT", x), d.input((1, 4, 3, 2))),
     ]
-    assert_matches_tflite(g.b.model(*outputs), g.arrays)
+    assert_matches_tflite(finished(d, *outputs), d.sample())
 
 
 @pytest.mark.parametrize(("dtype", "zero"), [("int8", -3), ("uint8", 125)])
@@ -146,15 +176,15 @@ def test_quantized_graphs_are_within_a_step(dtype, zero, io):
 
 
 def test_fp16_weights_and_constant_subgraphs_are_folded():
-    g = Generator(3)
-    weights = g.b.op("DEQUANTIZE", g.b.constant(g.numbers((5, 3)), "float16"))
-    computed = g.b.op("TRANSPOSE", g.b.op("EXP", weights), [1, 0])
-    output = g.b.op("FULLY_CONNECTED", g.input((2, 5)), computed, -1)
-    assert assert_matches_tflite(g.b.model(output), g.arrays).launches == 1
+    d = Draft(3)
+    weights = d.op("DEQUANTIZE", d.constant(d.numbers((5, 3)), "float16"))
+    computed = d.op("TRANSPOSE", d.op("EXP", weights), [1, 0])
+    output = d.op("FULLY_CONNECTED", d.input((2, 5)), computed, None)
+    assert assert_matches_tflite(finished(d, output), d.sample()).launches == 1
 
 
 def test_outputs_that_no_op_computes_are_written():
-    g = Generator(4)
-    x = g.input((2, 3))
-    same = g.b.op("RESHAPE", x, [2, 3])
-    assert_matches_tflite(g.b.model(x, same, g.b.op("NEG", g.numbers(5))), g.arrays)
+    d = Draft(4)
+    x = d.input((2, 3))
+    same = d.op("RESHAPE", x, [2, 3])
+    assert_matches_tflite(finished(d, x, same, d.op("NEG", d.numbers(5))), d.sample())

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from liteprobe.harness import check
+from liteprobe.harness.cases import Draft, finished
 from liteprobe.lowlevel.cl import ClEnvironment
 from liteprobe.lowlevel.cl.executor import ClExecutor
 from liteprobe.lowlevel.errors import ClosedError, UnsupportedError, UsageError
@@ -16,7 +17,6 @@ from liteprobe.lowlevel.model import GraphBuilder, Value
 from liteprobe.lowlevel.poison import poison_for
 from liteprobe.lowlevel.runners.registry import open_runner
 from liteprobe.lowlevel.tensor import Tensor
-from tests.lowlevel.cl.generate import Generator
 from tests.lowlevel.cl.support import assert_matches_tflite, counting, doubling
 
 X = counting()
@@ -32,14 +32,14 @@ def test_every_case_and_a_real_model_pass_with_all_ops_on_the_device(case, sampl
 
 @pytest.mark.parametrize("storage", ["buffer", "texture"])
 def test_fp16_storage_needs_no_extension(storage):
-    g = Generator(5)
-    x = g.input((1, 5, 5, 6))
+    d = Draft(5)
+    x = d.input((1, 5, 5, 6))
     for count in (7, 5):
-        x = g.b.op("CONV_2D", x, g.numbers((count, 3, 3, g.b.values[x].shape[3])), g.numbers(count))
-    model, backend = g.b.model(x), f"cl:precision=mixed,storage={storage}"
-    assert assert_matches_tflite(model, g.arrays, backend, 2e-3).info.precision == "mixed"
+        x = d.op("CONV_2D", x, d.numbers((count, 3, 3, x.shape[3])), d.numbers(count))
+    model, backend = finished(d, x), f"cl:precision=mixed,storage={storage}"
+    assert assert_matches_tflite(model, d.sample(), backend, 2e-3).info.precision == "mixed"
     with pytest.raises(AssertionError, match="Not equal"):  # it really is fp16
-        assert_matches_tflite(model, g.arrays, backend, 1e-5)
+        assert_matches_tflite(model, d.sample(), backend, 1e-5)
 
 
 @pytest.mark.parametrize("io", MODES)

@@ -7,10 +7,11 @@ from dataclasses import replace
 from itertools import permutations
 from typing import Any
 
-from ...lowlevel.model.graph import Shape
-from ...lowlevel.model.ops import REDUCTIONS, RESIZES
-from ..oracle.generate import DEFAULT_RANGE, Range
-from .case import BATCHES, CHANNELS, RANKS, Case, Draft, in_context, spelled
+from ....lowlevel.model.graph import Shape
+from ...oracle.generate import DEFAULT_RANGE, Range
+from ..case import Case
+from ..draft import Draft, Tensor
+from .variants import BATCHES, CHANNELS, RANKS, in_context, spelled
 
 _IMAGE: Shape = (1, 5, 6, 3)
 
@@ -29,7 +30,7 @@ def _case(
     span: Range = DEFAULT_RANGE,
     **options: Any,
 ) -> Case:
-    def build(draft: Draft) -> int:
+    def build(draft: Draft) -> Tensor:
         return draft.op(op, draft.source(shape, span), *constants, **options)
 
     return Case(op, f"{spelled(shape)}{suffix and '-'}{suffix}", build, tuple(traits))
@@ -44,10 +45,10 @@ def _along(shape: Shape, axis: int) -> str:
 
 
 def _reductions() -> Iterator[Case]:
-    for op in REDUCTIONS:
+    for op in ("MEAN", "SUM", "REDUCE_MAX"):
 
         def make(shape: Shape, axes: Shape, keep: bool, note: str = "", op: str = op, **rest: Any) -> Case:
-            suffix = f"axes{_listed(axes)}{'-keep' * keep}{note and '-'}{note.replace(' ', '-')}"
+            suffix = f"axes{_listed(axes)}{'-keep' if keep else ''}{note and '-'}{note.replace(' ', '-')}"
             traits = [
                 *(_along(shape, axis) for axis in axes),
                 "kept dimensions" if keep else "dropped dimensions",
@@ -94,7 +95,7 @@ def _concatenation() -> Iterator[Case]:
     def make(shape: Shape, axis: int, extents: Shape, constant: int | None = None) -> Case:
         at = axis % len(shape)
 
-        def build(draft: Draft) -> int:
+        def build(draft: Draft) -> Tensor:
             parts = [
                 draft.source((*shape[:at], extent, *shape[at + 1 :]), constant=constant == i)
                 for i, extent in enumerate(extents)
@@ -102,9 +103,10 @@ def _concatenation() -> Iterator[Case]:
             return draft.op("CONCATENATION", *parts, axis=axis)
 
         variant = f"{spelled(shape)}-axis{_listed([axis])}-parts{_listed(extents)}"
-        traits = (_along(shape, axis), *["a constant operand"] * (constant is not None))
+        if constant is None:
+            return Case("CONCATENATION", variant, build, (_along(shape, axis),))
         return Case(
-            "CONCATENATION", variant + ("" if constant is None else f"-const{constant}"), build, traits
+            "CONCATENATION", f"{variant}-const{constant}", build, (_along(shape, axis), "a constant operand")
         )
 
     yield from in_context(make((1, 5, 6, 2), 3, (2, 3)))
@@ -119,7 +121,7 @@ def _concatenation() -> Iterator[Case]:
 
 def _split() -> Iterator[Case]:
     def make(shape: Shape, axis: int, parts: int) -> Case:
-        def build(draft: Draft) -> int:
+        def build(draft: Draft) -> Tensor:
             return draft.op("SPLIT", draft.constant(axis), draft.source(shape), num_splits=parts)
 
         return Case("SPLIT", f"{spelled(shape)}-axis{axis}-into{parts}", build, (_along(shape, axis),))
@@ -226,7 +228,7 @@ def _slices() -> Iterator[Case]:
 
 
 def _resizes() -> Iterator[Case]:
-    for op in RESIZES:
+    for op in ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR"):
 
         def make(shape: Shape, size: Shape, mode: str = "", op: str = op) -> Case:
             way = "shrinking" if size[0] < shape[1] else "enlarging"

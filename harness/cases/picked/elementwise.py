@@ -5,11 +5,17 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any
 
-from ...lowlevel.model.graph import Shape
-from ...lowlevel.model.ops import BINARY, UNARY
-from ..oracle.generate import DEFAULT_RANGE, Range
-from .case import ACTIVATIONS, BATCHES, POSITIVE, RANKS, Case, Draft, in_context, spelled
+from ....lowlevel.model.graph import Shape
+from ...oracle.generate import DEFAULT_RANGE, Range
+from ..case import Case
+from ..draft import POSITIVE, Draft, Tensor
+from .variants import ACTIVATIONS, BATCHES, RANKS, in_context, spelled
 
+_BINARY = ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "POW", "SQUARED_DIFFERENCE", "PRELU")
+_UNARY = (
+    *("ABS", "NEG", "EXP", "LOG", "SQRT", "RSQRT", "SQUARE", "SIN", "COS", "TANH", "LOGISTIC"),
+    *("RELU", "RELU6", "LEAKY_RELU", "ELU", "GELU", "HARD_SWISH"),
+)
 _IMAGE: Shape = (1, 5, 6, 3)
 _NEEDS_POSITIVE = ("LOG", "SQRT", "RSQRT")
 # Large, yet the true result fits fp32. A naive formula overflows on the way, as exp does inside tanh.
@@ -38,7 +44,7 @@ _BROADCASTS: dict[str, tuple[Shape, Shape]] = {
 
 
 def cases() -> Iterator[Case]:
-    for op in UNARY:
+    for op in _UNARY:
         yield from _unary_cases(op)
     yield _unary("GELU", "approximate", _IMAGE, "the tanh form", approximate=True)
     yield _unary(
@@ -53,7 +59,7 @@ def cases() -> Iterator[Case]:
     yield _unary("LEAKY_RELU", "alpha-2", _IMAGE, "alpha > 1", alpha=2.0)
     yield _unary("LEAKY_RELU", "alpha-0", _IMAGE, "alpha = 0", alpha=0.0)
     yield _unary("LEAKY_RELU", "alpha-negative", _IMAGE, "alpha < 0", alpha=-0.5)
-    for op in BINARY:
+    for op in _BINARY:
         yield from _binary_cases(op)
 
 
@@ -71,7 +77,7 @@ def _unary_cases(op: str) -> Iterator[Case]:
         yield _unary(op, spelled(shape), shape)
     yield _unary(op, "large", (1, 5, 6, 4), "large values", span=_LARGE.get(op, (-200, 200)))
 
-    def after_conv(draft: Draft) -> int:
+    def after_conv(draft: Draft) -> Tensor:
         value = draft.conv(draft.source((1, 5, 6, 4)), 5)
         if op in _NEEDS_POSITIVE:
             value = draft.op("ADD", value, 6.0)
@@ -96,7 +102,7 @@ def _binary(
     quick: bool = False,
     **options: Any,
 ) -> Case:
-    def build(draft: Draft) -> int:
+    def build(draft: Draft) -> Tensor:
         operands = [draft.source(shapes[i], (spans or _spans(op))[i], constant == i) for i in (0, 1)]
         return draft.op(op, *operands, **options)
 
@@ -129,7 +135,7 @@ def _binary_cases(op: str) -> Iterator[Case]:
 
     span = POSITIVE if op in ("DIV", "POW") else DEFAULT_RANGE
 
-    def twice(draft: Draft) -> int:
+    def twice(draft: Draft) -> Tensor:
         value = draft.source(_WHOLE, span)
         # x − x and x ÷ x don't depend on x, which would leave a stale result unnoticed.
         return draft.op("ADD", draft.op(op, value, value), value)
@@ -149,7 +155,7 @@ def _binary_cases(op: str) -> Iterator[Case]:
     if op == "POW":
         for exponent in (2.0, 3.0):
 
-            def negative(draft: Draft, exponent: float = exponent) -> int:
+            def negative(draft: Draft, exponent: float = exponent) -> Tensor:
                 return draft.op("POW", draft.source(_WHOLE, (-2, -0.25)), [exponent])
 
             yield Case(op, f"negative-base-power-{exponent:g}", negative, ("a negative base",))

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-import struct
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
-from ...lowlevel.model.graph import Shape
-from ...lowlevel.model.ops import POOLS, TRANSPOSE_CONVS
-from .case import ACTIVATIONS, CHANNELS, Case, Draft, in_context, spelled
+from ....lowlevel.model.graph import Shape
+from ..case import Case
+from ..draft import Draft, Tensor
+from ..ops.windows import mediapipe_options, upscaled
+from .variants import ACTIVATIONS, CHANNELS, in_context, spelled
+
+_POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
 
 
 @dataclass(frozen=True)
@@ -32,7 +35,7 @@ class _Layer:
         depthwise = layer.op == "DEPTHWISE_CONV_2D"
         parts = {
             spelled(layer.shape): True,
-            f"{'times' if depthwise else 'to'}{layer.units}": layer.op not in POOLS,
+            f"{'times' if depthwise else 'to'}{layer.units}": layer.op not in _POOLS,
             f"k{spelled(layer.size)}": True,
             f"s{spelled(layer.stride)}": layer.stride != (1, 1),
             f"d{spelled(layer.dilation)}": layer.dilation != (1, 1),
@@ -60,8 +63,8 @@ class _Layer:
             layer.op, variant, layer.build, (*traits, *(name for name, applies in shown.items() if applies))
         )
 
-    def build(self, draft: Draft) -> int:
-        op, (batch, height, width, depth), (rows, columns) = self.op, self.shape, self.size
+    def build(self, draft: Draft) -> Tensor:
+        op, (batch, _, _, depth), (rows, columns) = self.op, self.shape, self.size
         value = draft.source(self.shape, (-self.scale, self.scale))
         options: dict[str, Any] = {
             "padding": self.padding,
@@ -69,7 +72,7 @@ class _Layer:
             "stride_w": self.stride[1],
             "fused_activation_function": self.activation,
         }
-        if op in POOLS:
+        if op in _POOLS:
             return draft.op(op, value, filter_height=rows, filter_width=columns, **options)
         depthwise = op == "DEPTHWISE_CONV_2D"
         units = depth * self.units if depthwise else self.units
@@ -78,13 +81,9 @@ class _Layer:
         kernel = draft.source(shape) if self.runtime_weights else draft.weights(*shape, terms=terms)
         bias = draft.weights(units, terms=9)
         if op == "Convolution2DTransposeBias":
-            custom = struct.pack("<3i", 1 if self.padding == "SAME" else 2, self.stride[1], self.stride[0])
-            return draft.op(op, value, kernel, bias, custom=custom)
+            return draft.op(op, value, kernel, bias, custom=mediapipe_options(self.stride, self.padding))
         if op == "TRANSPOSE_CONV":
-            extents = [
-                extent * step if self.padding == "SAME" else (extent - 1) * step + size
-                for extent, step, size in zip((height, width), self.stride, self.size, strict=True)
-            ]
+            extents = upscaled(self.shape, self.size, self.stride, self.padding)
             version = 3 if self.activation == "NONE" else 4
             return draft.op(op, [batch, *extents, units], kernel, value, bias, version=version, **options)
         options.update(dilation_h_factor=self.dilation[0], dilation_w_factor=self.dilation[1])
@@ -96,12 +95,12 @@ class _Layer:
 def cases() -> Iterator[Case]:
     yield from _convolutions(_Layer("CONV_2D"))
     yield from _convolutions(_Layer("DEPTHWISE_CONV_2D", units=1))
-    for op in TRANSPOSE_CONVS:
+    for op in ("TRANSPOSE_CONV", "Convolution2DTransposeBias"):
         upscale = _Layer(op, (1, 4, 6, 3), stride=(2, 2))
         yield from _shared(upscale)
         for shape in ((1, 4, 5, 3), (1, 5, 4, 4), (1, 8, 8, 8), (2, 4, 4, 5), (1, 16, 16, 16)):
             yield upscale.case(shape=shape)
-    for op in POOLS:
+    for op in _POOLS:
         pool = _Layer(op)
         yield from _shared(pool)
         for side in (2, 16, 64):
@@ -112,7 +111,7 @@ def cases() -> Iterator[Case]:
     yield from _batch_matmul()
 
 
-def _very_negative_pool(draft: Draft) -> int:
+def _very_negative_pool(draft: Draft) -> Tensor:
     """A kernel must start its maximum below any number that can come."""
     value = draft.source((1, 4, 6, 4), (-5e4, -2e4))
     return draft.op("MAX_POOL_2D", value, filter_height=2, filter_width=2, stride_h=2, stride_w=2)
@@ -173,12 +172,12 @@ def _fully_connected() -> Iterator[Case]:
     def make(
         shape: Shape, units: int, suffix: str = "", *traits: str, depth: int = 0, **options: Any
     ) -> Case:
-        def build(draft: Draft) -> int:
+        def build(draft: Draft) -> Tensor:
             terms, scale = depth or shape[-1], 9 if "fused_activation_function" in options else 1
             value = draft.source(shape, (-scale, scale))
             runtime = "run-time weights" in traits
             kernel = draft.source((units, terms)) if runtime else draft.weights(units, terms, terms=terms)
-            bias = -1 if "no bias" in traits else draft.weights(units)
+            bias = None if "no bias" in traits else draft.weights(units)
             return draft.op("FULLY_CONNECTED", value, kernel, bias, **options)
 
         return Case("FULLY_CONNECTED", f"{spelled(shape)}-to{units}{suffix and '-'}{suffix}", build, traits)
@@ -200,7 +199,7 @@ def _fully_connected() -> Iterator[Case]:
 
 def _batch_matmul() -> Iterator[Case]:
     def make(left: Shape, right: Shape, *traits: str, constant: int | None = None, **options: Any) -> Case:
-        def build(draft: Draft) -> int:
+        def build(draft: Draft) -> Tensor:
             operands = [draft.source(shape, constant=constant == i) for i, shape in enumerate((left, right))]
             return draft.op("BATCH_MATMUL", *operands, **options)
 

@@ -8,14 +8,18 @@ from typing import Any
 
 import numpy as np
 
-from ...lowlevel.model import Quantization, Value
-from ...lowlevel.model.graph import Array, Shape
-from ...lowlevel.model.schema import enum_values, schema
-from .case import Case, Draft, in_context, spelled
+from ....lowlevel.model import Quantization
+from ....lowlevel.model.graph import Array, Shape
+from ..case import Case
+from ..draft import Draft, Tensor
+from ..ops.conversions import sparse_weights
+from ..ops.elementwise import UNIT_SCALE
+from ..quantize import symmetric
+from .variants import in_context, spelled
 
 _IMAGE: Shape = (1, 5, 6, 3)
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
-_Store = Callable[[Draft, Array, int], int]
+_Store = Callable[[Draft, Array, int], Tensor]
 
 
 def cases() -> Iterator[Case]:
@@ -53,7 +57,7 @@ def _grid(dtype: str, reach: float) -> Quantization:
 
 
 def _round_trip(dtype: str, shape: Shape) -> Case:
-    def build(draft: Draft) -> int:
+    def build(draft: Draft) -> Tensor:
         value = draft.op("QUANTIZE", draft.source(shape), dtype=dtype, quantization=_grid(dtype, 0.8))
         return draft.op("DEQUANTIZE", value, version=2)
 
@@ -61,8 +65,8 @@ def _round_trip(dtype: str, shape: Shape) -> Case:
 
 
 def _conversions(dtype: str) -> Iterator[Case]:
-    def source(draft: Draft) -> int:
-        return draft.input(_IMAGE, dtype, quantization=_grid(dtype, 1))
+    def source(draft: Draft) -> Tensor:
+        return draft.input(_IMAGE, None, dtype, quantization=_grid(dtype, 1))
 
     target: dict[str, Any] = {"dtype": "int8", "quantization": _grid("int8", 0.7)}
     traits = ("quantized",)
@@ -86,41 +90,39 @@ def _layer(draft: Draft, op: str) -> tuple[Shape, Array, int]:
 
 
 def _quantized(op: str, dtype: str) -> Case:
-    def build(draft: Draft) -> int:
+    def build(draft: Draft) -> Tensor:
         grid = _grid(dtype, 1)
         if op in _WEIGHTED:
             shape, weights, axis = _layer(draft, op)
-            value = draft.input(shape, dtype, quantization=grid)
+            value = draft.input(shape, None, dtype, quantization=grid)
             if dtype == "int8" and op != "FULLY_CONNECTED":
                 kernel = _int8(draft, weights, axis)
             else:
                 whole = Quantization((float(np.abs(weights).max()) / 127,), (0 if dtype == "int8" else 128,))
                 kernel = draft.constant(whole.quantize(weights, dtype), quantization=whole)
-            steps = tuple(grid.scale[0] * step for step in (draft.values[kernel].quantization or grid).scale)
+            steps = tuple(grid.scale[0] * step for step in (draft.value(kernel).quantization or grid).scale)
             sums = Quantization(steps, (0,) * len(steps))
             bias = draft.constant(
                 sums.quantize(draft.weights(weights.shape[axis], terms=9), "int32"), "", sums
             )
             return draft.op(op, value, kernel, bias, quantization=_grid(dtype, 2), version=3)
-        value = draft.input(_IMAGE, dtype, quantization=grid)
+        value = draft.input(_IMAGE, None, dtype, quantization=grid)
         if op in ("ADD", "MUL"):
-            other = draft.input(_IMAGE, dtype, quantization=_grid(dtype, 0.6))
+            other = draft.input(_IMAGE, None, dtype, quantization=_grid(dtype, 0.6))
             return draft.op(op, value, other, quantization=_grid(dtype, 1.2), version=2)
         if op == "CONCATENATION":
-            return draft.op(op, value, draft.input(_IMAGE, dtype, quantization=grid), axis=3, version=2)
+            return draft.op(op, value, draft.input(_IMAGE, None, dtype, quantization=grid), axis=3, version=2)
         if op == "MEAN":
             return draft.op(op, value, [1, 2], quantization=_grid(dtype, 0.4), keep_dims=True, version=2)
-        if op == "LOGISTIC":  # TFLite fixes its output's grid
-            return draft.op(
-                op, value, quantization=Quantization((1 / 256,), (-128 * (dtype == "int8"),)), version=2
-            )
+        if op == "LOGISTIC":
+            return draft.op(op, value, quantization=UNIT_SCALE[dtype], version=2)
         return draft.op(op, value, filter_height=2, filter_width=2, stride_h=2, stride_w=2, version=2)
 
     return Case(op, f"quantized-{dtype}", build, ("quantized",))
 
 
 def _stored(subject: str, op: str, name: str, store: _Store) -> Case:
-    def build(draft: Draft) -> int:
+    def build(draft: Draft) -> Tensor:
         shape, weights, axis = _layer(draft, op)
         return draft.op(
             op, draft.source(shape), store(draft, weights, axis), draft.weights(weights.shape[axis])
@@ -130,46 +132,14 @@ def _stored(subject: str, op: str, name: str, store: _Store) -> Case:
     return Case(subject, f"{name}-weights{suffix}", build, (f"{name} weights",))
 
 
-def _half(draft: Draft, weights: Array, axis: int) -> int:
+def _half(draft: Draft, weights: Array, axis: int) -> Tensor:
     return draft.op("DEQUANTIZE", draft.constant(weights, "float16"), version=3)
 
 
-def _int8(draft: Draft, weights: Array, axis: int) -> int:
-    peaks = np.abs(np.moveaxis(weights, axis, 0)).reshape(weights.shape[axis], -1).max(axis=1)
-    grid = Quantization(tuple((peaks / 127).tolist()), (0,) * len(peaks), axis)
+def _int8(draft: Draft, weights: Array, axis: int) -> Tensor:
+    grid = symmetric(weights, axis)
     return draft.constant(grid.quantize(weights, "int8"), quantization=grid)
 
 
 def _sparse(block: int, dtype: str) -> _Store:
-    """Keeps about half of each row, in blocks along the last axis, in TFLite's compressed-row form."""
-
-    def level(size: int = 0, segments: Any = None, indices: Any = None) -> Any:
-        api = schema()
-        stored = api.DimensionMetadataT()
-        stored.denseSize = size
-        if segments is not None:
-            stored.format = enum_values("DimensionType")["SPARSE_CSR"]
-            stored.arraySegmentsType = stored.arrayIndicesType = enum_values("SparseIndexVector")[
-                "Int32Vector"
-            ]
-            stored.arraySegments, stored.arrayIndices = api.Int32VectorT(), api.Int32VectorT()
-            stored.arraySegments.values, stored.arrayIndices.values = segments.tolist(), indices.tolist()
-        return stored
-
-    def store(draft: Draft, weights: Array, axis: int) -> int:
-        rank, blocks = weights.ndim, weights.reshape(-1, weights.shape[-1] // block, block)
-        kept = draft.rng.random(blocks.shape[:2]) < 0.5
-        kept[:, 0] |= ~kept.any(axis=1)
-        sparsity = schema().SparsityParametersT()
-        sparsity.traversalOrder = list(range(rank + (block > 1)))
-        sparsity.blockMap = [rank - 1] if block > 1 else None
-        sparsity.dimMetadata = [
-            *map(level, weights.shape[:-1]),
-            level(0, np.cumsum([0, *kept.sum(axis=1)]), kept.nonzero()[1]),
-            *[level(block)] * (block > 1),
-        ]
-        packed = Value("sparse", weights.shape, dtype, blocks[kept].astype(dtype).ravel(), sparsity=sparsity)
-        dense = draft.op("DENSIFY", draft.add(packed))
-        return dense if dtype == "float32" else draft.op("DEQUANTIZE", dense, version=3)
-
-    return store
+    return lambda draft, weights, axis: sparse_weights(draft, weights, block, dtype)

@@ -1,0 +1,255 @@
+"""A graph under construction, with seeded choices and the range of each tensor's numbers."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ...lowlevel.model import Graph, GraphBuilder, Quantization, Value
+from ...lowlevel.model.graph import Array, Shape
+from ..oracle.generate import DEFAULT_RANGE, Range
+from ..reference.program import Reference
+from .number_types import FLOAT, NumberType
+
+_Choice = TypeVar("_Choice")
+
+POSITIVE: Range = (0.25, 2.0)
+# Past the bends of the activations, RELU6's among them.
+WIDE: Range = (-8.0, 8.0)
+# Around the slice of four channels that GPU kernels work in.
+_CHANNELS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 12, 17, 35)
+_SAMPLES = 6
+
+
+class Unfit(Exception):
+    """A generator can't use the tensor that it was given."""
+
+
+@dataclass(frozen=True)
+class Tensor:
+    """A handle to one value of a draft."""
+
+    index: int
+    shape: Shape
+    dtype: str
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+
+def need(condition: object) -> None:
+    """For a generator to turn down a tensor."""
+    if not condition:
+        raise Unfit
+
+
+class Draft:
+    """Holds real numbers, plain integers or booleans. A quantized case is a draft, quantized afterwards."""
+
+    def __init__(self, seed: int | Sequence[int], number_type: NumberType = FLOAT) -> None:
+        self.rng, self.number_type = np.random.default_rng(seed), number_type
+        self.builder = GraphBuilder()
+        self.ranges: dict[int, Range] = {}  # by the input's position
+        self.reusable: list[Tensor] = []  # what `operand` may take in place of a new tensor
+
+    # Choices
+
+    def pick(self, *choices: _Choice) -> _Choice:
+        return choices[self.rng.integers(len(choices))]
+
+    def between(self, low: int, high: int) -> int:
+        """Both ends are included."""
+        return int(self.rng.integers(low, high + 1))
+
+    def chance(self, probability: float = 0.5) -> bool:
+        return bool(self.rng.random() < probability)
+
+    def channels(self) -> int:
+        return self.pick(*_CHANNELS)
+
+    def shape(self, rank: int) -> Shape:
+        """Small and mostly odd. The batch is often 1, since GPU delegates take little else."""
+        extents = [self.pick(1, 2, 3, 5) if rank <= 4 else self.pick(1, 2, 3) for _ in range(rank - 1)]
+        if extents and self.chance():
+            extents[0] = 1
+        return (*extents, self.channels()) if rank else ()
+
+    def image(self, rank: int = 4) -> Shape:
+        """Large enough for a window to slide over."""
+        return self.pick(1, 1, 1, 2, 3), *(self.between(5, 13) for _ in range(rank - 2)), self.channels()
+
+    def axis(self, x: Tensor) -> int:
+        return self.between(0, x.rank - 1)
+
+    def signed(self, axis: Any, rank: int) -> Any:
+        """The same axis or axes, counted from either end."""
+        return axis - self.pick(0, rank)
+
+    def broadcastable(self, shape: Shape) -> Shape:
+        """`shape` with some leading axes dropped and some extents made 1."""
+        return tuple(self.pick(extent, extent, 1) for extent in shape[self.between(0, len(shape)) :])
+
+    def activation(self) -> dict[str, Any]:
+        return {"fused_activation_function": self.pick("NONE", "NONE", "RELU", "RELU6", "RELU_N1_TO_1")}
+
+    def numbers(self, shape: Shape | int, span: Range = DEFAULT_RANGE, dtype: str = "float32") -> Array:
+        return _numbers(self.rng, shape, span, dtype)
+
+    def weights(self, *shape: int, terms: int = 1) -> Array:
+        """Scaled so that a sum of `terms` products stays near the size of one of them."""
+        return np.asarray(self.rng.uniform(-1, 1, shape) * (3 / terms) ** 0.5)
+
+    # Tensors
+
+    def tensor(self, index: int) -> Tensor:
+        value = self.builder.values[index]
+        return Tensor(index, value.shape, value.dtype)
+
+    def value(self, x: Tensor) -> Value:
+        return self.builder.values[x.index]
+
+    def add(self, value: Value) -> Tensor:
+        return self.tensor(self.builder.add(value))
+
+    def input(
+        self, shape: Shape, span: Range | None = DEFAULT_RANGE, dtype: str = "", **fields: Any
+    ) -> Tensor:
+        """Its numbers lie in [low, high). With no span, they are whatever `check` would generate."""
+        if span is not None:
+            self.ranges[len(self.builder.inputs)] = span
+        return self.tensor(self.builder.input(shape, dtype or self.number_type.dtype, **fields))
+
+    def constant(self, data: Any, dtype: str = "", quantization: Quantization | None = None) -> Tensor:
+        return self.tensor(self.builder.constant(data, dtype, quantization))
+
+    def source(
+        self, shape: Shape, span: Range = DEFAULT_RANGE, constant: bool = False, dtype: str = ""
+    ) -> Tensor:
+        """A new input, or a constant with such numbers."""
+        dtype = dtype or self.number_type.dtype
+        if constant:
+            return self.constant(self.numbers(shape, span, dtype), dtype)
+        return self.input(shape, span, dtype)
+
+    def operand(self, shape: Shape, span: Range = WIDE, dtype: str = "") -> Tensor:
+        """A further operand: a constant, a new input, or a tensor that the graph has already."""
+        dtype = dtype or self.number_type.dtype
+        known = [x for x in self.reusable if (x.shape, x.dtype) == (tuple(shape), dtype)]
+        if known and self.chance(0.7):
+            with contextlib.suppress(Unfit):
+                return self.within(self.pick(*known), span)
+        return self.source(shape, span, self.chance(), dtype)
+
+    def parameter(self, *shape: int, terms: int = 1) -> Tensor:
+        """Weights or a bias. Only in a float case are they sometimes an input."""
+        if self.number_type == FLOAT and self.chance(0.15):
+            reach = (3 / terms) ** 0.5
+            return self.input(shape, (-reach, reach))
+        return self.constant(self.weights(*shape, terms=terms))
+
+    def op(self, name: str, *operands: Any, **options: Any) -> Tensor:
+        """Returns the first result. An operand is a tensor, None if it is omitted, or else a constant's data.
+
+        `options` are those of `GraphBuilder.op`.
+        """
+        indices = []
+        for operand in operands:
+            if operand is None:
+                indices.append(-1)
+            else:
+                indices.append((operand if isinstance(operand, Tensor) else self.constant(operand)).index)
+        return self.tensor(self.builder.op(name, *indices, **options))
+
+    def conv(self, x: Tensor, units: int, size: int = 1, **options: Any) -> Tensor:
+        kernel = self.weights(units, size, size, x.shape[3], terms=size * size * x.shape[3])
+        return self.op("CONV_2D", x, kernel, self.weights(units, terms=9), **options)
+
+    def results(self, x: Tensor) -> list[Tensor]:
+        """All results of the op that made `x`."""
+        return next([*map(self.tensor, op.outputs)] for op in self.builder.ops if x.index in op.outputs)
+
+    def graph(self, *outputs: Tensor) -> Graph:
+        return self.builder.graph(*(x.index for x in outputs))
+
+    @contextlib.contextmanager
+    def attempt(self) -> Iterator[None]:
+        """Takes back whatever was added inside, if that ends in `Unfit`."""
+        lists: list[list[Any]] = [self.builder.values, self.builder.ops, self.builder.inputs]
+        lengths, ranges = [len(items) for items in lists], dict(self.ranges)
+        try:
+            yield
+        except Unfit:
+            for items, length in zip(lists, lengths, strict=True):
+                del items[length:]
+            self.ranges = ranges
+
+    # Ranges
+
+    def sample(self, number: int = 0) -> list[Array]:
+        """One array for each input. It stays the same as further inputs are added."""
+        arrays = []
+        for position, index in enumerate(self.builder.inputs):
+            value, rng = self.builder.values[index], np.random.default_rng([number, position])
+            span = self.ranges.get(position, DEFAULT_RANGE)
+            if value.quantization is None:
+                arrays.append(_numbers(rng, value.shape, span, value.dtype))
+            else:
+                arrays.append(value.quantization.quantize(_numbers(rng, value.shape, span), value.dtype))
+        return arrays
+
+    def spans(self, tensors: Sequence[Tensor]) -> list[Range]:
+        """An input's range, or else the finite extremes that the reference finds on a few samples."""
+        given = {self.builder.inputs[position]: span for position, span in self.ranges.items()}
+        computed = [x for x in tensors if x.index not in given]
+        if computed:
+            reference = Reference(self.graph(*computed))
+            runs = [reference.run(self.sample(number)) for number in range(_SAMPLES)]
+            for x, arrays in zip(computed, zip(*runs, strict=True), strict=True):
+                seen = np.concatenate([np.ravel(array.real) for array in arrays]).astype(np.float64)
+                finite = seen[np.isfinite(seen)]
+                given[x.index] = (_short(finite.min()), _short(finite.max())) if finite.size else (0.0, 0.0)
+        return [given[x.index] for x in tensors]
+
+    def within(self, x: Tensor, span: Range) -> Tensor:
+        """`x` if its numbers lie in `span`; else floats are scaled and shifted into it."""
+        if x.dtype == "bool":
+            return x
+        [(low, high)] = self.spans([x])
+        if x.index not in self.builder.inputs and x.dtype == "float32":
+            margin = (high - low) / 8  # other inputs reach further than the samples did
+            low, high = low - margin, high + margin
+        if span[0] <= low and high <= span[1]:
+            return x
+        need(x.dtype == "float32")
+        if high - low > span[1] - span[0]:
+            factor = _short(0.9 * (span[1] - span[0]) / (high - low))
+            x, low, high = self.op("MUL", x, [factor] if x.rank else factor), low * factor, high * factor
+        if low < span[0] or high > span[1]:
+            shift = _short((span[0] + span[1] - low - high) / 2)
+            x = self.op("ADD", x, [shift] if x.rank else shift)
+        return x
+
+
+def _numbers(rng: np.random.Generator, shape: Shape | int, span: Range, dtype: str = "float32") -> Array:
+    kind = np.dtype(dtype).kind
+    if kind == "b":
+        return np.asarray(rng.random(shape) < 0.5)
+    if kind in "iu":
+        return np.asarray(rng.integers(math.ceil(span[0]), math.ceil(span[1]), shape), dtype)
+    real = rng.uniform(*span, shape)
+    return np.asarray(real + 1j * rng.uniform(*span, shape) if kind == "c" else real, dtype)
+
+
+def _short(number: float) -> float:
+    """Three digits, so that a case's bytes don't depend on the last bits of a machine's arithmetic."""
+    return float(f"{number:.3g}")

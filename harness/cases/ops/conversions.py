@@ -1,0 +1,71 @@
+"""Ops that change how numbers are stored."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from ....lowlevel.model import Value
+from ....lowlevel.model.graph import Array
+from ....lowlevel.model.schema import enum_values, schema
+from ..draft import Draft, Tensor
+from ..generator import generates
+from ..number_types import FLOAT, REAL
+from ..quantize import spanning
+
+
+@generates("QUANTIZE", types=REAL)
+def quantize(d: Draft, op: str, x: Tensor) -> Tensor:
+    if d.number_type.activations is not None:  # both sides are about to get a scale
+        return d.op(op, x)
+    dtype = d.pick("int8", "uint8", "int16")
+    return d.op(op, x, dtype=dtype, quantization=spanning(d.spans([x])[0], dtype))
+
+
+@generates("DEQUANTIZE", types=(FLOAT,))
+def dequantize(d: Draft, op: str, x: Tensor) -> Tensor:
+    return d.op(op, quantize(d, "QUANTIZE", x), version=2)
+
+
+@generates("DENSIFY", types=(FLOAT,), ranks=(2,))
+def densify(d: Draft, op: str, x: Tensor) -> Tensor:
+    depth = x.shape[1]
+    block = 4 if depth % 4 == 0 and d.chance() else 1
+    kernel = sparse_weights(
+        d, d.weights(d.channels(), depth, terms=depth), block, d.pick("float32", "float16")
+    )
+    return d.op("FULLY_CONNECTED", x, kernel, d.weights(kernel.shape[0]))
+
+
+def sparse_weights(d: Draft, weights: Array, block: int, dtype: str) -> Tensor:
+    """Keeps about half of each row, in blocks along the last axis, in TFLite's compressed-row form."""
+    rank, blocks = weights.ndim, weights.reshape(-1, weights.shape[-1] // block, block)
+    kept = d.rng.random(blocks.shape[:2]) < 0.5
+    kept[:, 0] |= ~kept.any(axis=1)
+    sparsity = schema().SparsityParametersT()
+    sparsity.dimMetadata = [*map(_dense_level, weights.shape[:-1]), _sparse_level(kept)]
+    if block > 1:
+        sparsity.dimMetadata.append(_dense_level(block))
+        sparsity.blockMap = [rank - 1]
+    sparsity.traversalOrder = list(range(len(sparsity.dimMetadata)))
+    packed = Value("sparse", weights.shape, dtype, blocks[kept].astype(dtype).ravel(), sparsity=sparsity)
+    dense = d.op("DENSIFY", d.add(packed))
+    return dense if dtype == "float32" else d.op("DEQUANTIZE", dense, version=3)
+
+
+def _dense_level(size: int) -> Any:
+    level = schema().DimensionMetadataT()
+    level.denseSize = size
+    return level
+
+
+def _sparse_level(kept: Array) -> Any:
+    api = schema()
+    level = api.DimensionMetadataT()
+    level.format = enum_values("DimensionType")["SPARSE_CSR"]
+    level.arraySegmentsType = level.arrayIndicesType = enum_values("SparseIndexVector")["Int32Vector"]
+    level.arraySegments, level.arrayIndices = api.Int32VectorT(), api.Int32VectorT()
+    level.arraySegments.values = np.cumsum([0, *kept.sum(axis=1)]).tolist()
+    level.arrayIndices.values = kept.nonzero()[1].tolist()
+    return level
