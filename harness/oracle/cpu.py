@@ -7,8 +7,8 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from ...lowlevel.model import Model
-from ...lowlevel.model.edit import exposing
 from ...lowlevel.model.graph import Array
+from ...lowlevel.model.passes import exposing
 from ..device.agent import Worker
 from ..reference.numbers import to_real
 

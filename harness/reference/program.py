@@ -13,8 +13,8 @@ import numpy as np
 from ...lowlevel.errors import UnsupportedError
 from ...lowlevel.model import Graph, Value, ops
 from ...lowlevel.model.constants import constant, is_constant, unpacks_constant
-from ...lowlevel.model.edit import ancestors
 from ...lowlevel.model.graph import NUMERIC_TYPES, Array
+from ...lowlevel.model.passes import ancestors
 from .kernels import ACTIVATIONS, CHOICES, KERNELS, MOVES, Node
 from .numbers import is_exact, step_of, to_real
 
@@ -105,7 +105,7 @@ def _refusing(node: Node) -> Iterator[None]:
     """A model can hold any options and shapes. Whether they are valid is then for TFLite to say."""
     try:
         yield
-    except (ValueError, IndexError, KeyError, TypeError, ArithmeticError, struct.error) as error:
+    except (ops.OperandError, ValueError, IndexError, KeyError, TypeError, struct.error) as error:
         raise UnsupportedError(f"{node.op.name} with these operands ({error})") from None
 
 

@@ -13,7 +13,7 @@ from ..errors import ModelError, UsageError
 from ..gl.context import GlContext
 from ..model import Model
 from ..model.graph import Array, Graph
-from ..model.ops import with_inferred_shapes
+from ..model.shapes import with_inferred_shapes
 from . import serialization
 from .cache import Entry
 from .compiler.build import compile_graph

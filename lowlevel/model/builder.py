@@ -11,30 +11,6 @@ from . import ops
 from .graph import Graph, Op, Quantization, Value
 from .model import Model
 
-_OPTIONS_TABLES = {
-    **dict.fromkeys(("MAXIMUM", "MINIMUM"), "MaximumMinimumOptions"),
-    **dict.fromkeys(ops.POOLS, "Pool2DOptions"),
-    **dict.fromkeys(ops.REDUCTIONS, "ReducerOptions"),
-    "CONV_2D": "Conv2DOptions",
-    "DEPTHWISE_CONV_2D": "DepthwiseConv2DOptions",
-    "BATCH_MATMUL": "BatchMatMulOptions",
-    "TOPK_V2": "TopKV2Options",
-    "RNN": "RNNOptions",
-}
-_STEP = {"padding": "SAME", "stride_h": 1, "stride_w": 1}
-_DEFAULTS: dict[str, dict[str, Any]] = {
-    **dict.fromkeys(("CONV_2D", "TRANSPOSE_CONV", *ops.POOLS), _STEP),
-    **{name: {"fused_activation_function": "NONE"} for name in ("ADD", "SUB", "MUL", "DIV")},
-    "DEPTHWISE_CONV_2D": {**_STEP, "depth_multiplier": 1},
-    "FULLY_CONNECTED": {"fused_activation_function": "NONE"},
-    "BATCH_MATMUL": {"adj_x": False},
-    "SOFTMAX": {"beta": 1.0},
-    "GELU": {"approximate": False},
-    "STRIDED_SLICE": {"begin_mask": 0},
-    **{name: {"keep_dims": False} for name in ops.REDUCTIONS},
-    **{name: {"align_corners": False} for name in ops.RESIZES},
-}
-
 
 class GraphBuilder:
     """Each method returns the index of the value that it adds.
@@ -80,24 +56,32 @@ class GraphBuilder:
         """Adds an op and returns its first output; further outputs have the next indices.
 
         An `int` operand is a value's index (−1 for none), and anything else becomes a constant.
-        Ops outside the op set need `outputs`, since their shapes can't be inferred.
+        An op needs `outputs` where its definition can't give their shapes.
         """
         inputs = tuple(item if type(item) is int else self.constant(item) for item in operands)
-        options = {**_DEFAULTS.get(name, {}), **options}
-        table = _OPTIONS_TABLES.get(name, name.title().replace("_", "") + "Options") if options else ""
+        definition = ops.definition(Op(name, inputs, (), custom=custom))
+        options = {**definition.defaults, **options}
+        # For an op without a definition, the schema's naming convention is the best guess.
+        table = (definition.table or name.title().replace("_", "") + "Options") if options else ""
         if not outputs:
-            source = self.values[inputs[{"SPLIT": 1, "TRANSPOSE_CONV": 2}.get(name, 0)]]
-            dtype = dtype or ("float32" if name == "DEQUANTIZE" else source.dtype)
-            if quantization is None and dtype == source.dtype:
-                quantization = source.quantization
-            shapes = ops.output_shapes(self.values, Op(name, inputs, (), options, table, custom))
-            outputs = [
-                Value(f"{name.lower()}{len(self.values) + i}", shape, dtype, quantization=quantization)
-                for i, shape in enumerate(shapes)
-            ]
+            site = ops.site(self.values, Op(name, inputs, (), options, table, custom))
+            outputs = self._results(site, dtype, quantization)
         results = tuple(self.add(value) for value in outputs)
         self.ops.append(Op(name, inputs, results, options, table, custom, version))
-        return results[0]
+        return results[0] if results else -1
+
+    def _results(self, site: ops.Site, dtype: str, quantization: Quantization | None) -> list[Value]:
+        """A result of the data's own type also has its quantization, unless another is given."""
+        shapes, results = site.result_shapes(), list[Value]()
+        types = [dtype] if dtype and len(shapes) == 1 else site.result_types(len(shapes))
+        for shape, natural in zip(shapes, types, strict=True):
+            kind = dtype if dtype and natural == types[0] else natural
+            grid = quantization if natural == types[0] else None
+            if grid is None and site.having(ops.Role.DATA) and kind == site.data.dtype:
+                grid = site.data.quantization
+            name = f"{site.op.name.lower()}{len(self.values) + len(results)}"
+            results.append(Value(name, shape, kind, quantization=grid))
+        return results
 
     def graph(self, *outputs: int) -> Graph:
         return Graph(tuple(self.values), tuple(self.ops), tuple(self.inputs), outputs)

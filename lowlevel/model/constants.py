@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..errors import ModelError
+from . import ops
 from .graph import NUMERIC_TYPES, Array, Graph, Op, Value
 
 _DENSE = 0  # DimensionType
@@ -12,7 +13,7 @@ _DENSE = 0  # DimensionType
 
 def unpacks_constant(graph: Graph, op: Op) -> bool:
     """Whether `op` only turns a stored weight into floats, and so does no work at run time."""
-    return op.name in ("DEQUANTIZE", "DENSIFY") and bool(op.inputs) and is_constant(graph, op.inputs[0])
+    return ops.has(op, ops.Trait.UNPACKS) and bool(op.inputs) and is_constant(graph, op.inputs[0])
 
 
 def is_constant(graph: Graph, index: int) -> bool:
@@ -39,7 +40,7 @@ def _stored(graph: Graph, index: int) -> Value:
     for _ in range(2):  # DENSIFY, then DEQUANTIZE, is the longest chain
         producer = graph.producers.get(index)
         op = None if producer is None else graph.ops[producer]
-        if op is None or op.name not in ("DEQUANTIZE", "DENSIFY") or not op.inputs:
+        if op is None or not ops.has(op, ops.Trait.UNPACKS) or not op.inputs:
             break
         index = op.inputs[0]
     return graph.values[index]

@@ -2,90 +2,13 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
+from .ops import Role, definition
+from .parts import NUMERIC_TYPES, Array, Op, Quantization, Shape, Value
 
-Array: TypeAlias = NDArray[Any]
-Shape: TypeAlias = tuple[int, ...]
-
-# The schema's types that are NumPy's under the same name.
-NUMERIC_TYPES = frozenset(
-    {"bool", "float16", "float32", "float64", "complex64", "complex128"}
-    | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
-)
-
-
-@dataclass(frozen=True)
-class Quantization:
-    """real = scale × (stored − zero_point), with one entry per tensor or one per index of `axis`."""
-
-    scale: tuple[float, ...]
-    zero_point: tuple[int, ...]
-    axis: int = 0
-
-    def dequantize(self, stored: Array) -> Array:
-        scale, zero_point = self._aligned(stored.ndim)
-        return np.asarray((stored.astype(np.float64) - zero_point) * scale)
-
-    def quantize(self, real: Array, dtype: str) -> Array:
-        """Rounds halves away from zero, as TFLite does, and saturates."""
-        scale, zero_point = self._aligned(real.ndim)
-        steps, limits = np.nan_to_num(real / scale), np.iinfo(dtype)
-        rounded = np.trunc(steps + np.copysign(0.5, steps)) + zero_point
-        return np.asarray(np.clip(rounded, limits.min, limits.max)).astype(dtype)
-
-    def _aligned(self, rank: int) -> tuple[Array, Array]:
-        # Old converters gave a per-channel bias the axis of its weights.
-        trailing = max(rank - 1 - self.axis, 0)
-        shape = (-1, *[1] * trailing) if len(self.scale) > 1 else ()
-        return np.reshape(self.scale, shape), np.reshape(self.zero_point, shape)
-
-
-@dataclass(frozen=True, eq=False)
-class Value:
-    """One tensor of a graph."""
-
-    name: str
-    shape: Shape
-    dtype: str = "float32"  # the schema's type in lower case
-    data: Array | None = None  # a constant; flat when it is sparse, and raw bytes when not numeric
-    quantization: Quantization | None = None
-    dynamic_axes: tuple[int, ...] = ()
-    variable: bool = False
-    sparsity: Any = None  # the schema's SparsityParametersT
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nbytes(self) -> int:
-        return self.size * (np.dtype(self.dtype).itemsize if self.dtype in NUMERIC_TYPES else 1)
-
-
-@dataclass(frozen=True, eq=False)
-class Op:
-    """One operator. Tensors are indices into `Graph.values`; an omitted optional input is −1."""
-
-    name: str  # the builtin's name, such as CONV_2D, or a custom op's own
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
-    # Keys as in schema.fbs; `padding` and `fused_activation_function` hold their enum's name.
-    options: Mapping[str, Any] = field(default_factory=dict)
-    options_table: str = ""
-    custom: bytes | None = None  # a custom op's options; None for a builtin
-    version: int = 1
-    intermediates: tuple[int, ...] = ()
-
-    @property
-    def activation(self) -> str:
-        return str(self.options.get("fused_activation_function", "NONE"))
+__all__ = ["NUMERIC_TYPES", "Array", "Graph", "Op", "Quantization", "Shape", "Value"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,6 +40,7 @@ class Graph:
         """The values that depend on what the inputs hold."""
         varying = set(self.inputs)
         for op in self.ops:
-            if op.name not in ("SHAPE", "RANK") and varying.intersection(op.inputs):
+            read = (index for index, role in definition(op).operands(op) if role is not Role.TEMPLATE)
+            if varying.intersection(read):
                 varying.update(op.outputs)
         return frozenset(varying)

@@ -1,4 +1,4 @@
-"""A verified TFLite model: its bytes, its main graph and its signatures."""
+"""A verified TFLite model: its bytes, all its subgraphs and its signatures."""
 
 from __future__ import annotations
 
@@ -11,13 +11,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
-from ..errors import ModelError, UnsupportedError, UsageError
-from . import reader, writer
+from ..errors import ModelError, UsageError
+from . import ops, reader, writer
+from .calls import called, renumbered_calls
 from .graph import Graph, Value
-from .ops import with_inferred_shapes
+from .schema import snake_case
+from .shapes import check_declared_shapes, with_known_shapes
 from .verify import check_identifier, verify
-
-_STATEFUL_OPS = ("ASSIGN_VARIABLE", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL")
 
 
 @dataclass(frozen=True)
@@ -43,6 +43,8 @@ class Model:
                 reader.text(stored.signatureKey): self._signature(stored)
                 for stored in root.signatureDefs or ()
             }
+            for index in {0, *(signature.subgraph for signature in self.signatures.values())}:
+                check_declared_shapes(self.graphs[index])
         self.graph = self.graphs[0]
 
     @classmethod
@@ -71,7 +73,12 @@ class Model:
 
     @classmethod
     def from_graph(cls, graph: Graph, name: str = "<built>") -> Model:
-        return cls(writer.pack(writer.to_schema(graph)), name)
+        return cls.from_graphs([graph], name)
+
+    @classmethod
+    def from_graphs(cls, graphs: Sequence[Graph], name: str = "<built>") -> Model:
+        """The first is the main graph, and its ops call the others by their position."""
+        return cls(writer.pack(writer.to_schema(*graphs)), name)
 
     @cached_property
     def sha256(self) -> str:
@@ -85,10 +92,9 @@ class Model:
     @cached_property
     def stateful(self) -> bool:
         """Whether a run can depend on the runs before it."""
-        return any(
-            any(value.variable for value in graph.values) or any(op.name in _STATEFUL_OPS for op in graph.ops)
-            for graph in self.graphs
-        )
+        effects = {ops.definition(op).effect for graph in self.graphs for op in graph.ops}
+        variables = any(value.variable for graph in self.graphs for value in graph.values)
+        return variables or not effects.isdisjoint((ops.Effect.WRITES_STATE, ops.Effect.RANDOM))
 
     @cached_property
     def inputs(self) -> tuple[Value, ...]:
@@ -117,14 +123,17 @@ class Model:
         first = 0 if signature is None else self.signatures[signature].subgraph
         if len(self.signatures) <= 1 and first == 0:
             return self
-        root, kept = reader.unpack(self.data), [first]
-        for index in kept:  # grows as calls to further subgraphs are found
-            for operator in root.subgraphs[index].operators or ():
-                table = operator.builtinOptions or operator.builtinOptions2
-                for attribute, callee in vars(table).items() if table else ():
-                    if attribute.endswith("ubgraphIndex") and 0 <= callee < len(root.subgraphs):
-                        kept += [callee] * (callee not in kept)
-                        setattr(table, attribute, kept.index(callee))
+        root = reader.unpack(self.data)
+        kept = list(dict.fromkeys([first, *called(self.graphs, self.graphs[first].ops)]))
+        numbers = {old: new for new, old in enumerate(kept)}
+        for index in kept:
+            for op, operator in zip(
+                self.graphs[index].ops, root.subgraphs[index].operators or (), strict=True
+            ):
+                if options := renumbered_calls(op, numbers):
+                    table = operator.builtinOptions or operator.builtinOptions2
+                    for attribute, old in vars(table).items():
+                        setattr(table, attribute, options.get(snake_case(attribute), old))
         root.subgraphs = [root.subgraphs[index] for index in kept]
         root.signatureDefs = [
             stored
@@ -141,15 +150,14 @@ class Model:
         for index, value, shape in zip(self.graph.inputs, self.inputs, shapes, strict=True):
             check_shape(value, shape)
             values[index] = replace(values[index], shape=tuple(shape))
-        graph = replace(self.graph, values=tuple(values))
-        with contextlib.suppress(UnsupportedError):  # outside the op set, TFLite propagates the shapes itself
-            with_inferred_shapes(self.graph)
-            try:
-                graph = with_inferred_shapes(graph)
-            except UnsupportedError as error:
-                raise UsageError(
-                    f"{self.name} can't take the shapes {list(map(list, shapes))}: {error}"
-                ) from None
+        # Where a shape can't be known yet, TFLite propagates it itself.
+        graph, misfits = with_known_shapes(replace(self.graph, values=tuple(values)))
+        if new := misfits.keys() - with_known_shapes(self.graph)[1].keys():
+            index = min(new)
+            raise UsageError(
+                f"{self.name} can't take the shapes {list(map(list, shapes))}: "
+                f"op {index} ({graph.ops[index].name}) has inconsistent operands: {misfits[index]}"
+            )
         root = reader.unpack(self.data)
         for tensor, value in zip(root.subgraphs[0].tensors, graph.values, strict=True):
             with _naming(self.name):

@@ -48,3 +48,8 @@ def snake_case(attribute: str) -> str:
 
 # Options that a graph holds by name, and the enum of each.
 NAMED_OPTIONS = {"padding": "Padding", "fused_activation_function": "ActivationFunctionType"}
+
+
+def type_name(number: int, otherwise: str) -> str:
+    """The type that an option names. Zero is also what an option that was never set holds."""
+    return enum_names("TensorType").get(number, otherwise).lower() if number else otherwise

@@ -39,19 +39,23 @@ def pack(root: Any) -> bytes:
     return bytes(builder.Output())
 
 
-def to_schema(graph: Graph) -> Any:
-    """A ModelT with `graph` as its only subgraph."""
+def to_schema(*graphs: Graph) -> Any:
+    """A ModelT with these subgraphs. The first is the main one."""
     api = schema()
-    root, subgraph = api.ModelT(), api.SubGraphT()
-    root.version, root.description, root.subgraphs = 3, "liteprobe", [subgraph]
+    root = api.ModelT()
+    root.version, root.description, root.subgraphs = 3, "liteprobe", []
     root.buffers = [api.BufferT()]  # buffer 0 stands for "no data"
     codes: dict[tuple[str, bool, int], int] = {}
-    subgraph.tensors = [_tensor(value, root.buffers) for value in graph.values]
-    subgraph.operators = [
-        _operator(op, codes.setdefault((op.name, op.custom is not None, op.version), len(codes)))
-        for op in graph.ops
-    ]
-    subgraph.inputs, subgraph.outputs, subgraph.name = list(graph.inputs), list(graph.outputs), "main"
+    for number, graph in enumerate(graphs):
+        subgraph = api.SubGraphT()
+        subgraph.name = f"subgraph{number}" if number else "main"
+        subgraph.tensors = [_tensor(value, root.buffers) for value in graph.values]
+        subgraph.operators = [
+            _operator(op, codes.setdefault((op.name, op.custom is not None, op.version), len(codes)))
+            for op in graph.ops
+        ]
+        subgraph.inputs, subgraph.outputs = list(graph.inputs), list(graph.outputs)
+        root.subgraphs.append(subgraph)
     root.operatorCodes = [_opcode(*key) for key in codes]
     return root
 

@@ -7,7 +7,7 @@ import numpy as np
 from liteprobe.harness.device.agent import Worker
 from liteprobe.lowlevel.model import GraphBuilder, Model, Value
 from liteprobe.lowlevel.model.constants import constant
-from liteprobe.lowlevel.model.edit import working_ops
+from liteprobe.lowlevel.model.passes import working_ops
 
 IN_ONE_OP = ("dropped bias", "shifted row", "wrong channel", "wrong edge", "small scale")
 HALF, STALE = "fp16 as fp32", "stale output"

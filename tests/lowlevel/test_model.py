@@ -9,7 +9,7 @@ import pytest
 
 from liteprobe.lowlevel import Model, ModelError, UsageError, open_runner
 from liteprobe.lowlevel.model import Value, reader, writer
-from liteprobe.lowlevel.model.ops import with_inferred_shapes
+from liteprobe.lowlevel.model.shapes import with_inferred_shapes
 from tests import models
 
 

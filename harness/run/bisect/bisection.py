@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from ....lowlevel.model import edit
+from ....lowlevel.model import passes
 from ...device.agent import DEFAULT_TIMEOUT, Stopped, Worker
 from ...reports.result import FAILURES, Result
 from ...verdict import Oracle
@@ -163,7 +163,7 @@ def _smallest(finding: _Finding, trials: Trials) -> tuple[Piece, Result]:
 def _layers(cutter: Cutter, trials: Trials) -> list[dict[str, Any]]:
     """Each op alone on its true inputs, so that no op inherits another's error."""
     trials.stage, layers = "layers", []
-    cutter.prepare(value for index in cutter.ops for value in edit.border(cutter.graph, [index])[0])
+    cutter.prepare(value for index in cutter.ops for value in passes.border(cutter.graph, [index])[0])
     for index in cutter.ops:
         result = trials.check(cutter.piece([index]))
         worst = max(result.outputs, key=lambda output: output.ratio or 0, default=None)

@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from ....lowlevel.errors import UnsupportedError
-from ....lowlevel.model import Model, edit
+from ....lowlevel.model import Model, passes
 from ....lowlevel.model.graph import Array
 from ...device.agent import Stopped, Worker
 from ...oracle.cpu import CpuReference
@@ -39,7 +39,7 @@ class Cutter:
     def __init__(self, model: Model, inputs: Sequence[Array], cpu: Worker) -> None:
         self._model, self._inputs, self.graph = model, inputs, model.graph
         self._known = dict(zip(model.graph.inputs, inputs, strict=True))
-        self.ops = edit.working_ops(model.graph)
+        self.ops = passes.working_ops(model.graph)
         self._source: Reference | CpuReference
         try:
             self._source = Reference(model.graph)
@@ -55,13 +55,15 @@ class Cutter:
                 self._known[index] = to_stored(self.graph.values[index], real)
 
     def piece(self, ops: Collection[int]) -> Piece:
-        inputs, outputs = edit.border(self.graph, ops)
+        inputs, outputs = passes.border(self.graph, ops)
         self.prepare(inputs)
         values = list(self.graph.values)
         for index in inputs:  # the stored shape of a dynamic tensor is only a placeholder
             values[index] = replace(values[index], shape=self._known[index].shape)
-        part = edit.cut(replace(self.graph, values=tuple(values)), ops, inputs, outputs)
-        return Piece(edit.with_graph(self._model, part), [self._known[i] for i in inputs], tuple(sorted(ops)))
+        part = passes.cut(replace(self.graph, values=tuple(values)), ops, inputs, outputs)
+        return Piece(
+            passes.with_graph(self._model, part), [self._known[i] for i in inputs], tuple(sorted(ops))
+        )
 
 
 class _FirstSample(Oracle):

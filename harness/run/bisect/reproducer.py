@@ -16,8 +16,8 @@ import numpy as np
 from ....bindings.files import write_atomically
 from ....lowlevel.errors import UsageError
 from ....lowlevel.model import Graph, Model, Value
-from ....lowlevel.model.edit import working_ops
 from ....lowlevel.model.graph import Array
+from ....lowlevel.model.passes import working_ops
 from ...device.agent import DEFAULT_TIMEOUT, Stopped
 from ...reference.numbers import to_stored
 from ...reports.result import Report, Result

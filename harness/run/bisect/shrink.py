@@ -10,8 +10,9 @@ import numpy as np
 from ....lowlevel.errors import UnsupportedError
 from ....lowlevel.model import Graph, Model, Quantization, Value, ops
 from ....lowlevel.model.constants import constant, unpacks_constant
-from ....lowlevel.model.edit import cut
 from ....lowlevel.model.graph import Array
+from ....lowlevel.model.passes import cut
+from ....lowlevel.model.shapes import with_inferred_shapes
 from ...reference.kernels import PRODUCTS
 from ...reference.program import Reference
 from .pieces import Piece
@@ -78,7 +79,7 @@ def _resized(piece: Piece, channels: bool, old: int, new: int) -> Piece | None:
     # A weight that was changed is now stored unpacked, and the ops that unpacked it go.
     kept = [op for op in graph.ops if not op.outputs or values[op.outputs[0]].data is None]
     try:
-        graph = ops.with_inferred_shapes(Graph(tuple(values), tuple(kept), graph.inputs, graph.outputs))
+        graph = with_inferred_shapes(Graph(tuple(values), tuple(kept), graph.inputs, graph.outputs))
         work = [index for index, op in enumerate(graph.ops) if not unpacks_constant(graph, op)]
         graph = cut(graph, work, graph.inputs, graph.outputs)
         Reference(graph).run(inputs)

@@ -9,7 +9,7 @@ from liteprobe.lowlevel.cl.compiler.build import compile_graph
 from liteprobe.lowlevel.cl.compiler.plan import Target
 from liteprobe.lowlevel.cl.compiler.schedule import tilings
 from liteprobe.lowlevel.errors import UnsupportedError
-from liteprobe.lowlevel.model import GraphBuilder, Model
+from liteprobe.lowlevel.model import GraphBuilder, Model, Value
 
 GPU = Target(serial=False, compute_units=16, vector_width=1, max_work_group=256, local_memory=32768)
 
@@ -102,7 +102,7 @@ def test_operands_that_would_be_read_out_of_bounds_are_refused():
     ]:
         b = GraphBuilder()
         with pytest.raises(UnsupportedError, match=rf"op 0 \({name}\) has inconsistent operands"):
-            launches(b, b.op(name, b.input((1, 4, 4, 6)), *operands))
+            launches(b, b.op(name, b.input((1, 4, 4, 6)), *operands, outputs=[Value("y", ())]))
 
 
 def test_a_real_model_takes_a_launch_for_each_convolution_at_most(sample_model):

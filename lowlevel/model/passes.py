@@ -1,11 +1,11 @@
-"""Cuts parts out of graphs."""
+"""Passes over a graph: what its outputs need, and cutting parts out of it."""
 
 from __future__ import annotations
 
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 
-from . import writer
+from .calls import with_callees
 from .constants import is_constant, unpacks_constant
 from .graph import Graph
 from .model import Model
@@ -74,16 +74,5 @@ def exposing(model: Model, values: Sequence[int]) -> Model:
 
 
 def with_graph(model: Model, graph: Graph) -> Model:
-    """A model of `graph`, with the other subgraphs of `model` if it calls any."""
-    root = writer.to_schema(graph)
-    calls = any("subgraph_ind" in key for op in graph.ops for key in op.options)
-    for callee in model.graphs[1:] if calls else ():
-        other = writer.to_schema(callee)
-        for tensor in other.subgraphs[0].tensors:
-            tensor.buffer += len(root.buffers) if tensor.buffer else 0
-        for operator in other.subgraphs[0].operators:
-            operator.opcodeIndex += len(root.operatorCodes)
-        root.subgraphs += other.subgraphs
-        root.buffers += other.buffers
-        root.operatorCodes += other.operatorCodes
-    return Model(writer.pack(root), model.name)
+    """A model of `graph`, with the subgraphs of `model` that it calls."""
+    return Model.from_graphs(with_callees(model.graphs, graph), model.name)

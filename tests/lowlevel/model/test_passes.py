@@ -1,7 +1,7 @@
 import numpy as np
 
 from liteprobe.lowlevel import open_runner
-from liteprobe.lowlevel.model import GraphBuilder, Model, Value, edit, writer
+from liteprobe.lowlevel.model import GraphBuilder, Model, Value, passes, writer
 
 
 def diamond():
@@ -20,24 +20,24 @@ def run(model, *inputs):
 
 
 def test_working_ops_leave_out_weights_and_dead_ends():
-    assert edit.working_ops(diamond()[0].graph) == [0, 2, 3, 4]
+    assert passes.working_ops(diamond()[0].graph) == [0, 2, 3, 4]
 
 
 def test_a_value_that_is_read_inside_is_not_exposed():
     model, _, left = diamond()
-    assert edit.border(model.graph, [0, 2]) == ([*model.graph.inputs], [left])
+    assert passes.border(model.graph, [0, 2]) == ([*model.graph.inputs], [left])
 
 
 def test_a_cut_brings_its_weights_and_nothing_else():
     model, top, left = diamond()
-    part = edit.cut(model.graph, [2], [top], [left])
+    part = passes.cut(model.graph, [2], [top], [left])
     assert ([op.name for op in part.ops], len(part.values)) == (["DEQUANTIZE", "MUL"], 4)
-    assert run(edit.with_graph(model, part), np.full(4, 2, "f4")) == [[2, 4, 6, 8]]
+    assert run(passes.with_graph(model, part), np.full(4, 2, "f4")) == [[2, 4, 6, 8]]
 
 
 def test_exposing():
     model, top, left = diamond()
-    assert run(edit.exposing(model, [left, top]), np.ones(4, "f4")) == [[-1, -2, -3, -4], [-1] * 4]
+    assert run(passes.exposing(model, [left, top]), np.ones(4, "f4")) == [[-1, -2, -3, -4], [-1] * 4]
 
 
 def test_called_subgraphs_come_along():
@@ -52,4 +52,4 @@ def test_called_subgraphs_come_along():
     root.buffers += other.buffers[1:]
     root.operatorCodes += other.operatorCodes
     model = Model(writer.pack(root))
-    assert run(edit.exposing(model, [chosen]), np.ones(2, "f4")) == [[3, 3]]
+    assert run(passes.exposing(model, [chosen]), np.ones(2, "f4")) == [[3, 3]]

@@ -1,0 +1,45 @@
+"""Which subgraphs call which."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any
+
+from . import ops
+from .graph import Graph, Op
+
+
+def called(graphs: Sequence[Graph], callers: Iterable[Op]) -> list[int]:
+    """The subgraphs that these ops call, directly or through others, in the order in which they are met."""
+    pending, found = list(callers), dict[int, None]()
+    for op in pending:  # grows as calls are found
+        for callee in ops.callees(op):
+            if callee not in found and 0 <= callee < len(graphs):
+                found[callee] = None
+                pending += graphs[callee].ops
+    return list(found)
+
+
+def renumbered_calls(op: Op, numbers: dict[int, int]) -> dict[str, Any]:
+    """The options that name subgraphs, with each subgraph's new number."""
+    options: dict[str, Any] = {}
+    for key in ops.definition(op).callees:
+        if isinstance(named := op.options.get(key), int):
+            options[key] = numbers.get(named, named)
+        elif named:
+            options[key] = [numbers.get(callee, callee) for callee in named]
+    return options
+
+
+def with_callees(graphs: Sequence[Graph], graph: Graph) -> list[Graph]:
+    """`graph`, and then those of `graphs` that it calls, as the subgraphs of a new model."""
+    callees = called(graphs, graph.ops)
+    numbers = {old: new for new, old in enumerate(callees, 1)}
+
+    def relinked(op: Op) -> Op:
+        options = renumbered_calls(op, numbers)
+        return replace(op, options={**op.options, **options}) if options else op
+
+    kept = graph, *(graphs[index] for index in callees)
+    return [replace(each, ops=tuple(map(relinked, each.ops))) for each in kept]

@@ -1,0 +1,108 @@
+"""One definition for each op, by family. Whoever needs to know something of an op asks its definition."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+
+from ..parts import Op, Value
+from . import control, detection, elementwise, indexing, movement, reductions, sources, windows
+from .base import (
+    Definition,
+    Effect,
+    OperandError,
+    Role,
+    Site,
+    Trait,
+    UnknownShapeError,
+    Window,
+    known_at_run_time,
+)
+
+__all__ = [
+    "DEFINITIONS",
+    "Definition",
+    "Effect",
+    "OperandError",
+    "Role",
+    "Site",
+    "Trait",
+    "UnknownShapeError",
+    "Window",
+    "callees",
+    "definition",
+    "has",
+    "site",
+]
+
+_FAMILIES = (elementwise, windows, reductions, movement, indexing, sources, detection, control)
+DEFINITIONS: Mapping[str, Definition] = {
+    item.name: item for family in _FAMILIES for item in family.DEFINITIONS
+}
+
+_OPAQUE = Definition("", (Role.DATA,), known_at_run_time, optional=1, variadic=True)
+
+
+def definition(op: Op) -> Definition:
+    """An op that liteprobe doesn't know gets one without a name, which claims nothing."""
+    found = DEFINITIONS.get(op.name, _OPAQUE)
+    return found if found.custom == (op.custom is not None) else _OPAQUE
+
+
+def has(op: Op, traits: Trait) -> bool:
+    """Whether the op has any of these traits."""
+    return bool(definition(op).traits & traits)
+
+
+def site(values: Sequence[Value], op: Op) -> Site:
+    return Site(definition(op), op, values)
+
+
+def callees(op: Op) -> list[int]:
+    """The subgraphs that the op calls."""
+    found: list[int] = []
+    for key in definition(op).callees:
+        named = op.options.get(key, 0)
+        found += [named] if isinstance(named, int) else named or ()
+    return found
+
+
+# What follows goes once its last users ask the definitions.
+BINARY = ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "POW", "SQUARED_DIFFERENCE", "PRELU")
+UNARY = (
+    *("ABS", "NEG", "EXP", "LOG", "SQRT", "RSQRT", "SQUARE", "SIN", "COS", "TANH", "LOGISTIC"),
+    *("RELU", "RELU6", "LEAKY_RELU", "ELU", "GELU", "HARD_SWISH"),
+)
+TRANSPOSE_CONVS = ("TRANSPOSE_CONV", "Convolution2DTransposeBias")
+POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
+REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX")
+RESIZES = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
+CONVERSIONS = ("QUANTIZE", "DEQUANTIZE", "DENSIFY")
+OP_SET = (
+    *BINARY,
+    *UNARY,
+    *("CONV_2D", "DEPTHWISE_CONV_2D", *TRANSPOSE_CONVS, "FULLY_CONNECTED", "BATCH_MATMUL"),
+    *(*POOLS, *REDUCTIONS, "SOFTMAX"),
+    *("CONCATENATION", "SPLIT", "PAD", "RESHAPE", "TRANSPOSE", "SLICE", "STRIDED_SLICE", *RESIZES),
+    *("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", *CONVERSIONS),
+)
+
+
+def integers(values: Sequence[Value], op: Op, operand: int) -> list[int]:
+    return site(values, op).integers(operand)
+
+
+def window(values: Sequence[Value], op: Op) -> Window:
+    return site(values, op).window
+
+
+def reduced_axes(values: Sequence[Value], op: Op) -> tuple[int, ...]:
+    return reductions.reduced_axes(site(values, op))
+
+
+def slice_index(values: Sequence[Value], op: Op) -> tuple[slice | int, ...]:
+    index = (movement.slice_index if op.name == "SLICE" else movement.strided_slice_index)(site(values, op))
+    return tuple(part for part in index if part is not None)
+
+
+def output_shapes(values: Sequence[Value], op: Op) -> list[tuple[int, ...]]:
+    return site(values, op).result_shapes()

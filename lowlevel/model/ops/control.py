@@ -1,0 +1,29 @@
+"""Ops that call other subgraphs, and resource variables."""
+
+from __future__ import annotations
+
+from .base import Definition, Effect, Role, known_at_run_time, of_type
+
+
+def _call(name: str, table: str, *callees: str, first: tuple[Role, ...] = ()) -> Definition:
+    roles = (*first, Role.DATA)
+    return Definition(name, roles, known_at_run_time, optional=1, variadic=True, table=table, callees=callees)
+
+
+_LOOP = ("cond_subgraph_index", "body_subgraph_index")
+
+DEFINITIONS = (
+    _call("IF", "IfOptions", "then_subgraph_index", "else_subgraph_index", first=(Role.CONDITION,)),
+    _call("WHILE", "WhileOptions", *_LOOP),
+    _call("CALL_ONCE", "CallOnceOptions", "init_subgraph_index"),
+    _call("STABLEHLO_COMPOSITE", "StableHLOCompositeOptions", "decomposition_subgraph_index"),
+    _call("STABLEHLO_CASE", "StablehloCaseOptions", "branch_subgraph_indices", first=(Role.CONDITION,)),
+    _call("STABLEHLO_WHILE", "StablehloWhileOptions", *_LOOP),
+    _call("STABLEHLO_REDUCE", "StablehloReduceOptions", "body_subgraph_index"),
+    _call("STABLEHLO_REDUCE_WINDOW", "StablehloReduceWindowOptions", "body_subgraph_index"),
+    _call("STABLEHLO_SCATTER", "StablehloScatterOptions", "update_computation_subgraph_index"),
+    _call("STABLEHLO_SORT", "StablehloSortOptions", "comparator_subgraph_index"),
+    Definition("VAR_HANDLE", (), lambda site: [()], types=of_type("resource"), table="VarHandleOptions"),
+    Definition("READ_VARIABLE", (Role.HANDLE,), known_at_run_time, effect=Effect.READS_STATE),
+    Definition("ASSIGN_VARIABLE", (Role.HANDLE, Role.DATA), lambda site: [], effect=Effect.WRITES_STATE),
+)

@@ -1,0 +1,66 @@
+"""Ops that work along whole axes: reductions, normalizations and rankings."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..parts import Shape
+from ..schema import type_name
+from .base import Definition, Role, Site, Trait, with_axis
+
+_ALONG = (Role.DATA, Role.GEOMETRY)
+
+
+def reduced_axes(site: Site) -> tuple[int, ...]:
+    """In order, counted from the front. A scalar has none, whatever the operand says."""
+    rank = len(site.shape(0))
+    return tuple(sorted({site.axis(axis, rank) for axis in site.integers(1)})) if rank else ()
+
+
+def chosen_axis(site: Site) -> int:
+    """The one axis that the second operand names."""
+    return site.axis(site.integers(1, 1)[0], len(site.shape(0)))
+
+
+def _reduced(site: Site) -> list[Shape]:
+    axes, keep = reduced_axes(site), site.option("keep_dims")
+    return [tuple(1 if i in axes else n for i, n in enumerate(site.shape(0)) if keep or i not in axes)]
+
+
+def _rows(site: Site) -> list[Shape]:
+    return [site.shape(0, least_rank=1)]
+
+
+def _winner(site: Site) -> list[Shape]:
+    shape, axis = site.shape(0), chosen_axis(site)
+    site.require(shape[axis], "it has nothing to choose from")
+    return [with_axis(shape, axis)]
+
+
+def _top_k(site: Site) -> list[Shape]:
+    (*rows, length), count = site.shape(0, least_rank=1), site.integers(1, 1)[0]
+    site.require(count <= length, f"it takes the top {count} of {length}")
+    return [(*rows, count)] * 2
+
+
+def _reduction(name: str, traits: Trait = Trait.NONE) -> Definition:
+    fields: dict[str, Any] = {"table": "ReducerOptions", "defaults": {"keep_dims": False}}
+    return Definition(name, _ALONG, _reduced, traits=traits, **fields)
+
+
+def _arg(name: str, table: str) -> Definition:
+    def types(site: Site) -> list[str]:
+        return [type_name(site.option("output_type"), "int32")]
+
+    return Definition(name, _ALONG, _winner, types=types, table=table)
+
+
+DEFINITIONS = (
+    _reduction("MEAN"),
+    _reduction("SUM"),
+    _reduction("REDUCE_MAX", Trait.PICKS),
+    Definition("SOFTMAX", (Role.DATA,), _rows, table="SoftmaxOptions", defaults={"beta": 1.0}),
+    _arg("ARG_MAX", "ArgMaxOptions"),
+    _arg("ARG_MIN", "ArgMinOptions"),
+    Definition("TOPK_V2", _ALONG, _top_k, types=lambda site: [site.data.dtype, "int32"]),
+)
