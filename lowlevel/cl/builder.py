@@ -18,7 +18,7 @@ from . import serialization
 from .cache import Entry
 from .compiler.build import compile_graph
 from .compiler.lower import check_op_set
-from .compiler.plan import Plan, Port, Target
+from .compiler.plan import DeviceTraits, Plan, Port
 from .environment import ClEnvironment
 from .executor import ClExecutor
 from .folding import fold_constants
@@ -161,7 +161,7 @@ class ClBuilder:
         choose_tie(tensor, self.environment, self.gl)
         return tensor
 
-    def _compile(self, graph: Graph, target: Target, notes: list[str]) -> Plan:
+    def _compile(self, graph: Graph, target: DeviceTraits, notes: list[str]) -> Plan:
         """Mobile GPUs allow a kernel that needs many registers a smaller work group than they advertise."""
         plan, programs = compile_graph(graph, target), self.environment.programs
         fixed = {step.kernel: step.group for step in plan.launches if not step.tunable and step.group > 1}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from ..errors import UsageError
 from ..runners.spec import among
-from .compiler.plan import Target
+from .compiler.plan import DeviceTraits
 from .context import ClContext
 
 USAGES = ("single", "sustained")
@@ -61,7 +61,7 @@ def check_word(what: str, word: object, known: tuple[str, ...]) -> None:
         raise UsageError(f"unknown {what} {word!r}{among(str(word), known)}")
 
 
-def choose_target(context: ClContext, options: ClOptions) -> tuple[Target, list[str]]:
+def choose_target(context: ClContext, options: ClOptions) -> tuple[DeviceTraits, list[str]]:
     """The compiler's target, and a note for each fall-back."""
     device, ranking, notes = context.device, options.ranking, []
     precision = options.precision or PRECISIONS[ranking.index("precision")]
@@ -79,7 +79,7 @@ def choose_target(context: ClContext, options: ClOptions) -> tuple[Target, list[
         notes.append(
             f"the device has no RGBA images of {' or '.join(sorted(missing))}, so tensors are buffers"
         )
-    target = Target(
+    target = DeviceTraits(
         serial=device.type == "cpu" and device.vector_width > 1,
         compute_units=device.compute_units,
         vector_width=device.vector_width,

@@ -6,12 +6,12 @@ from pathlib import Path
 import pytest
 
 from liteprobe.harness import Result
+from liteprobe.harness.cases import GENERATORS
 from liteprobe.harness.cases.catalogue import Selection, all_cases
 from liteprobe.harness.device import agent as worker
 from liteprobe.harness.run.causes import assign_causes
 from liteprobe.harness.run.check import RunOptions
 from liteprobe.harness.run.conform import sweep
-from liteprobe.lowlevel.model.ops import OP_SET
 
 TESTS = Path(__file__).parent.parent
 
@@ -19,7 +19,11 @@ TESTS = Path(__file__).parent.parent
 def test_the_catalogue_covers_the_op_set_under_stable_ids():
     ids = [case.id for case in all_cases()]
     assert len(set(ids)) == len(ids) >= 1000
-    assert {case.op for case in all_cases()} == {case.op for case in all_cases() if case.quick} == set(OP_SET)
+    assert (
+        {case.op for case in all_cases()}
+        == {case.op for case in all_cases() if case.quick}
+        == set(GENERATORS)
+    )
     # Baselines name cases by id. New cases go after these, or into a family of their own.
     assert hashlib.sha256("\n".join(ids[:1401]).encode()).hexdigest()[:16] == "479153b38d193fbc"
 

@@ -5,43 +5,46 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from ...model.graph import Graph, Value
+from ...model.shapes import with_inferred_shapes
+from . import nodes
 from .bundle import bundle
 from .emit import NAME, Kernel, emit
 from .fuse import Group, fuse
 from .lower import lower
-from .nodes import Kind, Node
+from .nodes import Expr, Kind
 from .places import Block, Place, assign, dense
-from .plan import Launch, Plan, Port, Target
+from .plan import DeviceTraits, Launch, Plan, Port
 from .templates import render
 
 
-def compile_graph(graph: Graph, target: Target) -> Plan:
-    inputs, outputs = lower(graph, target)
+def compile_graph(graph: Graph, device: DeviceTraits) -> Plan:
+    inputs, outputs = lower(with_inferred_shapes(graph), device)
     values = [graph.values[index] for index in (*graph.inputs, *graph.outputs)]
     ports = {
         node: dense(node.shape, value.dtype, value.quantization)
         for node, value in zip((*inputs, *outputs), values, strict=True)
     }
-    groups, places = fuse(outputs, ports, target)
-    bundles = (
-        bundle(groups, places) if target.side_by_side and not target.serial else [[group] for group in groups]
-    )
-    kernels = [emit(together, places, target) for together in bundles]
+    groups, places = fuse(outputs, ports, device)
+    if device.side_by_side and not device.serial:
+        bundles = bundle(groups, places)
+    else:
+        bundles = [[group] for group in groups]
+    kernels = [emit(together, places, device) for together in bundles]
     numbers, scratch = assign(
         [kernel.blocks for kernel in kernels], [place.block for place in ports.values()]
     )
-    source, launches = _link(bundles, kernels, numbers, target)
+    source, launches = _link(bundles, kernels, numbers, device)
     described = tuple(map(_port, values))
     return Plan(source, described[: len(inputs)], described[len(inputs) :], tuple(scratch), launches)
 
 
-def compile_copy(source: Place, destination: Place, target: Target) -> tuple[str, Launch]:
+def compile_copy(source: Place, destination: Place, device: DeviceTraits) -> tuple[str, Launch]:
     """A program whose one kernel converts between layouts and types."""
-    origin = Node(Kind.INPUT, "", source.shape)
-    copy = Node(Kind.ELEMENTWISE, "COPY", source.shape, (origin,), origin="COPY")
+    origin = Expr(Kind.INPUT, "", source.shape)
+    copy = nodes.copy(origin)
     group = Group(copy, None, [copy])
-    kernel = emit([group], {origin: source, copy: destination}, target)
-    text, (launch,) = _link([[group]], [kernel], {source.block: 0, destination.block: 1}, target)
+    kernel = emit([group], {origin: source, copy: destination}, device)
+    text, (launch,) = _link([[group]], [kernel], {source.block: 0, destination.block: 1}, device)
     return text, launch
 
 
@@ -55,7 +58,10 @@ def _label(group: Group) -> str:
 
 
 def _link(
-    bundles: Sequence[Sequence[Group]], kernels: Sequence[Kernel], numbers: dict[Block, int], target: Target
+    bundles: Sequence[Sequence[Group]],
+    kernels: Sequence[Kernel],
+    numbers: dict[Block, int],
+    device: DeviceTraits,
 ) -> tuple[str, tuple[Launch, ...]]:
     """One program for all launches, in which repeated layers share a kernel."""
     names: dict[str, str] = {}
@@ -69,7 +75,7 @@ def _link(
         )
     parts = [
         render("PRELUDE"),
-        render("HALF_ARITHMETIC" if target.precision == "fp16" else "FLOAT_ARITHMETIC"),
+        render("HALF_ARITHMETIC" if device.precision == "fp16" else "FLOAT_ARITHMETIC"),
     ]
     if any(block.memory.extent for block in numbers):
         parts.append(render("SAMPLER"))

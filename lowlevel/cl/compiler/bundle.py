@@ -5,14 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from .fuse import Group
-from .nodes import Node
+from .nodes import Expr
 from .places import Block, Place
 
 _MAX_GROUPS = 4  # each one that runs early keeps its tensors alive for longer
 _MAX_NODES = 80  # as in fuse.py, this bounds the kernel's arguments
 
 
-def bundle(groups: Sequence[Group], places: Mapping[Node, Place]) -> list[list[Group]]:
+def bundle(groups: Sequence[Group], places: Mapping[Expr, Place]) -> list[list[Group]]:
     """Each convolution joins the first launch that has room and comes after all that it reads."""
     launches: list[list[Group]] = []
     written: dict[Block, int] = {}  # by the last launch to do so

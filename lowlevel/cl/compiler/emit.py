@@ -10,9 +10,9 @@ import numpy as np
 
 from ...model.graph import Array
 from .fuse import Group
-from .nodes import AXES, Kind, Node
+from .nodes import AXES, Expr, Kind
 from .places import Block, Place, sliced
-from .plan import Target
+from .plan import DeviceTraits
 from .schedule import Schedule, schedule
 from .templates import Callee, render
 
@@ -20,6 +20,7 @@ NAME = "KERNEL"  # stands for the kernel's name until identical kernels have bee
 _C_TYPES = {"float32": "float", "float16": "half", "int8": "char", "uint8": "uchar", "int16": "short"}
 _EXTENTS = ("batch", "height", "width", "channels")
 _CONSTANTS = "constants"
+_WIDEST_VECTOR_BYTES = 64  # float16, which is 16 floats
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,12 @@ class Kernel:
     tunable: bool
 
 
-def emit(groups: Sequence[Group], places: Mapping[Node, Place], target: Target) -> Kernel:
+def emit(groups: Sequence[Group], places: Mapping[Expr, Place], device: DeviceTraits) -> Kernel:
     """Only convolutions for a GPU come several to a launch."""
-    return _Emitter(places, target).kernel(groups)
+    return _Emitter(places, device).kernel(groups)
 
 
-def _extents(node: Node) -> dict[str, Any]:
+def _extents(node: Expr) -> dict[str, Any]:
     params: dict[str, Any] = dict(zip(_EXTENTS, node.shape, strict=True))
     params |= {"pixels": node.pixels, "slices": node.slices, "count": node.pixels * node.slices}
     if node.inputs:
@@ -56,7 +57,7 @@ def _access(place: Place, memory: str) -> tuple[str, dict[str, Any]]:
         "channels": place.shape[3],
         "padded": place.padded,
         "type": _C_TYPES[place.dtype],
-        "half": "_HALF" * (place.dtype == "float16"),
+        "half": "_HALF" if place.dtype == "float16" else "",
         "image_width": extent[0] if extent else 0,
         "quantized": False,
         "scale": 1.0,
@@ -66,12 +67,14 @@ def _access(place: Place, memory: str) -> tuple[str, dict[str, Any]]:
         limits = np.iinfo(place.dtype)
         params |= {"quantized": True, "scale": float(grid.scale[0]), "zero": float(grid.zero_point[0])}
         params |= {"lowest": float(limits.min), "highest": float(limits.max)}
-    return "IMAGE" if extent else "VECTOR" if place.vectorized else "LANES", params
+    if extent:
+        return "IMAGE", params
+    return "VECTOR" if place.vectorized else "LANES", params
 
 
 class _Emitter:
-    def __init__(self, places: Mapping[Node, Place], target: Target) -> None:
-        self.places, self.target = places, target
+    def __init__(self, places: Mapping[Expr, Place], device: DeviceTraits) -> None:
+        self.places, self.device = places, device
         self.functions: list[str] = []
         self.sources: dict[Block, str] = {}
         self.results: dict[Block, str] = {}
@@ -104,9 +107,9 @@ class _Emitter:
 
     def prepare(self, group: Group) -> tuple[Schedule, dict[str, Any]]:
         """Defines the group's functions. Returns its schedule, and the parameters of that one's section."""
-        self.group, self.callees = group, dict[Node, Callee]()
+        self.group, self.callees = group, dict[Expr, Callee]()
         root, anchor = group.root, group.anchor
-        plan = schedule(root, anchor, self.loads(anchor.inputs[0]) if anchor else 0, self.target)
+        plan = schedule(root, anchor, self.loads(anchor.inputs[0]) if anchor else 0, self.device)
         params = {**_extents(anchor or root), **plan.params, "kernel": NAME, "write": self.writer(root)}
         if anchor is not None:
             params |= {**anchor.params, "in0": self.callee(anchor.inputs[0])}
@@ -115,7 +118,7 @@ class _Emitter:
                 "patch": self.define(render("PATCH", params)),
                 "weights": f"({_CONSTANTS} + {self.add_constant(plan.weights)})",
                 "weight_type": _C_TYPES[plan.weights.dtype.name],
-                "half": "_HALF" * (plan.weights.dtype == np.float16),
+                "half": "_HALF" if plan.weights.dtype == np.float16 else "",
             }
         return plan, params
 
@@ -132,14 +135,13 @@ class _Emitter:
                 branches[step] += render("BRANCH", {"step": name, "first": first, "count": count}) + "\n"
             first += count
         most = {name: max(own[name] for own in params) for name in ("scratch", "chunks")}
-        return render(
-            "SIDE_BY_SIDE", {"kernel": NAME, "threads": threads, **most, **branches}
-        ), first * threads
+        text = render("SIDE_BY_SIDE", {"kernel": NAME, "threads": threads, **most, **branches})
+        return text, first * threads
 
-    def computes(self, node: Node) -> bool:
+    def computes(self, node: Expr) -> bool:
         return node in self.group.nodes
 
-    def loads(self, node: Node) -> int:
+    def loads(self, node: Expr) -> int:
         """Roughly how many loads one slice of `node` takes in this kernel."""
         if not self.computes(node):
             return 1
@@ -152,13 +154,13 @@ class _Emitter:
         return Callee(name)
 
     def add_constant(self, data: Array) -> int:
-        """Its offset in floats, which suits the widest vector."""
-        self.constants += bytes(-len(self.constants) % 64)
+        """Returns its offset in floats."""
+        self.constants += bytes(-len(self.constants) % _WIDEST_VECTOR_BYTES)
         offset = len(self.constants) // 4
         self.constants += data.tobytes()
         return offset
 
-    def writer(self, root: Node) -> Callee:
+    def writer(self, root: Expr) -> Callee:
         place = self.places[root]
         form, params = _access(place, self.results.setdefault(place.block, f"output{len(self.results)}"))
         steps = [render("TO_STEPS", params)] if params["quantized"] else []
@@ -166,7 +168,7 @@ class _Emitter:
             "\n".join([*steps, render(f"STORE_{form}", params)]), "WRITER", value=self.callee(root)
         )
 
-    def callee(self, node: Node) -> Callee:
+    def callee(self, node: Expr) -> Callee:
         if node not in self.callees:
             self.callees[node] = self.define(self.body(node))
         return self.callees[node]
@@ -177,7 +179,7 @@ class _Emitter:
         )
         return render(f"LOAD_{form}", params)
 
-    def body(self, node: Node) -> str:
+    def body(self, node: Expr) -> str:
         if node.kind is Kind.CONSTANT and node.data is not None:
             padded = np.pad(node.data, ((0, 0), (0, 0), (0, 0), (0, -node.shape[3] % 4)))
             place = replace(sliced(node.shape, "hwdc4", "float32"), offset=self.add_constant(padded))
@@ -204,9 +206,10 @@ class _Emitter:
         text = render(node.section, params)
         return render("BY_LANE", {**params, "moved": self.define(text)}) if node.by_lane else text
 
-    def broadcast(self, source: Node, node: Node) -> str:
+    def broadcast(self, source: Expr, node: Expr) -> str:
         at = [
             axis if have == want else "0"
             for axis, have, want in zip(AXES, source.shape, node.shape, strict=True)
         ]
-        return f"{self.callee(source)}(ARGS, acc, {', '.join(at)}){'.xxxx' * (at[3] == '0')}"
+        slice_ = f"{self.callee(source)}(ARGS, acc, {', '.join(at)})"
+        return f"{slice_}.xxxx" if at[3] == "0" else slice_

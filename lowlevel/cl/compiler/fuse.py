@@ -6,9 +6,9 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from .nodes import AXES, Kind, Node, in_order
+from .nodes import AXES, Expr, Kind, in_order
 from .places import Place, intermediate
-from .plan import Target
+from .plan import DeviceTraits
 
 _MAX_NODES = 40  # keeps a kernel within the 128 arguments that every device allows, and quick to compile
 _MAX_COPIES = 4  # of one node's code in a kernel
@@ -18,9 +18,9 @@ _MAX_COPIES = 4  # of one node's code in a kernel
 class Group:
     """Nodes computed together. Only `root` is stored: an elementwise function of `anchor`, if any."""
 
-    root: Node
-    anchor: Node | None = None
-    nodes: list[Node] = field(default_factory=list)
+    root: Expr
+    anchor: Expr | None = None
+    nodes: list[Expr] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -34,8 +34,8 @@ class _Use:
 
 
 def fuse(
-    outputs: list[Node], ports: Mapping[Node, Place], target: Target
-) -> tuple[list[Group], dict[Node, Place]]:
+    outputs: list[Expr], ports: Mapping[Expr, Place], device: DeviceTraits
+) -> tuple[list[Group], dict[Expr, Place]]:
     """The groups in order, and the place of each stored node.
 
     This works back from the outputs, so that every use of a node is known when its turn comes.
@@ -43,14 +43,14 @@ def fuse(
     ordered = in_order(outputs)
     tails = _anchor_tails(ordered)
     places, groups = dict(ports), list[Group]()
-    uses: defaultdict[Node, list[_Use]] = defaultdict(list)
+    uses: defaultdict[Expr, list[_Use]] = defaultdict(list)
     for node in reversed(ordered):
-        if not node.inputs or _hand_down_place(node, places, target):
+        if not node.inputs or _hand_down_place(node, places, device):
             continue
         contexts = _merged(uses.pop(node, []))
         if node in places or not _can_inline(node, contexts, node in tails):
             if node not in places:
-                places[node] = intermediate(node, target)
+                places[node] = intermediate(node, device)
             groups.append(Group(node))
             contexts = [_Use(groups[-1])]
         for use in contexts:
@@ -64,14 +64,14 @@ def fuse(
     return groups[::-1], places
 
 
-def _follows(node: Node, source: Node) -> bool:
+def _follows(node: Expr, source: Expr) -> bool:
     return node.kind is Kind.ELEMENTWISE and node.shape == source.shape
 
 
-def _anchor_tails(ordered: list[Node]) -> set[Node]:
+def _anchor_tails(ordered: list[Expr]) -> set[Expr]:
     """Anchors and the elementwise chains after them, which belong with the producer and not the consumer."""
     stored_anyway = {source for node in ordered for source in node.inputs if not _follows(node, source)}
-    tails: set[Node] = set()
+    tails: set[Expr] = set()
     for node in ordered:
         if node.kind is Kind.ANCHOR or any(s in tails and s not in stored_anyway for s in node.inputs):
             tails.add(node)
@@ -90,7 +90,7 @@ def _merged(uses: list[_Use]) -> list[_Use]:
     return list(merged.values())
 
 
-def _can_inline(node: Node, uses: list[_Use], is_tail: bool) -> bool:
+def _can_inline(node: Expr, uses: list[_Use], is_tail: bool) -> bool:
     if any(len(use.group.nodes) >= _MAX_NODES or use.copies > _MAX_COPIES for use in uses):
         return False
     if node.kind is Kind.VIEW:
@@ -102,9 +102,9 @@ def _can_inline(node: Node, uses: list[_Use], is_tail: bool) -> bool:
     return uses[0].reads <= 1
 
 
-def _hand_down_place(node: Node, places: dict[Node, Place], target: Target) -> bool:
+def _hand_down_place(node: Expr, places: dict[Expr, Place], device: DeviceTraits) -> bool:
     """Has the inputs of a reshape or a concatenation written straight into its memory, if they can be."""
-    if node.section not in ("RESHAPE", "CONCATENATION"):
+    if not node.shares_memory:
         return False
     if len(set(node.inputs)) < len(node.inputs) or any(s in places or not s.inputs for s in node.inputs):
         return False
@@ -113,7 +113,7 @@ def _hand_down_place(node: Node, places: dict[Node, Place], target: Target) -> b
             return False
         places[node.inputs[0]] = places[node].reshaped(node.inputs[0].shape)
         return True
-    place = places.get(node) or intermediate(node, target)
+    place = places.get(node) or intermediate(node, device)
     if place.padded or not all(map(_is_computed, node.inputs)):
         return False
     first, second = node.inputs
@@ -124,8 +124,8 @@ def _hand_down_place(node: Node, places: dict[Node, Place], target: Target) -> b
     return True
 
 
-def _is_computed(node: Node) -> bool:
+def _is_computed(node: Expr) -> bool:
     """Whether some kernel has to produce these elements anyway."""
-    if node.section in ("RESHAPE", "CONCATENATION"):
+    if node.shares_memory:
         return all(map(_is_computed, node.inputs))
     return bool(node.inputs) and node.kind is not Kind.VIEW

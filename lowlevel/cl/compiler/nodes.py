@@ -26,11 +26,13 @@ class Kind(enum.Enum):
 
 
 @dataclass(eq=False)
-class Node:
+class Expr:
+    """A node of the graph: a function from a position to four channels."""
+
     kind: Kind
     section: str
     shape: Dims
-    inputs: tuple[Node, ...] = ()
+    inputs: tuple[Expr, ...] = ()
     params: Mapping[str, Any] = field(default_factory=dict)
     reuse: tuple[float, ...] = ()  # how often each input's elements are read; once where this is short
     by_lane: bool = False  # a view that breaks up groups of four channels
@@ -50,6 +52,11 @@ class Node:
     def slices(self) -> int:
         return ceil_div(self.shape[3], 4)
 
+    @property
+    def shares_memory(self) -> bool:
+        """Whether its inputs can be written straight into its place."""
+        return self.section in ("RESHAPE", "CONCATENATION")
+
     def reads(self, position: int) -> float:
         reuse = self.reuse[position] if position < len(self.reuse) else 1
         return reuse * (4 if self.by_lane else 1)
@@ -65,9 +72,9 @@ def dims(shape: Sequence[int], fill: int = 1) -> Dims:
     return n, y, x, c
 
 
-def in_order(results: Sequence[Node]) -> list[Node]:
+def in_order(results: Sequence[Expr]) -> list[Expr]:
     """Every node that the results need, each after its inputs. Deep graphs rule out recursion."""
-    ordered: dict[Node, None] = {}
+    ordered: dict[Expr, None] = {}
     pending = [(node, False) for node in reversed(results)]
     while pending:
         node, expanded = pending.pop()
@@ -78,31 +85,34 @@ def in_order(results: Sequence[Node]) -> list[Node]:
     return list(ordered)
 
 
-def constant(data: Array) -> Node:
+def constant(data: Array) -> Expr:
     shape = dims(data.shape)
-    return Node(Kind.CONSTANT, "", shape, data=np.asarray(data, np.float32).reshape(shape))
+    return Expr(Kind.CONSTANT, "", shape, data=np.asarray(data, np.float32).reshape(shape))
 
 
-def elementwise(section: str, *operands: Node, **params: Any) -> Node:
+def copy(source: Expr) -> Expr:
+    return Expr(Kind.ELEMENTWISE, "COPY", source.shape, (source,), origin="COPY")
+
+
+def elementwise(section: str, *operands: Expr, **params: Any) -> Expr:
     first = operands[0]
     if len(operands) == 1 and first.section == "RESHAPE":
         # Ahead of the reshape, the op can fuse into whatever produced the tensor.
         return reshape(elementwise(section, first.inputs[0], **params), first.shape)
     shape = dims(np.broadcast_shapes(*(operand.shape for operand in operands)))
     reuse = tuple(math.prod(shape) / operand.size for operand in operands)
-    return Node(Kind.ELEMENTWISE, section, shape, operands, params, reuse, precise=section == "QUANTIZE")
+    return Expr(Kind.ELEMENTWISE, section, shape, operands, params, reuse, precise=section == "QUANTIZE")
 
 
 def view(
-    section: str, shape: Sequence[int], *sources: Node, by_lane: bool, reuse: float = 1, **params: Any
-) -> Node:
+    section: str, shape: Sequence[int], *sources: Expr, by_lane: bool, reuse: float = 1, **params: Any
+) -> Expr:
     precise = any(source.precise for source in sources)
-    return Node(Kind.VIEW, section, dims(shape), sources, params, (reuse,), by_lane, precise)
+    return Expr(Kind.VIEW, section, dims(shape), sources, params, (reuse,), by_lane, precise)
 
 
-def reshape(source: Node, shape: Sequence[int]) -> Node:
-    if math.prod(shape) != source.size:
-        raise ValueError(f"{source.size} elements don't fill the shape {list(shape)}")
+def reshape(source: Expr, shape: Sequence[int]) -> Expr:
+    assert math.prod(shape) == source.size
     if source.section == "RESHAPE":
         source = source.inputs[0]
     target = dims(shape)
@@ -114,9 +124,7 @@ def reshape(source: Node, shape: Sequence[int]) -> Node:
     return view("RESHAPE", target, source, by_lane=not together)
 
 
-def transpose(source: Node, order: Sequence[int]) -> Node:
-    if sorted(order) != [0, 1, 2, 3]:
-        raise ValueError("its axes are not a permutation")
+def transpose(source: Expr, order: Sequence[int]) -> Expr:
     if source.kind is Kind.CONSTANT and source.data is not None:
         return constant(source.data.transpose(order))
     shape = [source.shape[axis] for axis in order]
@@ -127,7 +135,7 @@ def transpose(source: Node, order: Sequence[int]) -> Node:
     return view("TRANSPOSE", shape, source, by_lane=order[3] != 3, order=coordinates)
 
 
-def crop(source: Node, index: Sequence[slice]) -> Node:
+def crop(source: Expr, index: Sequence[slice]) -> Expr:
     """`index` is for the last axes."""
     index = [*[slice(None)] * (4 - len(index)), *index]
     if source.kind is Kind.CONSTANT and source.data is not None:
@@ -141,17 +149,15 @@ def crop(source: Node, index: Sequence[slice]) -> Node:
     return view("STRIDED_SLICE", [len(span) for span in spans], source, by_lane=by_lane, **starts, **steps)
 
 
-def crop_axis(source: Node, axis: int, start: int, length: int) -> Node:
+def crop_axis(source: Expr, axis: int, start: int, length: int) -> Expr:
     return crop(source, [slice(start, start + length), *[slice(None)] * (3 - axis)])
 
 
-def concatenate(sources: Sequence[Node], axis: int) -> Node:
+def concatenate(sources: Sequence[Expr], axis: int) -> Expr:
     if len(sources) == 1:
         return sources[0]
     middle = len(sources) // 2
     first, second = concatenate(sources[:middle], axis), concatenate(sources[middle:], axis)
-    if any(first.shape[other] != second.shape[other] for other in range(4) if other != axis):
-        raise ValueError("its operands differ along another axis than the joined one")
     shape = list(first.shape)
     shape[axis] += second.shape[axis]
     by_lane = axis == 3 and first.shape[3] % 4 != 0

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...model.graph import Quantization
-from .nodes import Dims, Node, ceil_div, dims
-from .plan import Scratch, Target
+from .nodes import Dims, Expr, ceil_div, dims
+from .plan import DeviceTraits, Scratch
 
 # The order of the axes from outermost to innermost, where 3 stands for slices of four channels.
 SLICED_LAYOUTS = {"hwdc4": (0, 1, 2, 3), "hdwc4": (0, 1, 3, 2), "dhwc4": (0, 3, 1, 2)}
@@ -73,7 +73,8 @@ def sliced(
     """In a 4-channel layout: in a buffer, or in an image of the given extent."""
     extents, strides, step = (*shape[:3], ceil_div(shape[3], 4)), [0] * 4, 4
     for axis in reversed(SLICED_LAYOUTS[layout]):
-        strides[axis], step = step // 4 if axis == 3 else step, step * extents[axis]
+        strides[axis] = step // 4 if axis == 3 else step
+        step *= extents[axis]
     memory = Scratch(step * np.dtype(dtype).itemsize, extent, dtype)
     return Place(Block(memory), shape, dims(strides), dtype, quantization, padded=True)
 
@@ -89,9 +90,9 @@ def image_extent(shape: Dims, layout: str, limit: tuple[int, int]) -> tuple[int,
     return None
 
 
-def intermediate(node: Node, target: Target) -> Place:
-    dtype = "float32" if target.precision == "fp32" or node.precise else "float16"
-    if target.max_image and (extent := image_extent(node.shape, "hwdc4", target.max_image)):
+def intermediate(node: Expr, device: DeviceTraits) -> Place:
+    dtype = "float32" if device.precision == "fp32" or node.precise else "float16"
+    if device.max_image and (extent := image_extent(node.shape, "hwdc4", device.max_image)):
         return sliced(node.shape, "hwdc4", dtype, extent=extent)
     return dense(node.shape, dtype)
 

@@ -8,7 +8,7 @@ from ...model.graph import Quantization, Shape
 
 
 @dataclass(frozen=True)
-class Target:
+class DeviceTraits:
     """The limits and choices that generated code depends on."""
 
     serial: bool  # a CPU: one work item loops over much work, with wide vectors

@@ -47,6 +47,8 @@ def _literal(value: Any) -> str:
         text = str(int(value))
     elif math.isfinite(value):
         text = np.format_float_scientific(np.float32(value), trim="0") + "f"
+    elif math.isnan(value):
+        text = "NAN"
     else:
-        text = "NAN" if math.isnan(value) else "INFINITY" if value > 0 else "-INFINITY"
+        text = "INFINITY" if value > 0 else "-INFINITY"
     return f"({text})" if text.startswith("-") else text

@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from liteprobe.lowlevel.cl.compiler.build import compile_graph
-from liteprobe.lowlevel.cl.compiler.plan import Target
-from liteprobe.lowlevel.cl.compiler.schedule import tilings
+from liteprobe.lowlevel.cl.compiler.plan import DeviceTraits
+from liteprobe.lowlevel.cl.compiler.tiling import tilings
 from liteprobe.lowlevel.errors import UnsupportedError
 from liteprobe.lowlevel.model import GraphBuilder, Model, Value
 
-GPU = Target(serial=False, compute_units=16, vector_width=1, max_work_group=256, local_memory=32768)
+GPU = DeviceTraits(serial=False, compute_units=16, vector_width=1, max_work_group=256, local_memory=32768)
 
 
 def conv(b, x, count, size=1, **options):

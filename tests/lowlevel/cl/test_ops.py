@@ -10,12 +10,13 @@ from liteprobe.harness.cases import GENERATORS, Draft, finished
 from liteprobe.harness.cases.draft import POSITIVE
 from liteprobe.harness.cases.networks import grow
 from liteprobe.lowlevel.cl import ClEnvironment, builder, cache
+from liteprobe.lowlevel.cl.compiler.rules import RULES
 from liteprobe.lowlevel.cl.program import ClProgram
 from liteprobe.lowlevel.model import GraphBuilder, Quantization, ops
 from tests.lowlevel.cl.support import assert_matches_tflite
 
 ROUNDS = int(os.environ.get("LITEPROBE_CL_ROUNDS", "1"))
-COMPUTING = [name for name in ops.OP_SET if name not in ops.CONVERSIONS]
+COMPUTING = [name for name in RULES if ops.Trait.CONVERTS not in ops.DEFINITIONS[name].traits]
 COOPERATIVE = ["CONV_2D", "FULLY_CONNECTED", "SOFTMAX", "MEAN", "SUM", "REDUCE_MAX"]
 IN_NETWORKS = [
     *(

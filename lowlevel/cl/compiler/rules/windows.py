@@ -1,0 +1,148 @@
+"""Convolutions, matrix products, pools and resizing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+from ....errors import UnsupportedError
+from ....model.ops import Window
+from .. import nodes
+from ..nodes import Expr, Kind, dims
+from .base import Call, Rule
+from .reductions import MAXIMUM, MEAN, Fold, reduce
+
+_POINT = Window((1, 1), (1, 1), (1, 1), (0, 0), (1, 1))
+_MOST_UNROLLED_TAPS = 25  # 5×5, the largest depthwise filter that is common
+_OUTPUTS_LAST = (1, 2, 3, 0)  # TFLite's filters have their output channels first
+_SWAPPED = (0, 1, 3, 2)
+
+
+def _geometry(window: Window, source: Expr, output: Sequence[int]) -> dict[str, Any]:
+    params: dict[str, Any] = {"clipped": False}
+    for i, axis in enumerate("yx"):
+        size, stride, dilation, pad = window.size[i], window.stride[i], window.dilation[i], window.pad[i]
+        last = (output[1 + i] - 1) * stride + (size - 1) * dilation - pad
+        params["clipped"] |= pad > 0 or last >= source.shape[1 + i]
+        params |= {
+            f"size_{axis}": size,
+            f"stride_{axis}": stride,
+            f"dilation_{axis}": dilation,
+            f"pad_{axis}": pad,
+        }
+    return params
+
+
+def _overlap(window: Window) -> float:
+    """How many windows each pixel lies in."""
+    return math.prod(window.size) / math.prod(window.stride)
+
+
+def _convolve(source: Expr, filters: Expr, window: Window, output: Sequence[int]) -> Expr:
+    """`filters` is (row, column, input channel, output channel)."""
+    shape = dims((*output[:3], filters.shape[3]))
+    params = _geometry(window, source, shape)
+    if filters.kind is Kind.CONSTANT:
+        return Expr(Kind.ANCHOR, "CONV_2D", shape, (source,), params, (_overlap(window),), data=filters.data)
+    reuse = _overlap(window) * nodes.ceil_div(shape[3], 4), math.prod(shape[:3])
+    return Expr(Kind.WINDOW, "DIRECT_CONV_2D", shape, (source, filters), params, reuse)
+
+
+def _conv_2d(call: Call) -> Expr:
+    source, filters = call.data, nodes.transpose(call.operand(1), _OUTPUTS_LAST)
+    depth = filters.shape[2]
+    groups = source.shape[3] // depth
+    width, parts = filters.shape[3] // groups, []
+    for group in range(groups):
+        channels = nodes.crop_axis(source, 3, group * depth, depth)
+        own_filters = nodes.crop_axis(filters, 3, group * width, width)
+        parts.append(_convolve(channels, own_filters, call.site.window, call.shape))
+    return call.biased(nodes.concatenate(parts, 3))
+
+
+def _depthwise_conv_2d(call: Call) -> Expr:
+    source, shape, window = call.data, call.shape, call.site.window
+    times = shape[3] // source.shape[3]
+    if times > 1:
+        spread = (*source.shape[:3], shape[3])
+        source = nodes.view("REPEAT_CHANNELS", spread, source, by_lane=True, reuse=times, times=times)
+    params = _geometry(window, source, shape)
+    params["unroll"] = "#pragma unroll" if math.prod(window.size) <= _MOST_UNROLLED_TAPS else ""
+    reuse = _overlap(window), math.prod(shape[:3])
+    return call.biased(Expr(Kind.WINDOW, call.name, shape, (source, call.operand(1)), params, reuse))
+
+
+def _transpose_conv(call: Call) -> Expr:
+    source, shape, window = call.data, call.shape, call.site.window
+    filters = nodes.transpose(call.operand(1), _OUTPUTS_LAST)
+    reuse = math.prod(window.size) * nodes.ceil_div(shape[3], 4), source.pixels
+    params = _geometry(window, source, shape)
+    return call.biased(Expr(Kind.WINDOW, "TRANSPOSE_CONV", shape, (source, filters), params, reuse))
+
+
+def _fully_connected(call: Call) -> Expr:
+    if call.site.option("weights_format"):
+        raise UnsupportedError("there is no kernel for shuffled weights")
+    weights = call.operand(1)
+    rows = nodes.reshape(call.data, (*call.shape[:3], weights.shape[3]))
+    return call.biased(_convolve(rows, nodes.transpose(weights, _SWAPPED), _POINT, rows.shape))
+
+
+def _batch_matmul(call: Call) -> Expr:
+    left, right = call.operand(0), call.operand(1)
+    if call.site.option("adj_x"):
+        left = nodes.transpose(left, _SWAPPED)
+    if call.site.option("adj_y"):
+        right = nodes.transpose(right, _SWAPPED)
+    if right.shape[:2] == (1, 1):
+        return _convolve(left, right, _POINT, left.shape)
+    pixels = math.prod(call.shape[:3])
+    params = {"right_batch": right.shape[0], "right_height": right.shape[1]}
+    reuse = right.slices * pixels / left.pixels, pixels / math.prod(right.shape[:2])
+    return Expr(Kind.WINDOW, call.name, call.shape, (left, right), params, reuse)
+
+
+def _pool(fold: Fold, call: Call) -> Expr:
+    source, window = call.data, call.site.window
+    params = _geometry(window, source, call.shape)
+    if window.size == source.shape[1:3] and window.output == (1, 1) and not params["clipped"]:
+        return reduce(fold, source, [1, 2], call.device)
+    return Expr(Kind.WINDOW, call.name, call.shape, (source,), params, (_overlap(window),))
+
+
+def _sampling(call: Call) -> dict[str, Any]:
+    corners = bool(call.site.option("align_corners"))
+    params: dict[str, Any] = {
+        "align_corners": corners,
+        "centre": 0.5 if call.site.option("half_pixel_centers") else 0.0,
+    }
+    for axis in (1, 2):
+        ends = 1 if corners and call.shape[axis] > 1 else 0
+        params[f"scale_{nodes.AXES[axis]}"] = (call.data.shape[axis] - ends) / (call.shape[axis] - ends)
+    return params
+
+
+def _resize_bilinear(call: Call) -> Expr:
+    growth = math.prod(call.shape) / call.data.size
+    return Expr(Kind.WINDOW, call.name, call.shape, (call.data,), _sampling(call), (4 * growth,))
+
+
+def _resize_nearest(call: Call) -> Expr:
+    growth = math.prod(call.shape) / call.data.size
+    return nodes.view(call.name, call.shape, call.data, by_lane=False, reuse=growth, **_sampling(call))
+
+
+RULES: dict[str, Rule] = {
+    "CONV_2D": _conv_2d,
+    "DEPTHWISE_CONV_2D": _depthwise_conv_2d,
+    "TRANSPOSE_CONV": _transpose_conv,
+    "Convolution2DTransposeBias": _transpose_conv,
+    "FULLY_CONNECTED": _fully_connected,
+    "BATCH_MATMUL": _batch_matmul,
+    "AVERAGE_POOL_2D": partial(_pool, MEAN),
+    "MAX_POOL_2D": partial(_pool, MAXIMUM),
+    "RESIZE_BILINEAR": _resize_bilinear,
+    "RESIZE_NEAREST_NEIGHBOR": _resize_nearest,
+}
