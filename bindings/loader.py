@@ -79,6 +79,13 @@ class Library:
         """Whether the library provides the function declared as `name`."""
         return bool(self.address(self._declared()[name].symbol))
 
+    def unchecked(self, name: str) -> Any:
+        """A declared function that takes its arguments as they are, already converted by `from_param`."""
+        address = ctypes.cast(getattr(self, name), ctypes.c_void_p).value or 0
+        function: Any = ctypes.CFUNCTYPE(self._declared()[name].result)(address)
+        function.argtypes = None
+        return function
+
     def address(self, symbol: str) -> int | None:
         """An export, or else a local symbol. Subclasses add their API's own look-up."""
         if exported := self.exported(symbol):

@@ -23,6 +23,8 @@ __all__ = ["TfLite"]
 
 TfLiteStatus = c_int
 kTfLiteOk = 0
+kTfLiteError = 1
+kTfLiteDynamic = 4  # a TfLiteAllocationType
 kTfLiteBuiltinDelegate = 51
 kTfLiteDelegateFlagsAllowDynamicTensors = 1
 
@@ -56,6 +58,21 @@ class TfLiteQuantizationParams(Structure):
 TfLiteIntArrayPointer = POINTER(c_int)
 
 
+class TfLiteTensor(Structure):
+    """Its leading fields; only ever read through a pointer."""
+
+    _fields_ = (
+        ("type", c_int),
+        ("data", c_void_p),
+        ("dims", TfLiteIntArrayPointer),
+        ("params", TfLiteQuantizationParams),
+        ("allocation_type", c_int),
+        ("bytes", c_size_t),
+        ("allocation", c_void_p),
+        ("name", c_char_p),
+    )
+
+
 class TfLiteNode(Structure):
     _fields_ = (
         ("inputs", TfLiteIntArrayPointer),
@@ -86,31 +103,41 @@ class TfLiteRegistration(Structure):
     )
 
 
+GetExecutionPlan = CFUNCTYPE(TfLiteStatus, c_void_p, POINTER(TfLiteIntArrayPointer))
+GetNodeAndRegistration = CFUNCTYPE(
+    TfLiteStatus, c_void_p, c_int, POINTER(POINTER(TfLiteNode)), POINTER(POINTER(TfLiteRegistration))
+)
+
+
 class TfLiteContext(Structure):
     """Its leading fields; only ever read through a pointer."""
 
     _fields_ = (
         ("tensors_size", c_size_t),
-        ("GetExecutionPlan", CFUNCTYPE(TfLiteStatus, c_void_p, POINTER(TfLiteIntArrayPointer))),
+        ("GetExecutionPlan", c_void_p),
         ("tensors", c_void_p),
         ("impl_", c_void_p),
         ("ResizeTensor", c_void_p),
         ("ReportError", c_void_p),
         ("AddTensors", c_void_p),
-        (
-            "GetNodeAndRegistration",
-            CFUNCTYPE(
-                TfLiteStatus,
-                c_void_p,
-                c_int,
-                POINTER(POINTER(TfLiteNode)),
-                POINTER(POINTER(TfLiteRegistration)),
-            ),
-        ),
+        ("GetNodeAndRegistration", c_void_p),
     )
 
 
-DelegatePrepare = CFUNCTYPE(TfLiteStatus, POINTER(TfLiteContext), c_void_p)
+DelegatePrepare = CFUNCTYPE(TfLiteStatus, c_void_p, c_void_p)
+
+
+class TfLiteOpaqueDelegateBuilder(Structure):
+    """What stands in for the fields of a TfLiteDelegate that has no Prepare of its own."""
+
+    _fields_ = (
+        ("data", c_void_p),
+        ("Prepare", CFUNCTYPE(TfLiteStatus, c_void_p, c_void_p, c_void_p)),
+        ("CopyFromBufferHandle", c_void_p),
+        ("CopyToBufferHandle", c_void_p),
+        ("FreeBufferHandle", c_void_p),
+        ("flags", c_int64),
+    )
 
 
 class TfLiteDelegate(Structure):

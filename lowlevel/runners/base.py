@@ -16,6 +16,7 @@ from ..model import Model, Value
 from ..model.graph import NUMERIC_TYPES, Array, Shape
 from ..model.model import check_shape
 from ..tensor import Tensor
+from ..tflite.plan import Delegation
 from .spec import Key, Spec
 
 if TYPE_CHECKING:
@@ -27,13 +28,26 @@ Operands: TypeAlias = "Sequence[Operand] | Mapping[str, Operand]"
 
 @dataclass(frozen=True)
 class RunnerInfo:
-    """What really runs the model."""
+    """What really runs the model.
+
+    `cpu_ops` has the indices of the main graph's ops that the backend left to TFLite's own kernels, or is
+    None if it can't tell. A backend that is no delegate, `cpu` included, leaves none.
+    """
 
     device: str
     precision: str  # fp32, mixed or fp16, after any fall-back
     delegated_ops: int
     total_ops: int
     notes: tuple[str, ...] = ()
+    cpu_ops: tuple[int, ...] | None = None
+
+    @classmethod
+    def delegated(
+        cls, device: str, precision: str, delegation: Delegation, notes: tuple[str, ...] = ()
+    ) -> RunnerInfo:
+        return cls(
+            device, precision, delegation.delegated_ops, delegation.total_ops, notes, delegation.cpu_ops
+        )
 
 
 class Runner(Handle):

@@ -57,9 +57,7 @@ class DelegatedModel(Handle):
             built, native = stack.pop_all(), gl.native
         _resident.add(built)
         super().__init__(built, lambda built: native.post(_end, built), (gl,))
-        self.info = RunnerInfo(
-            gl.device.renderer, spec["precision"], delegation.delegated_ops, delegation.total_ops
-        )
+        self.info = RunnerInfo.delegated(gl.device.renderer, spec["precision"], delegation)
 
     def _apply(
         self, stack: ExitStack, model: Model, spec: Spec, buffers: Mapping[int, int], batched: bool
@@ -76,15 +74,13 @@ class DelegatedModel(Handle):
     def _check_border(self, model: Model, delegation: Delegation) -> None:
         """The delegate ignores a buffer outside its part, and ops on the CPU never see one."""
         graph = model.graph
-        on_cpu = [node for node in self.interpreter.read_plan().plans[0] if not node.delegated]
+        on_cpu = [graph.ops[index] for index in delegation.cpu_ops]
         for side, indices, values, border in (
             ("input", graph.inputs, model.inputs, delegation.inputs),
             ("output", graph.outputs, model.outputs, delegation.outputs),
         ):
             for index, value in zip(indices, values, strict=True):
-                users = [
-                    graph.ops[node.index].name for node in on_cpu if index in (*node.inputs, *node.outputs)
-                ]
+                users = [op.name for op in on_cpu if index in (*op.inputs, *op.outputs)]
                 unused = side == "input" and index not in graph.consumers and index not in graph.outputs
                 if users or not (index in border or unused):
                     why = f"{users[0]} uses it on the CPU" if users else "no delegated op touches it"

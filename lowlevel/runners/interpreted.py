@@ -45,11 +45,11 @@ class InterpretedRunner(Runner):
     def _build(self, stack: ExitStack) -> RunnerInfo:
         delegate = stack.enter_context(self._delegate())
         self._interpreter = stack.enter_context(Interpreter(self.model, self._threads()))
-        delegation = self._interpreter.apply(delegate)
+        self._interpreter.apply(delegate)
         self._interpreter.allocate()
         precision, notes = self._precision()
-        device = self.describe(self.spec)
-        return RunnerInfo(device, precision, delegation.delegated_ops, delegation.total_ops, notes)
+        assert self._interpreter.delegation is not None
+        return RunnerInfo.delegated(self.describe(self.spec), precision, self._interpreter.delegation, notes)
 
     def _infer(self, arrays: list[Array]) -> list[Array]:
         return self._interpreter.infer(arrays)

@@ -51,7 +51,7 @@ class PythonInterpreterRunner(Runner):
         self._held = [interpreter]
         stack.callback(self._held.clear)
         total = self.model.total_ops
-        return RunnerInfo(self.describe(self.spec), "fp32", total, total)
+        return RunnerInfo(self.describe(self.spec), "fp32", total, total, cpu_ops=())
 
     def _infer(self, arrays: list[Array]) -> list[Array]:
         interpreter, graph = self._held[0], self.model.graph

@@ -25,14 +25,9 @@ class WebGpuRunner(Runner):
     def _build(self, stack: ExitStack) -> RunnerInfo:
         fp16 = self.spec["precision"] == "fp16"
         compiled = self._compiled = stack.enter_context(CompiledModel(self.model, fp16))
-        fell_back = fp16 and _ignores_fp16()
-        return RunnerInfo(
-            compiled.device,
-            "fp32" if fell_back else self.spec["precision"],
-            compiled.delegation.delegated_ops,
-            compiled.delegation.total_ops,
-            (FELL_BACK,) if fell_back else (),
-        )
+        if fp16 and _ignores_fp16():
+            return RunnerInfo.delegated(compiled.device, "fp32", compiled.delegation, (FELL_BACK,))
+        return RunnerInfo.delegated(compiled.device, self.spec["precision"], compiled.delegation)
 
     def _infer(self, arrays: list[Array]) -> list[Array]:
         return self._compiled.infer(arrays)

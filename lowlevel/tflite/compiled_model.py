@@ -20,6 +20,7 @@ from ..model.graph import Array, Shape
 from ..poison import poison_for
 from . import webgpu
 from .interpreter import summarize
+from .plan import delegation_of
 from .webgpu import check, create
 
 _TYPE_CODES = {name: code for code, name in TYPE_NAMES.items()}
@@ -34,7 +35,7 @@ class CompiledModel(Handle):
             self._environment = webgpu.environment()
             self._api, self.model, self.device = self._environment.api, model, self._environment.device
             loaded, self._compiled = self._compile(fp16, stack)
-            self.delegation = self._environment.reader.delegation(model, _WHO, self._log())
+            self.delegation = delegation_of(self._environment.reader.plans, model, _WHO, self._log())
             self._make_buffers(loaded, stack)
             super().__init__(stack.pop_all(), _destroy)
 

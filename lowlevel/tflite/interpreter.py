@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 from collections import deque
 from collections.abc import Iterable, Sequence
+from functools import partial
 
 import numpy as np
 
@@ -14,11 +15,11 @@ from ..errors import DriverError, MisuseError, UnsupportedError, UsageError
 from ..handle import Handle
 from ..model import Model
 from ..model.graph import Array
-from ..model.ops import OP_SET
 from ..poison import poison_for
 from . import custom_ops
 from .delegates import Delegate
-from .plan import Delegation, PlanReader
+from .plan import Delegation, Plan, PlanWatcher, delegation_of
+from .tensor_views import Placement, view_of
 
 # TFLite follows each cause with these, which add nothing.
 _ECHOES = ("Restored original execution plan", "failed to prepare.", "failed to invoke.", "See instructions")
@@ -61,12 +62,12 @@ class Interpreter(Handle):
         api = self._api = c.TfLite.get()
         self.model, self._log = model, _Log()
         self._inputs: list[Array] | None = None  # views of TFLite's memory, which never leave this class
-        self._outputs: list[Array] | None = None
-        self._delegated = False
-        self._invoke = api.TfLiteInterpreterInvoke
+        self._outputs: list[Array] = []
+        self._placement: Placement  # of those views
+        self._watcher: PlanWatcher  # made by apply(), or else by allocate()
+        self._who = ""  # the delegate's title, once one is applied
+        self.delegation: Delegation | None = None  # what the delegate runs, as of the last allocate()
         registrations, self._unresolved = custom_ops.resolve(model)
-        # Other ops may size their outputs while they run, which moves them in memory.
-        self._static = all(_has_static_outputs(model, index) for index in range(len(model.graph.ops)))
 
         flatbuffer = api.TfLiteModelCreateWithErrorReporter(
             model.data, len(model.data), self._log.reporter, None
@@ -88,25 +89,23 @@ class Interpreter(Handle):
             raise self._refusal("TFLite can't build the model")
         super().__init__(raw, api.TfLiteInterpreterDelete)
         self.defer(self._kept.clear)
+        # Converted once: ctypes would spend a tenth of a one-op run on doing it for each call.
+        self._invoke = partial(api.unchecked("TfLiteInterpreterInvoke"), ctypes.c_void_p.from_param(raw))
 
     def apply(self, delegate: Delegate) -> Delegation:
         """Hands the graph to `delegate`. Raises `UnsupportedError` if it fails or takes no op."""
-        if self._delegated or self._inputs is not None:
+        if hasattr(self, "_watcher"):
             raise MisuseError("apply one delegate, before allocate()")
-        self._delegated = True
         self.add_parent(delegate)
-        if self._api.TfLiteInterpreterModifyGraphWithDelegate(self.raw, delegate.raw) != c.kTfLiteOk:
-            raise self._refusal(f"{delegate.title} refused the model")
-        log = self._log.take()
-        return self.read_plan().delegation(self.model, delegate.title, log)
+        self._watch(delegate.raw, f"{delegate.title} refused the model")
+        self.delegation = delegation_of(self._watcher.plans, self.model, delegate.title, self._log.take())
+        self._who = delegate.title
+        return self.delegation
 
-    def read_plan(self) -> PlanReader:
-        reader = PlanReader()
-        self._kept.append(reader)
-        self._api.TfLiteInterpreterModifyGraphWithDelegate(self.raw, reader.address)
-        if self._inputs is not None:
-            self.allocate()
-        return reader
+    def read_plans(self) -> list[Plan]:
+        """What TFLite would run now: a plan for each subgraph, the main one first."""
+        self._ready()
+        return [subgraph.plan() for subgraph in self._watcher.subgraphs]
 
     def allow_buffer_handle_output(self) -> None:
         """Leaves results in the delegate's buffers after `invoke`, without a copy to the host."""
@@ -114,7 +113,7 @@ class Interpreter(Handle):
 
     def resize(self, index: int, shape: Sequence[int]) -> None:
         """Changes an input's shape. `allocate` must follow."""
-        self._inputs = self._outputs = None
+        self._inputs = None
         dimensions = (ctypes.c_int * len(shape))(*shape)
         if (
             self._api.TfLiteInterpreterResizeInputTensor(self.raw, index, dimensions, len(shape))
@@ -123,15 +122,21 @@ class Interpreter(Handle):
             raise UsageError(f"input {index} can't take the shape {list(shape)}: {self._log.take()}")
 
     def allocate(self) -> None:
-        api, self._inputs, self._outputs = self._api, None, None
-        if api.TfLiteInterpreterAllocateTensors(self.raw) != c.kTfLiteOk:
+        """Prepares the model for its present shapes, and confirms that the delegate still has a part in it."""
+        self._inputs = None
+        if not hasattr(self, "_watcher") or not self._watcher.subgraphs:
+            self._watch(None, "TFLite can't prepare the model")
+        status = self._api.TfLiteInterpreterAllocateTensors(self.raw)
+        self._watcher.take_news()
+        if status != c.kTfLiteOk:
             raise self._refusal("TFLite can't prepare the model")
-        count = len(self.model.inputs)
-        self._inputs = [self._view(api.TfLiteInterpreterGetInputTensor(self.raw, i)) for i in range(count)]
-        self._outputs = self._output_views() if self._static else None
+        if self._who:
+            self.delegation = self._present_delegation()
+        self._placement = Placement(self._watcher.subgraphs[0].address, self._take_views())
 
     def set_input(self, index: int, array: Array) -> None:
-        view = self._ready()[index]
+        views = self._inputs
+        view = (self._ready() if views is None or self._life.ended else views)[index]
         if view.shape != array.shape or view.dtype != array.dtype:
             raise UsageError(
                 f"input {index} is {view.dtype}{list(view.shape)}, not {array.dtype}{list(array.shape)}"
@@ -139,14 +144,27 @@ class Interpreter(Handle):
         view[...] = array
 
     def invoke(self) -> None:
-        self._ready()
-        if self._invoke(self._life.raw):
-            raise self._failure()
+        if self._inputs is None or self._life.ended:
+            self._ready()
+        try:
+            status = self._invoke()
+        except BaseException:  # a Ctrl-C is raised as the run returns
+            self._follow_move()
+            raise
+        place = self._placement
+        if (
+            status
+            or self._watcher.news
+            or place.table.value != place.table_then
+            or place.records_then != place.records
+        ):
+            self._after_unusual_run(status)
 
     def get_output(self, index: int) -> Array:
         """A copy of an output."""
-        self._ready()
-        return (self._outputs or self._output_views())[index].copy()
+        if self._inputs is None or self._life.ended:
+            self._ready()
+        return self._outputs[index].copy()
 
     def infer(self, arrays: Sequence[Array]) -> list[Array]:
         """Sets all inputs, invokes and copies all outputs."""
@@ -157,24 +175,23 @@ class Interpreter(Handle):
         return results
 
     def try_infer(self, arrays: Sequence[object]) -> list[Array] | None:
-        """`infer` in one frame, for speed. Gives None, and doesn't run, unless the arrays fit exactly."""
-        views, life = self._inputs, self._life
-        if views is None or life.ended or len(arrays) != len(views):
+        """`infer` with the fewest calls. Gives None, and doesn't run, unless the arrays fit exactly."""
+        views = self._inputs
+        if views is None or self._life.ended or len(arrays) != len(views):
             return None
         for position, view in enumerate(views):
             array = arrays[position]
             if type(array) is not np.ndarray or array.shape != view.shape or array.dtype != view.dtype:
                 return None
             view[...] = array
-        if self._invoke(life.raw):
-            raise self._failure()
-        return list(map(np.ndarray.copy, self._outputs or self._output_views()))
+        self.invoke()
+        return list(map(np.ndarray.copy, self._outputs))
 
     def poison(self) -> None:
         """Poisons the outputs. They may share memory with inputs, so set those afterwards."""
         self._ready()
         graph = self.model.graph
-        for index, view in zip(graph.outputs, self._outputs or self._output_views(), strict=True):
+        for index, view in zip(graph.outputs, self._outputs, strict=True):
             # A constant is the model's own memory, and what is computed from constants is computed once.
             if index in graph.varying:
                 view[...] = poison_for(view.dtype)
@@ -185,36 +202,57 @@ class Interpreter(Handle):
             raise MisuseError("the interpreter has no tensors yet: call allocate() first")
         return self._inputs
 
-    def _output_views(self) -> list[Array]:
-        get = self._api.TfLiteInterpreterGetOutputTensor
-        return [self._view(get(self.raw, index)) for index in range(len(self.model.outputs))]
+    def _watch(self, delegate: int | None, refusal: str) -> None:
+        self._watcher = PlanWatcher(delegate)
+        self._kept.append(self._watcher)
+        status = self._api.TfLiteInterpreterModifyGraphWithDelegate(self.raw, self._watcher.address)
+        self._watcher.take_news()
+        if status != c.kTfLiteOk:
+            raise self._refusal(refusal)
 
-    def _view(self, tensor: int) -> Array:
-        api = self._api
-        dtype = c.TYPE_NAMES.get(api.TfLiteTensorType(tensor))
-        if dtype is None:
-            raise UnsupportedError(f"{api.TfLiteTensorName(tensor)!r} is not a numeric tensor")
-        shape = [api.TfLiteTensorDim(tensor, axis) for axis in range(api.TfLiteTensorNumDims(tensor))]
-        address = api.TfLiteTensorData(tensor)
-        if not address:  # empty, unused, or not sized before the first run
-            return np.full(shape, poison_for(dtype), dtype)
-        memory = (ctypes.c_byte * api.TfLiteTensorByteSize(tensor)).from_address(address)
-        return np.ndarray(shape, dtype, memoryview(memory))
+    def _present_delegation(self) -> Delegation:
+        log = self._log.take()
+        if not self._watcher.still_applied():
+            why = log or "it failed to prepare again"
+            raise UnsupportedError(f"TFLite dropped {self._who} and went back to the CPU: {why}")
+        return delegation_of(self._watcher.plans, self.model, self._who, log)
+
+    def _take_views(self) -> list[int]:
+        """Points the views at where the inputs and outputs are now. Returns their TfLiteTensors."""
+        api, raw, model = self._api, self.raw, self.model
+        inputs = [api.TfLiteInterpreterGetInputTensor(raw, i) for i in range(len(model.inputs))]
+        outputs = [api.TfLiteInterpreterGetOutputTensor(raw, i) for i in range(len(model.outputs))]
+        self._inputs, self._outputs = list(map(view_of, inputs)), list(map(view_of, outputs))
+        return inputs + outputs
+
+    def _follow_move(self) -> None:
+        if self._placement.moved():
+            self._inputs = None
+            self._take_views()
+
+    def _after_unusual_run(self, status: int) -> None:
+        """The run failed, moved tensors, or made TFLite apply the delegate anew, as a loop's body can."""
+        self._follow_move()
+        applied_anew = bool(self._watcher.news)
+        self._watcher.take_news()
+        if status:
+            failure = DriverError(
+                f"TfLiteInterpreterInvoke failed: {self._log.take() or 'it gave no reason'}"
+            )
+            if not self._watcher.still_applied():
+                self._inputs = None  # the next run would succeed, on the CPU; allocate() now refuses
+            raise failure
+        if applied_anew and self.delegation is not None:
+            views, self._inputs = self._inputs, None  # no further run unless the plan is confirmed
+            before, now = self.delegation.delegated_ops, self._present_delegation().delegated_ops
+            if now < before:
+                raise UnsupportedError(
+                    f"{self._who} gave ops back to the CPU while the model ran: it kept {now} of its {before}"
+                )
+            self._inputs = views
 
     def _refusal(self, what: str) -> UnsupportedError:
         log = self._log.take()
         if self._unresolved and "custom op" in log.lower():
             return UnsupportedError(f"unresolved custom op: {', '.join(self._unresolved)}")
         return UnsupportedError(f"{what}: {log or 'it gave no reason'}")
-
-    def _failure(self) -> DriverError:
-        return DriverError(f"TfLiteInterpreterInvoke failed: {self._log.take() or 'it gave no reason'}")
-
-
-def _has_static_outputs(model: Model, index: int) -> bool:
-    """Within the op set, only integer operands can steer a shape, so those must be constant."""
-    op, values = model.graph.ops[index], model.graph.values
-    operands = (values[i] for i in op.inputs if i >= 0)
-    return op.name in OP_SET and all(
-        v.data is not None or v.dtype not in ("int32", "int64") for v in operands
-    )

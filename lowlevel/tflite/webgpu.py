@@ -14,7 +14,7 @@ from typing import Any
 from ...bindings import litert as c
 from ..errors import DriverError, UnavailableError
 from ..model import GraphBuilder
-from .plan import PlanReader
+from .plan import PlanWatcher
 
 _DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES")
 _SWIFTSHADER = (
@@ -49,7 +49,7 @@ class Environment:
         only_gpu = c.LiteRtAny(c.kLiteRtAnyTypeInt, (c.kLiteRtHwAcceleratorGpu,))
         option = c.LiteRtEnvOption(c.kLiteRtEnvOptionTagAutoRegisterAccelerators, only_gpu)
         self.raw = create(api.LiteRtCreateEnvironment, 1, option)
-        self.reader = PlanReader()
+        self.reader = PlanWatcher()
         self._register_reader()
         try:
             # LiteRT opens the device when it first compiles something.
@@ -86,7 +86,7 @@ class Environment:
             check(api.LrtSetRuntimeOptionsErrorReporterMode, runtime, c.kLiteRtErrorReporterModeBuffer)
             self._attach(options, api.LrtGetOpaqueRuntimeOptionsData, runtime)
 
-        self.reader.plans.clear()
+        self.reader.forget()
         compiled = create(api.LiteRtCreateCompiledModel, self.raw, model, options)
         stack.callback(api.LiteRtDestroyCompiledModel, compiled)
         return model, compiled

@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OP_ADD = 0, OP_MUL = 18, TYPE_FLOAT32 = 1 };
+enum { OP_ADD = 0, OP_MUL = 18, TYPE_FLOAT32 = 1, ALLOCATION_DYNAMIC = 4 };
 
 typedef struct { int size, data[]; } Ints;
 typedef struct {
@@ -36,7 +36,8 @@ struct Context {
   size_t tensors_size;
   int (*GetExecutionPlan)(Context *, Ints **);
   Tensor *tensors;
-  void *impl, *ResizeTensor;
+  void *impl;
+  int (*ResizeTensor)(Context *, Tensor *, Ints *);
   void (*ReportError)(Context *, const char *, ...);
   void *AddTensors;
   int (*GetNodeAndRegistration)(Context *, int, Node **, Registration **);
@@ -48,7 +49,9 @@ struct Delegate {
   void *copy_from, *copy_to, *free_handle;
   int64_t flags;
   void *builder;
-  char mode[32]; /* ours, behind TFLite's fields */
+  /* Ours, behind TFLite's fields: */
+  char mode[32];
+  int times_applied, kernels_prepared;
 };
 typedef struct { Delegate *delegate; Ints *nodes, *inputs, *outputs; } Params;
 
@@ -74,6 +77,26 @@ static void *kernel_init(Context *context, const char *buffer, size_t length) {
 static void kernel_free(Context *context, void *buffer) {
   free(((Kernel *)buffer)->kept);
   free(buffer);
+}
+
+static int kernel_prepare(Context *context, Node *node) {
+  Delegate *delegate = ((Kernel *)node->user_data)->delegate;
+  if (++delegate->kernels_prepared == 2 && in_mode(delegate, "prepares-once")) {
+    context->ReportError(context, "no memory for a second Prepare");
+    return 1;
+  }
+  return 0;
+}
+
+/* Makes an output dynamic in the middle of a run, as a kernel may, which takes it out of TFLite's arena. */
+static void move_to_heap(Context *context, Tensor *tensor, int shorter_by) {
+  size_t size = (tensor->dims->size + 1) * sizeof(int);
+  if (tensor->allocation_type == ALLOCATION_DYNAMIC) return;
+  tensor->allocation_type = ALLOCATION_DYNAMIC;
+  tensor->data = NULL;
+  Ints *shape = memcpy(malloc(size), tensor->dims, size);
+  shape->data[0] -= shorter_by;
+  context->ResizeTensor(context, tensor, shape);
 }
 
 static int kernel_invoke(Context *context, Node *node) {
@@ -104,7 +127,7 @@ static int kernel_invoke(Context *context, Node *node) {
     const float *b = values[step.b] ? values[step.b] : context->tensors[step.b].data;
     float *result = values[step.out] = malloc(out->bytes);
     for (size_t i = 0; i < out->bytes / 4; i++) result[i] = step.code == OP_ADD ? a[i] + b[i] : a[i] * b[i];
-    if (in_mode(delegate, "wrong") || (in_mode(delegate, "flaky") && run == 0)) result[0] += 0.25f;
+    if (in_mode(delegate, "wrong") || in_mode(delegate, "prepares-once") || (in_mode(delegate, "flaky") && run == 0)) result[0] += 0.25f;
     if (in_mode(delegate, "stale") && s == kernel->count - 1) { /* always the first run's answer */
       if (!kernel->kept) kernel->kept = memcpy(malloc(out->bytes), result, out->bytes);
       memcpy(result, kernel->kept, out->bytes);
@@ -112,6 +135,8 @@ static int kernel_invoke(Context *context, Node *node) {
   }
   for (int i = 0; i < node->outputs->size; i++) {
     Tensor *out = &context->tensors[node->outputs->data[i]];
+    if (in_mode(delegate, "moves-output") && run == 1) move_to_heap(context, out, 0);
+    if (strstr(delegate->mode, "-in-loop")) move_to_heap(context, out, 1); /* the loop gets a new shape */
     memcpy(out->data, values[node->outputs->data[i]], out->bytes);
   }
   for (size_t i = 0; i < context->tensors_size; i++) free(values[i]);
@@ -120,14 +145,20 @@ static int kernel_invoke(Context *context, Node *node) {
 }
 
 static int delegate_prepare(Context *context, Delegate *delegate) {
-  if (in_mode(delegate, "refuse")) {
+  int again = ++delegate->times_applied > 1;
+  /* A model with a loop has three subgraphs. TFLite offers the body a second time when its shapes change. */
+  int in_a_run = delegate->times_applied > 3;
+  int idle = in_mode(delegate, "idle") || (again && in_mode(delegate, "idle-after-resize")) ||
+             (in_a_run && in_mode(delegate, "idle-in-loop"));
+  if (in_mode(delegate, "refuse") || (again && in_mode(delegate, "refuses-resize")) ||
+      (in_a_run && in_mode(delegate, "refuses-in-loop"))) {
     context->ReportError(context, "not today");
     return 1;
   }
   Ints *plan;
   context->GetExecutionPlan(context, &plan);
   Ints *taken = calloc(plan->size + 1, sizeof(int));
-  for (int i = 0; i < plan->size && !in_mode(delegate, "idle"); i++) {
+  for (int i = 0; i < plan->size && !idle; i++) {
     Node *node;
     Registration *op;
     context->GetNodeAndRegistration(context, plan->data[i], &node, &op);
@@ -136,15 +167,27 @@ static int delegate_prepare(Context *context, Delegate *delegate) {
     size_t bytes = context->tensors[node->outputs->data[0]].bytes;
     if (a->type == TYPE_FLOAT32 && a->bytes == bytes && b->bytes == bytes) taken->data[taken->size++] = plan->data[i];
   }
-  Registration kernel = {.init = kernel_init, .free = kernel_free, .invoke = kernel_invoke, .custom_name = "test"};
+  Registration kernel = {
+      .init = kernel_init, .free = kernel_free, .prepare = kernel_prepare, .invoke = kernel_invoke, .custom_name = "test"};
   int status = context->ReplaceNodeSubsets(context, kernel, taken, delegate);
   free(taken);
   return status;
+}
+
+static int opaque_prepare(Context *context, Delegate *delegate, void *data) {
+  /* TFLite wants an opaque delegate's kernels made through functions that this file can't link to. */
+  return delegate_prepare(context, data);
 }
 
 static Delegate *new_delegate(const char *mode) {
   Delegate *delegate = calloc(1, sizeof(Delegate));
   delegate->Prepare = delegate_prepare;
   snprintf(delegate->mode, sizeof delegate->mode, "%s", mode);
+  if (in_mode(delegate, "opaque")) {
+    static Delegate inner = {.mode = "correct"};
+    static struct { void *data, *Prepare, *callbacks[3]; int64_t flags; } builder = {&inner, opaque_prepare};
+    delegate->Prepare = NULL;
+    delegate->builder = &builder;
+  }
   return delegate;
 }
