@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import secrets
+import tempfile
 from pathlib import Path
 
 __all__: list[str] = []
@@ -14,6 +16,29 @@ def cache_root() -> Path:
     if chosen := os.environ.get("LITEPROBE_CACHE_DIR"):
         return Path(chosen)
     return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "liteprobe"
+
+
+def writable_cache_root() -> Path | None:
+    """`cache_root`, or under a read-only home a temporary folder that only this user can enter."""
+    if can_write(cache_root()):
+        return cache_root()
+    with contextlib.suppress(OSError):
+        folder = Path(tempfile.gettempdir(), f"liteprobe-{os.getuid()}")
+        folder.mkdir(mode=0o700, exist_ok=True)
+        found = folder.lstat()  # code is loaded from it, so nobody else may have made it
+        if found.st_uid == os.getuid() and not found.st_mode & 0o077:
+            return folder
+    return None
+
+
+def can_write(folder: Path) -> bool:
+    """Whether files can be made in `folder`, once it is made itself. This creates nothing that lasts."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError:
+        return False
+    return True
 
 
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:

@@ -80,10 +80,9 @@ class Library:
         return bool(self.address(self._declared()[name].symbol))
 
     def unchecked(self, name: str) -> Any:
-        """A declared function that takes its arguments as they are, already converted by `from_param`."""
-        address = ctypes.cast(getattr(self, name), ctypes.c_void_p).value or 0
-        function: Any = ctypes.CFUNCTYPE(self._declared()[name].result)(address)
-        function.argtypes = None
+        """A declared function that converts no argument, for hot loops that have ctypes objects ready."""
+        function = ctypes.cast(getattr(self, name), ctypes.CFUNCTYPE(self._declared()[name].result))
+        function.argtypes = None  # type: ignore[assignment]
         return function
 
     def address(self, symbol: str) -> int | None:

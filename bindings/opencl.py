@@ -273,12 +273,6 @@ class OpenCL(Library):
             raise UnavailableError("the OpenCL driver lists cl_khr_egl_event, but lacks its function")
         return _CreateEventFromEglSync(address)
 
-    def unchecked(self, name: str) -> Any:
-        """A function that converts no argument, for loops whose arguments are ctypes objects already."""
-        function = ctypes.cast(getattr(self, name), ctypes.CFUNCTYPE(cl_int))
-        function.argtypes = None  # type: ignore[assignment]
-        return function
-
     @cached_property
     def _pixel_loader(self) -> Any:
         """Pixel phones and Android Automotive hand out the API through a function, once it is enabled."""

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from ..bindings.files import cache_root, write_atomically
 from ..lowlevel.errors import UnavailableError, UsageError
-from ..lowlevel.runners.spec import among
+from ..lowlevel.words import among
 
 _RELEASE = "mediapipe==0.10.21"
 _WHEEL_SHA256 = "05dc4a9e593655a79558d05d6227d31018c2537a4bd3362b51e230cf22aecfe3"

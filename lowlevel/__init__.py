@@ -6,6 +6,7 @@ More is exported by the sub-packages `gl`, `cl`, `tensor` and `model`.
 from .errors import (
     ClosedError,
     DriverError,
+    ForkedError,
     LiteprobeError,
     MisuseError,
     ModelError,
@@ -31,6 +32,7 @@ __all__ = [
     "DriverError",
     "EglFence",
     "Fence",
+    "ForkedError",
     "GlContext",
     "GlError",
     "Interpreter",

@@ -1,10 +1,11 @@
-"""The errors of the driver layer. Each message names the cause, and the cure where there is one."""
+"""The errors of the driver layer. Each message names the cause, and the fix where there is one."""
 
 from ..bindings.errors import LiteprobeError, UnavailableError
 
 __all__ = [
     "ClosedError",
     "DriverError",
+    "ForkedError",
     "LiteprobeError",
     "MisuseError",
     "ModelError",
@@ -43,6 +44,10 @@ class MisuseError(LiteprobeError):
 
 class ClosedError(MisuseError):
     """Use after close."""
+
+
+class ForkedError(ClosedError):
+    """Use of a driver, or of one of its objects, that a forked process inherited."""
 
 
 class WrongThreadError(MisuseError):

@@ -10,12 +10,14 @@ from contextlib import ExitStack
 from typing import Any, TypeVar
 
 from .errors import ClosedError
+from .fork import after_fork, forked_error
 
 __all__ = ["Handle", "live_handles"]
 
 _HandleT = TypeVar("_HandleT", bound="Handle")
 _lock = threading.RLock()  # re-entrant: the garbage collector may close a handle while it is held
 _live: Counter[str] = Counter()
+_staying: set[_Lifetime] = set()  # those that a forked child can't take along
 
 
 def live_handles() -> dict[str, int]:
@@ -27,17 +29,25 @@ def live_handles() -> dict[str, int]:
 class _Lifetime:
     """What closing must do, kept apart from the handle so that a parent can end a child it doesn't hold."""
 
-    __slots__ = ("after", "children", "ended", "free", "kind", "parents", "raw")
+    __slots__ = ("after", "children", "ended", "forked", "free", "kind", "parents", "raw")
 
     def __init__(self, kind: str, raw: Any, free: Callable[[Any], object] | None, parents: list[_Lifetime]):
         self.kind, self.raw, self.free, self.parents = kind, raw, free, parents
-        self.ended = False
+        self.ended = self.forked = False
         self.children: dict[_Lifetime, None] = {}
         self.after: list[Callable[[], object]] = []
         with _lock:
             _live[kind] += 1
             for parent in parents:
                 parent.children[self] = None
+
+    def abandon(self) -> None:
+        """In a forked child: ends it and all that was made from it, without a call to any driver."""
+        if not self.ended:
+            self.ended = self.forked = True
+            _live[self.kind] -= 1
+            for child in self.children:
+                child.abandon()
 
     def end(self) -> None:
         if self.children:
@@ -58,6 +68,7 @@ class _Lifetime:
             raw, free, after = self.raw, self.free, self.after
             self.raw, self.free, self.after = None, None, []
             _live[self.kind] -= 1
+            _staying.discard(self)
             for parent in self.parents:
                 parent.children.pop(self, None)
         if after:
@@ -68,6 +79,14 @@ class _Lifetime:
                     free(raw)
         elif free is not None:
             free(raw)
+
+
+@after_fork
+def _abandon_inherited() -> None:
+    global _lock
+    _lock = threading.RLock()  # another thread of the parent may have held it
+    for life in _staying:
+        life.abandon()
 
 
 class Handle:
@@ -98,10 +117,16 @@ class Handle:
 
     def check_open(self) -> None:
         if self._life.ended:
+            if self._life.forked:
+                raise forked_error(f"this {self._life.kind}")
             raise ClosedError(
                 f"this {self._life.kind} is closed, or what it was made from is: "
                 "use it inside its `with` block, or open a new one"
             )
+
+    def stay_with_process(self) -> None:
+        """In a forked child this handle and its children count as closed, and are never freed."""
+        _staying.add(self._life)
 
     def add_parent(self, parent: Handle) -> None:
         """Close this handle before `parent`."""

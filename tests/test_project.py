@@ -2,6 +2,7 @@ import ast
 import subprocess
 import sys
 import zipfile
+from graphlib import TopologicalSorter
 from pathlib import Path
 from shutil import copy, copytree, ignore_patterns
 
@@ -30,6 +31,25 @@ def imported_layers(path):
 def test_imports_go_one_way(layer):
     found = {other for path in (ROOT / layer).rglob("*.py") for other in imported_layers(path)}
     assert found - {layer} == set(LAYERS[: LAYERS.index(layer)])
+
+
+def imported_modules(path):
+    """Every module that `path` imports, also late or for type checking, and the packages on the way."""
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            start = path.parents[node.level - 1]
+            named = start.joinpath(*(node.module or "").split("."))
+            for module in (named, named.parent, *(named / alias.name for alias in node.names)):
+                if module.is_dir() and (module not in path.parents or (module == named and node.module)):
+                    yield module / "__init__.py"
+                elif not module.is_dir() and module.with_suffix(".py").is_file():
+                    yield module.with_suffix(".py")
+
+
+def test_the_driver_layer_has_no_import_circle():
+    paths = [path for layer in LAYERS[:2] for path in (ROOT / layer).rglob("*.py")]
+    order = list(TopologicalSorter({path: set(imported_modules(path)) for path in paths}).static_order())
+    assert order.index(ROOT / "lowlevel/gl/native.py") < order.index(ROOT / "lowlevel/tensor/tensor.py")
 
 
 def python(code):

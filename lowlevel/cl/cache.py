@@ -12,6 +12,7 @@ from ...bindings.files import write_atomically
 from .calls import ClError
 from .container import Format
 from .context import ClContext
+from .device import ClDevice
 from .program import ClProgram
 
 FORMAT = Format("liteprobe OpenCL cache", b"LPCLPROG", 1)
@@ -40,6 +41,12 @@ def unpack(data: bytes) -> tuple[str, list[Entry]]:
     return header["device"], [Entry(stored["key"], binary, stored["tuning"]) for stored, binary in pairs]
 
 
+def build_options(device: ClDevice) -> str:
+    if device.exact_division:  # which puts quantization ties on the side that TFLite does
+        return "-w -cl-fp32-correctly-rounded-divide-sqrt"
+    return "-w"
+
+
 class ProgramCache:
     """A problem with a cache never fails a build: it is added to `notes`, and the program is rebuilt.
 
@@ -48,8 +55,7 @@ class ProgramCache:
 
     def __init__(self, context: ClContext) -> None:
         self._context = context
-        # Exact division puts quantization ties on the side that TFLite does.
-        self._options = "-w" + " -cl-fp32-correctly-rounded-divide-sqrt" * context.device.exact_division
+        self._options = build_options(context.device)
         self._entries: dict[str, Entry] = {}  # least recently used first
         self._lock = threading.RLock()
         self.compiled = 0  # programs built from source

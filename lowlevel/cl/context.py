@@ -11,7 +11,9 @@ from typing import Any
 from ...bindings import opencl as cl
 from ...bindings.opencl import OpenCL
 from ..errors import UsageError, WaitTimeoutError
+from ..fork import OPENCL
 from ..handle import Handle
+from . import pocl
 from .calls import ClError, call, create, pointer_of, query, query_list
 from .device import ClDevice, choose_device, describe_device
 
@@ -24,10 +26,11 @@ class ClContext(Handle):
     def __init__(
         self, device: Any = None, *, properties: Mapping[int, int] | None = None, adopt: Any = None
     ) -> None:
+        OPENCL.enter()
         if adopt is None:
             self.device = choose_device(device)
             self.api = self.device.api
-            if self.device.platform == "Portable Computing Language":
+            if self.device.platform == pocl.PLATFORM:
                 # PoCL drops its built-in library with the last context, and reloading takes most of a second.
                 lasting_context(self.device)
             raw = _new_context(self.device, properties or {})
@@ -41,6 +44,7 @@ class ClContext(Handle):
                 raise UsageError(f"the device {self.device} is not in the given OpenCL context")
             call(self.api, "clRetainContext", raw)
         super().__init__(raw, partial(call, self.api, "clReleaseContext"))
+        self.stay_with_process()
 
     @cached_property
     def image_types(self) -> frozenset[str]:

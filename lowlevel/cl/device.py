@@ -12,6 +12,8 @@ from typing import Any
 from ...bindings import opencl as cl
 from ...bindings.opencl import OpenCL
 from ..errors import UnavailableError
+from ..fork import OPENCL
+from . import pocl
 from .calls import ClError, pointer_of, query, query_text
 
 _TYPES = {
@@ -60,7 +62,9 @@ class ClDevice:
 
 def list_devices() -> list[ClDevice]:
     """Every device of every platform, GPUs first. Raises `UnavailableError` without an OpenCL library."""
+    OPENCL.enter()
     with _discovery:
+        pocl.give_cache_folder()
         found = _devices_of(OpenCL.get())
         if not found and not os.environ.get(OpenCL.variable):
             # Boards often carry an ICD loader with nothing registered, beside the vendor's own library.
@@ -83,9 +87,8 @@ def choose_device(wanted: Any = None) -> ClDevice:
         return describe_device(OpenCL.get(), pointer_of(wanted, "Device"))
     devices = list_devices()
     if not devices:
-        raise UnavailableError(
-            "no OpenCL device was found: install your GPU's driver, or pocl-opencl-icd to use the CPU"
-        )
+        cure = pocl.cache_problem() or "install your GPU's driver, or pocl-opencl-icd to use the CPU"
+        raise UnavailableError(f"no OpenCL device was found: {cure}")
     word = "" if wanted is None else str(wanted).lower()
     for index, device in enumerate(devices):
         if word.isdecimal():
@@ -101,6 +104,8 @@ def choose_device(wanted: Any = None) -> ClDevice:
 
 
 def describe_device(api: OpenCL, raw: int) -> ClDevice:
+    OPENCL.enter()
+
     def number(kind: Any, name: int) -> int:
         return int(query(api, "clGetDeviceInfo", kind, raw, name))
 

@@ -5,20 +5,18 @@ from __future__ import annotations
 import os
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...bindings import opencl as cl
 from ...bindings.opencl import OpenCL
 from ..errors import UsageError
+from ..gl.context import GlContext
 from ..handle import Handle
 from .cache import ProgramCache
 from .calls import ClError, pointer_of
 from .context import ClContext
 from .device import choose_device, describe_device
 from .queue import ClQueue, owners_of_queue
-
-if TYPE_CHECKING:
-    from ..gl.context import GlContext
 
 
 class ClEnvironment(Handle):

@@ -15,7 +15,7 @@ from ..errors import UsageError
 from ..handle import Handle
 from ..model.graph import Array
 from ..poison import poison_for
-from ..tensor.storage import round_up
+from ..sizes import round_up
 from .calls import ClError
 from .compiler.plan import Launch, Plan, Port, Scratch
 from .environment import ClEnvironment

@@ -51,7 +51,7 @@ class TensorDef:
     def bhwc(self) -> Dims:
         """The first axis is the batch, and the others are aligned on the right."""
         batch, *rest = self.shape or (1,)
-        height, width, channels = *[1] * (3 - len(rest)), *rest
+        height, width, channels = (1, 1, 1, *rest)[-3:]
         return batch, height, width, channels
 
     @property

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ..errors import UsageError
-from ..runners.spec import among
+from ..words import among
 from .compiler.plan import DeviceTraits
 from .context import ClContext
 

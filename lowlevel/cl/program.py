@@ -8,6 +8,8 @@ from ctypes import byref, c_char_p, c_size_t, c_void_p
 import numpy as np
 
 from ...bindings import opencl as cl
+from ..errors import UnavailableError
+from . import pocl
 from .calls import ClError, call, create, query, query_list, query_text
 from .context import ClContext, ClObject
 from .memory import ClMemory
@@ -27,6 +29,8 @@ class ClProgram(ClObject):
         if status := api.clBuildProgram(raw, 1, device, options.encode(), None, None):
             with self:
                 log = query_text(api, "clGetProgramBuildInfo", raw, device, cl.CL_PROGRAM_BUILD_LOG)
+            if context.device.platform == pocl.PLATFORM and (problem := pocl.cache_problem()):
+                raise UnavailableError(problem)
             raise ClError("clBuildProgram", status, log[:4000])
 
     def binary(self) -> bytes:

@@ -5,7 +5,8 @@ from __future__ import annotations
 from .executor import ClExecutor, grid
 from .queue import ClQueue
 
-# The sizes to try and how often to time each, by usage.
+# The sizes to try and how often to time each, by usage. GPUs schedule 32 or 64 work items together, so
+# the sizes are multiples of that; the quickest of five trials ignores a launch that was interrupted.
 _EFFORT = {"single": ((64, 256), 1), "sustained": ((32, 64, 128, 256, 512), 5)}
 
 

@@ -4,58 +4,19 @@ from __future__ import annotations
 
 import ctypes
 import os
-import sys
 import weakref
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from ...bindings import android as c
 from ...bindings.gles import GL_DYNAMIC_STORAGE_BIT_EXT
 from ..errors import DriverError, UnsupportedError
-from .api import attributes, egl_error
+from .api import egl_error
 from .block import PERSISTENT, WRITE, SharedBlock, new_buffer
-from .sync import FdSync, Sync
-
-if TYPE_CHECKING:
-    from .native import Native
+from .native import Native
+from .sync_file import export_fence
 
 _CPU_READ, _CPU_WRITE = c.AHARDWAREBUFFER_USAGE_CPU_READ_OFTEN, c.AHARDWAREBUFFER_USAGE_CPU_WRITE_OFTEN
-
-
-def enabled() -> bool:
-    return hasattr(sys, "getandroidapilevel") or bool(os.environ.get(c.Android.variable))
-
-
-def export_fence(native: Native) -> Sync:
-    """With `native` current: a descriptor for all that it has been asked to do."""
-    api, display = c.Android.get(), native.current.display
-    sync = api.eglCreateSyncKHR(display, c.EGL_SYNC_NATIVE_FENCE_ANDROID, None)
-    if not sync:
-        raise egl_error("eglCreateSyncKHR")
-    try:
-        native.api.glFlush()  # the descriptor exists only after a flush
-        descriptor = api.eglDupNativeFenceFDANDROID(display, sync)
-        if descriptor < 0:
-            raise egl_error("eglDupNativeFenceFDANDROID")
-    finally:
-        api.eglDestroySyncKHR(display, sync)
-    return FdSync(descriptor, native)
-
-
-def hold_back(native: Native, descriptor: int) -> None:
-    """With `native` current: makes its later commands wait for a descriptor."""
-    api, display, given = c.Android.get(), native.current.display, os.dup(descriptor)
-    wanted = attributes(c.EGL_SYNC_NATIVE_FENCE_FD_ANDROID, given)
-    sync = api.eglCreateSyncKHR(display, c.EGL_SYNC_NATIVE_FENCE_ANDROID, wanted)
-    if not sync:
-        os.close(given)  # EGL takes it over only on success
-        raise egl_error("eglCreateSyncKHR")
-    try:
-        if not api.eglWaitSyncKHR(display, sync, 0):
-            raise egl_error("eglWaitSyncKHR")
-    finally:
-        api.eglDestroySyncKHR(display, sync)
 
 
 class HardwareBlock(SharedBlock):

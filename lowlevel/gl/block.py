@@ -5,16 +5,13 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING
 
 from ...bindings import gles as c
 from ..errors import UnavailableError, UsageError
 from ..model.graph import Array
 from .api import GlError
+from .native import Native
 from .sync import WAIT_LIMIT, GlSync, Order, Sync
-
-if TYPE_CHECKING:
-    from .native import Native
 
 READ, WRITE = c.GL_COPY_READ_BUFFER, c.GL_COPY_WRITE_BUFFER
 PERSISTENT = c.GL_MAP_READ_BIT | c.GL_MAP_WRITE_BIT | c.GL_MAP_PERSISTENT_BIT_EXT | c.GL_MAP_COHERENT_BIT_EXT

@@ -6,7 +6,7 @@ import ctypes
 import operator
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, SupportsIndex, TypeVar
+from typing import Any, SupportsIndex, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -16,10 +16,8 @@ from ..errors import MisuseError, UsageError, WrongContextError
 from ..handle import Handle
 from ..model.graph import Array
 from .block import READ, Block
+from .context import GlContext
 from .native import Native
-
-if TYPE_CHECKING:
-    from .context import GlContext
 
 _T = TypeVar("_T")
 

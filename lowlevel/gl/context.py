@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from ..errors import ClosedError, UsageError, WrongContextError
+from ..fork import GL
 from ..handle import Handle
 from .api import CheckedGles
 from .devices import GlDevice, choose_device, describe_current, display_of
@@ -36,6 +37,7 @@ class GlContext(Handle):
         threaded: bool = True,
         linger: bool = False,
     ) -> None:
+        GL.enter()
         if share is None:
             group = Group(choose_device(device))
             owned = EglContext(display_of(group.device))
@@ -57,6 +59,7 @@ class GlContext(Handle):
         `share` is a context that the application made it share objects with. Adopting it again gives
         the same object, and so does calling this inside `gl.run`.
         """
+        GL.enter()
         current = Current.now()
         known = Native.find(current.context)
         if current.context is None or (
@@ -77,6 +80,7 @@ class GlContext(Handle):
         self.native, self.pool = native, BufferPool(native)
         native.handle = weakref.ref(self)
         super().__init__(native.current.context)
+        self.stay_with_process()
         self.defer(native.end)
         self.defer(self.pool.close)
 

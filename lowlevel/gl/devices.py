@@ -10,6 +10,7 @@ from functools import cache
 from ...bindings import egl as c
 from ...bindings import gles
 from ..errors import UnavailableError, UsageError
+from ..fork import GL
 from .api import CheckedEgl, CheckedGles, GlError
 from .egl_context import EglContext, egl_extensions
 
@@ -130,6 +131,7 @@ def _displays() -> list[tuple[int, bool]]:
 
 
 def _working() -> Iterator[GlDevice]:
+    GL.enter()
     order = sorted(range(len(_displays())), key=lambda index: _displays()[index][1])
     return (found for found in map(_probe, order) if isinstance(found, GlDevice))
 

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from ...bindings import egl as c
+from ..fork import GL
 from .api import CheckedEgl, attributes
 
 
@@ -64,7 +65,7 @@ class EglContext:
         self.current = Current(display, self.surface, self.surface, self.context)
 
     def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if finalizing():
+        if finalizing() or GL.inherited:
             return
         egl = c.Egl.get()  # unchecked: an application may have terminated the display that it lent us
         if self.context:

@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ...bindings import egl
 from ..errors import UnavailableError, UsageError
 from ..handle import Handle
 from .api import CheckedEgl
-from .sync import WAIT_LIMIT, EglSync, FdSync, GlSync, Sync
-
-if TYPE_CHECKING:
-    from .context import GlContext
+from .context import GlContext
+from .sync import WAIT_LIMIT, EglSync, GlSync, Sync
+from .sync_file import FdSync
 
 
 class Fence(Handle):

@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 
 from ...bindings import egl, gles
 from ..errors import ClosedError, WrongContextError, WrongThreadError
+from ..fork import GL, after_fork
 from .api import CheckedGles, GlError, debug_output, take_error
 from .devices import GlDevice
 from .egl_context import Current, EglContext
@@ -62,7 +63,7 @@ class _Releaser:
         self._ident = threading.get_ident()
 
     def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
-        if not finalizing() and threading.get_ident() == self._ident:
+        if not (finalizing() or GL.inherited) and threading.get_ident() == self._ident:
             egl.Egl.get().eglReleaseThread()
 
 
@@ -124,6 +125,7 @@ class Native:
 
     def enter(self, ours: bool, function: Callable[..., _T], arguments: tuple[Any, ...]) -> _T:
         if self.ended:
+            GL.enter()  # raises after a fork
             raise ClosedError("this GlContext is closed: use it inside its `with` block, or open a new one")
         if threading.get_ident() != self._ident:
             if self._thread is None:
@@ -263,6 +265,15 @@ class Native:
         if _known.get(self.current.context) is self:
             del _known[self.current.context]
         self._drain()
+
+
+@after_fork
+def _end_inherited() -> None:
+    for native in _known.values():
+        for member in native.group.members:
+            member.ended = True
+    _orphans.clear()
+    _here.native = None
 
 
 def _end_orphans() -> None:

@@ -4,14 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Callable, Hashable
 from contextlib import ExitStack
-from typing import TYPE_CHECKING
 
 from .block import Block
+from .native import Native
 
-if TYPE_CHECKING:
-    from .native import Native
-
-_MAX_SITES = 1024
+_MAX_SITES = 1024  # far more than a program has lines that write tensors; it only bounds the memory
 
 
 class BufferPool:

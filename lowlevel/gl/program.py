@@ -5,16 +5,14 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import Any, SupportsIndex
 
 from ...bindings import gles as c
 from ..handle import Handle
 from .api import CheckedGles, GlError
 from .buffer import checked_name
+from .context import GlContext
 from .native import Native
-
-if TYPE_CHECKING:
-    from .context import GlContext
 
 _IMAGE_BINDING = (
     c.GL_IMAGE_BINDING_NAME,

@@ -6,21 +6,19 @@ import ctypes
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ..errors import WaitTimeoutError
 from ..model.graph import Array
-from . import android
+from .android import HardwareBlock
 from .block import SharedBlock
 from .buffer import Buffer, checked_size
+from .context import GlContext
 from .native import Native
 from .pool import BufferPool
 from .sync import WAIT_LIMIT, Sync
-
-if TYPE_CHECKING:
-    from .context import GlContext
+from .sync_file import on_android
 
 
 class _Lease:
@@ -68,7 +66,7 @@ class SharedBuffer(Buffer):
         pool, near = gl.pool, gl.native.nearest()
         block = pool.take(("shared", nbytes, alignment))
         if not isinstance(block, SharedBlock):
-            kind = android.HardwareBlock if android.enabled() else SharedBlock
+            kind = HardwareBlock if on_android() else SharedBlock
             block = near.call(kind, near, checked_size(nbytes), alignment)
         users = self._users = _Users(_Lease(pool, block))
         self._hold(gl, block, lambda name: pool.release_when(users.release))

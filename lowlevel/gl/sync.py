@@ -5,19 +5,15 @@ These are freed with their last reference: one point often guards several object
 
 from __future__ import annotations
 
-import os
-import select
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from ...bindings import egl, gles
 from ..errors import WaitTimeoutError
+from ..fork import GL
 from .api import CheckedEgl, take_error
-
-if TYPE_CHECKING:
-    from .native import Native
+from .native import Native
 
 WAIT_LIMIT = 60.0  # seconds after which a GPU counts as hung
 _SLICE = 0.1  # a wait inside the driver is deaf to Ctrl-C
@@ -105,30 +101,8 @@ class EglSync(Sync):
             self.wait(WAIT_LIMIT)
 
     def free(self) -> None:
-        egl.Egl.get().eglDestroySyncKHR(self.display, self.raw)
-
-
-class FdSync(Sync):
-    """Owns a file descriptor that becomes readable when the work is done, as a sync file does."""
-
-    def __init__(self, descriptor: int, native: Native | None = None) -> None:
-        self.raw, self.native = descriptor, native
-
-    def poll(self, seconds: float, via: Native | None) -> bool:
-        watcher = select.poll()
-        watcher.register(self.raw, select.POLLIN)
-        return bool(watcher.poll(seconds * 1000))
-
-    def hold_back(self, native: Native) -> None:
-        from . import android  # which builds on this module
-
-        if android.enabled():
-            android.hold_back(native, self.raw)
-        else:
-            self.wait(WAIT_LIMIT)
-
-    def free(self) -> None:
-        os.close(self.raw)
+        if not GL.inherited:
+            egl.Egl.get().eglDestroySyncKHR(self.display, self.raw)
 
 
 class Order:

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 import ctypes
-from typing import TYPE_CHECKING
 
 from ...bindings import gles as c
 from ..errors import UsageError
 from ..handle import Handle
+from .context import GlContext
 from .native import Native
 from .sync import GlSync, Order
-
-if TYPE_CHECKING:
-    from .context import GlContext
 
 _SAMPLING = {
     # The default filter needs mipmaps, and float textures can't be filtered without an extension.

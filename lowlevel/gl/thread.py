@@ -90,7 +90,7 @@ class GlThread:
         sender = job.sender
         while not (job.done.acquire(blocking=False) if sender else job.done.acquire(timeout=0.1)):
             if not self._thread.is_alive() and job.done.locked():
-                raise ClosedError("this GlContext is closed, or belongs to the process before a fork")
+                raise ClosedError("this GlContext is closed")
             if sender:  # two contexts that call each other would otherwise wait for ever
                 sender.serve(lambda other: other.sender is not None)
         result: _T = job.result

@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import threading
+import weakref
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
 from ..errors import UnsupportedError, UsageError
+from ..fork import after_fork
+from ..gl import GlContext
 from ..handle import Handle
 from ..model import Model, Value
 from ..model.graph import NUMERIC_TYPES, Array, Shape
@@ -18,9 +21,6 @@ from ..model.model import check_shape
 from ..tensor import Tensor
 from ..tflite.plan import Delegation
 from .spec import Key, Spec
-
-if TYPE_CHECKING:
-    from ..gl import GlContext
 
 Operand: TypeAlias = "Tensor | Array"
 Operands: TypeAlias = "Sequence[Operand] | Mapping[str, Operand]"
@@ -59,6 +59,7 @@ class Runner(Handle):
 
     keys: ClassVar[Mapping[str, Key]] = {}
     open_ended: ClassVar[bool] = False  # whether keys beyond `keys` are passed on
+    on_device: ClassVar[bool] = False  # whether it holds a driver's objects, which don't survive a fork
 
     def __init__(
         self,
@@ -83,7 +84,10 @@ class Runner(Handle):
         for parent in parents:
             parent.check_open()
         super().__init__(self._built, ExitStack.close, parents)
+        if self.on_device:
+            self.stay_with_process()
         self._turn = threading.RLock()
+        _runners.add(self)
         dynamic = any(value.dynamic_axes for value in model.inputs)
         try:
             self._start(model.with_input_shapes([v.shape for v in model.inputs]) if dynamic else model)
@@ -207,6 +211,16 @@ class Runner(Handle):
                     f"input {value.name!r} must be {value.dtype}, not {operand.dtype}: convert it"
                 )
             check_shape(value, operand.shape)
+
+
+_runners: weakref.WeakSet[Runner] = weakref.WeakSet()
+
+
+@after_fork
+def _free_turns() -> None:
+    """The thread whose turn it was doesn't exist in the child."""
+    for runner in _runners:
+        runner._turn = threading.RLock()
 
 
 def _on_host(operands: list[Operand]) -> list[Array]:

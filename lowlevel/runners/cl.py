@@ -21,6 +21,7 @@ from .spec import Key, Spec, choice, make_folder
 class ClRunner(Runner):
     """`cl` may be a `ClEnvironment`, or a pyopencl queue or context."""
 
+    on_device = True
     keys = {
         "precision": choice(*PRECISIONS),
         "io": choice("host", "buffer", "texture", "ssbo"),

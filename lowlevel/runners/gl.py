@@ -40,6 +40,7 @@ class GlRunner(Runner):
     """
 
     keys = KEYS
+    on_device = True
     context: GlContext
     _results: list[weakref.ref[Tensor]] | None = None  # kept only for a context of its own
     _prune_at = 0

@@ -5,15 +5,14 @@ from __future__ import annotations
 import importlib
 import os
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ..errors import UsageError
+from ..gl import GlContext
 from ..model import Model
+from ..words import among
 from .base import Runner
-from .spec import Spec, among, resolve, split
-
-if TYPE_CHECKING:
-    from ..gl import GlContext
+from .spec import Spec, resolve, split
 
 # name: "module.Class", imported on first use
 BACKENDS = {

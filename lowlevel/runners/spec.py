@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import difflib
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import UsageError
+from ..words import among
 
 
 @dataclass(frozen=True)
@@ -102,10 +102,3 @@ def resolve(
         if declared.required and not options[key]:
             raise UsageError(f"backend {name} needs {key}: write {name}:{key}=...")
     return Spec(text, name, options)
-
-
-def among(word: str, known: Iterable[str]) -> str:
-    """The end of a message about an unknown word: the nearest known one, and all of them."""
-    names = list(known)
-    nearest = difflib.get_close_matches(word.lower(), names, 1)
-    return f"{f' (did you mean {nearest[0]}?)' if nearest else ''}; known: {', '.join(names)}"

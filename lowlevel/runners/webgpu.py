@@ -15,11 +15,12 @@ from .spec import Spec, choice
 
 
 class WebGpuRunner(Runner):
+    on_device = True
     keys = {"precision": choice("fp32", "fp16")}
 
     @classmethod
     def describe(cls, spec: Spec) -> str:
-        with webgpu.lock:
+        with webgpu.turn():
             return webgpu.environment().device
 
     def _build(self, stack: ExitStack) -> RunnerInfo:

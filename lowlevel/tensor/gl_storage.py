@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 
@@ -20,9 +20,6 @@ from ..gl.native import Native
 from ..model.graph import Array, Shape
 from .storage import Storage, lent
 from .views import SharedView, SsboView
-
-if TYPE_CHECKING:
-    from .tensor import Tensor
 
 
 def choose_context(home: GlContext | None, given: GlContext | None, kind: str) -> GlContext:
@@ -52,10 +49,6 @@ class SsboStorage(Storage):
 
     def __init__(self, buffer: Buffer, nbytes: int) -> None:
         self.buffer, self.nbytes = buffer, nbytes
-
-    @classmethod
-    def allocate(cls, tensor: Tensor, gl: GlContext) -> SsboStorage:
-        return cls(Buffer(gl, tensor.nbytes, pooled=True), tensor.nbytes)
 
     @classmethod
     def borrow(cls, gl: GlContext, name: SupportsIndex, nbytes: int) -> SsboStorage:
@@ -125,17 +118,13 @@ class SharedStorage(SsboStorage):
         super().__init__(buffer, buffer.nbytes)
         self._dtype, self._shape = dtype, shape
 
-    @classmethod
-    def allocate(cls, tensor: Tensor, gl: GlContext) -> SharedStorage:
-        return cls(SharedBuffer(gl, tensor.nbytes, tensor.alignment), tensor.dtype, tensor.shape)
-
     def serves(self, kind: str) -> bool:
         # The array of a CPU view may be kept for ever, so it only ever lies in memory that we can keep alive.
         return kind in ("shared", "ssbo") or (kind == "cpu" and self.buffer.block.lasting)
 
     def view(self, kind: str, write: bool, where: Any) -> AbstractContextManager[Any]:
         if kind == "shared":
-            return SharedView(self, where, write)
+            return SharedView(self.buffer, self.on_host, where, write)
         return self.on_host(write) if kind == "cpu" else super().view(kind, write, where)
 
     @contextmanager

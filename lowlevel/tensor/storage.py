@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..model.graph import Array, Shape
+from ..sizes import round_up
 
 
 class Storage:
@@ -101,7 +102,3 @@ def lent(array: Array, write: bool) -> Iterator[Array]:
         yield window
     finally:
         window.flags.writeable = False
-
-
-def round_up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple

@@ -9,12 +9,13 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, SupportsIndex
+from typing import Any, SupportsIndex
 
 import numpy as np
 from numpy.typing import DTypeLike
 
 from ..errors import ClosedError, MisuseError, UsageError, WaitTimeoutError
+from ..gl import Buffer, GlContext, SharedBuffer
 from ..gl.context import checked_context
 from ..gl.thread import acquire, caller
 from ..model.graph import Array, Quantization, Shape
@@ -22,10 +23,7 @@ from .checks import DTYPES, checked_dtype, checked_shape
 from .gl_storage import SharedStorage, SsboStorage, choose_context
 from .storage import HostStorage, Storage
 from .texture_storage import TextureStorage
-
-if TYPE_CHECKING:
-    from ..gl import GlContext
-    from .views import SharedView, SsboView, TextureView
+from .views import SharedView, SsboView, TextureView
 
 
 class Tensor:
@@ -236,7 +234,9 @@ class Tensor:
             if written:
                 self._refresh(host)
             self._free()
-            self._storages, self._valid, self.gl, self.cl = {"cpu": host}, [host] * written, None, None
+            self._storages, self.gl, self.cl = {"cpu": host}, None, None
+            if written:
+                self._valid = [host]
         finally:
             self._release()
 
@@ -344,7 +344,7 @@ class Tensor:
         storage = self._storages.get("shared")
         gl = self.gl
         if storage is None and write and gl is not None and _wants_shared(gl, self._site):
-            storage = self._storages["shared"] = SharedStorage.allocate(self, gl)
+            storage = self._storages["shared"] = self._allocate("shared")
         if storage is None or not storage.serves(kind):
             storage = self._allocate(kind)
         self._storages[kind] = storage
@@ -352,15 +352,17 @@ class Tensor:
 
     def _allocate(self, kind: str) -> Storage:
         if kind == "cl":
-            from ..cl.tensor_storage import ClStorage
+            from .cl_storage import ClStorage  # late, to spare other users the import of the compiler
 
-            return ClStorage.allocate(self)
+            return ClStorage.allocate(self.cl, self.nbytes)
         if kind == "cpu":
             return HostStorage.allocate(self.dtype, self.shape, self.nbytes, self.alignment)
         assert self.gl is not None
         if kind == "texture":
-            return TextureStorage(self, self.gl)
-        return (SharedStorage if kind == "shared" else SsboStorage).allocate(self, self.gl)
+            return TextureStorage(self.gl, self.dtype, self.shape)
+        if kind == "shared":
+            return SharedStorage(SharedBuffer(self.gl, self.nbytes, self.alignment), self.dtype, self.shape)
+        return SsboStorage(Buffer(self.gl, self.nbytes, pooled=True), self.nbytes)
 
     def _refresh(self, target: Storage) -> None:
         if target in self._valid:

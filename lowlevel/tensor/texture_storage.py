@@ -2,24 +2,22 @@
 
 from __future__ import annotations
 
+import math
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ..errors import UnsupportedError
 from ..gl import Buffer, GlContext, Texture, program
 from ..gl.native import Native
-from ..model.graph import Array
+from ..model.graph import Array, Shape
 from .gl_storage import SsboStorage
 from .layout import TextureLayout, bhwc
 from .storage import Storage
 from .views import TextureView
 
-if TYPE_CHECKING:
-    from .tensor import Tensor
-
-_GROUP = 8
+_GROUP = 8  # 8 × 8 invocations, within the 128 that every GLES 3.1 driver allows
 _SHADER = f"""#version 310 es
 precision highp float;
 layout(local_size_x = {_GROUP}, local_size_y = {_GROUP}) in;
@@ -53,21 +51,23 @@ _TO_BUFFER = _SHADER.replace("ACCESS", "readonly").replace(
 class TextureStorage(Storage):
     kind = "texture"
 
-    def __init__(self, tensor: Tensor, gl: GlContext) -> None:
-        if tensor.dtype != np.float32:
-            raise UnsupportedError(f"a texture holds float32, not {tensor.dtype}: use an ssbo view")
+    def __init__(self, gl: GlContext, dtype: np.dtype[Any], shape: Shape) -> None:
+        size = math.prod(shape)
+        nbytes = size * dtype.itemsize
+        if dtype != np.float32:
+            raise UnsupportedError(f"a texture holds float32, not {dtype}: use an ssbo view")
         limits = gl.device.limits
         # Past this limit a shader silently reads zeros and drops writes.
-        if tensor.nbytes > limits["max_shader_storage_block_size"]:
+        if nbytes > limits["max_shader_storage_block_size"]:
             raise UnsupportedError(
                 f"a texture tensor takes at most {limits['max_shader_storage_block_size']:,} bytes "
-                f"on this device, not {tensor.nbytes:,}: split it"
+                f"on this device, not {nbytes:,}: split it"
             )
         side = min(
             limits[name] for name in ("max_texture_size", "max_renderbuffer_size", "max_viewport_dims")
         )
-        self.layout = TextureLayout.of(tensor.shape, side)
-        self._uniforms, self._nbytes = (bhwc(tensor.shape)[3], tensor.size), tensor.nbytes
+        self.layout = TextureLayout.of(shape, side)
+        self._uniforms, self._nbytes = (bhwc(shape)[3], size), nbytes
         self.texture = Texture(gl, self.layout.width, self.layout.height)
 
     def view(self, kind: str, write: bool, where: Any) -> AbstractContextManager[TextureView]:

@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from contextlib import ExitStack
-from typing import TYPE_CHECKING
+from contextlib import AbstractContextManager, ExitStack
 
 from ..errors import ClosedError, MisuseError
-from ..gl import Buffer, Fence, NativeFence, SharedBuffer, Texture
-from ..gl.sync import WAIT_LIMIT, FdSync, Sync
+from ..gl import Buffer, Fence, GlContext, NativeFence, SharedBuffer, Texture
+from ..gl.sync import WAIT_LIMIT, Sync
+from ..gl.sync_file import FdSync
 from ..model.graph import Array
-
-if TYPE_CHECKING:
-    from ..gl import GlContext
-    from .gl_storage import SharedStorage
-    from .layout import TextureLayout
+from .layout import TextureLayout
 
 
 class _View:
@@ -81,10 +77,15 @@ class SharedView(_View):
     Opening it doesn't block: `array` waits for the last write, and GL waits for it on the GPU.
     """
 
-    def __init__(self, storage: SharedStorage, gl: GlContext, write: bool) -> None:
-        super().__init__(storage.buffer, gl, write)
-        self._storage, self.nbytes = storage, storage.nbytes
-        self._buffer: SharedBuffer = storage.buffer
+    def __init__(
+        self,
+        buffer: SharedBuffer,
+        on_host: Callable[[bool], AbstractContextManager[Array]],
+        gl: GlContext,
+        write: bool,
+    ) -> None:
+        super().__init__(buffer, gl, write)
+        self._buffer, self._on_host, self.nbytes = buffer, on_host, buffer.nbytes
         self._earlier = self._buffer.block.order.pending(write)
         self._array: Array | None = None
         self._writers: list[Sync] = []
@@ -101,7 +102,7 @@ class SharedView(_View):
         if self._array is None:
             if self._used_by_gl:
                 self._end()
-            self._array = self._stack.enter_context(self._storage.on_host(self.write))
+            self._array = self._stack.enter_context(self._on_host(self.write))
         return self._array
 
     @property

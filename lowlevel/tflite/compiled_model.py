@@ -31,16 +31,17 @@ class CompiledModel(Handle):
     """Runs the main graph of a model that has at most one signature."""
 
     def __init__(self, model: Model, fp16: bool = False) -> None:
-        with webgpu.lock, ExitStack() as stack:
+        with webgpu.turn(), ExitStack() as stack:
             self._environment = webgpu.environment()
             self._api, self.model, self.device = self._environment.api, model, self._environment.device
             loaded, self._compiled = self._compile(fp16, stack)
             self.delegation = delegation_of(self._environment.reader.plans, model, _WHO, self._log())
             self._make_buffers(loaded, stack)
             super().__init__(stack.pop_all(), _destroy)
+            self.stay_with_process()
 
     def infer(self, arrays: Sequence[Array]) -> list[Array]:
-        with webgpu.lock:
+        with webgpu.turn():
             self.check_open()
             for buffer, array in zip(self._inputs, arrays, strict=True):
                 with buffer.locked(c.kLiteRtTensorBufferLockModeWrite) as view:
@@ -56,7 +57,7 @@ class CompiledModel(Handle):
             return results
 
     def poison(self) -> None:
-        with webgpu.lock:
+        with webgpu.turn():
             self.check_open()
             for buffer in self._outputs:
                 with buffer.locked(c.kLiteRtTensorBufferLockModeWrite) as view:
@@ -162,5 +163,5 @@ class _Buffer:
 
 
 def _destroy(stack: ExitStack) -> None:
-    with webgpu.lock:
+    with webgpu.turn():
         stack.close()

@@ -14,6 +14,7 @@ from ...bindings.nnapi import Nnapi
 from ...bindings.tflite import kTfLiteOk
 from ...bindings.xnnpack import Xnnpack
 from ..errors import DriverError, UnavailableError
+from ..fork import GL, OPENCL
 from ..handle import Handle
 
 
@@ -38,6 +39,8 @@ class XnnpackDelegate(Delegate):
         options = api.TfLiteXNNPackDelegateOptionsDefault()
         options.num_threads = threads
         super().__init__(api.TfLiteXNNPackDelegateCreate(options), api.TfLiteXNNPackDelegateDelete)
+        if threads > 1:
+            self.stay_with_process()
 
 
 class GlDelegate(Delegate):
@@ -71,6 +74,7 @@ class GpuDelegate(Delegate):
     def __init__(
         self, lib: str | None, api: str, fp16: bool, usage: int, cache_dir: str | None, model_token: str
     ) -> None:
+        (OPENCL if api == "cl" else GL).enter()
         library = v2.GpuDelegateLibrary.get(lib)
         options = library.TfLiteGpuDelegateOptionsV2Default()
         precision = v2.TFLITE_GPU_INFERENCE_PRIORITY_MAX_PRECISION
@@ -91,6 +95,7 @@ class GpuDelegate(Delegate):
         super().__init__(
             library.TfLiteGpuDelegateV2Create(options), library.TfLiteGpuDelegateV2Delete, options
         )
+        self.stay_with_process()
 
 
 class ExternalDelegate(Delegate):
@@ -121,3 +126,4 @@ class NnapiDelegate(Delegate):
         # NNAPI's own CPU implementation would pass for the accelerator.
         options.disallow_nnapi_cpu, options.allow_fp16 = accelerator != "nnapi-reference", False
         super().__init__(api.TfLiteNnapiDelegateCreate(options), api.TfLiteNnapiDelegateDelete, options)
+        self.stay_with_process()

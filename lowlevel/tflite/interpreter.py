@@ -89,6 +89,8 @@ class Interpreter(Handle):
             raise self._refusal("TFLite can't build the model")
         super().__init__(raw, api.TfLiteInterpreterDelete)
         self.defer(self._kept.clear)
+        if threads > 1:
+            self.stay_with_process()
         # Converted once: ctypes would spend a tenth of a one-op run on doing it for each call.
         self._invoke = partial(api.unchecked("TfLiteInterpreterInvoke"), ctypes.c_void_p.from_param(raw))
 
@@ -122,7 +124,7 @@ class Interpreter(Handle):
             raise UsageError(f"input {index} can't take the shape {list(shape)}: {self._log.take()}")
 
     def allocate(self) -> None:
-        """Prepares the model for its present shapes, and confirms that the delegate still has a part in it."""
+        """Prepares the model for its present shapes, and confirms the delegate's part in it."""
         self._inputs = None
         if not hasattr(self, "_watcher") or not self._watcher.subgraphs:
             self._watch(None, "TFLite can't prepare the model")

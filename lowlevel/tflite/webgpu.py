@@ -13,6 +13,7 @@ from typing import Any
 
 from ...bindings import litert as c
 from ..errors import DriverError, UnavailableError
+from ..fork import WEBGPU
 from ..model import GraphBuilder
 from .plan import PlanWatcher
 
@@ -23,7 +24,13 @@ _SWIFTSHADER = (
     "/opt/google/chrome/vk_swiftshader_icd.json",
 )
 
-lock = threading.RLock()  # a Dawn device takes one thread at a time
+_lock = threading.RLock()
+
+
+def turn() -> threading.RLock:
+    """The lock to hold around every call: a Dawn device takes one thread at a time."""
+    WEBGPU.enter()
+    return _lock
 
 
 def check(function: Callable[..., Any], *arguments: Any) -> None:
@@ -142,7 +149,7 @@ class Environment:
 
 @cache
 def environment() -> Environment:
-    """On the best Vulkan device that works: SwiftShader only if no other does. Call it under `lock`."""
+    """On the best Vulkan device that works: SwiftShader only if no other does. Call it under `turn()`."""
     _check_release()
     chosen = [name for name in _DRIVER_VARIABLES if os.environ.get(name)]
     software = [] if chosen else [path for path in _SWIFTSHADER if os.path.exists(path)]

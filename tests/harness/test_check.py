@@ -1,5 +1,4 @@
 import os
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,7 +11,6 @@ from tests import models
 # On gl, and on webgpu.
 KNOWN = {
     "conv_1x1_single_pixel": ("pass", "pass"),
-    "mean_32x32x8": ("pass", "pass"),
     "mul_broadcast_second": ("pass", "pass"),
     "buried_control": ("pass", "pass"),
     "div_then_conv": ("fail", "fail"),
@@ -23,23 +21,13 @@ KNOWN = {
     "softmax_beta": ("unsupported", "unsupported"),
     "conv_batch_2": ("pass", "pass"),
 }
-HEALTHY = list(KNOWN)[:4]
+HEALTHY = list(KNOWN)[:3]
 
 
 def statuses(report):
     return [result.status for result in report.results]
 
 
-@pytest.fixture
-def roomy_heap(compile_c, monkeypatch):
-    """The GL delegate's MEAN shader writes past its shared memory on mean_32x32x8.
-
-    Its numbers are right, but llvmpipe keeps that memory on the heap, so a crash would be a matter of luck.
-    """
-    monkeypatch.setenv("LD_PRELOAD", str(compile_c(Path(__file__).parent.parent / "native/roomy_malloc.c")))
-
-
-@pytest.mark.usefixtures("roomy_heap")
 @pytest.mark.parametrize("backend", ["gl", "gl:io=ssbo", "webgpu", "cpu", "xnnpack", "cl", "tflite-runtime"])
 def test_known_verdicts(case, backend):
     expected = {
@@ -55,10 +43,20 @@ def test_known_verdicts(case, backend):
     assert all(result.reason for result in report.results if result.status != "pass")
 
 
-@pytest.mark.usefixtures("roomy_heap")
 def test_healthy_cases_pass_at_fp16(case):
     report = check([case(name) for name in HEALTHY], ["gl:precision=fp16", "webgpu:precision=fp16"])
-    assert statuses(report) == ["pass"] * 8, report
+    assert statuses(report) == ["pass"] * 6, report
+
+
+def test_the_known_fault_of_mean_on_gl_costs_no_other_result(case):
+    """The GL delegate's MEAN shader writes past its shared memory, which llvmpipe keeps on the heap.
+
+    Its numbers are right, so whether the process survives is a matter of luck.
+    """
+    backends = ["gl", "gl:precision=fp16", "webgpu", "webgpu:precision=fp16", "cpu", "xnnpack", "cl"]
+    found = statuses(check(case("mean_32x32x8"), backends))
+    assert set(found[:2]) <= {"pass", "crash"}
+    assert found[2:] == ["pass"] * 5
 
 
 def test_batches_are_wrong_without_dynamic_batch(case):

@@ -4,17 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from ..cl import interop
+from ..cl.environment import ClEnvironment, adopt_environment
+from ..cl.memory import ClBuffer
 from ..errors import MisuseError, WrongContextError
 from ..model.graph import Array
-from ..tensor.storage import Storage
-from . import interop
-from .environment import ClEnvironment, adopt_environment
-from .memory import ClBuffer
-
-if TYPE_CHECKING:
-    from ..tensor import Tensor
+from .storage import Storage
 
 
 class ClStorage(Storage):
@@ -28,13 +25,13 @@ class ClStorage(Storage):
         self.buffer = ClBuffer(environment.context, max(nbytes, 1))
 
     @classmethod
-    def allocate(cls, tensor: Tensor) -> ClStorage:
-        if tensor.cl is None:
+    def allocate(cls, cl: Any, nbytes: int) -> ClStorage:
+        if cl is None:
             raise MisuseError(
                 "this tensor has no OpenCL environment: create it with cl=..., or pass one to the view"
             )
-        environment = tensor.cl if isinstance(tensor.cl, ClEnvironment) else adopt_environment(tensor.cl)
-        return cls(environment, tensor.nbytes)
+        environment = cl if isinstance(cl, ClEnvironment) else adopt_environment(cl)
+        return cls(environment, nbytes)
 
     @contextmanager
     def view(self, kind: str, write: bool, where: Any) -> Iterator[ClBuffer]:
