@@ -5,7 +5,7 @@ from __future__ import annotations
 import click
 
 from ..reports import terminal
-from ..reports.diff import diff, environment_changes, read_report
+from ..reports.diff import diff, environment_changes, read_report, unshared_backends
 from . import common
 
 
@@ -29,4 +29,7 @@ def command(first: str, second: str, json: str | None) -> int:
             table.add_row(*(terminal.plain("-" if cell is None else cell) for cell in row))
         console.print(table, "")
     terminal.show_changes(console, after.changes, f"A, over {shared} shared results")
+    for name, backends in zip("AB", unshared_backends(before, after), strict=True):
+        if backends:
+            console.print(terminal.plain(f"Only {name} has: {'; '.join(backends)}"), soft_wrap=True)
     return 1 if any(change.regression for change in after.changes) else 0 if shared else 3

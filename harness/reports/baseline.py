@@ -1,8 +1,4 @@
-"""Baselines: a text file of known results, so that only changes fail CI.
-
-    format 1
-    fail         gl      models/a.tflite             # NaN from a padding lane
-    pass         webgpu  models/b.tflite  ops=159    # the rest runs on the CPU
+"""Baselines: the known results, so that only changes fail CI.
 
 A result without a line is expected to pass with all of its ops delegated.
 """
@@ -10,36 +6,23 @@ A result without a line is expected to pass with all of its ops delegated.
 from __future__ import annotations
 
 import os
-import re
-import shlex
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
-from pathlib import Path
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 
-from ...bindings.files import write_atomically
+import filelock
+
 from ...lowlevel.errors import UsageError
-from ...lowlevel.runners.registry import parse_spec
-from ...lowlevel.runners.spec import among, split
+from ...lowlevel.runners.spec import split
+from ..verdict.status import Status
+from . import baseline_file
+from .baseline_file import Entry
 from .changes import Outcome, describe_change
-from .result import STATUSES, Change, Result
+from .result import Change, Result
 from .text import printable
 
-FORMAT = 1
-_HEADER = (
-    "# liteprobe baseline. Each line is: STATUS BACKEND MODEL [ops=N]  # reason",
-    "# Whatever has no line must pass, fully delegated.",
-    f"format {FORMAT}",
-)
-_LARGEST = 64 << 20
 _LONGEST_REASON = 160
-# The fields, up to a # that is outside quotes and starts a word.
-_FIELDS = re.compile(r"""(?:"[^"]*"|'[^']*'|(?<=\S)#|[^#])*""")
-
-
-@dataclass
-class _Entry:
-    line: int  # from 0
-    outcome: Outcome
+_LOCK_SECONDS = 60  # an update takes well under one
 
 
 class Baseline:
@@ -49,60 +32,74 @@ class Baseline:
 
     @classmethod
     def load(cls, path: str, may_be_new: bool = False) -> Baseline:
-        if not os.path.lexists(path):
-            if may_be_new:
-                return cls(path, _HEADER)
+        if not (may_be_new or os.path.lexists(path)):
             raise UsageError(f"the baseline {path} doesn't exist: add --update-baseline to create it")
-        if not os.path.isfile(path) or os.path.getsize(path) > _LARGEST:
-            raise UsageError(f"{path} is not a baseline: a text file of at most 64 MiB")
-        data = Path(path).read_bytes()
-        try:  # Windows PowerShell redirects as UTF-16
-            text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
-        except UnicodeDecodeError as error:
-            line = data.count(b"\n", 0, error.start) + 1
-            raise UsageError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
-        return cls(path, re.split(r"\r\n|\r|\n", text.rstrip()) if text.strip() else _HEADER)
+        return cls(path, baseline_file.read_lines(path))
+
+    def lists(self, backend: str) -> bool:
+        """Whether any line is about the backend with this spec."""
+        return _canonical(backend) in self._backends
 
     def expected(self, result: Result) -> Outcome | None:
-        entry = self._find(result)
-        return entry.outcome if entry else None
+        number = self._find(result)
+        return None if number is None else self._entries[number].outcome
 
     def compare(self, results: Iterable[Result]) -> list[Change]:
-        listed = {backend for backend, _ in self._entries}
         changes = []
         for result in results:
-            if result.status == "unavailable" and _canonical(result.backend) not in listed:
+            if result.status == Status.UNAVAILABLE and not self.lists(result.backend):
                 continue  # nothing says that this machine ever had it
-            expected = self.expected(result) or Outcome("pass", result.total_ops)
-            if found := describe_change(
-                expected, Outcome(result.status, result.delegated_ops), result.reason
-            ):
+            expected = self.expected(result) or Outcome(Status.PASS, result.total_ops)
+            if found := describe_change(expected, Outcome.of(result), result.reason):
                 changes.append(Change(result.label, result.backend, *found))
         return changes
 
     def update(self, results: Iterable[Result]) -> None:
-        """Rewrites the lines of changed results. Comments, reasons and all other lines stay."""
-        lines: list[str | None] = list(self._lines)
-        for result in results:
-            if result.status == "unavailable":  # recording it would let a machine without the driver go green
-                continue
-            entry, outcome = self._find(result), Outcome(result.status, result.delegated_ops)
-            if entry and describe_change(entry.outcome, outcome, "") is None:
-                continue
-            needed = result.status != "pass" or result.delegated_ops < result.total_ops
-            line = self._line(result) if needed else None
-            if entry:
-                lines[entry.line] = line
-            else:
-                lines.append(line)
-        kept = [line for line in lines if line is not None]
-        write_atomically(self.path, "".join(f"{line}\n" for line in kept).encode(errors="replace"))
-        self._parse(kept)
+        """Rewrites the lines of changed results. All else stays, also what other runs wrote meanwhile."""
+        with _locked(self.path):
+            self._parse(baseline_file.read_lines(self.path))
+            lines = self._updated(results)
+            self._parse(lines)
+            baseline_file.write_lines(self.path, lines)
 
-    def _find(self, result: Result) -> _Entry | None:
-        backend = _canonical(result.backend)
-        return self._entries.get((backend, self._name(result))) or self._entries.get(
-            (backend, os.path.normpath(result.label))
+    def _updated(self, results: Iterable[Result]) -> list[str]:
+        lines: dict[object, str] = dict(enumerate(self._lines))
+        needs_new_format = False
+        for result in results:
+            # Recording this would let a machine without the driver go green.
+            if result.status == Status.UNAVAILABLE:
+                continue
+            number, known = self._find(result), self.expected(result)
+            if known is not None and describe_change(known, Outcome.of(result), "") is None:
+                continue
+            place = (_canonical(result.backend), self._name(result)) if number is None else number
+            if result.status == Status.PASS and result.delegated_ops >= result.total_ops:
+                lines.pop(place, None)
+                continue
+            ops = result.delegated_ops if result.status == Status.PASS else None
+            entry = Entry(result.backend, self._name(result), Outcome(Status(result.status), ops))
+            lines[place] = entry.line(_comment(result))
+            needs_new_format |= entry.needs_escapes
+        kept = list(lines.values())
+        return baseline_file.with_newest_format(kept) if needs_new_format else kept
+
+    def _find(self, result: Result) -> int | None:
+        """The number of the result's line."""
+        backend, names = _canonical(result.backend), (self._name(result), os.path.normpath(result.label))
+        for name in names:
+            if (backend, name) in self._numbers:
+                return self._numbers[backend, name]
+        # Editors and file systems change how an accent is encoded. Two files may also differ in just that.
+        for name in names:
+            number = self._numbers_composed.get((backend, _composed(name)))
+            if number is not None and not self._is_another_file(self._entries[number].model, result):
+                return number
+        return None
+
+    def _is_another_file(self, name: str, result: Result) -> bool:
+        path = os.path.join(self._folder, name if result.signature is None else name.rpartition("::")[0])
+        return (
+            os.path.isfile(path) and os.path.isfile(result.model) and not os.path.samefile(path, result.model)
         )
 
     def _name(self, result: Result) -> str:
@@ -114,47 +111,53 @@ class Baseline:
             path = os.path.relpath(path, self._folder)
         return path + result.label[len(result.model) :]
 
-    def _line(self, result: Result) -> str:
-        fields = f"{result.status:<12} {shlex.quote(result.backend)}  {shlex.quote(self._name(result))}"
-        if result.status == "pass":
-            return f"{fields}  ops={result.delegated_ops}  # of {result.total_ops}; the rest run on the CPU"
-        reason = " ".join(printable(": ".join(filter(None, (result.cause, result.reason)))).split())
-        return f"{fields}  # {reason[:_LONGEST_REASON]}".rstrip(" #")
-
     def _parse(self, lines: Sequence[str]) -> None:
-        self._lines, self._entries = list(lines), dict[tuple[str, str], _Entry]()
+        self._lines = list(lines)
+        self._entries: dict[int, Entry] = {}  # by line number, from 0
+        self._numbers: dict[tuple[str, str], int] = {}  # by backend and model
         for number, line in enumerate(lines):
             try:
-                self._parse_line(number, line)
+                if entry := baseline_file.parse_line(line):
+                    self._add(number, entry)
             except ValueError as error:
                 raise UsageError(f"{self.path}, line {number + 1}: {error}") from None
+        self._backends = {backend for backend, _ in self._numbers}
+        self._numbers_composed = {
+            (backend, _composed(model)): number for (backend, model), number in self._numbers.items()
+        }
 
-    def _parse_line(self, number: int, line: str) -> None:
-        found = _FIELDS.match(line.replace("\xa0", " ").lstrip("\ufeff"))
-        words = shlex.split(found.group() if found else "")
-        if not words:
-            return
-        status = words[0].lower()
-        if status == "format":
-            if words[1:] != [str(FORMAT)]:
-                raise ValueError(f"this release reads format {FORMAT}, not {' '.join(words[1:])!r}")
-            return
-        if status not in STATUSES:
-            raise ValueError(f"unknown status {words[0][:40]!r}{among(status, STATUSES)}")
-        if len(words) < 3:
-            raise ValueError("write STATUS BACKEND MODEL")
-        ops = re.fullmatch(r"(?:ops ?= ?(\d+))?", " ".join(words[3:]))
-        if ops is None:
-            raise ValueError(
-                f"unexpected {words[3]!r}: put # before a reason, and quotes round a path with spaces"
-            )
-        parse_spec(words[1])
-        key = _canonical(words[1]), os.path.normpath(words[2])
-        entry = _Entry(number, Outcome(status, int(ops[1]) if ops[1] else None))
-        if (first := self._entries.setdefault(key, entry)) is not entry:
-            raise ValueError(f"{words[2]} on {words[1]} is already on line {first.line + 1}")
+    def _add(self, number: int, entry: Entry) -> None:
+        first = self._numbers.setdefault((_canonical(entry.backend), entry.model), number)
+        if first != number:
+            raise ValueError(f"{entry.model} on {entry.backend} is already on line {first + 1}")
+        self._entries[number] = entry
+
+
+@contextmanager
+def _locked(path: str) -> Iterator[None]:
+    """The lock is a file beside the baseline that lasts only while it is held, or until its owner is gone."""
+    folder, name = os.path.split(os.path.realpath(path))
+    lock = filelock.SoftFileLock(os.path.join(folder, f".{name[:100]}.lock"), timeout=_LOCK_SECONDS)
+    try:
+        with lock:
+            yield
+    except filelock.Timeout:
+        raise UsageError(
+            f"another run has been updating {path} for {_LOCK_SECONDS} s; if none is, delete {lock.lock_file}"
+        ) from None
+
+
+def _comment(result: Result) -> str:
+    if result.status == Status.PASS:
+        return f"of {result.total_ops}; the rest run on the CPU"
+    reason = " ".join(printable(": ".join(filter(None, (result.cause, result.reason)))).split())
+    return reason[:_LONGEST_REASON].rstrip(" #")
 
 
 def _canonical(spec: str) -> str:
     name, pairs = split(spec)
     return f"{name}:{sorted(pairs.items())}"
+
+
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", name)

@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ...lowlevel.errors import UsageError
+from ..verdict.status import Status
 from .changes import Outcome, describe_change
-from .result import REPORT_FORMAT, STATUSES, Change, Report, Result
+from .result import REPORT_FORMAT, Change, Report, Result
 
 _Key = tuple[str, str]
 
@@ -40,11 +41,10 @@ def _result(path: str, number: int, entry: Any) -> Result:
     optional = {"reason": str, "device": str, "signature": str, "delegated_ops": int, "total_ops": int}
     if isinstance(entry, dict):
         kinds.update({key: kind for key, kind in optional.items() if entry.get(key) is not None})
-        if (
-            all(isinstance(entry.get(key), kind) for key, kind in kinds.items())
-            and entry["status"] in STATUSES
+        if all(isinstance(entry.get(key), kind) for key, kind in kinds.items()) and entry["status"] in list(
+            Status
         ):
-            return Result(**{key: entry[key] for key in kinds})
+            return Result(**{key: entry[key] for key in kinds} | {"status": Status(entry["status"])})
     raise UsageError(f"{path}: result {number} is damaged: it needs a model, a backend and a known status")
 
 
@@ -75,7 +75,7 @@ def diff(before: Report, after: Report) -> tuple[list[Change], int]:
             changes.append(
                 Change(result.label, result.backend, f"only in the second: {result.status}", False)
             )
-        elif found := describe_change(_outcome(old[identity]), _outcome(result), result.reason):
+        elif found := describe_change(Outcome.of(old[identity]), Outcome.of(result), result.reason):
             changes.append(Change(result.label, result.backend, *found))
     changes += [
         Change(result.label, result.backend, f"only in the first: {result.status}", False)
@@ -85,8 +85,12 @@ def diff(before: Report, after: Report) -> tuple[list[Change], int]:
     return changes, len(old.keys() & new.keys())
 
 
-def _outcome(result: Result) -> Outcome:
-    return Outcome(result.status, result.delegated_ops)
+def unshared_backends(before: Report, after: Report) -> tuple[list[str], list[str]]:
+    """The backends that only the first report has, and those that only the second has."""
+    old, new = ({result.backend: None for result in report.results} for report in (before, after))
+    return [backend for backend in old if backend not in new], [
+        backend for backend in new if backend not in old
+    ]
 
 
 def environment_changes(before: Any, after: Any, prefix: str = "") -> list[tuple[str, Any, Any]]:

@@ -1,4 +1,8 @@
 import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -77,7 +81,7 @@ def test_hand_editing_is_survived(tmp_path, encoding):
         (b"fail gl a it is broken", "put # before a reason"),
         (b'fail gl "a', "quotation"),
         (b"crash gl b", "already on line 2"),
-        (b"format 2", "reads format 1"),
+        (b"format 3", "reads format 1 and 2"),
         (b"fail gl caf\xe9", "UTF-8"),
     ],
 )
@@ -107,6 +111,75 @@ def test_the_gate_from_the_command_line_in_any_folder(cli, plugin, tmp_path):
     assert "'my models/model.tflite'  # output" in known.read_text()
     cli("check", model.name, "-b", plugin("wrong"), "--baseline", "../known.txt", cwd=model.parent, expect=0)
     assert "new failure" in cli("check", model, "-b", plugin("stale"), "--baseline", known, expect=1).stdout
+
+
+def test_updates_at_once_keep_every_line_and_leave_no_other_file(tmp_path):
+    path = str(tmp_path / "known.txt")
+    shards = [(Baseline.load(path, True), [result("fail", model=f"ops/A/{n}")]) for n in range(8)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda shard: shard[0].update(shard[1]), shards))
+    assert Baseline.load(path).compare(results[0] for _, results in shards) == []
+    assert os.listdir(tmp_path) == ["known.txt"]
+
+
+def test_the_lock_of_a_killed_run_is_taken_over(tmp_path):
+    path = str(tmp_path / "known.txt")
+    code = "import os, sys, liteprobe.harness.reports.baseline as b\nwith b._locked(sys.argv[1]): os._exit(0)"
+    subprocess.run([sys.executable, "-c", code, path], check=True)
+    assert os.listdir(tmp_path) == [".known.txt.lock"]
+    Baseline.load(path, True).update([result("fail")])
+    assert os.listdir(tmp_path) == ["known.txt"]
+
+
+COMPOSED, DECOMPOSED = "caf\xe9", "cafe\u0301"
+ODD_NAMES = ["two\nlines", "no\xa0break", "no break", os.fsdecode(b"caf\xe9"), COMPOSED, DECOMPOSED]
+ODD_NAMES += [
+    "100%0A",
+    "100%0A\t",
+    "it's #1 \"",
+    "back\\slash",
+    " edge ",
+    "\ufeffmark",
+    "sep\u2028\r",
+    "escaped",
+]
+
+
+@pytest.mark.parametrize("name", ODD_NAMES)
+def test_any_file_name_survives_and_is_told_from_its_neighbours(tmp_path, name):
+    for each in ODD_NAMES:
+        (tmp_path / each).touch()
+    results = [result("fail" if each == name else "pass", model=str(tmp_path / each)) for each in ODD_NAMES]
+    path = tmp_path / "known.txt"
+    for _ in range(2):
+        Baseline.load(str(path), True).update(results)
+        assert Baseline.load(str(path)).compare(results) == []
+        assert path.read_text().splitlines()[2:-1] == ["format 1" if name.isprintable() else "format 2"]
+
+
+@pytest.mark.parametrize(("listed", "on_disk"), [(COMPOSED, DECOMPOSED), (DECOMPOSED, COMPOSED)])
+def test_a_name_matches_in_the_other_normal_form(tmp_path, listed, on_disk):
+    (tmp_path / on_disk).touch()
+    assert load(tmp_path, f"fail gl {listed}").compare([result("fail", model=str(tmp_path / on_disk))]) == []
+
+
+def test_a_baseline_knows_which_backends_it_lists(tmp_path):
+    baseline = load(tmp_path, "fail gl:io=ssbo,precision=fp16 a")
+    assert [baseline.lists(spec) for spec in ("gl:precision=fp16,io=ssbo", "gl")] == [True, False]
+
+
+def test_diff_ends_with_the_backends_that_only_one_report_has(cli, tmp_path):
+    old = write_report(tmp_path / "a.json", result("pass"), result("pass", backend="cl"))
+    new = write_report(tmp_path / "b.json", result("pass"), result("pass", backend="webgpu"))
+    assert cli("diff", old, new, expect=0).stdout.splitlines()[-2:] == [
+        "Only A has: cl",
+        "Only B has: webgpu",
+    ]
+
+
+def test_format_2_baselines_open():
+    known = [result("fail", model="two\nlines.tflite"), result("pass", 7, os.fsdecode(b"caf\xe9.tflite"))]
+    assert Baseline.load(str(FORMATS / "baseline-2.txt")).compare(known) == []
 
 
 def write_report(path, *results):

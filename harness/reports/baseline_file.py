@@ -1,0 +1,122 @@
+"""The text of a baseline: one known result a line.
+
+    format 1
+    fail         gl      models/a.tflite             # NaN from a padding lane
+    pass         webgpu  models/b.tflite  ops=159    # the rest runs on the CPU
+
+Format 2 adds the word `escaped` after the model, for a name that can't stand in a line of text. The
+backend and the model are then percent-encoded, as in a URL. A file stays at format 1 until it needs that.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+from ...bindings.files import write_atomically
+from ...lowlevel.errors import UsageError
+from ...lowlevel.runners.registry import parse_spec
+from ...lowlevel.words import among
+from ..verdict.status import Status
+from .changes import Outcome
+
+FORMATS = ("1", "2")
+HEADER = (
+    "# liteprobe baseline. Each line is: STATUS BACKEND MODEL [ops=N]  # reason",
+    "# Whatever has no line must pass, fully delegated.",
+    "format 1",
+)
+_LARGEST = 64 << 20
+# The fields, up to a # that is outside quotes and starts a word.
+_FIELDS = re.compile(r"""(?:"[^"]*"|'[^']*'|(?<=\S)#|[^#])*""")
+_ESCAPED = "escaped"
+
+
+@dataclass(frozen=True)
+class Entry:
+    backend: str
+    model: str
+    outcome: Outcome
+
+    @property
+    def needs_escapes(self) -> bool:
+        return not (self.backend + self.model).isprintable()
+
+    def line(self, comment: str) -> str:
+        names = [self.backend, self.model]
+        if self.needs_escapes:
+            names = [quote(name, safe="/:=,", errors="surrogateescape") for name in names]
+        fields = [f"{self.outcome.status:<12} {shlex.quote(names[0])}", shlex.quote(names[1])]
+        if self.outcome.delegated_ops is not None:
+            fields.append(f"ops={self.outcome.delegated_ops}")
+        if self.needs_escapes:
+            fields.append(_ESCAPED)
+        if comment:
+            fields.append(f"# {comment}")
+        return "  ".join(fields)
+
+
+def parse_line(line: str) -> Entry | None:
+    """None for a line without a result. Raises `ValueError` with what is wrong."""
+    words = _words(line)
+    if not words:
+        return None
+    status = words[0].lower()
+    if status == "format":
+        if len(words) != 2 or words[1] not in FORMATS:
+            raise ValueError(
+                f"this release reads format {' and '.join(FORMATS)}, not {' '.join(words[1:])!r}"
+            )
+        return None
+    if status not in list(Status):
+        raise ValueError(f"unknown status {words[0][:40]!r}{among(status, Status)}")
+    if len(words) < 3:
+        raise ValueError("write STATUS BACKEND MODEL")
+    backend, model, *rest = words[1:]
+    if _ESCAPED in rest:
+        rest.remove(_ESCAPED)
+        backend, model = (unquote(name, errors="surrogateescape") for name in (backend, model))
+    ops = re.fullmatch(r"(?:ops ?= ?(\d+))?", " ".join(rest))
+    if ops is None:
+        raise ValueError(
+            f"unexpected {rest[0]!r}: put # before a reason, and quotes round a path with spaces"
+        )
+    parse_spec(backend)
+    return Entry(backend, os.path.normpath(model), Outcome(Status(status), int(ops[1]) if ops[1] else None))
+
+
+def with_newest_format(lines: Sequence[str]) -> list[str]:
+    marked = f"format {FORMATS[-1]}"
+    stated = [[word.lower() for word in _words(line)[:1]] == ["format"] for line in lines]
+    if not any(stated):
+        return [marked, *lines]
+    return [marked if is_format else line for line, is_format in zip(lines, stated, strict=True)]
+
+
+def read_lines(path: str) -> Sequence[str]:
+    """A file that doesn't exist, or is empty, has just the header."""
+    if not os.path.lexists(path):
+        return HEADER
+    if not os.path.isfile(path) or os.path.getsize(path) > _LARGEST:
+        raise UsageError(f"{path} is not a baseline: a text file of at most 64 MiB")
+    data = Path(path).read_bytes()
+    try:  # Windows PowerShell redirects as UTF-16
+        text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise UsageError(f"{path}, line {line}: not UTF-8 text; save the file as UTF-8") from None
+    return re.split(r"\r\n|\r|\n", text.rstrip()) if text.strip() else HEADER
+
+
+def write_lines(path: str, lines: Sequence[str]) -> None:
+    write_atomically(path, "".join(f"{line}\n" for line in lines).encode(errors="replace"))
+
+
+def _words(line: str) -> list[str]:
+    found = _FIELDS.match(line.replace("\xa0", " ").lstrip("\ufeff"))
+    return shlex.split(found.group() if found else "")
