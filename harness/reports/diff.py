@@ -44,7 +44,9 @@ def _result(path: str, number: int, entry: Any) -> Result:
         if all(isinstance(entry.get(key), kind) for key, kind in kinds.items()) and entry["status"] in list(
             Status
         ):
-            return Result(**{key: entry[key] for key in kinds} | {"status": Status(entry["status"])})
+            fields: dict[str, Any] = {key: entry[key] for key in kinds}
+            fields["status"] = Status(entry["status"])
+            return Result(**fields)
     raise UsageError(f"{path}: result {number} is damaged: it needs a model, a backend and a known status")
 
 

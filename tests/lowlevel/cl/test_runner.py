@@ -23,8 +23,15 @@ X = counting()
 MODES = ["host", "buffer", "texture", "ssbo"]
 
 
+CASES = [
+    *("buried_control", "buried_nan_lane", "conv_1x1_single_pixel", "conv_batch_2", "div_then_conv"),
+    *("mean_32x32x8", "mul_broadcast_first", "mul_broadcast_second", "output_also_consumed", "pad_rank3"),
+    "softmax_beta",
+]
+
+
 def test_every_case_and_a_real_model_pass_with_all_ops_on_the_device(case, sample_model):
-    models = [*sorted(Path(case("any")).parent.glob("*.tflite")), sample_model("face_detection_short_range")]
+    models = [*map(case, CASES), sample_model("face_detection_short_range")]
     for model in models:
         (result,) = check(model, backends=["cl"]).results
         assert (result.status, result.delegated_ops) == ("pass", result.total_ops), result

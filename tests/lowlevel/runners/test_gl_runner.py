@@ -179,7 +179,7 @@ def test_an_output_that_is_not_written_keeps_its_poison(spec, monkeypatch):
     with open_runner(models.add(SHAPE), spec) as runner:
         runner.infer([full(1), full(2)])
         runner.poison()
-        monkeypatch.setattr(runner._interpreter, "_invoke", lambda raw: 0)
+        monkeypatch.setattr(runner._interpreter, "_invoke", lambda: 0)
         assert runner.infer([full(1), full(2)])[0].tobytes() == full(poison_for("float32")).tobytes()
 
 
