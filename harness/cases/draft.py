@@ -13,7 +13,7 @@ import numpy as np
 from ...lowlevel.model import Graph, GraphBuilder, Quantization, Value
 from ...lowlevel.model.graph import Array, Shape
 from ..oracle.generate import DEFAULT_RANGE, Range
-from ..reference.program import Reference
+from ..reference.evaluator import Evaluator
 from .number_types import FLOAT, NumberType
 
 _Choice = TypeVar("_Choice")
@@ -212,8 +212,8 @@ class Draft:
         given = {self.builder.inputs[position]: span for position, span in self.ranges.items()}
         computed = [x for x in tensors if x.index not in given]
         if computed:
-            reference = Reference(self.graph(*computed))
-            runs = [reference.run(self.sample(number)) for number in range(_SAMPLES)]
+            evaluator = Evaluator(self.graph(*computed))
+            runs = [evaluator.run(self.sample(number)) for number in range(_SAMPLES)]
             for x, arrays in zip(computed, zip(*runs, strict=True), strict=True):
                 seen = np.concatenate([np.ravel(array.real) for array in arrays]).astype(np.float64)
                 finite = seen[np.isfinite(seen)]

@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from ...lowlevel.model import Graph, Model
+from ...lowlevel.model import Graph, Model, ops
 from ...lowlevel.model.graph import Array
-from ..reference.kernels import MOVES
 from ..reference.numbers import step_of
+from ..reference.ops import RULES
+from ..reference.rounding import exact
 from .generate import Range, Recipe, Style, is_image
 
 _PICTURES: tuple[Style, ...] = ("noise", "shapes", "smooth")
@@ -59,11 +60,13 @@ def _floor(graph: Graph, index: int) -> float:
         floor = max(floor, 4 * step_of(graph.values[index]))
         if index not in graph.producers or not (op := graph.ops[graph.producers[index]]).inputs:
             break
-        if op.name in ("LOGISTIC", "TANH"):
+        if ops.has(op, ops.Trait.SATURATES):
             return max(floor, 2e-2)
-        if op.name not in (*MOVES, "DEQUANTIZE", "QUANTIZE"):
+        rule, data = RULES.get(op.name), ops.site(graph.values, op).having(ops.Role.DATA)
+        hands_on = rule is not None and rule.error is exact and not rule.jumps
+        if not data or not (hands_on or ops.has(op, ops.Trait.CONVERTS | ops.Trait.KEEPS_ORDER)):
             break
-        index = op.inputs[0]
+        index = data[0]
     return floor
 
 

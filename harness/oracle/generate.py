@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ...lowlevel.errors import UsageError
-from ...lowlevel.model import Graph, Model, Op, Value
+from ...lowlevel.model import Graph, Model, Value, ops
 from ...lowlevel.model.graph import NUMERIC_TYPES, Array, Shape
 
 Range: TypeAlias = tuple[float, float]
@@ -18,10 +19,6 @@ Style: TypeAlias = Literal["noise", "smooth", "shapes"]
 
 DEFAULT_RANGE: Range = (-1.0, 1.0)
 _SMALL_INTEGERS = (0, 16)
-# Ops that hand their first operand's numbers on unchanged, so that an index stays an index.
-_CARRIERS = frozenset(
-    {"RESHAPE", "SQUEEZE", "EXPAND_DIMS", "CAST", "TRANSPOSE", "SLICE", "STRIDED_SLICE", "TILE", "UNPACK"}
-)
 
 
 @dataclass(frozen=True)
@@ -127,31 +124,32 @@ def _smooth(shape: Shape, rng: np.random.Generator) -> Array:
     return np.asarray(across @ np.einsum("hi,...ijc->...hjc", down, grid))
 
 
-def _uses(graph: Graph, index: int) -> list[tuple[Op, int]]:
-    """Each op that finally reads a value's numbers, with the operand's position."""
+def _uses(graph: Graph, index: int) -> list[tuple[ops.Site, int, ops.Role]]:
+    """Each op that finally reads a value's numbers, with the operand's position and role."""
     uses, pending, seen = [], [index], {index}
     while pending:
         value = pending.pop()
         for op in (graph.ops[i] for i in graph.consumers.get(value, ())):
-            if op.name in _CARRIERS and op.inputs[0] == value:
-                pending += [output for output in op.outputs if output not in seen]
-                seen.update(op.outputs)
-            else:
-                uses += [(op, operand) for operand, read in enumerate(op.inputs) if read == value]
+            site = ops.site(graph.values, op)
+            for position, (read, role) in enumerate(site.definition.operands(op)):
+                if read != value:
+                    continue
+                if role is ops.Role.DATA and ops.has(op, ops.Trait.MOVES | ops.Trait.KEEPS_ORDER):
+                    pending += [output for output in op.outputs if output not in seen]
+                    seen.update(op.outputs)
+                else:
+                    uses.append((site, position, role))
     return uses
 
 
 def _geometry(graph: Graph, index: int) -> Array | None:
     """The one valid content of an input that states a shape."""
     value = graph.values[index]
-    for op, operand in _uses(graph, index):
-        shape = graph.values[op.outputs[0]].shape if op.outputs else ()
-        if (op.name, operand) in (("RESIZE_BILINEAR", 1), ("RESIZE_NEAREST_NEIGHBOR", 1)):
-            shape = shape[1:3]
-        elif (op.name, operand) not in (("RESHAPE", 1), ("BROADCAST_TO", 1), ("TRANSPOSE_CONV", 0)):
-            continue
-        if len(shape) == value.size:
-            return np.array(shape, value.dtype).reshape(value.shape)
+    for site, _, role in _uses(graph, index):
+        if role is ops.Role.SIZE and site.op.outputs:
+            size = site.definition.size_from(site.output.shape)
+            if len(size) == value.size:
+                return np.array(size, value.dtype).reshape(value.shape)
     return None
 
 
@@ -165,29 +163,20 @@ def _integer_range(graph: Graph, index: int, span: Range | None) -> tuple[int, i
             raise UsageError(f"the range of input {value.name!r} doesn't fit {value.dtype}")
         return first, stop
     uses = _uses(graph, index)
-    if extents := [n for op, operand in uses if (n := _indexed_extent(graph, op, operand)) is not None]:
+    if extents := [n for site, _, role in uses for n in _extents(site, role)]:
         return 0, max(min(*extents, limits.max + 1), 1)
-    if any(op.name in ("DIV", "FLOOR_DIV", "FLOOR_MOD") and operand == 1 for op, operand in uses):
+    if any(ops.has(site.op, ops.Trait.DIVIDES) and operand == 1 for site, operand, _ in uses):
         return 1, _SMALL_INTEGERS[1]
     if value.quantization is not None or limits.bits == 8:
         return max(limits.min, -(2**15)), min(limits.max + 1, 2**15)
     return _SMALL_INTEGERS
 
 
-def _indexed_extent(graph: Graph, op: Op, operand: int) -> int | None:
-    """How many entries there are to choose from, if this operand is an index."""
-    operands = [graph.values[index] for index in op.inputs]
-    match op.name, operand:
-        case "GATHER", 1 if operands[0].shape:
-            return operands[0].shape[int(op.options.get("axis", 0)) % len(operands[0].shape)]
-        case "GATHER_ND", 1 if operands[1].shape:
-            return min(operands[0].shape[: operands[1].shape[-1]], default=1)
-        case "EMBEDDING_LOOKUP", 0 if len(operands) > 1 and operands[1].shape:
-            return operands[1].shape[0]
-        case "ONE_HOT", 0 if len(operands) > 1 and operands[1].data is not None:
-            return int(operands[1].data.flat[0])
-        case "SCATTER_ND", 0 if operands[0].shape:
-            return min(graph.values[op.outputs[0]].shape[: operands[0].shape[-1]], default=1)
-        case ("SLICE", 1) | ("DYNAMIC_UPDATE_SLICE", 2):
-            return 1
-    return None
+def _extents(site: ops.Site, role: ops.Role) -> Shape:
+    """How many entries there are to choose from, if the operand is an index."""
+    if role is ops.Role.GEOMETRY:  # zero is a valid axis, start and padding
+        return (1,)
+    if role is ops.Role.INDEX and site.definition.extents:
+        with contextlib.suppress(ops.OperandError, ops.UnknownShapeError):
+            return site.definition.extents(site)
+    return ()

@@ -9,11 +9,10 @@ from functools import partial
 from ...lowlevel.errors import UnsupportedError, UsageError
 from ...lowlevel.model import Graph, Model
 from ...lowlevel.model.graph import Array
+from ...lowlevel.model.passes import working_ops
 from ..device.agent import Worker
-from ..reference import detection
+from ..reference.evaluator import Evaluator
 from ..reference.numbers import step_of
-from ..reference.program import Reference
-from ..reference.simulation import simulate
 from ..verdict.band import PRECISIONS, Band, derived_band, fixed_band, user_band
 from ..verdict.choices import find_choices
 from .cpu import CpuReference, Run
@@ -119,7 +118,7 @@ class _ComputedOracle(Oracle):
         self._wanted, self._store = judged_values(model.graph), Store()
         self._samples: list[tuple[Recipe, bool]] = []  # and whether the given inputs are varied in it
         self._cpu = CpuReference(model, run_cpu, worker)
-        self._program: Reference | None = None
+        self._program: Evaluator | None = None
 
     def prepare(self, count: int, seed: int) -> None:
         recipes = usual_recipes(self.model, count, seed)
@@ -163,7 +162,7 @@ class _ComputedOracle(Oracle):
             ]
 
         def derive(number: int) -> Arrays:
-            bounds = simulate(program, self.inputs(number), precision, self._wanted)
+            bounds = program.bounds(self.inputs(number), precision, self._wanted)
             return pack([derived_band(*pair) for pair in zip(values, bounds, strict=True)])
 
         # All backends want the same sample first. Rather than wait for it, a thread works on a later one.
@@ -197,14 +196,16 @@ class _ComputedOracle(Oracle):
         return list(self._store.get(("truth", key), compute).values())
 
 
-def _reference_for(graph: Graph) -> Reference:
-    reference = Reference(graph)
+def _reference_for(graph: Graph) -> Evaluator:
+    evaluator = Evaluator(graph)
     settled = {choice.op for choice in find_choices(graph)}
-    for op in (node.op for node in reference.nodes):
-        lists = op.name == detection.NAME or (op.name == "TOPK_V2" and op.outputs[1] in graph.consumers)
+    for op in (graph.ops[index] for index in working_ops(graph)):
+        lists = op.name == "TFLite_Detection_PostProcess" or (
+            op.name == "TOPK_V2" and op.outputs[1] in graph.consumers
+        )
         if lists and op not in settled:
             raise UnsupportedError(f"{op.name} inside a graph")
-    return reference
+    return evaluator
 
 
 def _step_behind(graph: Graph, index: int) -> float:

@@ -14,22 +14,15 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ...lowlevel.model.graph import Array
-from . import detection
-from .intervals import Interval, propagate
-from .kernels import MOVES, PRODUCTS, TOTALS, Node
+from .formats import FORMATS, Format, format_of
+from .intervals import widened
 from .numbers import is_exact, step_of, to_real
-from .program import Reference, finish, on_steps
-from .rounding import (
-    FORMATS,
-    SIGMAS,
-    Format,
-    format_of,
-    is_dynamic_range,
-    local_error,
-    step_slack,
-    storage_error,
-    terms,
-)
+from .ops.products import is_dynamic_range
+from .overflow import Overflow
+from .rounding import SIGMAS, exact, step_slack, storage_error
+from .rule import Interval, Node
+from .storing import finish, on_steps
+from .trace import Trace, walk
 
 # Bounds widen with every op that they pass, so a longer tail is simulated instead.
 _LONGEST_TAIL = 8
@@ -39,8 +32,6 @@ _RUNS = ((100_000, 12), (1_000_000, 8), (math.inf, 4))
 _SPREADS = {"fp32": 24.0, "mixed": 10.0, "fp16": 8.0}
 _QUANTIZED_SPREADS = 8.0
 _DITHER = 0.1  # in steps: makes a quantized result that is near a half round either way
-_CLAMPS = ("RELU", "RELU6", "PRELU", "LEAKY_RELU", "HARD_SWISH", "MAXIMUM", "MINIMUM", "MAX_POOL_2D")
-_CLOSE = ", which a partial sum or a rounding error can exceed"
 _TRUNCATION = 0.75  # the mean loss from rounding towards zero, in unit roundoffs
 
 
@@ -53,7 +44,7 @@ class Bounds:
     high: Array
     simulated: bool  # whether the bounds rest on a spread and not on stated limits alone
     overflowed: Array | None  # the elements that come from a number beyond the format's range
-    overflow: str  # the first such number
+    overflow: Overflow | None  # the first such number
 
 
 @dataclass
@@ -68,37 +59,36 @@ class _Cell:
     simulated: bool = False
     gated: bool = False  # whether a clamp upstream lets errors through in some places only
     tainted: Array | None = None  # the truth with NaN wherever an overflow reaches
-    overflow: str = ""
+    overflow: Overflow | None = None
 
 
-def simulate(
-    reference: Reference, inputs: Sequence[Array], precision: str, wanted: Sequence[int]
-) -> list[Bounds]:
+def simulate(trace: Trace, inputs: Sequence[Array], precision: str, wanted: Sequence[int]) -> list[Bounds]:
     with np.errstate(all="ignore"):
-        return _Simulation(reference, precision, wanted).run(inputs)
+        return _Simulation(trace, precision, wanted).run(inputs)
 
 
 class _Simulation:
-    def __init__(self, reference: Reference, precision: str, wanted: Sequence[int]) -> None:
-        self.reference, self.precision, self.wanted = reference, precision, wanted
-        self.values, self.form = reference.values, FORMATS[precision]
+    def __init__(self, trace: Trace, precision: str, wanted: Sequence[int]) -> None:
+        self.nodes = trace.needed(wanted)
+        self.trace, self.precision, self.wanted = trace, precision, wanted
+        self.values, self.form = trace.values, FORMATS[precision]
         self.rng = np.random.default_rng(0)
         # fp16's noise is thousands of times float32's own, so those runs needn't be slow.
-        plain = not any(is_exact(self.values[node.operands[0]]) for node in reference.nodes)
+        plain = not any(is_exact(self.values[node.operands[0]]) for node in self.nodes)
         self.dtype = np.float32 if self.form.is_half and plain else np.float64
-        quantized = any(step_of(node.output) for node in reference.nodes)
+        quantized = any(step_of(node.output) for node in self.nodes)
         self.has_biased_run = self.form.is_half or quantized
-        coarse = quantized or any(map(is_dynamic_range, reference.nodes))
+        coarse = quantized or any(map(is_dynamic_range, self.nodes))
         self.spreads = _QUANTIZED_SPREADS if coarse else _SPREADS[precision]
-        size = sum(node.output.size for node in reference.nodes)
+        size = sum(node.output.size for node in self.nodes)
         self.runs = next(runs for most, runs in _RUNS if size <= most)
         self.bounded = dict.fromkeys(wanted, 0)  # the values that need bounds, and the tail behind each
         self.sampled: set[int] = set()  # the values that need noisy runs
         self.sources: set[Node] = set()  # the ops whose bounds come from the spread
-        for node in reversed(reference.nodes):
+        for node in reversed(self.nodes):
             tails = [self.bounded[index] for index in node.op.outputs if index in self.bounded]
-            tail = max(tails, default=0) + (node.op.name not in MOVES)
-            if tails and (node.op.name in (*PRODUCTS, *TOTALS) or tail > _LONGEST_TAIL):
+            tail = max(tails, default=0) + (node.rule.error is not exact)
+            if tails and (node.rule.sums or tail > _LONGEST_TAIL):
                 self.sources.add(node)
                 self.sampled.update(node.op.outputs)
             elif tails:
@@ -108,21 +98,21 @@ class _Simulation:
 
     def run(self, inputs: Sequence[Array]) -> list[Bounds]:
         cells = {
-            index: self._enter(index, to_real(self.values[index], array), "input")
-            for index, array in zip(self.reference.inputs, inputs, strict=True)
+            index: self._enter(index, to_real(self.values[index], array))
+            for index, array in zip(self.trace.inputs, inputs, strict=True)
         }
 
         def read(index: int) -> _Cell:
             if index in cells:
                 return cells[index]
-            return self._enter(index, self.reference.constants[index].astype(np.float64), "constant")
+            return self._enter(index, self.trace.constant(index))
 
-        for node in self.reference.walk(cells, self.wanted):
+        for node in walk(self.nodes, cells, self.wanted):
             results = self._step(node, [read(index) for index in node.operands])
             cells.update(zip(node.op.outputs, results, strict=True))
         return [_bounds(read(index)) for index in self.wanted]
 
-    def _enter(self, index: int, truth: Array, kind: str) -> _Cell:
+    def _enter(self, index: int, truth: Array) -> _Cell:
         """An input or a constant, as a backend holds it."""
         value, cell = self.values[index], _Cell(truth)
         rounds = self.form.is_half and not is_exact(value)
@@ -135,22 +125,22 @@ class _Simulation:
                 cell.biased = np.where(held == truth, self._flushed(cell.noisy[0]), self._truncated(truth))
         if index in self.bounded:
             # A number that the format holds exactly stays exact: an exponent of 2 must stay whole.
-            exact = (held == truth) & (np.abs(truth) >= self.form.smallest) & (not step_of(value))
-            width = np.where(exact | (truth == 0) | is_exact(value), 0, storage_error(truth, self.form))
-            cell.bounds = _widened((truth, truth), SIGMAS * width, keep_sign=True)
+            kept = (held == truth) & (np.abs(truth) >= self.form.smallest) & (not step_of(value))
+            width = np.where(kept | (truth == 0) | is_exact(value), 0, storage_error(truth, self.form))
+            cell.bounds = widened((truth, truth), SIGMAS * width, keep_sign=True)
         if not is_exact(value):
-            self._taint(cell, truth, None, self.form, f"the {kind} {value.name!r}")
+            self._taint(cell, truth, None, self.form, index)
         return cell
 
     def _step(self, node: Node, operands: list[_Cell]) -> list[_Cell]:
         truths = [cell.truth for cell in operands]
         raw = node.compute(truths)
         form = format_of(node.output, self.precision)
-        error = local_error(node, truths, raw[0], form)
+        error = None if is_exact(node.output) else node.rule.error(node, truths, raw[0], form)
         if error is not None and not math.isfinite(error.sum()):
             error = np.where(np.isfinite(error), error, 0)
         cells = [_Cell(finish(node, index, part)) for index, part in zip(node.op.outputs, raw, strict=True)]
-        clamps = node.op.activation != "NONE" or node.op.name in _CLAMPS
+        clamps = node.op.activation != "NONE" or node.rule.gates
         for cell in cells:
             cell.gated = clamps or any(operand.gated for operand in operands)
         bounds: list[Interval] = []
@@ -161,13 +151,13 @@ class _Simulation:
         for index, cell, interval in zip(node.op.outputs, cells, bounds, strict=False):
             cell.bounds = self._finish_bounds(node, index, interval, form)
             cell.simulated = node in self.sources or any(operand.simulated for operand in operands)
-        if overflow := next((cell.overflow for cell in operands if cell.overflow), ""):
+        if overflow := next((cell.overflow for cell in operands if cell.overflow), None):
             tainted = node.compute([c.truth if c.tainted is None else c.tainted for c in operands])
             for cell, part in zip(cells, tainted, strict=True):
-                spreads = np.isnan(part) | (node.op.name in ("ARG_MAX", "ARG_MIN", "TOPK_V2", detection.NAME))
+                spreads = np.isnan(part) | node.rule.jumps
                 cell.tainted, cell.overflow = np.where(spreads, np.nan, cell.truth), overflow
         if error is not None:
-            self._taint(cells[0], raw[0], error, form, f"op {node.index} ({node.op.name})", node)
+            self._taint(cells[0], raw[0], error, form, node)
         return cells
 
     def _sample(
@@ -224,57 +214,48 @@ class _Simulation:
 
     def _inherited_variance(self, node: Node, operands: list[_Cell]) -> Array | float:
         """What the operands' errors would give if they were independent: too low, but steady."""
-        if node.op.name not in (*PRODUCTS, *TOTALS):
+        if node.rule.sums is None:
             return 0.0
         variances = [
-            np.asarray(sum(np.square(run - cell.truth) for run in cell.noisy) / self.runs)
-            for cell in operands[:2]
+            None
+            if position and index in self.trace.constants
+            else np.asarray(sum(np.square(run - cell.truth) for run in cell.noisy) / self.runs)
+            for position, (index, cell) in enumerate(zip(node.operands[:2], operands, strict=False))
         ]
-        if node.op.name in TOTALS:
-            return node.compute(variances)[0] / (1 if node.op.name == "SUM" else terms(node))
-        total = node.compute([variances[0], np.square(operands[1].truth)])[0]
-        if node.operands[1] not in self.reference.constants:
-            total += node.compute([np.square(operands[0].truth), variances[1]])[0]
-        return total
+        return node.rule.sums.variance(node, [cell.truth for cell in operands], variances)
 
     def _carry(
         self, node: Node, operands: list[_Cell], raw: list[Array], error: Array | None
     ) -> list[Interval]:
         intervals = [cell.bounds for cell in operands if cell.bounds is not None]
-        if node.op.name == detection.NAME:  # the judge holds its list against the scores instead
-            return [(part - 1e-4, part + 1e-4) for part in raw]
-        bounds = propagate(node, intervals)
+        bounds = node.rule.bounds(node, intervals)
         if error is not None:
             # The ends have their own errors, which differ much from the middle's where bounds are wide.
             for end in bounds[0]:
                 error = np.fmax(error, storage_error(end, format_of(node.output, self.precision)))
-            keep_sign = node.op.name in ("ADD", "MUL", "DIV", "SQUARE", "SQUARED_DIFFERENCE", "EXP", "SQRT")
-            bounds[0] = _widened(bounds[0], SIGMAS * error, keep_sign)
+            bounds[0] = widened(bounds[0], SIGMAS * error, node.rule.keeps_sign)
         return bounds
 
     def _finish_bounds(self, node: Node, index: int, interval: Interval, form: Format) -> Interval:
         value = self.values[index]
         low, high = (finish(node, index, end, rounded=False) for end in interval)
         if node.op.activation == "TANH":
-            low, high = _widened((low, high), max(16 * form.unit, 2e-5))
+            low, high = widened((low, high), max(16 * form.unit, 2e-5))
         if step := step_of(value):
             slack = step * step_slack(node, value)
             low, high = on_steps(value, low - slack), on_steps(value, high + slack)
             if index not in self.wanted:  # a GPU holds the step's value as a float
-                return _widened((low, high), SIGMAS * storage_error(np.maximum(-low, high), form), True)
+                return widened((low, high), SIGMAS * storage_error(np.maximum(-low, high), form), True)
         return low, high
 
-    def _taint(
-        self, cell: _Cell, raw: Array, error: Array | None, form: Format, where: str, node: Node | None = None
-    ) -> None:
+    def _taint(self, cell: _Cell, raw: Array, error: Array | None, form: Format, source: Node | int) -> None:
         if not (raw.size and np.fmax.reduce(np.abs(raw), axis=None) > form.largest / 16):
             return
         size = np.abs(raw)
-        if node is not None and error is not None:
-            size = size + SIGMAS * error
-            if node.op.name in PRODUCTS and form.sum_unit == FORMATS["fp16"].sum_unit:
-                # Partial sums overflow before the total does.
-                size = np.maximum(size, 3 * error / (form.unit * math.sqrt(0.09 * terms(node) + 0.5)))
+        if isinstance(source, Node) and error is not None:
+            size, sums = size + SIGMAS * error, source.rule.sums
+            if sums and sums.reach and form.sums_in_half:  # partial sums overflow before the total does
+                size = np.maximum(size, sums.reach(source, error, form))
         for run in cell.noisy[:2]:
             size = np.fmax(size, np.abs(run) + SIGMAS * np.abs(run - cell.truth))
         if cell.bounds is not None:
@@ -282,11 +263,14 @@ class _Simulation:
         beyond = (size > form.largest) & np.isfinite(raw)
         if beyond.any():
             cell.tainted = np.where(beyond, np.nan, cell.truth if cell.tainted is None else cell.tainted)
-            peak = np.abs(raw[beyond]).max()
-            words = f"{where} reaches {peak:.3g}, and {form.name} ends at {form.largest:.5g}"
+            figures = float(np.abs(raw[beyond]).max()), form.name, form.largest
+            if isinstance(source, Node):
+                found = Overflow(source.origin, source.op.name, *figures)
+            else:
+                found = Overflow(None, self.values[source].name, *figures, source in self.trace.inputs)
             # A number that is beyond the range says more than an earlier one that only comes close.
-            if not cell.overflow or (peak > form.largest and cell.overflow.endswith(_CLOSE)):
-                cell.overflow = words if peak > form.largest else words + _CLOSE
+            if cell.overflow is None or (cell.overflow.close and not found.close):
+                cell.overflow = found
 
 
 def _deviation(observed: Array, floor: Array | float, gated: bool) -> Array:
@@ -304,13 +288,6 @@ def _deviation(observed: Array, floor: Array | float, gated: bool) -> Array:
         rows = by_channel(np.asarray(variance))
         variance = np.maximum(variance, np.maximum(rows.mean(axis=0), rows.max(axis=0) / 16))
     return np.asarray(np.sqrt(variance))
-
-
-def _widened(interval: Interval, width: Array | float, keep_sign: bool = False) -> Interval:
-    low, high = interval[0] - width, interval[1] + width
-    if keep_sign:  # or the square root of a square would have no bounds
-        low = np.where(interval[0] >= 0, np.maximum(low, 0), low)
-    return np.asarray(low), np.asarray(high)
 
 
 def _bounds(cell: _Cell) -> Bounds:

@@ -99,7 +99,7 @@ def derived_band(value: Value, bounds: Bounds) -> Band:
         limit = _NORM_LIMIT + (1 - _NORM_LIMIT) / math.sqrt(max(truth.size, 1))
         if step := step_of(value):
             limit += step / max(float(np.median(np.maximum(below, above))), step)
-    return Band(truth, below, above, min(limit, 1.0), bounds.overflowed, bounds.overflow)
+    return Band(truth, below, above, min(limit, 1.0), bounds.overflowed, str(bounds.overflow or ""))
 
 
 def _allowance(side: Array, known: Array) -> Array:

@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
-from ...lowlevel.errors import UnsupportedError
-from ...lowlevel.model import Graph, Op
+from ...lowlevel.model import Graph, Op, ops
 from ...lowlevel.model.graph import Array
-from ..reference import detection
-from ..reference.detection import Detector
-from ..reference.kernels import CHOICES, RELABELLINGS
+from ..reference.boxes import Detector, area, shared_area
 from .band import Band
 
 
@@ -23,23 +22,12 @@ class Choice:
     positions: tuple[int, ...]  # of the outputs that it decides
     evidence: tuple[int, ...]  # the values that it chooses by
     first: int  # the position of their first band
-    axis: int = -1
+    # Takes the evidence's bands, the positions, all bands and the outputs.
+    rule: Callable[[list[Band], tuple[int, ...], list[Band], list[Array]], None]
 
     def settle(self, bands: list[Band], outputs: list[Array]) -> None:
         """Replaces the bands of its outputs with ones that accept every choice the scores allow."""
-        evidence = bands[self.first : self.first + len(self.evidence)]
-        if self.op.name == detection.NAME:
-            _settle_detections(Detector.of(self.op), evidence, self.positions, bands, outputs)
-            return
-        scores = evidence[0]
-        low, high = (np.moveaxis(end, self.axis, -1) for end in (scores.low, scores.high))
-        if scores.overflowed is not None:
-            unknown = np.moveaxis(scores.overflowed, self.axis, -1)
-            low, high = np.where(unknown, -np.inf, low), np.where(unknown, np.inf, high)
-        if self.op.name == "ARG_MIN":
-            low, high = -high, -low
-        for position in self.positions:
-            bands[position] = _Ranking.of(bands[position].expected, low, high)
+        self.rule(bands[self.first : self.first + len(self.evidence)], self.positions, bands, outputs)
 
 
 def find_choices(graph: Graph) -> list[Choice]:
@@ -47,34 +35,69 @@ def find_choices(graph: Graph) -> list[Choice]:
     for position, value in enumerate(graph.outputs):
         index = graph.producers.get(value)
         for _ in graph.ops:
-            if index is None or graph.ops[index].name not in RELABELLINGS:
+            if index is None or not ops.has(graph.ops[index], ops.Trait.KEEPS_ORDER):
                 break
             value = graph.ops[index].inputs[0]
             index = graph.producers.get(value)
-        if index is not None and graph.ops[index].name in CHOICES:
+        if index is not None and ops.definition(graph.ops[index]).name in _CHOOSERS:
             decided.setdefault(index, {})[position] = graph.ops[index].outputs.index(value)
     choices, first = [], len(graph.outputs)
     for index, results in decided.items():
-        if choice := _choice(graph, graph.ops[index], results, first):
+        op = graph.ops[index]
+        try:
+            choice = _CHOOSERS[op.name](ops.site(graph.values, op), results, first)
+        except (ops.OperandError, ops.UnknownShapeError):  # the outputs keep the bands that they have
+            continue
+        if choice is not None:
             choices.append(choice)
             first += len(choice.evidence)
     return choices
 
 
-def _choice(graph: Graph, op: Op, results: dict[int, int], first: int) -> Choice | None:
-    if op.name == "TOPK_V2":
-        positions = tuple(position for position, result in results.items() if result == 1)
-        return Choice(op, positions, op.inputs[:1], first) if positions else None
-    if op.name != detection.NAME:
-        axis = graph.values[op.inputs[-1]].data
-        return None if axis is None else Choice(op, tuple(results), op.inputs[:1], first, int(axis.flat[0]))
-    try:
-        Detector.of(op)
-    except UnsupportedError:
+def _winner(site: ops.Site, results: dict[int, int], first: int, smallest: bool = False) -> Choice:
+    rule = partial(_settle_ranking, site.integers(1, 1)[0], smallest)
+    return Choice(site.op, tuple(results), site.op.inputs[:1], first, rule)
+
+
+def _top_k(site: ops.Site, results: dict[int, int], first: int) -> Choice | None:
+    positions = tuple(position for position, result in results.items() if result == 1)
+    rule = partial(_settle_ranking, -1, False)
+    return Choice(site.op, positions, site.op.inputs[:1], first, rule) if positions else None
+
+
+def _detections(site: ops.Site, results: dict[int, int], first: int) -> Choice | None:
+    detector = Detector.of(site.op)
+    if sorted(results.values()) != [0, 1, 2, 3] or detector.classes_per_box != 1:
         return None
-    if sorted(results.values()) != [0, 1, 2, 3]:
-        return None
-    return Choice(op, tuple(sorted(results, key=results.__getitem__)), op.inputs, first)
+    positions = tuple(sorted(results, key=results.__getitem__))
+    return Choice(site.op, positions, site.op.inputs, first, partial(_settle_detections, detector))
+
+
+_CHOOSERS: dict[str, Callable[[ops.Site, dict[int, int], int], Choice | None]] = {
+    "ARG_MAX": _winner,
+    "ARG_MIN": partial(_winner, smallest=True),
+    "TOPK_V2": _top_k,
+    "TFLite_Detection_PostProcess": _detections,
+}
+
+
+def _settle_ranking(
+    axis: int,
+    smallest: bool,
+    evidence: list[Band],
+    positions: tuple[int, ...],
+    bands: list[Band],
+    outputs: list[Array],
+) -> None:
+    scores = evidence[0]
+    low, high = (np.moveaxis(end, axis, -1) for end in (scores.low, scores.high))
+    if scores.overflowed is not None:
+        unknown = np.moveaxis(scores.overflowed, axis, -1)
+        low, high = np.where(unknown, -np.inf, low), np.where(unknown, np.inf, high)
+    if smallest:
+        low, high = -high, -low
+    for position in positions:
+        bands[position] = _Ranking.of(bands[position].expected, low, high)
 
 
 @dataclass(frozen=True)
@@ -176,8 +199,8 @@ class _Candidates:
         outer = np.concatenate([least_box[:, :2], most_box[:, 2:]], axis=1)
 
         def overlaps(anchor: int, shared: Array, whole: Array) -> Array:
-            common = detection.shared_area(shared[anchor], shared)
-            union = detection.area(whole[anchor]) + detection.area(whole) - common
+            common = shared_area(shared[anchor], shared)
+            union = area(whole[anchor]) + area(whole) - common
             return np.asarray(common > detector.most_overlap * union)
 
         missing = low > detector.least_score

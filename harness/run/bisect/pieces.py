@@ -11,8 +11,8 @@ from ....lowlevel.model import Model, passes
 from ....lowlevel.model.graph import Array
 from ...device.agent import Stopped, Worker
 from ...oracle.cpu import CpuReference
+from ...reference.evaluator import Evaluator
 from ...reference.numbers import to_stored
-from ...reference.program import Reference
 from ...reports.result import FAILURES, Result
 from ...verdict import Oracle, make_oracle
 from ...verdict.band import Band
@@ -40,11 +40,10 @@ class Cutter:
         self._model, self._inputs, self.graph = model, inputs, model.graph
         self._known = dict(zip(model.graph.inputs, inputs, strict=True))
         self.ops = passes.working_ops(model.graph)
-        self._source: Reference | CpuReference
+        self._source: Evaluator | CpuReference
         try:
-            self._source = Reference(model.graph)
-            self._source.run(inputs)
-            self.graph = replace(model.graph, values=tuple(self._source.values))
+            self._source = Evaluator(model)
+            self.graph = self._source.shaped(inputs)
         except UnsupportedError:
             self._source = CpuReference(model, worker=cpu)
 

@@ -13,8 +13,6 @@ from ....lowlevel.model.constants import constant, unpacks_constant
 from ....lowlevel.model.graph import Array
 from ....lowlevel.model.passes import cut
 from ....lowlevel.model.shapes import with_inferred_shapes
-from ...reference.kernels import PRODUCTS
-from ...reference.program import Reference
 from .pieces import Piece
 
 _MOST_BUILDS = 30
@@ -61,19 +59,19 @@ def _resized(piece: Piece, channels: bool, old: int, new: int) -> Piece | None:
         values[index] = replace(values[index], shape=array.shape)
     work = [index for index, op in enumerate(graph.ops) if not unpacks_constant(graph, op)]
     for op in (graph.ops[index] for index in work):
-        for operand, index in enumerate(op.inputs):
+        site = ops.site(graph.values, op)
+        for index, role in site.definition.operands(op):
             value = graph.values[index]
             if (data := value.data if value.sparsity is None else None) is None:
                 data = constant(graph, index)
             if index < 0 or data is None:
                 continue
-            if (op.name in ops.RESIZES and operand == 1) or (op.name, operand) == ("TRANSPOSE_CONV", 0):
-                source = op.inputs[2 if operand == 0 else 0]
-                smaller = _scaled_size(data, graph.values[source].shape, channels, old, new)
-            elif op.name in PRODUCTS:
+            if role is ops.Role.SIZE and ops.has(op, ops.Trait.SPATIAL):
+                smaller = _scaled_size(data, site.data.shape, channels, old, new)
+            elif site.having(ops.Role.WEIGHTS):
                 smaller = crop(data, (0, data.ndim - 1)) if channels else data
             else:
-                smaller = activation(data) if op.name in (*ops.BINARY, "CONCATENATION") else data
+                smaller = activation(data) if role is ops.Role.DATA else data
             if not np.array_equal(smaller, data):
                 values[index] = _holding(value, smaller)
     # A weight that was changed is now stored unpacked, and the ops that unpacked it go.
@@ -82,7 +80,8 @@ def _resized(piece: Piece, channels: bool, old: int, new: int) -> Piece | None:
         graph = with_inferred_shapes(Graph(tuple(values), tuple(kept), graph.inputs, graph.outputs))
         work = [index for index, op in enumerate(graph.ops) if not unpacks_constant(graph, op)]
         graph = cut(graph, work, graph.inputs, graph.outputs)
-        Reference(graph).run(inputs)
+        if any(0 in graph.values[index].shape for index in graph.producers):
+            return None
     except UnsupportedError:
         return None
     return Piece(Model.from_graph(graph, piece.model.name), inputs, piece.ops)

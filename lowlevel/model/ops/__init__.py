@@ -85,24 +85,3 @@ OP_SET = (
     *("CONCATENATION", "SPLIT", "PAD", "RESHAPE", "TRANSPOSE", "SLICE", "STRIDED_SLICE", *RESIZES),
     *("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", *CONVERSIONS),
 )
-
-
-def integers(values: Sequence[Value], op: Op, operand: int) -> list[int]:
-    return site(values, op).integers(operand)
-
-
-def window(values: Sequence[Value], op: Op) -> Window:
-    return site(values, op).window
-
-
-def reduced_axes(values: Sequence[Value], op: Op) -> tuple[int, ...]:
-    return reductions.reduced_axes(site(values, op))
-
-
-def slice_index(values: Sequence[Value], op: Op) -> tuple[slice | int, ...]:
-    index = (movement.slice_index if op.name == "SLICE" else movement.strided_slice_index)(site(values, op))
-    return tuple(part for part in index if part is not None)
-
-
-def output_shapes(values: Sequence[Value], op: Op) -> list[tuple[int, ...]]:
-    return site(values, op).result_shapes()

@@ -4,12 +4,15 @@ from __future__ import annotations
 
 import struct
 from dataclasses import dataclass
+from typing import TypeVar
 
 import numpy as np
 from flatbuffers import flexbuffers
 
 from ..parts import Op, Shape
 from .base import Definition, OperandError, Role, Site, of_type
+
+_Options = TypeVar("_Options", bound="DetectorOptions")
 
 
 @dataclass(frozen=True)
@@ -26,7 +29,7 @@ class DetectorOptions:
     scales: tuple[float, ...]
 
     @classmethod
-    def of(cls, op: Op) -> DetectorOptions:
+    def of(cls: type[_Options], op: Op) -> _Options:
         try:
             options = flexbuffers.Loads(op.custom)
             return cls(

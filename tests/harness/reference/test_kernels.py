@@ -10,9 +10,9 @@ from liteprobe.harness.cases import GENERATORS
 from liteprobe.harness.cases.generated import drawn_cases
 from liteprobe.harness.cases.number_types import FLOAT, INT16, INTEGERS, QUANTIZED
 from liteprobe.harness.oracle.generate import Recipe, generate
-from liteprobe.harness.reference.kernels import KERNELS
+from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.harness.reference.numbers import step_of, to_real
-from liteprobe.harness.reference.program import Reference
+from liteprobe.harness.reference.ops import RULES
 from liteprobe.lowlevel import open_runner
 from liteprobe.lowlevel.errors import UnsupportedError
 from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, Value, ops
@@ -26,13 +26,13 @@ def both(model, ranges=None):
     inputs = generate(model, Recipe(0, 0), ranges)
     with open_runner(model, "cpu") as runner:
         native = [to_real(*pair) for pair in zip(model.outputs, runner.infer(inputs), strict=True)]
-    pairs = list(zip(Reference(model.graph).run(inputs), native, strict=True))
+    pairs = list(zip(Evaluator(model.graph).run(inputs), native, strict=True))
     assert [ours.shape for ours, _ in pairs] == [theirs.shape for _, theirs in pairs]
     return pairs
 
 
 def test_the_whole_op_set_is_covered():
-    assert set(ops.OP_SET) <= set(KERNELS)
+    assert set(GENERATORS) <= set(RULES) <= set(ops.DEFINITIONS)
 
 
 def ops_in(*types):
@@ -87,15 +87,15 @@ def test_shapes_follow_a_resized_input_past_an_op_outside_the_set():
     scores = b.op("RELU", b.input((1, 7)))
     graph = b.graph(b.op("ARG_MAX", scores, np.int32(1), outputs=[Value("best", (1,), "int32")]))
     graph = replace(graph, values=(replace(graph.values[0], shape=(3, 7)), *graph.values[1:]))
-    assert Reference(graph).run([np.eye(3, 7, 2, np.float32)])[0].tolist() == [2, 3, 4]
+    assert Evaluator(graph).run([np.eye(3, 7, 2, np.float32)])[0].tolist() == [2, 3, 4]
 
 
 def test_what_is_lacking_is_named():
     b = GraphBuilder()
     with pytest.raises(UnsupportedError, match="FLOOR"):
-        Reference(b.graph(b.op("FLOOR", b.input((4,)), outputs=[Value("y", (4,))])))
+        Evaluator(b.graph(b.op("FLOOR", b.input((4,)), outputs=[Value("y", (4,))])))
     with pytest.raises(UnsupportedError, match="DIV on integers"):
-        Reference(b.graph(b.op("DIV", b.input((4,), "int32"), [3])))
+        Evaluator(b.graph(b.op("DIV", b.input((4,), "int32"), [3])))
 
 
 def test_intermediates_are_freed_as_they_die():
@@ -103,7 +103,7 @@ def test_intermediates_are_freed_as_they_die():
     x = b.input((100_000,))
     for _ in range(50):
         x = b.op("NEG", x)
-    reference, inputs = Reference(b.graph(x)), [np.ones(100_000, np.float32)]
+    reference, inputs = Evaluator(b.graph(x)), [np.ones(100_000, np.float32)]
     tracemalloc.start()
     reference.run(inputs)
     peak = tracemalloc.get_traced_memory()[1]

@@ -10,8 +10,7 @@ from liteprobe.harness.cases.generated import drawn_cases
 from liteprobe.harness.cases.number_types import DYNAMIC_RANGE, FLOAT, INT8, UINT8
 from liteprobe.harness.cases.quantize import quantized_model
 from liteprobe.harness.oracle.generate import Recipe, generate
-from liteprobe.harness.reference.program import Reference
-from liteprobe.harness.reference.simulation import simulate
+from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.harness.verdict import make_oracle
 from liteprobe.lowlevel.model import GraphBuilder, Quantization
 from tests.harness.verdict.helpers import conv, judged, network, verdict_of
@@ -176,8 +175,7 @@ def test_bounds_hold_the_truth_where_one_logit_dominates_or_a_result_underflows(
     b = GraphBuilder()
     x = b.input((200, 3))
     model = b.model(b.op("SOFTMAX", b.op("MUL", b.op("ADD", x, [50.0]), [300.0])), b.op("POW", x, [80.0]))
-    reference, inputs = Reference(model.graph), generate(model, Recipe(0, 0))
-    for bounds in simulate(reference, inputs, "fp16", reference.outputs):
+    for bounds in Evaluator(model).bounds(generate(model, Recipe(0, 0)), "fp16"):
         assert np.all((bounds.low <= bounds.truth) & (bounds.truth <= bounds.high))
     assert verdict_of(model).status == "pass"
 

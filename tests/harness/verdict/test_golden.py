@@ -4,7 +4,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from liteprobe.harness.oracle import oracle as oracle_module
+from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.harness.verdict import load_golden, make_oracle, save_golden
 from liteprobe.lowlevel import open_runner
 from liteprobe.lowlevel.errors import UsageError
@@ -40,7 +40,7 @@ def test_a_golden_judges_as_its_oracle_does_without_computing(model, tmp_path, m
     with open_runner(model, "cpu") as runner, make_oracle(model) as oracle:
         save_golden(oracle, model, tmp_path / "g.npz")
         wanted = verdicts(oracle)
-        monkeypatch.delattr(oracle_module, "simulate")
+        monkeypatch.delattr(Evaluator, "bounds")
         with load_golden(tmp_path / "g.npz", model) as loaded:
             assert verdicts(loaded) == wanted
 

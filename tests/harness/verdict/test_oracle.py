@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from liteprobe.harness.oracle import oracle as oracle_module
+from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.harness.verdict import make_oracle
 from liteprobe.lowlevel.errors import ClosedError, UsageError
 from liteprobe.lowlevel.model import GraphBuilder, Value
@@ -12,8 +12,8 @@ from tests.harness.verdict.helpers import judged, network, verdict_of
 
 
 def test_each_expectation_is_computed_once_for_all_threads(monkeypatch):
-    calls, simulate = [], oracle_module.simulate
-    monkeypatch.setattr(oracle_module, "simulate", lambda *args: calls.append(args[2]) or simulate(*args))
+    calls, simulate = [], Evaluator.bounds
+    monkeypatch.setattr(Evaluator, "bounds", lambda *args: calls.append(args[2]) or simulate(*args))
     with make_oracle(network()) as oracle, ThreadPoolExecutor(6) as pool:
         bands = list(pool.map(lambda number: oracle.bands(number % 3, "fp32")[0], range(18)))
     assert calls == ["fp32"] * 3

@@ -2,47 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
-from flatbuffers import flexbuffers
 
-from ...lowlevel.errors import UnsupportedError
-from ...lowlevel.model import Op
 from ...lowlevel.model.graph import Array
+from ...lowlevel.model.ops.detection import DetectorOptions
 
-NAME = "TFLite_Detection_PostProcess"
 
-
-@dataclass(frozen=True)
-class Detector:
-    """The op's options. Boxes are (top, left, bottom, right)."""
-
-    most: int
-    most_per_class: int
-    per_class: bool  # whether only boxes of one class suppress each other
-    classes: int
-    least_score: float
-    most_overlap: float
-    scales: tuple[float, ...]
-
-    @classmethod
-    def of(cls, op: Op) -> Detector:
-        try:
-            options = flexbuffers.Loads(op.custom)
-            if options["max_classes_per_detection"] != 1:
-                raise UnsupportedError(f"{NAME} with several classes for each box")
-            return cls(
-                int(options["max_detections"]),
-                int(options.get("detections_per_class", 100)),
-                bool(options.get("use_regular_nms")),
-                int(options["num_classes"]),
-                float(np.float32(options["nms_score_threshold"])),
-                float(options["nms_iou_threshold"]),
-                tuple(float(options[f"{part}_scale"]) for part in "yxhw"),
-            )
-        except (KeyError, TypeError, ValueError, IndexError, AttributeError):
-            raise UnsupportedError(f"{NAME} with options that can't be read") from None
+class Detector(DetectorOptions):
+    """Boxes are (top, left, bottom, right)."""
 
     def decode(self, centres: Array, sizes: Array, anchors: Array) -> Array:
         """Takes the encodings twice, so that bounds on the corners can be had from bounds on them."""

@@ -1,0 +1,140 @@
+"""Convolutions and matrix products: sums of data times weights."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ....lowlevel.model.graph import Array
+from ....lowlevel.model.ops import Role, Window
+from .. import images
+from ..formats import Format
+from ..numbers import step_of
+from ..rule import Interval, Node, Rule, Sums
+
+# Winograd's F(4×4, 3×3) against direct summation, and the fewest channels that it pays for.
+_WINOGRAD, _WINOGRAD_CHANNELS = 4.0, 8
+# The variance of one addition, in (unit roundoff × the terms' root sum of squares)². A rounding error has
+# a variance of about 0.18 (unit × number)², and on average a partial sum holds half of the terms.
+_PER_ADDITION = 0.09
+# The same for rounding the products and the result: once in a direct sum, and at each of Winograd's stages.
+_DIRECT_ROUNDINGS, _WINOGRAD_ROUNDINGS = 0.5, 3.0
+# Partial sums stay within this many times the terms' root sum of squares.
+_WANDER = 3
+
+
+def is_dynamic_range(node: Node) -> bool:
+    """Whether the op multiplies floats by integer weights."""
+    weights = node.having(Role.WEIGHTS)
+    return bool(weights and step_of(node.values[weights[0]]) and not step_of(node.data))
+
+
+def _terms(node: Node) -> int:
+    assert node.rule.sums is not None
+    return node.rule.sums.terms(node)
+
+
+def _error(node: Node, operands: Sequence[Array], result: Array, form: Format, tiled: bool = False) -> Array:
+    """Partial sums wander as far as the terms' root sum of squares, however small the result is."""
+    count, squares = _terms(node), [np.square(operand) for operand in operands]
+    energy, roundings = node.compute(squares)[0], _DIRECT_ROUNDINGS
+    if tiled:  # Winograd's transforms mix the whole 6×6 input tile into each result, and each is stored
+        tile = Window((7, 7), (1, 1), (1, 1), (3, 3), energy.shape[1:3])
+        energy, roundings = _WINOGRAD**2 * images.max_pool_2d(energy, tile), _WINOGRAD_ROUNDINGS
+    variance = energy + np.square(result)
+    variance *= _PER_ADDITION * count * form.sum_unit**2 + roundings * form.unit**2
+    # Products too small for the format may be flushed.
+    variance += (
+        np.minimum(energy, count * form.smallest**2) / 16 if form.is_half else form.smallest**2 * count
+    )
+    if is_dynamic_range(node):
+        # Dynamic-range kernels round their input to 8 bits, on a scale that spans a whole batch entry.
+        step = np.abs(operands[0][np.isfinite(operands[0])]).max(initial=0) / 127
+        variance += node.compute([np.where(operands[0] != 0, step**2 / 12, 0), squares[1]])[0]
+    return np.asarray(np.sqrt(variance))
+
+
+def _conv_2d_error(node: Node, operands: Sequence[Array], result: Array, form: Format) -> Array:
+    window, (units, _, _, depth) = node.window, node.shape(1)
+    plain = window.size == (3, 3) and window.stride == window.dilation == (1, 1)
+    tiled = plain and min(units, depth) >= _WINOGRAD_CHANNELS and not step_of(node.output)
+    return _error(node, operands, result, form, tiled)
+
+
+def _reach(node: Node, error: Array, form: Format) -> Array:
+    return np.asarray(
+        _WANDER * error / (form.unit * math.sqrt(_PER_ADDITION * _terms(node) + _DIRECT_ROUNDINGS))
+    )
+
+
+def _variance(node: Node, operands: Sequence[Array], variances: Sequence[Array | None]) -> Array:
+    total = np.zeros(node.output.shape)
+    if variances[0] is not None:
+        total += node.compute([variances[0], np.square(operands[1])])[0]
+    if variances[1] is not None:
+        total += node.compute([np.square(operands[0]), variances[1]])[0]
+    return total
+
+
+def bilinear_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+    middles = [(low + high) / 2 for low, high in operands]
+    radii = [(high - low) / 2 for low, high in operands]
+    radius = node.compute([radii[0], np.abs(middles[1]) + radii[1], *radii[2:]])[0]
+    radius += node.compute([np.abs(middles[0]), radii[1]])[0]
+    middle = node.compute(middles)[0]
+    return [(middle - radius, middle + radius)]
+
+
+def _product(
+    multiply: Callable[[Node, Array, Array], Array],
+    terms: Callable[[Node], int],
+    error: Any = _error,
+    **flags: Any,
+) -> Rule:
+    def result(node: Node, x: Array, weights: Array, bias: Array | None = None) -> Array:
+        total = multiply(node, x, weights)
+        if bias is not None:
+            total += bias.reshape(-1)
+        return total
+
+    return Rule(result, error, bilinear_bounds, sums=Sums(terms, _variance, _reach), **flags)
+
+
+def _fully_connected(node: Node, x: Array, weights: Array) -> Array:
+    return np.asarray(x.reshape(-1, weights.shape[1]) @ weights.T).reshape(node.output.shape)
+
+
+def _batch_matmul(node: Node, a: Array, b: Array) -> Array:
+    a, b = (m.swapaxes(-1, -2) if node.option(key) else m for m, key in ((a, "adj_x"), (b, "adj_y")))
+    return np.asarray(a @ b)
+
+
+def _per_unit(node: Node) -> int:
+    return math.prod(node.shape(1)[1:])
+
+
+def _transposed_terms(node: Node) -> int:
+    taps = (-(-size // stride) for size, stride in zip(node.window.size, node.window.stride, strict=True))
+    return math.prod(taps) * node.data.shape[-1]
+
+
+_transposed = _product(lambda node, x, w: images.transpose_conv(x, w, node.window), _transposed_terms)
+
+RULES = {
+    "CONV_2D": _product(lambda node, x, w: images.conv_2d(x, w, node.window), _per_unit, _conv_2d_error),
+    "DEPTHWISE_CONV_2D": _product(
+        lambda node, x, w: images.depthwise_conv_2d(x, w, node.window),
+        lambda node: math.prod(node.window.size),
+    ),
+    "TRANSPOSE_CONV": _transposed,
+    "Convolution2DTransposeBias": _transposed,
+    "FULLY_CONNECTED": _product(
+        _fully_connected,
+        _per_unit,
+        lacks=lambda node: "FULLY_CONNECTED with shuffled weights" if node.option("weights_format") else "",
+    ),
+    "BATCH_MATMUL": _product(_batch_matmul, lambda node: node.shape(0)[-2 if node.option("adj_x") else -1]),
+}

@@ -1,0 +1,69 @@
+"""What the reference must know of an op: its result, its own error, and how bounds pass through it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass
+from functools import cached_property
+from typing import TypeAlias
+
+import numpy as np
+
+from ...lowlevel.model.graph import Array
+from ...lowlevel.model.ops import Role, Site
+from .formats import Format
+
+# The least and the greatest that each element can be. A NaN bound means that there is none.
+Interval: TypeAlias = tuple[Array, Array]
+
+# Takes the node and then its operands. Gives real numbers, before any fused activation.
+ResultRule: TypeAlias = Callable[..., Array | list[Array]]
+# Takes the node, its operands, its first result and the format. Gives what the op may honestly add to that
+# result, as a standard deviation for each element, or None for nothing.
+ErrorRule: TypeAlias = Callable[["Node", Sequence[Array], Array, Format], Array | None]
+# Gives the least and the greatest results of operands within these bounds, the op's own error aside.
+BoundsRule: TypeAlias = Callable[["Node", Sequence[Interval]], list[Interval]]
+
+
+@dataclass(frozen=True)
+class Sums:
+    """Of an op that adds many terms. Its bounds would be far too wide, so the noisy runs' spread is used."""
+
+    terms: Callable[[Node], int]  # for one element
+    # Takes the operands and their errors' variances. Gives the result's, were those errors independent.
+    variance: Callable[[Node, Sequence[Array], Sequence[Array | None]], Array]
+    # Takes the op's own error. Gives the size that its partial sums reach, where those can overflow.
+    reach: Callable[[Node, Array, Format], Array] | None = None
+
+
+@dataclass(frozen=True)
+class Rule:
+    result: ResultRule
+    error: ErrorRule
+    bounds: BoundsRule
+    _: KW_ONLY
+    sums: Sums | None = None
+    jumps: bool = False  # the least change in an operand can change the result by a whole step
+    gates: bool = False  # it lets errors through in some places only, as a ReLU does
+    keeps_sign: bool = False  # its rounding never turns a result that isn't negative into one that is
+    tabulated: bool = False  # integer kernels approximate it, with a table or a series
+    on_integers: bool = False  # `result` is also right for plain integers
+    # Says what the reference lacks for this node, if anything.
+    lacks: Callable[[Node], str] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Node(Site):
+    """One op of a trace. `origin` is the position, in the main graph, of the op that it belongs to."""
+
+    rule: Rule
+    origin: int
+
+    @cached_property
+    def operands(self) -> tuple[int, ...]:
+        """The values that the rule takes, data first. Axes, sizes and paddings are left out."""
+        return tuple(self.having(Role.DATA, Role.WEIGHTS, Role.BIAS, Role.INDEX, Role.CONDITION))
+
+    def compute(self, operands: Sequence[Array]) -> list[Array]:
+        result = self.rule.result(self, *operands)
+        return [np.asarray(part) for part in (result if isinstance(result, list) else [result])]

@@ -1,0 +1,38 @@
+"""The error of adding many numbers up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+import numpy as np
+
+from ...lowlevel.model.graph import Array
+from .formats import U32, Format
+from .rounding import LONGEST_FP16_SUM, PER_LIMIT, longest_sum
+
+# The variance of one rounding, in (unit roundoff × the number)², for numbers spread evenly over a binade.
+PER_ROUNDING = 0.2
+
+
+def total_error(
+    total: Array, energy: Array, count: int, rows: Callable[[], Array] | None, form: Format
+) -> Array:
+    """The worst order is one term after another, so this adds them that way and looks.
+
+    `energy` is the sum of the terms' squares. `rows` lays each total's terms out along a last axis; it is
+    None where they are too many for that.
+    """
+    if rows is None or not count:
+        wander, drift = count * np.square(total) / 3, count * U32 * total / 4
+    else:
+        terms = rows()
+        partial = np.cumsum(terms, axis=-1)
+        wander = np.einsum("...k,...k", partial, partial)
+        # Equal terms all round the same way, so that their errors add up rather than cancel.
+        accumulator = np.float16 if form.sums_in_half and count <= LONGEST_FP16_SUM else np.float32
+        drift = np.subtract(np.cumsum(terms, axis=-1, dtype=accumulator)[..., -1], total)
+    wander = wander + count * energy / 2  # other orders wander elsewhere
+    variance = PER_ROUNDING * form.sum_unit**2 * wander * min(longest_sum(form) / max(count, 1), 1)
+    variance += form.unit**2 * (0.5 * energy + np.square(total))
+    variance += np.square(np.where(np.isfinite(drift), drift, 0) * PER_LIMIT)
+    return np.asarray(np.sqrt(variance))
