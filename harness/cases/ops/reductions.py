@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+from ....lowlevel.model import Quantization
 from ....lowlevel.model.graph import Shape
 from ..draft import Draft, Tensor
 from ..generator import WITH_AN_AXIS, generates
-from ..number_types import NUMBERS, REAL
+from ..number_types import FLOAT, INT8, NUMBERS, REAL, UINT8
 from .elementwise import UNIT_SCALE
 from .products import sometimes_long
 
@@ -29,3 +30,14 @@ def reduction(d: Draft, op: str, x: Tensor) -> Tensor:
 @generates("SOFTMAX", types=REAL, ranks=WITH_AN_AXIS, shape=sometimes_long, fixed_scale=UNIT_SCALE)
 def softmax(d: Draft, op: str, x: Tensor) -> Tensor:
     return d.op(op, x, beta=d.pick(1.0, 1.0, 0.5, 2.0))
+
+
+# TFLite's kernels insist on this for results in [-16, 0].
+_LOG_SCALE = {"int8": Quantization((1 / 16,), (127,)), "uint8": Quantization((1 / 16,), (255,))}
+
+
+@generates(
+    "LOG_SOFTMAX", types=(FLOAT, INT8, UINT8), ranks=WITH_AN_AXIS, span=(-4, 4), fixed_scale=_LOG_SCALE
+)
+def log_softmax(d: Draft, op: str, x: Tensor) -> Tensor:
+    return d.op(op, x)

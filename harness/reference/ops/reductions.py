@@ -12,7 +12,7 @@ from ....lowlevel.model.graph import Array
 from ....lowlevel.model.ops.reductions import chosen_axis, reduced_axes
 from ..formats import Format
 from ..intervals import rising
-from ..rounding import EXP_RANGE, exact, longest_sum, storage_error, within
+from ..rounding import EXP_RANGE, exact, log_error_near_one, longest_sum, storage_error, within
 from ..rule import ErrorRule, Interval, Node, ResultRule, Rule, Sums
 from ..totals import total_error
 
@@ -84,6 +84,21 @@ def _softmax_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
     return [(np.exp(_log_share(low, high)), np.exp(_log_share(high, low)))]
 
 
+def _log_softmax(node: Node, x: Array) -> Array:
+    return np.asarray(x - np.logaddexp.reduce(x, axis=-1, keepdims=True))
+
+
+@within
+def _log_softmax_error(node: Node, x: Sequence[Array], y: Array, form: Format) -> Array:
+    """The logarithm turns the relative error of a share into an absolute one."""
+    return np.asarray(form.ulp * (_share_ulps(x[0], np.exp(-y), form) + 3 * y) + log_error_near_one(form))
+
+
+def _log_softmax_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+    low, high = operands[0]
+    return [(_log_share(low, high), _log_share(high, low))]
+
+
 def _arg(sign: int) -> Rule:
     """The index of the largest element, or with a negative `sign` the smallest."""
 
@@ -121,6 +136,7 @@ RULES = {
     ),
     "REDUCE_MAX": Rule(_reduced(np.max), exact, rising, on_integers=True),
     "SOFTMAX": Rule(_softmax, _softmax_error, _softmax_bounds, tabulated=True),
+    "LOG_SOFTMAX": Rule(_log_softmax, _log_softmax_error, _log_softmax_bounds, tabulated=True),
     "ARG_MAX": _arg(1),
     "ARG_MIN": _arg(-1),
     "TOPK_V2": Rule(_top_k, exact, _top_k_bounds, jumps=True, on_integers=True),

@@ -60,6 +60,7 @@ DEFINITIONS = (
     _reduction("SUM"),
     _reduction("REDUCE_MAX", Trait.PICKS),
     Definition("SOFTMAX", (Role.DATA,), _rows, table="SoftmaxOptions", defaults={"beta": 1.0}),
+    Definition("LOG_SOFTMAX", (Role.DATA,), _rows),
     _arg("ARG_MAX", "ArgMaxOptions"),
     _arg("ARG_MIN", "ArgMinOptions"),
     Definition("TOPK_V2", _ALONG, _top_k, types=lambda site: [site.data.dtype, "int32"]),
