@@ -1,8 +1,9 @@
 """Checks that backends compute the right thing."""
 
-from typing import TYPE_CHECKING
+from __future__ import annotations
 
-from .lazy import on_first_use
+import importlib
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .assertions import assert_parity
@@ -11,13 +12,16 @@ if TYPE_CHECKING:
 
 __all__ = ["Report", "Result", "assert_parity", "check"]
 
-# So that `liteprobe --help`, an idle pytest plugin and the agent don't pay for the rest.
-__getattr__ = on_first_use(
-    __name__,
-    {
-        "Report": ".reports.result",
-        "Result": ".reports.result",
-        "assert_parity": ".assertions",
-        "check": ".run.check",
-    },
-)
+_MODULES = {
+    "Report": ".reports.result",
+    "Result": ".reports.result",
+    "assert_parity": ".assertions",
+    "check": ".run.check",
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Imports on first use, so that `liteprobe --help`, an idle pytest plugin and the agent stay light."""
+    if name not in _MODULES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(_MODULES[name], __name__), name)

@@ -10,6 +10,7 @@ from .reports.baseline import Baseline
 from .reports.result import Report
 from .run.check import check
 from .run.subjects import ModelSource
+from .verdict.status import Status
 
 
 def assert_parity(
@@ -34,10 +35,12 @@ def assert_parity(
 def find_problems(report: Report, baseline: Baseline | None) -> list[str]:
     problems = []
     if baseline is not None:
-        report.changes = baseline.compare(report.results)
+        report.changes = baseline.compare(report.findings)
         problems = [f"{c.model} on {c.backend}: {c.description}" for c in report.changes if c.regression]
     return problems or [
         f"{result.label} on {result.backend}: {result.status}: {result.reason}"
         for result in report.results
-        if result.status == "unavailable" or (baseline is None and result.status != "pass")
+        if result.problem
+        or result.status == Status.UNAVAILABLE
+        or (baseline is None and result.status != Status.PASS)
     ]

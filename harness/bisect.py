@@ -1,5 +1,5 @@
-"""Finds the op at fault in a model that fails, and makes a small model that shows it."""
+"""A released import path; see `released.py`."""
 
-from .run.bisect.bisection import bisect
+from .released import bisect
 
 __all__ = ["bisect"]

@@ -1,5 +1,6 @@
-"""`conform --suite driver`: checks of contexts, buffers, fences and caches, below any one op."""
+"""A released import path; see `released.py`."""
 
-from .run.driver import check_ids, planned, run_driver_suite
+from .released import run_driver_suite
+from .run.driver import check_ids, planned
 
 __all__ = ["check_ids", "planned", "run_driver_suite"]

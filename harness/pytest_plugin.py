@@ -44,7 +44,7 @@ def pytest_configure(config: pytest.Config) -> None:
     named = _named_backends(config)
     if named:
         from ..lowlevel.errors import UsageError
-        from .run.check import named_backends
+        from .run.options import named_backends
 
         try:
             named_backends(named)
@@ -74,16 +74,16 @@ def _give_up(config: pytest.Config, spec: str, reason: str) -> None:
 def _liteprobe_absence() -> Callable[[str], str]:
     from functools import cache
 
-    from .device.agent import Stopped, Worker
-    from .run.survey import describe_backend
+    from .device.agent import Agent, Stopped
+    from .verdict.status import Status
 
     @cache
     def absence(spec: str) -> str:
-        with Worker() as worker:
+        with Agent() as agent:
             try:
-                worker.call(describe_backend, spec)
+                agent.describe(spec)
             except Stopped as stop:  # a driver that crashes is there, and the test should show it
-                return stop.reason if stop.status == "unavailable" else ""
+                return stop.reason if stop.status == Status.UNAVAILABLE else ""
         return ""
 
     return absence
@@ -109,6 +109,7 @@ def assert_parity(
     """`assert_parity(model, backend, **options)`. A result that the baseline knows ends the test as xfail."""
     from .assertions import find_problems
     from .run.check import check
+    from .verdict.status import Status
 
     def run(model: Any, backend: Any, **options: Any) -> Report:
         __tracebackhide__ = True
@@ -119,7 +120,7 @@ def assert_parity(
             raise AssertionError("\n".join(problems))
         for change in report.changes or ():
             warnings.warn(f"{change.model} on {change.backend}: {change.description}", stacklevel=2)
-        if known := [result for result in report.results if result.status != "pass"]:
+        if known := [result for result in report.results if result.status != Status.PASS]:
             pytest.xfail(f"known {known[0].status}: {known[0].reason}")
         return report
 

@@ -6,7 +6,9 @@ import contextlib
 import os
 import time
 
-from ...lowlevel.runners.registry import parse_spec
+from ...lowlevel.runners.registry import parse_spec, runner_class
+
+FOLDER_PREFIX = "liteprobe-caches-"
 
 _VARIABLES = (
     "MESA_SHADER_CACHE_DIR",
@@ -18,11 +20,16 @@ _VARIABLES = (
 _QUIET = 0.1  # seconds without a change after which a cache counts as written
 
 
-def redirect(folder: str, backend: str) -> dict[str, object]:
-    """Call it in a new process, before any driver loads. Returns the options to open the backend with."""
+def redirect(folder: str) -> None:
+    """Call it in a new process, before any driver loads."""
     os.environ.update(dict.fromkeys(_VARIABLES, folder))
-    spec = parse_spec(backend)
-    return {"cache_dir": os.path.join(folder, "backend")} if spec.name in ("cl", "gpu", "nnapi") else {}
+
+
+def options_for(backend: str, folder: str | None) -> dict[str, object]:
+    """What sends a backend's own cache, if it has one, to the folder."""
+    if folder is None or "cache_dir" not in runner_class(parse_spec(backend).name).keys:
+        return {}
+    return {"cache_dir": os.path.join(folder, "backend")}
 
 
 def settled_bytes(folder: str) -> int:

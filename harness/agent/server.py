@@ -1,72 +1,69 @@
-"""What runs inside a worker: the request loop, and the model that it holds open."""
+"""The Python agent's loop: requests on standard input, replies on standard output."""
 
 from __future__ import annotations
 
+import contextlib
 import os
+import queue
 import resource
 import signal
 import threading
 import traceback
-from multiprocessing.connection import Connection
-from typing import Any
+from collections.abc import Iterator
+from typing import IO, NoReturn
 
-from ...lowlevel.errors import LiteprobeError, MisuseError, UnavailableError, UnsupportedError, UsageError
-from ...lowlevel.model import Model
-from ...lowlevel.model.graph import Array
-from ...lowlevel.runners import Runner, RunnerInfo, open_runner
+from ...lowlevel.errors import LiteprobeError, UnavailableError, UnsupportedError, UsageError
+from . import protocol
+from .protocol import Message
+from .requests import Requests
 
-_STATUSES = {UnsupportedError: "unsupported", UnavailableError: "unavailable", UsageError: "usage"}
-_open: list[Runner] = []
-
-
-def open_model(model: Model, spec: str) -> RunnerInfo:
-    close_model()
-    _open.append(open_runner(model, spec))
-    return _open[0].info
+_STOPS = {UnsupportedError: "unsupported", UnavailableError: "unavailable", UsageError: "usage"}
 
 
-def run_model(inputs: list[Array]) -> list[Array]:
-    if not _open:
-        raise MisuseError("no model is open in this worker")
-    runner = _open[0]
-    if runner.model.stateful:
-        runner.reset()
-    runner.poison()
-    return runner.infer(inputs)
-
-
-def close_model() -> None:
-    while _open:
-        _open.pop().close()
-
-
-def serve(descriptor: int) -> None:
-    os.set_inheritable(descriptor, False)
+def serve() -> NoReturn:
+    # The agent ends with its input. A signal to all of a job's processes must not look like a crash.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
     resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
-    threading.Thread(target=_end_with_parent, daemon=True).start()
-    connection = Connection(descriptor)
-    connection.send("ready")
+    with contextlib.suppress(PermissionError):  # it leads a session already
+        os.setpgid(0, 0)
+    incoming, outgoing = _take_standard_streams()
+    waiting: queue.SimpleQueue[Message] = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(incoming, waiting), daemon=True).start()
+    requests = Requests()
     while True:
-        connection.send(_answer(connection))
+        for frame in _answer(requests, waiting.get()):
+            protocol.write(outgoing, frame)
 
 
-def _answer(connection: Connection) -> tuple[str, Any]:
+def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
+    """Drivers print to standard output, so that now leads to the log, and the frames go past it."""
+    incoming, outgoing = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "wb")
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    return incoming, outgoing
+
+
+def _listen(incoming: IO[bytes], waiting: queue.SimpleQueue[Message]) -> None:
+    """The input ends when the host does, even by SIGKILL and while a driver hangs here."""
     try:
-        function, arguments = connection.recv()
-        return "ok", function(*arguments)
-    except EOFError:
-        os._exit(0)
+        while True:
+            waiting.put(protocol.read(incoming))
+    except protocol.ProtocolError as error:
+        os.write(2, f"liteprobe agent: {error}\n".encode())
+    finally:
+        os.killpg(0, signal.SIGKILL)
+
+
+def _answer(requests: Requests, message: Message) -> Iterator[list[bytes]]:
+    """A reply that holds `stop` is the last to its request."""
+    try:
+        for reply in requests.answer(message):
+            yield protocol.encode(reply)
     except LiteprobeError as error:
-        return next((name for kind, name in _STATUSES.items() if isinstance(error, kind)), "error"), str(
-            error
-        )
+        stop = next((name for kind, name in _STOPS.items() if isinstance(error, kind)), "error")
+        yield protocol.encode({"stop": stop, "reason": str(error)})
     except Exception as error:
         traceback.print_exc()
-        return "error", f"{type(error).__name__}: {error}"
-
-
-def _end_with_parent() -> None:
-    """Standard input ends when the parent does, even by SIGKILL and while a driver hangs here."""
-    while os.read(0, 1):
-        pass
-    os.killpg(0, signal.SIGKILL)
+        yield protocol.encode({"stop": "error", "reason": f"{type(error).__name__}: {error}"})

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
 import os
 import signal
@@ -10,7 +11,7 @@ from typing import NoReturn
 
 import click
 
-from ...bindings.errors import LiteprobeError
+from .interrupted import Interrupted
 
 __all__ = ["main"]
 
@@ -53,7 +54,7 @@ def _liteprobe() -> None:
 
 
 def main() -> NoReturn:
-    signal.signal(signal.SIGTERM, lambda number, frame: sys.exit(128 + number))
+    signal.signal(signal.SIGTERM, _interrupt)
     for stream in (sys.stdout, sys.stderr):  # a name that the terminal can't encode is no reason to stop
         if hasattr(stream, "reconfigure"):
             stream.reconfigure(errors="replace")
@@ -63,9 +64,9 @@ def main() -> NoReturn:
         error.show()
         code = 2
     except (click.Abort, KeyboardInterrupt):
-        click.echo("liteprobe: interrupted", err=True)
-        sys.stdout.flush()
-        os._exit(130)  # the workers are gone; don't wait for a thread that is computing a reference
+        _leave(Interrupted(signal.SIGINT))
+    except Interrupted as interruption:
+        _leave(interruption)
     except Exception as error:
         if os.environ.get("LITEPROBE_DEBUG"):
             raise
@@ -74,9 +75,19 @@ def main() -> NoReturn:
     sys.exit(code)
 
 
+def _interrupt(number: int, frame: object) -> NoReturn:
+    raise Interrupted(number)
+
+
+def _leave(interruption: Interrupted) -> NoReturn:
+    with contextlib.suppress(OSError):  # the terminal may be gone
+        click.echo("liteprobe: interrupted", err=True)
+        sys.stdout.flush()
+    os._exit(interruption.exit_code)  # the agents are gone; don't wait for a thread that computes a reference
+
+
 def _explain(error: Exception) -> str:
     from ..reports.text import printable
+    from ..run.problems import error_line, explain
 
-    if isinstance(error, LiteprobeError | OSError | MemoryError):
-        return printable(f"error: {str(error) or 'out of memory'}")
-    return printable(f"internal error: {error!r}; LITEPROBE_DEBUG=1 shows where")
+    return printable(error_line(*explain(error)))

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import click
 
-from ..reports import terminal
 from ..reports.bench import show_bench
-from ..run.bench import BenchOptions, bench_targets
-from ..run.check import USUAL_BACKENDS
-from ..run.subjects import InputOptions, load_targets
+from ..run.bench import BenchOptions, bench_subjects
+from ..run.options import USUAL_BACKENDS, RunOptions
+from ..run.subjects import InputOptions, load_subjects
 from . import common
+from .outputs import Outputs
+from .running import conduct, files_read
 
 
 @click.command("bench")
@@ -25,9 +26,8 @@ from . import common
 @click.option("--cold/--no-cold", default=True, help="Measure a start with empty caches.  [default: cold]")
 @click.option("--profile", is_flag=True, help="Also time each kernel of cl.")
 @common.input_options
-@common.timeout_option
+@common.device_options
 @common.output_options
-@common.library_options
 def command(
     models: tuple[str, ...],
     backends: tuple[str, ...],
@@ -36,17 +36,20 @@ def command(
     cold: bool,
     profile: bool,
     options: InputOptions,
-    timeout: float,
-    outputs: common.Outputs,
+    run: RunOptions,
+    outputs: Outputs,
 ) -> int:
     """Time MODEL on backends, side by side, and check that what was timed is right.
 
     Without -b, every available backend runs.
     """
-    settings = BenchOptions(runs, seconds, cold, profile, timeout)
-    targets = load_targets(models, options)
-    with terminal.progress(len(targets) * len(backends or USUAL_BACKENDS)) as advance:
-        report = bench_targets(targets, backends, options, settings, advance)
-    outputs.write(report)
-    show_bench(outputs.console, report)
-    return report.exit_code
+    settings = BenchOptions(runs, seconds, cold, profile)
+    subjects = load_subjects(models, options)
+    return conduct(
+        lambda runner: bench_subjects(runner, subjects, backends, options, settings),
+        show_bench,
+        run,
+        outputs,
+        files_read(run, backends, options),
+        total=len(subjects) * len(backends or USUAL_BACKENDS),
+    )

@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import os
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import click
+from rich.console import Console
 from rich.table import Table
 
 from ...lowlevel.errors import UsageError
-from ..bisect import bisect
 from ..reports import terminal
-from ..reports.result import FAILURES, Report
+from ..reports.result import Report, Result
 from ..reports.text import number
-from ..run.bisect.reproducer import repeat_command
-from ..run.check import RunOptions
-from ..run.subjects import InputOptions, load_target
+from ..run.bisect import reproducer
+from ..run.bisect.bisection import bisect_subject
+from ..run.expectations import Expectations
+from ..run.jobs import Batch, Job, JobRunner
+from ..run.options import RunOptions
+from ..run.subjects import InputOptions, load_subject
+from ..verdict.status import FAILURES
 from . import common
+from .outputs import Outputs, check_apart, check_writable
+from .running import conduct, files_read
 
 
 @click.command("bisect")
@@ -25,33 +33,44 @@ from . import common
 @click.option("-o", "--out", metavar="DIR", help="Shrink the fault and write a reproducer into this folder.")
 @click.option("--layers", is_flag=True, help="Also run each op alone, and list its error and allowance.")
 @common.input_options
-@common.timeout_option
+@common.device_options
 @common.output_options
-@common.library_options
 def command(
     model: str,
     backends: tuple[str, ...],
     out: str | None,
     layers: bool,
     options: InputOptions,
-    timeout: float,
-    outputs: common.Outputs,
+    run: RunOptions,
+    outputs: Outputs,
 ) -> int:
     """Name the op that makes MODEL fail, crash or hang on a backend, and write a small reproducer."""
     if len(backends) != 1:
         raise UsageError("bisect takes one backend: liteprobe bisect MODEL -b SPEC --out DIR")
-    log, console = terminal.make_console(stderr=True), outputs.console
-    result = bisect(
-        load_target(model, options),
-        backends[0],
-        out,
-        options=options,
-        layers=layers,
-        timeout=RunOptions(timeout).timeout,
-        progress=lambda news: log.print(terminal.plain(news, "dim")),
-    )
-    report = Report([result], backends)
-    outputs.write(report)
+    subject, log = load_subject(model, options), terminal.make_console(stderr=True)
+    reads = files_read(run, backends, options)
+    if out is not None:
+        reproducer.check_folder(out, subject.model)
+        check_writable(os.path.join(out, "README.md"))
+        check_apart([*map(str, reproducer.our_files(Path(out))), *outputs.paths], reads)
+
+    def tell(news: str) -> None:
+        log.print(terminal.plain(news, "dim"))
+
+    def work(runner: JobRunner) -> Report:
+        agent, expectations = runner.new_agent(), Expectations(subject, options, runner.new_agent())
+        search = partial(bisect_subject, agent, backends[0], expectations, options, out, layers, tell)
+        job = Job(subject.model.name, backends, search, subject.signature)
+        return runner.report(runner.run([Batch("bisect", [job], expectations.close)]), backends)
+
+    def show(console: Console, report: Report) -> None:
+        for result in report.findings:
+            _show(console, result, run.timeout)
+
+    return conduct(work, show, run, outputs, reads)
+
+
+def _show(console: Console, result: Result, timeout: float) -> None:
     if result.layers:
         console.print(_layers_table(result.layers))
     title = terminal.plain(f"{result.label} on {result.backend}: ", "bold")
@@ -60,9 +79,8 @@ def command(
     for note in result.notes if result.status in FAILURES else [*result.notes, "there is nothing to bisect"]:
         terminal.indented(console, terminal.plain(note, "dim"))
     if result.reproducer:
-        again = repeat_command(result.backend, timeout, os.path.dirname(result.reproducer))
+        again = reproducer.repeat_command(result.backend, timeout, os.path.dirname(result.reproducer))
         console.print(terminal.plain(f"Wrote a reproducer. To repeat it: {again}"), soft_wrap=True)
-    return report.exit_code
 
 
 def _layers_table(layers: list[dict[str, Any]]) -> Table:

@@ -9,9 +9,12 @@ import click
 
 from ...lowlevel.errors import UsageError
 from ..reports import terminal
-from ..run.check import OPTIONAL_BACKENDS, USUAL_BACKENDS, RunOptions, check_targets, named_backends
-from ..run.subjects import InputOptions, load_targets
+from ..run.check import CheckOptions, check_subjects
+from ..run.options import USUAL_BACKENDS, RunOptions, named_backends
+from ..run.subjects import InputOptions, load_subjects
 from . import benchmark_flags, common
+from .outputs import Gate, Outputs
+from .running import conduct, files_read
 
 
 @click.command("check", cls=benchmark_flags.Command)
@@ -23,7 +26,6 @@ from . import benchmark_flags, common
 @common.baseline_options
 @common.output_options
 @click.option("-v", "--verbose", is_flag=True, help="Show every output's figures, and the drivers' stderr.")
-@common.library_options
 @benchmark_flags.options
 def command(
     models: tuple[str, ...],
@@ -31,8 +33,8 @@ def command(
     options: InputOptions,
     golden: str | None,
     run: RunOptions,
-    gate: common.Gate,
-    outputs: common.Outputs,
+    gate: Gate,
+    outputs: Outputs,
     verbose: bool,
     graph: str | None,
     **aliases: Any,
@@ -48,11 +50,15 @@ def command(
         )
     backends = named_backends([*backends, *benchmark_flags.backends(aliases)])
     options = replace(options, inputs=[*options.inputs, *benchmark_flags.inputs(aliases)])
-    targets = load_targets(sources, options)
-    total = len(targets) * len(backends or USUAL_BACKENDS) + len(OPTIONAL_BACKENDS) * (not backends)
-    with terminal.progress(total) as advance:
-        report = check_targets(targets, backends, options, run, golden, advance)
-    gate.apply(report)
-    outputs.write(report)
-    terminal.show_report(outputs.console, report, verbose)
-    return report.exit_code
+    subjects = load_subjects(sources, options)
+    total = len(subjects) * len(backends or USUAL_BACKENDS)
+    settings = CheckOptions(golden)
+    return conduct(
+        lambda runner: check_subjects(runner, subjects, backends, options, settings, gate.expects),
+        lambda console, report: terminal.show_report(console, report, verbose),
+        run,
+        outputs,
+        [golden, *files_read(run, backends, options)],
+        gate,
+        total,
+    )

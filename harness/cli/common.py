@@ -1,4 +1,4 @@
-"""The options and the ending that the commands share.
+"""The options that the commands share.
 
 Each `*_options` decorator folds its flags into one argument of the command.
 """
@@ -9,19 +9,17 @@ import functools
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import click
-from rich.console import Console
 
 from ...lowlevel.errors import UsageError
+from ..agent.requests import LIBRARIES
 from ..device.agent import DEFAULT_TIMEOUT
-from ..reports import output, terminal
-from ..reports.baseline import Baseline
-from ..reports.result import Report
-from ..run.check import RunOptions, named_backends
+from ..device.device import Device
+from ..run.options import RunOptions, named_backends
 from ..run.subjects import InputKey, InputOptions
+from .outputs import Gate, Outputs
 
 Command = Callable[..., Any]
 Decorator = Callable[[Command], Command]
@@ -42,27 +40,9 @@ def _grouped(name: str, build: Callable[..., Any], options: dict[str, Decorator]
     return decorate
 
 
-def _use_library(variable: str) -> Callable[[click.Context, click.Parameter, str | None], None]:
-    def callback(context: click.Context, parameter: click.Parameter, path: str | None) -> None:
-        if path:
-            os.environ[variable] = os.path.abspath(path)  # the workers inherit it
-
-    return callback
-
-
-def library_options(command: Command) -> Command:
-    for flag, variable, what in (
-        ("--gl-delegate-lib", "LITEPROBE_GL_DELEGATE_LIB", "GL delegate"),
-        ("--tflite-lib", "LITEPROBE_TFLITE_LIB", "TFLite C library"),
-    ):
-        command = click.option(
-            flag,
-            type=click.Path(exists=True, dir_okay=False),
-            expose_value=False,
-            callback=_use_library(variable),
-            help=f"Your own build of the {what} (also {variable}).",
-        )(command)
-    return command
+def _library_option(flag: str, library: str, what: str) -> Decorator:
+    words = f"Your own build of the {what} (also {LIBRARIES[library]})."
+    return click.option(flag, type=click.Path(exists=True, dir_okay=False), help=words)
 
 
 backend_option: Decorator = click.option(
@@ -82,19 +62,31 @@ timeout_option: Decorator = click.option(
     metavar="SECONDS",
     help="The limit for each build and each run.",
 )
-run_options = _grouped(
-    "run",
-    RunOptions,
-    {
-        "timeout": timeout_option,
-        "jobs": click.option(
-            "-j", "--jobs", type=int, help="How many workers run at once.  [default: cores]"
-        ),
-        "require_full_delegation": click.option(
-            "--require-full-delegation", is_flag=True, help="Fail a backend that leaves any op to the CPU."
-        ),
-    },
-)
+_DEVICE_FLAGS: dict[str, Decorator] = {
+    "timeout": timeout_option,
+    "tflite_lib": _library_option("--tflite-lib", "tflite", "TFLite C library"),
+    "gl_delegate_lib": _library_option("--gl-delegate-lib", "gl_delegate", "GL delegate"),
+}
+_JOB_FLAGS: dict[str, Decorator] = {
+    "jobs": click.option("-j", "--jobs", type=int, help="How many backends run at once.  [default: cores]"),
+    "require_full_delegation": click.option(
+        "--require-full-delegation", is_flag=True, help="Fail a backend that leaves any op to the CPU."
+    ),
+    "resume": click.option(
+        "--resume", is_flag=True, help="Skip what an interrupted run of this command finished."
+    ),
+}
+
+
+def _run_options(tflite_lib: str | None, gl_delegate_lib: str | None, **rest: Any) -> RunOptions:
+    given = {"tflite": tflite_lib, "gl_delegate": gl_delegate_lib}
+    libraries = {name: os.path.abspath(path) for name, path in given.items() if path}
+    return RunOptions(device=Device(libraries), **rest)
+
+
+# Each gives the argument `run`: the first for a command of one job, the second for one of many.
+device_options = _grouped("run", _run_options, _DEVICE_FLAGS)
+run_options = _grouped("run", _run_options, _JOB_FLAGS | _DEVICE_FLAGS)
 
 
 def _named_file(text: str) -> tuple[InputKey, str]:
@@ -160,49 +152,6 @@ input_options = _grouped(
 )
 
 
-def check_writable(path: str) -> None:
-    """Refuses a bad output path before the work, not after it."""
-    if os.path.isdir(path) or not os.path.basename(path):
-        raise UsageError(f"can't write {path!r}: it names a folder")
-    nearest = os.path.abspath(path)
-    while not os.path.lexists(nearest):
-        nearest = os.path.dirname(nearest)
-    if nearest != os.path.abspath(path) and not os.path.isdir(nearest):
-        raise UsageError(f"can't write {path}: {nearest} is not a folder")
-    if not os.access(nearest, os.W_OK):
-        raise UsageError(f"can't write {path}: no permission")
-    if os.path.isfile(path):
-        with open(path, "rb") as file:
-            if file.read(8)[4:] == b"TFL3":  # as after `--json *.tflite`
-                raise UsageError(f"won't write over {path}: it is a model")
-
-
-@dataclass(frozen=True)
-class Outputs:
-    """Where a report goes. `-` is standard output, which moves the table to standard error."""
-
-    json: str | None = None
-    junit: str | None = None
-    html: str | None = None
-
-    def __post_init__(self) -> None:
-        paths = [path for path in vars(self).values() if path is not None]
-        if len(set(paths)) < len(paths):
-            raise UsageError("two reports are sent to the same place")
-        for path in paths:
-            if path != "-":
-                check_writable(path)
-
-    @property
-    def console(self) -> Console:
-        return terminal.make_console(stderr="-" in vars(self).values())
-
-    def write(self, report: Report) -> None:
-        for kind, path in vars(self).items():
-            if path is not None:
-                output.write(path, output.render(kind, report))
-
-
 json_option: Decorator = click.option("--json", metavar="FILE", help="Write the report as JSON; - is stdout.")
 output_options = _grouped(
     "outputs",
@@ -215,31 +164,9 @@ output_options = _grouped(
 )
 
 
-@dataclass(frozen=True)
-class Gate:
-    """The baseline, if one is given."""
-
-    baseline: Baseline | None
-    update: bool
-
-    def apply(self, report: Report) -> None:
-        if self.baseline is not None:
-            if self.update:
-                self.baseline.update(report.results)
-            report.changes = self.baseline.compare(report.results)
-
-
-def _gate(baseline: str | None, update_baseline: bool) -> Gate:
-    if update_baseline:
-        if baseline is None:
-            raise UsageError("--update-baseline needs --baseline FILE")
-        check_writable(baseline)
-    return Gate(None if baseline is None else Baseline.load(baseline, update_baseline), update_baseline)
-
-
 baseline_options = _grouped(
     "gate",
-    _gate,
+    Gate.open,
     {
         "baseline": click.option("--baseline", metavar="FILE", help="Known results: only changes fail."),
         "update_baseline": click.option(

@@ -12,14 +12,15 @@ from ...bindings.files import write_atomically
 from ...lowlevel.errors import UsageError
 from ..cases.case import Case
 from ..cases.catalogue import Selection, all_cases, parse_shard
-from ..device.agent import Worker
-from ..driver import check_ids, planned, run_driver_suite
-from ..reports import terminal
 from ..reports.conformance import show_conformance
-from ..reports.result import Report, Result
-from ..run.check import RunOptions
+from ..reports.result import Report
 from ..run.conform import SWEPT_BACKENDS, sweep
+from ..run.driver import check_ids, planned, run_checks
+from ..run.jobs import JobRunner
+from ..run.options import RunOptions
 from . import common
+from .outputs import Gate, Outputs
+from .running import conduct, files_read
 
 
 @click.command("conform")
@@ -41,7 +42,6 @@ from . import common
 @common.run_options
 @common.baseline_options
 @common.output_options
-@common.library_options
 def command(
     backends: tuple[str, ...],
     suites: tuple[str, ...],
@@ -51,8 +51,8 @@ def command(
     listing: bool,
     export: str | None,
     run: RunOptions,
-    gate: common.Gate,
-    outputs: common.Outputs,
+    gate: Gate,
+    outputs: Outputs,
 ) -> int:
     """Find out what works on this device, what is refused and what is silently wrong.
 
@@ -74,18 +74,17 @@ def command(
         return 0
 
     specs = backends or SWEPT_BACKENDS
-    results: list[Result] = []
-    total = len(cases) * len(specs) + len(list(planned(backends or None, checks.__contains__)))
-    with terminal.progress(total) as advance:
-        results += sweep(cases, specs, run, advance)
-        if checks:
-            with Worker(run.timeout) as worker:
-                results += run_driver_suite(backends or None, selection, worker, advance, quick)
-    report = Report(results, backends)
-    gate.apply(report)
-    outputs.write(report)
-    show_conformance(outputs.console, report)
-    return report.exit_code
+    plan = list(planned(backends or None, checks.__contains__))
+
+    def work(runner: JobRunner) -> Report:
+        runner.keep_journal(specs, "conform", [case.id for case in cases], plan, quick)
+        results = sweep(runner, cases, specs)
+        if runner.cause is None:
+            results += run_checks(runner, runner.new_agent(), plan, quick)
+        return runner.report(results, backends)
+
+    total = len(cases) * len(specs) + len(plan)
+    return conduct(work, show_conformance, run, outputs, files_read(run, backends), gate, total)
 
 
 def _export(cases: Sequence[Case], folder: str) -> None:

@@ -9,9 +9,11 @@ from rich.console import Console
 
 from ..reports.result import Report
 from ..reports.terminal import indented, make_table, plain, status_text
-from ..run.check import RunOptions
+from ..run.options import RunOptions
 from ..run.survey import survey
 from . import common
+from .outputs import Outputs
+from .running import conduct, files_read
 
 # The extensions that decide which of liteprobe's routes a device can take.
 _GL_EXTENSIONS = (
@@ -23,17 +25,18 @@ _CL_EXTENSIONS = ("cl_khr_fp16", "cl_khr_gl_sharing", "cl_khr_egl_event")
 
 @click.command("devices")
 @common.backend_option
-@common.timeout_option
+@common.device_options
 @common.json_option
 @click.option("-v", "--verbose", is_flag=True, help="List every extension.")
-@common.library_options
-def command(backends: tuple[str, ...], timeout: float, json: str | None, verbose: bool) -> int:
+def command(backends: tuple[str, ...], run: RunOptions, json: str | None, verbose: bool) -> int:
     """Show the libraries, drivers and extensions found, and try each backend on a tiny model."""
-    outputs = common.Outputs(json)
-    report = survey(backends, RunOptions(timeout))
-    outputs.write(report)
-    _show(outputs.console, report, verbose)
-    return report.exit_code
+    return conduct(
+        lambda runner: survey(runner, backends),
+        lambda console, report: _show(console, report, verbose),
+        run,
+        Outputs(json),
+        files_read(run, backends),
+    )
 
 
 def _show(console: Console, report: Report, verbose: bool) -> None:
@@ -68,7 +71,7 @@ def _show(console: Console, report: Report, verbose: bool) -> None:
         line = "{index}: {name}, {platform}, driver {driver_version}, {type}".format_map(device)
         indented(console, plain(line))
         extensions(device["extensions"], _CL_EXTENSIONS)
-    table = make_table("backend", "tiny model", "device, or the cause and its cure")
+    table = make_table("backend", "tiny model", "device, or the cause and its fix")
     for result in report.results:
         detail = ": ".join(filter(None, (result.device, result.reason)))
         table.add_row(plain(result.backend), status_text(result.status), plain(detail))

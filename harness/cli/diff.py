@@ -7,6 +7,7 @@ import click
 from ..reports import terminal
 from ..reports.diff import diff, environment_changes, read_report, unshared_backends
 from . import common
+from .outputs import Outputs, check_apart
 
 
 @click.command("diff")
@@ -18,10 +19,11 @@ def command(first: str, second: str, json: str | None) -> int:
 
     Exits with 1 if anything got worse, and with 3 if they have no result in common.
     """
-    outputs = common.Outputs(json)
+    outputs = Outputs(json)
+    check_apart(outputs.paths, [first, second])
     before, after = read_report(first), read_report(second)
     after.changes, shared = diff(before, after)
-    outputs.write(after)
+    errors = outputs.write(after)
     console = outputs.console
     if rows := environment_changes(before.environment, after.environment):
         table = terminal.make_table("environment", "A", "B")
@@ -32,4 +34,9 @@ def command(first: str, second: str, json: str | None) -> int:
     for name, backends in zip("AB", unshared_backends(before, after), strict=True):
         if backends:
             console.print(terminal.plain(f"Only {name} has: {'; '.join(backends)}"), soft_wrap=True)
+    for name, report in zip("AB", (before, after), strict=True):
+        if not report.complete:
+            console.print(f"{name} is from a run that was cut short.")
+    if errors:
+        raise errors[0]
     return 1 if any(change.regression for change in after.changes) else 0 if shared else 3

@@ -3,36 +3,57 @@
 from __future__ import annotations
 
 import click
+from rich.console import Console
 
-from ..reports.result import Report
+from ..oracle.golden import save_golden
+from ..reports.result import Report, Result
 from ..reports.text import printable
-from ..run.check import Reference, RunOptions
-from ..run.subjects import InputOptions, load_target
-from ..verdict import save_golden
+from ..run.expectations import Expectations
+from ..run.jobs import Batch, Job, JobRunner
+from ..run.options import RunOptions
+from ..run.subjects import InputOptions, load_subject
 from . import common
+from .outputs import Outputs, check_apart, check_writable
+from .running import conduct, files_read
 
 
 @click.command("record")
 @click.argument("model")
 @click.option("-o", "--output", required=True, metavar="FILE", help="The golden to write, a .npz file.")
 @common.input_options
-@common.timeout_option
+@common.device_options
 @common.json_option
-@common.library_options
-def command(model: str, output: str, options: InputOptions, timeout: float, json: str | None) -> int:
+def command(model: str, output: str, options: InputOptions, run: RunOptions, json: str | None) -> int:
     """Save MODEL's inputs, expected outputs and tolerances.
 
     `liteprobe check MODEL --golden FILE` then needs no reference, which spares a slow board.
     """
-    outputs = common.Outputs(json)
-    common.check_writable(output)
-    target = load_target(model, options)
-    with Reference(target, options, RunOptions(timeout).timeout) as reference:
-        oracle = reference.oracle()
-        save_golden(oracle, target.model, output)
-        golden = {"path": output, "model": model, "samples": len(oracle), "method": oracle.method}
-        notes = [*target.notes, *oracle.notes]
-    outputs.write(Report([], environment={"golden": golden}))  # no backend ran, so there is no result
-    for line in (*notes, f"wrote {output}: {golden['samples']} samples, {golden['method']} tolerances"):
-        click.echo(printable(line), err=json == "-")
-    return 0
+    outputs = Outputs(json)
+    check_writable(output)
+    reads = files_read(run, (), options)
+    check_apart([output, *outputs.paths], reads)
+    subject = load_subject(model, options)
+    golden: dict[str, object] = {}
+    lines: list[str] = []
+
+    def record(expectations: Expectations) -> list[Result]:
+        oracle = expectations.oracle()
+        save_golden(oracle, subject.model, output)
+        golden.update(path=output, model=model, samples=len(oracle), method=oracle.method)
+        lines.extend([*subject.notes, *oracle.notes])
+        lines.append(f"wrote {output}: {len(oracle)} samples, {oracle.method} tolerances")
+        return []  # no backend ran
+
+    def work(runner: JobRunner) -> Report:
+        expectations = Expectations(subject, options, runner.new_agent())
+        runner.run([Batch("record", [Job(model, (), lambda: record(expectations))], expectations.close)])
+        report = runner.report([], ())
+        report.environment["golden"] = golden
+        return report
+
+    def show(console: Console, report: Report) -> None:
+        for line in lines:
+            click.echo(printable(line), err=json == "-")
+
+    code = conduct(work, show, run, outputs, reads)
+    return 0 if code == 3 else code  # with no result, nothing could pass

@@ -1,172 +1,220 @@
-"""Runs backends in a spawned process, so that a driver can't take the harness down."""
+"""The host's handle on an agent: the process in which drivers run, so that they can't take the host down."""
 
 from __future__ import annotations
 
 import contextlib
-import fcntl
-import os
-import signal
-import socket
-import subprocess
-import sys
-import tempfile
 import threading
-import time
-from collections.abc import Callable, Sequence
-from multiprocessing.connection import Connection
-from typing import IO, Any, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import numpy as np
 
 from ...lowlevel.errors import LiteprobeError, UsageError
 from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners import RunnerInfo
-from ..agent import server as worker_process
+from ..agent.protocol import Message, ProtocolError, field
+from ..agent.session import HOST
+from ..verdict.status import Status
+from .connection import Connection, Ended
+from .device import Device, DeviceError
 
 DEFAULT_TIMEOUT = 300.0
 _START_TIMEOUT = 120.0  # importing on a slow board is not the driver's fault, so it has its own limit
-_STDERR_BYTES = 8192
-# Not multiprocessing's spawn, which would run the user's main module again.
-_BOOT = (
-    "import sys; sys.path[:] = sys.argv[2:]; "
-    f"from {worker_process.__name__} import serve; serve(int(sys.argv[1]))"
-)
+_STOPS = (Status.UNSUPPORTED, Status.UNAVAILABLE, Status.ERROR)
 _T = TypeVar("_T")
 
 
 class Stopped(LiteprobeError):
     """A backend got no further. `status` is crash, timeout, error, unsupported or unavailable."""
 
-    def __init__(self, status: str, reason: str, stderr: str = "") -> None:
+    def __init__(self, status: Status, reason: str, stderr: str = "") -> None:
         super().__init__(reason)
         self.status, self.reason, self.stderr = status, reason, stderr
 
 
-class Worker:
-    """One process, started on demand and again after it is lost. `timeout` applies to each call.
+class Cancelled(LiteprobeError):
+    """The host closed the agent, so what it was doing has no result."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """One inference. A `fresh` one starts from the model's first state, and another from the run before."""
+
+    inputs: Sequence[Array]
+    fresh: bool = True
+
+
+class Agent:
+    """One process, started on demand and again after it is lost. `timeout` applies to each reply.
 
     One thread uses it at a time, but any thread may close it.
     """
 
-    def __init__(self, timeout: float = DEFAULT_TIMEOUT) -> None:
-        self.timeout = timeout
-        self._process: subprocess.Popen[bytes] | None = None
-        self._log: IO[bytes] = tempfile.TemporaryFile()  # noqa: SIM115 (closed by close)
-        fcntl.fcntl(self._log, fcntl.F_SETFL, os.O_APPEND)  # so that the process writes on after a truncation
+    def __init__(self, timeout: float = DEFAULT_TIMEOUT, device: Device | None = None) -> None:
+        self.timeout, self.device = timeout, device or Device()
         self.models_opened = 0  # by the present process
-        self._state, self._closed = threading.Lock(), False
+        self.start_seconds = 0.0  # of the model that is open
+        self._connection: Connection | None = None
+        self._cache_folder: str | None = None
+        self._stateful = False
+        self._state, self.closed = threading.Lock(), False
 
-    def open(self, model: Model, spec: str) -> RunnerInfo:
-        """Builds `model` on a backend, in place of the one before."""
+    def describe(self, spec: str) -> str:
+        """The name of the device that a backend would run on."""
+        doing = "looking for the backend"
+        return self.ask("describe", doing, lambda reply: str(field(reply, "device", str)), backend=spec)
+
+    def open(self, model: Model, spec: str, time_on: Sequence[Array] | None = None) -> RunnerInfo:
+        """Builds `model` on a backend, in place of the one before. `time_on` prepares it for timing."""
+
+        def read(reply: Message) -> RunnerInfo:
+            self.start_seconds = field(reply, "seconds", float | int)
+            return read_info(field(reply, "info", dict))
+
         self.clear_stderr()
         self.models_opened += 1
-        return self._request(worker_process.open_model, (model, spec), "building the model")
+        self._stateful = model.stateful
+        data = np.frombuffer(model.data, np.uint8)
+        return self.ask(
+            "open", "building the model", read, model=data, name=model.name, backend=spec, time_on=time_on
+        )
+
+    def run_batch(self, runs: Sequence[Run], route: str = HOST) -> list[list[Array]]:
+        """Runs the open model on each, with its outputs poisoned. Each run has the whole time limit."""
+        listed = [{"inputs": list(run.inputs), "reset": run.fresh and self._stateful} for run in runs]
+        with self._exchange("running the model") as connection:
+            connection.send({"request": "run", "route": route, "runs": listed})
+            return [field(self._receive(connection), "outputs", [np.ndarray]) for _ in runs]
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
-        """Runs the open model afresh: outputs poisoned, state reset."""
-        return self._request(worker_process.run_model, (list(inputs),), "running the model")
+        return self.run_batch([Run(inputs)])[0]
 
     def release(self) -> None:
         """Closes the open model."""
-        if self._process is not None:
-            self._request(worker_process.close_model, (), "closing the model")
+        if self._connection is not None:
+            self.ask("close", "closing the model", dict)
 
-    def call(self, function: Callable[..., _T], *arguments: Any) -> _T:
-        """Calls a module-level function in the process."""
-        return self._request(function, arguments, f"in {function.__name__.strip('_').replace('_', ' ')}")
+    def ask(self, request: str, doing: str, read: Callable[[Message], _T], /, **fields: Any) -> _T:
+        """Any request with one reply. `read` takes what is wanted from it, and checks that with `field`."""
+        with self._exchange(doing) as connection:
+            connection.send({"request": request, **fields})
+            return read(self._receive(connection))
+
+    @contextlib.contextmanager
+    def empty_caches(self) -> Iterator[Callable[[], int]]:
+        """Until the block ends, processes keep the drivers' disk caches in a new folder on the device.
+
+        Gives a function that waits until the caches are written, and returns their size.
+        """
+        doing = "handling a cache folder"
+        folder = self.ask("make_cache_folder", doing, lambda reply: field(reply, "folder", str))
+        self.restart()
+        self._cache_folder = folder
+        try:
+            yield lambda: self.ask(
+                "measure_cache_folder", doing, lambda reply: int(field(reply, "bytes", int)), folder=folder
+            )
+        finally:
+            self.restart()
+            self._cache_folder = None
+            with contextlib.suppress(Stopped, DeviceError), Agent(self.timeout, self.device) as cleaner:
+                cleaner.ask("remove_cache_folder", doing, dict, folder=folder)
 
     @property
     def stderr(self) -> str:
         """The end of what the process has printed since the last `open`."""
-        with self._state:
-            if self._closed:
-                return ""
-            start = max(os.fstat(self._log.fileno()).st_size - _STDERR_BYTES, 0)
-            return os.pread(self._log.fileno(), _STDERR_BYTES, start).decode(errors="replace").strip()
+        connection = self._connection
+        return "" if connection is None else connection.log
 
     def clear_stderr(self) -> None:
-        with self._state:
-            if not self._closed:
-                self._log.truncate(0)
+        if (connection := self._connection) is not None:
+            connection.clear_log()
 
     def restart(self) -> None:
-        """Ends the process and whatever it started. The next call gets a new one."""
+        """Ends the process and whatever it started. The next request gets a new one."""
         with self._state:
-            process, self._process, self.models_opened = self._process, None, 0
-        if process is not None:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            with contextlib.suppress(subprocess.TimeoutExpired):  # stuck inside a kernel driver
-                process.wait(10)
-            if process.stdin:
-                process.stdin.close()
+            connection, self._connection, self.models_opened = self._connection, None, 0
+        if connection is not None:
+            connection.close()
 
     def close(self) -> None:
         with self._state:
-            self._closed = True
-            self._log.close()
+            self.closed = True
         self.restart()
 
-    def __enter__(self) -> Worker:
+    def __enter__(self) -> Agent:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _start(self) -> subprocess.Popen[bytes]:
-        ours, theirs = socket.socketpair()
-        with self._state, ours, theirs:
-            if self._closed:
-                raise Stopped("error", "the worker was closed")
-            process = self._process = subprocess.Popen(
-                [sys.executable, "-c", _BOOT, str(theirs.fileno()), *sys.path],
-                stdin=subprocess.PIPE,  # never written: the worker ends when this pipe does
-                stdout=self._log,
-                stderr=self._log,
-                pass_fds=[theirs.fileno()],
-                env=os.environ,  # not C's copy, which an OpenCL loader cuts short as it parses it
-                start_new_session=True,
-            )
-            self._connection = Connection(ours.detach())
-        self._receive(process, _START_TIMEOUT, "starting")
-        return process
-
-    def _request(self, function: Callable[..., _T], arguments: tuple[Any, ...], doing: str) -> _T:
+    def _start(self) -> Connection:
+        command = self.device.command()
+        with self._state:
+            if self.closed:
+                raise Cancelled("the agent was closed")
+            connection = self._connection = Connection(command)
+        device = self.device
+        hello = {"libraries": device.libraries, "cache_folder": self._cache_folder}
+        connection.send({"request": "hello", **hello, "environment": not device.environment})
         try:
-            process = self._process or self._start()
-            with contextlib.suppress(ConnectionError):  # _receive finds out what became of it
-                self._connection.send((function, arguments))
-            status, payload = self._receive(process, self.timeout, doing)
+            environment = field(connection.receive(_START_TIMEOUT), "environment", dict)
+        except (TimeoutError, Ended, ProtocolError) as error:
+            self._check_open()
+            last_words = "".join(f": {line}" for line in connection.log.splitlines()[-1:])
+            reason = self._explain(error, "starting", _START_TIMEOUT)[1]
+            raise DeviceError(reason + last_words) from None
+        device.environment = device.environment or environment
+        return connection
+
+    @contextlib.contextmanager
+    def _exchange(self, doing: str) -> Iterator[Connection]:
+        try:
+            yield self._connection or self._start()
+        except Stopped as stop:
+            if stop.status == Status.ERROR:  # the driver's state is unknown now
+                self.restart()
+            raise
+        except (TimeoutError, Ended, ProtocolError) as error:
+            stderr = self.stderr
+            self.restart()
+            self._check_open()
+            raise Stopped(*self._explain(error, doing, self.timeout), stderr) from None
         except BaseException:
             self.restart()  # its answer would be taken for that of the next request
             raise
-        if status == "ok":
-            result: _T = payload
-            return result
-        if status == "usage":
-            raise UsageError(payload)
-        stderr = self.stderr
-        if status == "error":  # the driver's state is unknown now
-            self.restart()
-        raise Stopped(status, payload, stderr)
 
-    def _receive(self, process: subprocess.Popen[bytes], timeout: float, doing: str) -> Any:
-        deadline = time.monotonic() + timeout
-        with contextlib.suppress(EOFError, OSError):
-            while not self._connection.poll(0.1) and process.poll() is None:
-                if time.monotonic() > deadline:
-                    reason = f"no answer within {timeout:g} s while {doing}; --timeout sets the limit"
-                    raise Stopped("timeout", reason, self.stderr)
-            if self._connection.poll():
-                return self._connection.recv()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            process.wait(5)
-        raise Stopped("crash", f"the worker {_fate(process.returncode)} while {doing}", self.stderr)
+    def _receive(self, connection: Connection) -> Message:
+        reply = connection.receive(self.timeout)
+        if "stop" not in reply:
+            return reply
+        stop, reason = field(reply, "stop", str), field(reply, "reason", str)
+        if stop == "usage":
+            raise UsageError(reason)
+        if stop not in _STOPS:
+            raise ProtocolError(f"a reply has the unknown stop {stop[:40]!r}")
+        raise Stopped(Status(stop), reason, connection.log)
+
+    def _check_open(self) -> None:
+        if self.closed:
+            raise Cancelled("the agent was closed") from None
+
+    def _explain(self, error: Exception, doing: str, seconds: float) -> tuple[Status, str]:
+        if isinstance(error, Ended):
+            return Status.CRASH, f"the agent {self.device.fate(error.code)} while {doing}"
+        if isinstance(error, ProtocolError):
+            return Status.CRASH, f"the agent's reply was garbled while {doing}: {error}"
+        return Status.TIMEOUT, f"no answer within {seconds:g} s while {doing}; --timeout sets the limit"
 
 
-def _fate(code: int | None) -> str:
-    if code is None:
-        return "broke its connection"
-    if code >= 0:
-        return f"exited with code {code}"
-    name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
-    return f"died of {name}" + (" (out of memory?)" if -code == signal.SIGKILL else "")
+def read_info(info: Message) -> RunnerInfo:
+    return RunnerInfo(
+        field(info, "device", str),
+        field(info, "precision", str),
+        field(info, "delegated_ops", int),
+        field(info, "total_ops", int),
+        tuple(field(info, "notes", [str])),
+        None if info.get("cpu_ops") is None else tuple(field(info, "cpu_ops", [int])),
+    )

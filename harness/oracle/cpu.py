@@ -1,4 +1,4 @@
-"""TFLite's own kernels as the reference, for a graph with an op that the float64 one lacks."""
+"""TFLite's own kernels as the reference, for what the float64 one lacks."""
 
 from __future__ import annotations
 
@@ -9,37 +9,49 @@ from typing import TypeAlias
 from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.passes import exposing
-from ..device.agent import Worker
+from ..device.agent import Agent, Stopped
 from ..reference.numbers import to_real
+from .oracle import NoReference
 
-Run: TypeAlias = Callable[[list[Array]], list[Array]]
+# Runs a model on `cpu` from a fresh state. Raises `CpuStopped`.
+RunOnCpu: TypeAlias = Callable[[Model, Sequence[Array]], list[Array]]
 
 
-class CpuReference:
-    """Without a `worker` it starts its own, when first needed."""
+class CpuStopped(NoReference):
+    def __init__(self, stop: Stopped) -> None:
+        super().__init__(f"cpu, the reference, can't run the model: {stop.reason}")
+        self.stop = stop
 
-    def __init__(self, model: Model, run_cpu: Run | None = None, worker: Worker | None = None) -> None:
-        self._model, self._run_cpu, self._worker = model, run_cpu, worker
-        self._owns_worker, self._turn = worker is None, threading.Lock()
 
-    def run(self, inputs: Sequence[Array], wanted: Sequence[int]) -> list[Array]:
-        """The real numbers in the `wanted` values, which needn't be outputs."""
-        model, graph = self._model, self._model.graph
-        known = {index: data for index in wanted if (data := graph.values[index].data) is not None}
-        known |= zip(graph.inputs, inputs, strict=True)
-        if set(wanted) & set(graph.outputs):
-            outputs = self._run_cpu(list(inputs)) if self._run_cpu else self._in_worker(model, inputs)
-            known |= zip(graph.outputs, outputs, strict=True)
-        if inner := [index for index in dict.fromkeys(wanted) if index not in known]:
-            known |= zip(inner, self._in_worker(exposing(model, inner), inputs), strict=True)
-        return [to_real(graph.values[index], known[index]) for index in wanted]
+class Cpu:
+    """The one route to `cpu` as a reference: a `RunOnCpu` that any number of threads may share."""
 
-    def close(self) -> None:
-        if self._owns_worker and self._worker is not None:
-            self._worker.close()
+    def __init__(self, agent: Agent) -> None:
+        self._agent, self._turn = agent, threading.Lock()
+        self._open: Model | None = None
+        self._stops: dict[str, Stopped] = {}  # so that a hang is waited for only once
 
-    def _in_worker(self, model: Model, inputs: Sequence[Array]) -> list[Array]:
+    def __call__(self, model: Model, inputs: Sequence[Array]) -> list[Array]:
         with self._turn:
-            self._worker = self._worker or Worker()
-            self._worker.open(model, "cpu")
-            return self._worker.run(inputs)
+            if model.sha256 not in self._stops:
+                try:
+                    if self._open is not model:
+                        self._open = None
+                        self._agent.open(model, "cpu")
+                        self._open = model
+                    return self._agent.run(inputs)
+                except Stopped as stop:
+                    self._open, self._stops[model.sha256] = None, stop
+            raise CpuStopped(self._stops[model.sha256])
+
+
+def values_on_cpu(cpu: RunOnCpu, model: Model, inputs: Sequence[Array], wanted: Sequence[int]) -> list[Array]:
+    """The real numbers in the `wanted` values, which needn't be outputs."""
+    graph = model.graph
+    known = {index: data for index in wanted if (data := graph.values[index].data) is not None}
+    known |= zip(graph.inputs, inputs, strict=True)
+    if set(wanted) & set(graph.outputs):
+        known |= zip(graph.outputs, cpu(model, inputs), strict=True)
+    if inner := [index for index in dict.fromkeys(wanted) if index not in known]:
+        known |= zip(inner, cpu(exposing(model, inner), inputs), strict=True)
+    return [to_real(graph.values[index], known[index]) for index in wanted]

@@ -20,8 +20,9 @@ from ...bindings.files import write_atomically
 from ...lowlevel.errors import UsageError
 from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
-from ..verdict.band import PRECISIONS, Band
-from .oracle import Oracle, judged_values, pack, unpack
+from ..verdict.band import PRECISIONS, Band, pack, unpack
+from ..verdict.status import Method, Source
+from .oracle import Oracle, judged_values
 
 GOLDEN_FORMAT = 1
 _KIND = "liteprobe golden"
@@ -112,7 +113,7 @@ def _header(archive: zipfile.ZipFile, name: str, model: Model) -> dict[str, Any]
 class _Golden(Oracle):
     def __init__(self, archive: zipfile.ZipFile, header: dict[str, Any], model: Model) -> None:
         super().__init__(
-            model, str(header["method"]), str(header["reference"]), list(map(str, header["notes"]))
+            model, Method(header["method"]), Source(header["reference"]), list(map(str, header["notes"]))
         )
         self._archive, self._count, self._turn = archive, int(header["samples"]), threading.Lock()
 

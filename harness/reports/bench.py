@@ -9,6 +9,7 @@ from itertools import groupby
 from rich.console import Console
 from rich.table import Table
 
+from ..verdict.status import Status
 from .result import Report, Result
 from .terminal import indented, make_table, plain, show_ending, status_text
 
@@ -39,7 +40,7 @@ def speed_ups(results: Sequence[Result]) -> list[str]:
     """Each backend against the first, over the models that both pass."""
     medians: dict[str, dict[str, float]] = {}
     for result in results:
-        if result.status == "pass" and result.median_ms:
+        if result.status == Status.PASS and result.median_ms:
             medians.setdefault(result.backend, {})[result.label] = result.median_ms
     order = [backend for backend in dict.fromkeys(result.backend for result in results) if backend in medians]
     lines = []

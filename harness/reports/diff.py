@@ -33,6 +33,7 @@ def read_report(path: str) -> Report:
     report = Report([_result(path, number, entry) for number, entry in enumerate(document["results"])])
     stored = document.get("environment")
     report.environment = stored if isinstance(stored, dict) else {}
+    report.complete = document.get("complete") is not False
     return report
 
 

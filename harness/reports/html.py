@@ -10,8 +10,9 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
+from ..verdict.status import FAILURES, Status
 from .matrix import KINDS, failure_groups, is_case, kind, support_matrix
-from .result import FAILURES, Report
+from .result import Report
 from .text import number, printable
 
 _MOST_DETAILS = 300  # a sweep of a broken driver would otherwise make a page of many megabytes
@@ -44,7 +45,9 @@ def html(report: Report) -> str:
         grid_backends=list(dict.fromkeys(backend for row in grid.values() for backend in row)),
         matrix=support_matrix(results),
         groups=failure_groups(results),
-        refusals=Counter((r.backend, r.reason) for r in results if is_case(r) and r.status == "unsupported"),
+        refusals=Counter(
+            (r.backend, r.reason) for r in results if is_case(r) and r.status == Status.UNSUPPORTED
+        ),
         details=detailed[:_MOST_DETAILS],
         omitted=max(len(detailed) - _MOST_DETAILS, 0),
         anchors={(result.label, result.backend): i for i, result in enumerate(detailed[:_MOST_DETAILS])},

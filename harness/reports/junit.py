@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from xml.etree import ElementTree
 
-from .result import FAILURES, Report, Result
+from ..verdict.status import FAILURES, WRONG_NUMBERS, Status
+from .result import Report, Result
 from .text import printable
 
 
@@ -24,15 +25,15 @@ def junit(report: Report) -> str:
         )
         if regression := regressions.get((result.label, result.backend)):
             _add(case, "failure", type=result.status, message=regression).text = _details(result)
-        elif result.status in FAILURES and report.changes is None:
-            tag = "failure" if result.status in ("fail", "flaky") else "error"
+        elif result.problem or (result.status in FAILURES and report.changes is None):
+            tag = "failure" if result.status in WRONG_NUMBERS else "error"
             _add(case, tag, type=result.status, message=result.reason).text = _details(result)
-        elif result.status != "pass":
+        elif result.status != Status.PASS:
             known = "known " if result.status in FAILURES else ""
             _add(case, "skipped", message=f"{known}{result.status}: {result.reason}")
         if result.stderr:
             _add(case, "system-err").text = printable(result.stderr)
-    if report.exit_code == 3:  # a CI server shows a file of nothing but skips as green
+    if report.exit_code == 3 or not report.complete:  # a CI server shows a file of nothing but skips as green
         case = _add(
             _add(root, "testsuite", name="liteprobe"), "testcase", classname="liteprobe", name="proof"
         )

@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Sequence
 
-from .result import FAILURES, Result
+from ..verdict.status import FAILURES, Status
+from .result import Result
 
 KINDS = ("right", "wrong", "refused", "unproven")
 
@@ -13,7 +14,7 @@ KINDS = ("right", "wrong", "refused", "unproven")
 def kind(result: Result) -> str:
     if result.status in FAILURES:
         return "wrong"
-    return {"pass": "right", "unsupported": "refused"}.get(result.status, "unproven")
+    return {Status.PASS: "right", Status.UNSUPPORTED: "refused"}.get(result.status, "unproven")
 
 
 def is_case(result: Result) -> bool:

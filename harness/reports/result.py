@@ -3,33 +3,19 @@
 from __future__ import annotations
 
 import math
-import os
-import platform
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
-from importlib import metadata
+from enum import Enum
 from typing import Any
 
-from ..verdict import OutputResult
+from ..agent.machine import environment
+from ..verdict.output import OutputResult
+from ..verdict.status import FAILURES, Method, Problem, Status
 
 REPORT_FORMAT = 1
-FAILURES = ("fail", "flaky", "crash", "timeout", "error")
-STATUSES = ("pass", *FAILURES, "unsupported", "unavailable", "inconclusive")
 
 _ALWAYS = ("model", "backend", "status", "reason", "device", "delegated_ops", "total_ops", "outputs")
-_PACKAGES = ("liteprobe", "numpy", "litert-lm-api", "mediapipe", "ai-edge-litert", "tflite-runtime")
-_DRIVER_VARIABLES = (
-    "LITEPROBE_",
-    "VK_",
-    "OCL_",
-    "POCL_",
-    "RUSTICL_",
-    "MESA_",
-    "GALLIUM_",
-    "LIBGL_",
-    "__EGL_",
-)
 
 
 @dataclass
@@ -38,7 +24,7 @@ class Result:
 
     model: str
     backend: str
-    status: str
+    status: Status
     reason: str = ""
     device: str | None = None
     delegated_ops: int = 0
@@ -46,7 +32,7 @@ class Result:
     outputs: list[OutputResult] = field(default_factory=list)
     precision: str | None = None
     signature: str | None = None
-    method: str | None = None  # where the tolerances came from
+    method: Method | None = None
     notes: list[str] = field(default_factory=list)
     stderr: str | None = None
     seconds: float | None = None
@@ -60,6 +46,7 @@ class Result:
     # from bench
     median_ms: float | None = None
     extra: dict[str, Any] = field(default_factory=dict)  # further JSON keys of the result
+    problem: Problem | None = None  # set on an `error` that says nothing about the backend
 
     @property
     def label(self) -> str:
@@ -90,19 +77,30 @@ class Report:
     required: tuple[str, ...] = ()
     environment: dict[str, Any] = field(default_factory=dict)
     changes: list[Change] | None = None  # set once a baseline is applied
+    complete: bool = True  # false if the run was cut short
 
     def __post_init__(self) -> None:
         devices = {result.backend: result.device for result in self.results if result.device}
         self.environment = {**environment(), "devices": devices, **self.environment}
 
     @property
+    def findings(self) -> list[Result]:
+        """The results that say something about a backend."""
+        return [result for result in self.results if result.problem is None]
+
+    @property
     def exit_code(self) -> int:
-        """0: all is well and something passed. 1: something is wrong. 3: too little was proved."""
+        """0: all is well and something passed. 1: something is wrong. 2: a model couldn't be checked.
+        3: too little was proved."""
         if self.changes is None:
-            wrong = any(result.status in FAILURES for result in self.results)
+            wrong = any(result.status in FAILURES for result in self.findings)
         else:
             wrong = any(change.regression for change in self.changes)
-        return 1 if wrong else 3 if self.unproven else 0
+        if wrong:
+            return 1
+        if any(result.problem for result in self.results):
+            return 2
+        return 3 if self.unproven else 0
 
     @property
     def ok(self) -> bool:
@@ -111,22 +109,23 @@ class Report:
     @property
     def unproven(self) -> str:
         """Why these results prove too little, if they do. A failure that a baseline knows counts as proof."""
-        enough = ("pass", *FAILURES) if self.changes is not None else ("pass",)
-        proven = {result.backend for result in self.results if result.status in enough}
+        if not self.complete:
+            return "the run was cut short"
+        enough = (Status.PASS,) if self.changes is None else (Status.PASS, *FAILURES)
+        proven = {result.backend for result in self.findings if result.status in enough}
         if idle := [backend for backend in self.required if backend not in proven]:
             return f"{', '.join(idle)} passed nothing"
         return "" if proven else "nothing passed"
 
     def summary(self) -> str:
         counts = Counter(result.status for result in self.results)
-        text = (
-            ", ".join(f"{counts[status]} {status}" for status in STATUSES if counts[status]) or "no results"
-        )
-        return f"{text}: {self.unproven}" if self.exit_code == 3 else text
+        text = ", ".join(f"{counts[status]} {status}" for status in Status if counts[status]) or "no results"
+        return f"{text}: {self.unproven}" if self.exit_code == 3 or not self.complete else text
 
     def to_json(self) -> dict[str, Any]:
         document = {
             "format": REPORT_FORMAT,
+            "complete": self.complete,
             "environment": strict(self.environment),
             "results": [result.to_json() for result in self.results],
         }
@@ -139,29 +138,15 @@ class Report:
         lines = (
             f"  {result.label} on {result.backend}: {result.status}: {result.reason}"
             for result in self.results
-            if result.status != "pass"
+            if result.status != Status.PASS
         )
         return "\n".join([self.summary(), *lines])
 
 
-def environment() -> dict[str, Any]:
-    """The machine as far as it can be told without loading a driver."""
-    packages = {}
-    for name in _PACKAGES:
-        try:
-            packages[name] = metadata.version(name)
-        except metadata.PackageNotFoundError:
-            continue
-    return {
-        "platform": platform.platform(),
-        "python": platform.python_version(),
-        "packages": packages,
-        "variables": {key: value for key, value in os.environ.items() if key.startswith(_DRIVER_VARIABLES)},
-    }
-
-
 def strict(value: Any) -> Any:
     """Plain JSON data, with null in place of NaN and infinity."""
+    if isinstance(value, Enum):
+        return value.value
     if hasattr(value, "to_json"):
         return strict(value.to_json())
     if hasattr(value, "tolist"):

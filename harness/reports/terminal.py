@@ -23,7 +23,8 @@ from rich.progress import (
 from rich.table import Table
 from rich.text import Text
 
-from .result import FAILURES, Change, Report, Result
+from ..verdict.status import FAILURES, Status
+from .result import Change, Report, Result
 from .text import number, printable
 
 _QUIET_SECONDS = 10  # between progress lines in a log
@@ -40,7 +41,7 @@ def plain(text: object, style: str = "") -> Text:
 
 
 def status_text(status: str) -> Text:
-    return plain(status, "green" if status == "pass" else "bold red" if status in FAILURES else "yellow")
+    return plain(status, "green" if status == Status.PASS else "bold red" if status in FAILURES else "yellow")
 
 
 def make_table(*headers: str, right: Sequence[str] = ()) -> Table:
@@ -88,11 +89,13 @@ def show_report(console: Console, report: Report, verbose: bool = False) -> None
                 console.print()
                 indented(console, plain(f"On {result.backend}:"))
                 console.print(Padding(_outputs_table(result), (0, 0, 0, 2), expand=False))
-            if result.stderr and (verbose or result.status in ("crash", "error")):
+            if result.stderr and (verbose or result.status in (Status.CRASH, Status.ERROR)):
                 tail = result.stderr.splitlines()[0 if verbose else -8 :]
                 indented(console, plain("\n".join([f"stderr of {result.backend}:", *tail]), "dim"))
         console.print()
-    if wrong := next((result for result in report.results if result.status in ("fail", "crash")), None):
+    if wrong := next(
+        (result for result in report.results if result.status in (Status.FAIL, Status.CRASH)), None
+    ):
         console.print(
             plain(f"To find the op at fault: liteprobe bisect MODEL -b {wrong.backend} --out DIR", "dim")
         )

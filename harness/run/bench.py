@@ -1,12 +1,13 @@
-"""Starts, times and judges a model on several backends, each in a worker of its own."""
+"""`bench`: starts, times and judges a model on several backends, each in an agent of its own."""
 
 from __future__ import annotations
 
 import math
-import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,12 +17,18 @@ from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners import RunnerInfo
 from ...lowlevel.runners.registry import parse_spec
-from ..agent import caches, session
+from ..agent.protocol import Message, field
 from ..agent.session import HOST, RESIDENT
-from ..device.agent import DEFAULT_TIMEOUT, Stopped, Worker
+from ..device.agent import Agent, Stopped, read_info
+from ..oracle.oracle import NoReference
 from ..reports.result import Report, Result
-from .check import USUAL_BACKENDS, NoReference, Progress, Reference, RunOptions, check_target
-from .subjects import InputOptions, Target
+from ..verdict.status import FAILURES, Status
+from .check import subject_result
+from .expectations import Expectations
+from .jobs import Batch, Job, JobRunner
+from .options import USUAL_BACKENDS
+from .subjects import InputOptions, Subject
+from .trial import Trial, try_open_model
 
 _ROUNDS = 10
 
@@ -34,48 +41,49 @@ class BenchOptions:
     seconds: float = 5.0
     cold: bool = True
     profile: bool = False
-    timeout: float = DEFAULT_TIMEOUT
 
     def __post_init__(self) -> None:
         if self.runs < 1:
             raise UsageError(f"runs must be at least 1, not {self.runs}")
         if not 0 < self.seconds < math.inf:
             raise UsageError(f"seconds must be a positive number, not {self.seconds}")
-        RunOptions(self.timeout)
 
 
-def bench_targets(
-    targets: Sequence[Target],
+def bench_subjects(
+    runner: JobRunner,
+    subjects: Sequence[Subject],
     named: tuple[str, ...],
     inputs: InputOptions,
     options: BenchOptions,
-    progress: Progress = lambda result: None,
 ) -> Report:
     backends = named or USUAL_BACKENDS
     if options.profile and all(parse_spec(backend).name != "cl" for backend in backends):
         raise UsageError("--profile times the kernels of the cl backend: add -b cl")
-    results = []
-    for target in targets:
-        with Reference(target, inputs, options.timeout) as reference:
-            for result in _bench(target, backends, reference, options):
-                progress(result)
-                results.append(result)
-    return Report(results, named)
+
+    def batches() -> Iterator[Batch]:
+        for number, subject in enumerate(subjects):
+            expectations = Expectations(subject, inputs, runner.new_agent())
+            work = partial(_bench, runner, expectations, backends, options)
+            job = Job(subject.model.name, backends, work, subject.signature)
+            yield Batch(str(number), [job], expectations.close)
+
+    return runner.report(runner.run(batches()), named)
 
 
 def _bench(
-    target: Target, backends: Sequence[str], reference: Reference, options: BenchOptions
+    runner: JobRunner, expectations: Expectations, backends: Sequence[str], options: BenchOptions
 ) -> Iterator[Result]:
+    subject = expectations.subject
     try:
-        inputs = reference.oracle().inputs(0)
+        inputs = expectations.oracle().inputs(0)
     except NoReference as error:
         for backend in backends:
-            yield Result(target.model.name, backend, "inconclusive", str(error), signature=target.signature)
+            yield subject_result(subject, Trial(subject.model, backend, no_reference=error))
         return
     with ExitStack() as stack:
-        contenders = [stack.enter_context(_contender(backend, options)) for backend in backends]
+        contenders = [_Contender(stack.enter_context(runner.new_agent()), spec, options) for spec in backends]
         for contender in contenders:
-            contender.start(target.model, inputs)
+            contender.start(stack, subject.model, inputs)
         # Short turns in a rotating order, so that heat, clocks and neighbours treat all alike.
         rounds = min(_ROUNDS, options.runs)
         for number in range(rounds):
@@ -84,90 +92,91 @@ def _bench(
             for contender in (*contenders[first:], *contenders[:first]):
                 contender.take_turn(share, options.seconds / rounds)
         for contender in contenders:
-            yield contender.finish(target, reference)
+            yield contender.finish(expectations)
 
 
-@contextmanager
-def _contender(backend: str, options: BenchOptions) -> Iterator[_Contender]:
-    with tempfile.TemporaryDirectory(prefix="liteprobe-", ignore_cleanup_errors=True) as folder:
-        contender = _Contender(backend, options, folder if options.cold else None)
-        with contender:
-            yield contender
+class _Contender:
+    """One backend. The very runner that was timed is the one that is judged."""
 
-
-class _Contender(Worker):
-    """A worker whose `open` and `run` lead to the very runner that was timed, so that one is judged."""
-
-    def __init__(self, backend: str, options: BenchOptions, folder: str | None) -> None:
-        super().__init__(options.timeout)
-        self._backend, self._options, self._folder = backend, options, folder
+    def __init__(self, agent: Agent, backend: str, options: BenchOptions) -> None:
+        self._agent, self._backend, self._options = agent, backend, options
         self._infos: dict[str, RunnerInfo] = {}
-        self._times: dict[str, list[float]] = {}
+        self._times: dict[str, list[float]] = {HOST: [], RESIDENT: []}
         self._figures: dict[str, Any] = {}
         self._notes: list[str] = []
         self._stopped: Stopped | None = None
-        self._route = HOST
 
-    def start(self, model: Model, inputs: list[Array]) -> None:
-        arguments = model, self._backend, inputs, self._folder
+    def start(self, stack: ExitStack, model: Model, inputs: list[Array]) -> None:
+        agent = self._agent
         with self._until_stopped():
-            _, seconds = self.call(session.start_backend, *arguments)
-            self.call(session.close_backend)
-            if self._folder is not None:
-                self._figures["cold_start_ms"] = seconds * 1e3
-                caches.settled_bytes(self._folder)
-            self.restart()
-            self._infos[HOST], seconds = self.call(session.start_backend, *arguments)
-            self._figures["warm_start_ms"] = seconds * 1e3
-            self._figures["peak_memory_mb"] = self.call(session.warm_up, HOST) / 1e6
+            cached_bytes = stack.enter_context(agent.empty_caches()) if self._options.cold else None
+            agent.open(model, self._backend, inputs)
+            agent.release()
+            if cached_bytes is not None:
+                self._figures["cold_start_ms"] = agent.start_seconds * 1e3
+                cached_bytes()
+            agent.restart()
+            self._infos[HOST] = agent.open(model, self._backend, inputs)
+            self._figures["warm_start_ms"] = agent.start_seconds * 1e3
+            self._figures["peak_memory_mb"] = self._warm_up(HOST) / 1e6
             try:
-                if info := self.call(session.start_resident_route):
+                if info := agent.ask("add_resident_route", "building the model", _optional_info):
                     self._infos[RESIDENT] = info
-                    self.call(session.warm_up, RESIDENT)
+                    self._warm_up(RESIDENT)
             except Stopped as stop:
-                if stop.status != "unsupported":
+                if stop.status != Status.UNSUPPORTED:
                     raise
                 self._notes.append(f"no resident I/O: {stop.reason}")
 
     def take_turn(self, runs: int, seconds: float) -> None:
+        def read(reply: Message) -> Any:
+            return field(reply, "times", [float | int])
+
         with self._until_stopped():
             for route in self._infos if self._stopped is None else ():
-                self._times.setdefault(route, []).extend(self.call(session.time_runs, route, runs, seconds))
+                times = self._agent.ask(
+                    "time", "timing the model", read, route=route, runs=runs, seconds=seconds
+                )
+                self._times[route] += times
 
-    def finish(self, target: Target, reference: Reference) -> Result:
+    def finish(self, expectations: Expectations) -> Result:
         """Judging comes after timing, so a backend that goes wrong under load is caught."""
-        run = RunOptions(self.timeout)
-        result = check_target(self, target, self._backend, reference, run)
+        result = host = self._judge(expectations, HOST)
+        figures: dict[str, Any] = {"median_ms": None}
+        if host.outputs:
+            figures.update(self._figures, host_ms=_latency(self._times[HOST]))
+            if self._options.profile and parse_spec(self._backend).name == "cl":
+                with self._until_stopped():
+                    figures["profile"] = self._agent.ask(
+                        "profile", "profiling", lambda reply: field(reply, "launches", [dict])
+                    )
+        if host.outputs and RESIDENT in self._infos:
+            resident = self._judge(expectations, RESIDENT)
+            if resident.status == host.status:
+                figures["resident_ms"] = _latency(self._times[RESIDENT])
+            elif host.status not in FAILURES:
+                result = resident
+                result.reason = f"with resident I/O: {resident.reason}"
+        if result is host and host.outputs and host.status not in FAILURES:
+            result.median_ms = figures["median_ms"] = figures["host_ms"]["median"]
         result.notes += self._notes
-        result.extra["median_ms"] = None
-        if not result.outputs:
-            return result
-        result.extra.update(self._figures, host_ms=_latency(self._times[HOST]))
-        if result.status in ("pass", "inconclusive"):
-            result.median_ms = result.extra["median_ms"] = result.extra["host_ms"]["median"]
-        if self._options.profile and parse_spec(self._backend).name == "cl":
-            with self._until_stopped():
-                result.extra["profile"] = self.call(session.profile_kernels)
-        if RESIDENT in self._infos:
-            self._route = RESIDENT
-            resident = check_target(self, target, self._backend, reference, run)
-            if resident.status == result.status:
-                result.extra["resident_ms"] = _latency(self._times[RESIDENT])
-            elif result.status in ("pass", "inconclusive"):
-                result.status, result.reason = resident.status, f"with resident I/O: {resident.reason}"
-                result.median_ms = result.extra["median_ms"] = None
+        result.extra.update(figures)
         return result
 
-    def open(self, model: Model, spec: str) -> RunnerInfo:
-        if self._stopped is not None:
-            raise self._stopped
-        return self._infos[self._route]
+    def _judge(self, expectations: Expectations, route: str) -> Result:
+        model, started = expectations.subject.model, time.monotonic()
+        if self._stopped is None:
+            info = self._infos[route]
+            trial = try_open_model(self._agent, model, self._backend, info, expectations.oracle, route)
+        else:
+            trial = Trial(model, self._backend, stop=self._stopped, stderr=self._stopped.stderr)
+        trial.seconds = time.monotonic() - started
+        return subject_result(expectations.subject, trial)
 
-    def run(self, inputs: Sequence[Array]) -> list[Array]:
-        return self.call(session.run_afresh, self._route, list(inputs))
-
-    def release(self) -> None:
-        """The runner stays, for the other route's turn."""
+    def _warm_up(self, route: str) -> int:
+        return self._agent.ask(
+            "warm_up", "warming up", lambda reply: int(field(reply, "peak_bytes", int)), route=route
+        )
 
     @contextmanager
     def _until_stopped(self) -> Iterator[None]:
@@ -175,6 +184,10 @@ class _Contender(Worker):
             yield
         except Stopped as stop:
             self._stopped = stop
+
+
+def _optional_info(reply: Message) -> RunnerInfo | None:
+    return None if reply.get("info") is None else read_info(field(reply, "info", dict))
 
 
 def _latency(seconds: Sequence[float]) -> dict[str, float]:

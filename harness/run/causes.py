@@ -6,7 +6,8 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 
-from ..reports.result import FAILURES, Result
+from ..reports.result import Result
+from ..verdict.status import FAILURES, Status
 
 _LEAST_SHARE = 0.75  # of the cases that fit a cause, how many must fail
 _Cause = tuple[str, ...]
@@ -15,13 +16,13 @@ _Cause = tuple[str, ...]
 def assign_causes(results: Sequence[Result], traits: Mapping[str, Sequence[str]]) -> None:
     """Sets `cause` on each failure of one backend. `traits` are by case id, the op's name first."""
     for result in results:
-        if result.status == "crash" and result.stderr:  # its last words say more than any pattern
+        if result.status == Status.CRASH and result.stderr:  # its last words say more than any pattern
             result.cause = f"a crash after “{' '.join(result.stderr.splitlines()[-1].split())[:80]}”"
     failed = [result for result in results if result.status in FAILURES and result.cause is None]
     fits = {result.model: set(_causes(traits[result.model])) for result in failed}
     failing = Counter(cause for causes in fits.values() for cause in causes)
     passing = Counter(
-        cause for result in results if result.status == "pass" for cause in _causes(traits[result.model])
+        cause for result in results if result.status == Status.PASS for cause in _causes(traits[result.model])
     )
     likely = {cause for cause, count in failing.items() if count >= _LEAST_SHARE * (count + passing[cause])}
     ops = {names[0] for names in traits.values()}

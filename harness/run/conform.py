@@ -1,80 +1,72 @@
-"""Runs cases on backends."""
+"""The op sweep: runs generated cases on backends."""
 
 from __future__ import annotations
 
-import queue
-from collections.abc import Sequence
-from concurrent.futures import FIRST_EXCEPTION, wait
+from collections.abc import Iterator, Sequence
+from functools import partial
 
 from ..cases.case import Case, graph_traits
-from ..device.agent import Stopped, Worker
+from ..device.agent import Stopped
 from ..reports.result import Result
+from ..verdict.status import Status
 from .causes import assign_causes
-from .check import Progress, Reference, RunOptions, check_target, worker_pool
-from .subjects import InputOptions, Target
-from .survey import describe_backend
+from .check import subject_result, try_subject
+from .decision import Partial
+from .expectations import Expectations
+from .jobs import Batch, Job, JobRunner
+from .subjects import InputOptions, Subject
 
 SWEPT_BACKENDS = ("xnnpack", "gl", "cl", "webgpu")
 
 
-def sweep(cases: Sequence[Case], specs: Sequence[str], run: RunOptions, progress: Progress) -> list[Result]:
-    """Each job keeps one worker per backend, which is replaced only when a case brings it down."""
-    jobs = range(min(run.threads, len(cases)))
-    waiting: queue.SimpleQueue[Case] = queue.SimpleQueue()
-    for case in cases:
-        waiting.put(case)
-    found: dict[tuple[str, str], Result] = {}
+def sweep(runner: JobRunner, cases: Sequence[Case], specs: Sequence[str]) -> list[Result]:
+    """Agents are used again, and replaced only when a case brings one down."""
+    if not cases:
+        return []
+    missing = missing_backends(runner, specs, "ops")
+    usable = [spec for spec in specs if spec not in {result.backend for result in missing}]
     traits: dict[str, list[str]] = {}
-    with worker_pool([(job, spec) for job in jobs for spec in specs], run) as (pool, workers):
-        missing = [stop for spec in specs if jobs and (stop := _probe(workers[0, spec], spec))]
-        usable = [spec for spec in specs if spec not in {result.backend for result in missing}]
 
-        def work(job: int) -> None:
-            while usable and (case := _next(waiting)):
-                model, ranges = case.make()
-                target = Target(model, ranges=ranges)
-                traits[case.id] = [case.op, *sorted({*case.traits, *graph_traits(model)})]
-                with Reference(target, InputOptions(seed=case.seed), run.timeout) as reference:
-                    for spec in usable:
-                        result = check_target(workers[job, spec], target, spec, reference, run)
-                        result.ops = [op.name for op in model.graph.ops]
-                        found[case.id, spec] = _for_the_matrix(result)
-                        progress(result)
+    def work(expectations: Expectations, spec: str) -> Iterator[Result]:
+        with runner.agent_for(spec) as agent:
+            trial = try_subject(agent, spec, expectations)
+        result = subject_result(expectations.subject, trial, case_rule)
+        result.ops = [op.name for op in trial.model.graph.ops]
+        yield _trimmed(result)
 
-        try:
-            for future in wait([pool.submit(work, job) for job in jobs], return_when=FIRST_EXCEPTION).done:
-                future.result()
-        finally:
-            while _next(waiting):  # after Ctrl-C, the jobs must find nothing more to do
-                pass
+    def batches() -> Iterator[Batch]:
+        for case in cases if usable else ():
+            model, ranges = case.make()
+            traits[case.id] = [case.op, *sorted({*case.traits, *graph_traits(model)})]
+            subject, options = Subject(model, ranges=ranges), InputOptions(seed=case.seed)
+            expectations = Expectations(subject, options, runner.new_agent())
+            jobs = [Job(case.id, (spec,), partial(work, expectations, spec)) for spec in usable]
+            yield Batch(case.id, jobs, expectations.close)
+
+    case_rule = Partial.FAILS if runner.options.require_full_delegation else Partial.IS_REFUSAL
+    results = runner.run(batches(), abreast=runner.options.threads)
+    runner.retire_agents()
     for spec in usable:
-        assign_causes([found[case.id, spec] for case in cases], traits)
-    return [*missing, *(found[case.id, spec] for case in cases for spec in usable)]
+        assign_causes([result for result in results if result.backend == spec and not result.problem], traits)
+    return [*missing, *results]
 
 
-def _next(waiting: queue.SimpleQueue[Case]) -> Case | None:
-    try:
-        return waiting.get_nowait()
-    except queue.Empty:
-        return None
+def missing_backends(runner: JobRunner, specs: Sequence[str], name: str) -> list[Result]:
+    """A backend that can't start gets one result under `name`, not one per case."""
+
+    def work(spec: str) -> Iterator[Result]:
+        try:
+            with runner.agent_for(spec) as agent:
+                agent.describe(spec)
+        except Stopped as stop:
+            yield Result(name, spec, stop.status, stop.reason, stderr=stop.stderr, ops=[])
+
+    return runner.run([Batch(name, [Job(name, (spec,), partial(work, spec)) for spec in specs])])
 
 
-def _probe(worker: Worker, spec: str) -> Result | None:
-    """A backend that can't start gets one result, not one per case."""
-    try:
-        worker.call(describe_backend, spec)
-    except Stopped as stop:
-        return Result("ops", spec, stop.status, stop.reason, stderr=stop.stderr, ops=[])
-    return None
-
-
-def _for_the_matrix(result: Result) -> Result:
-    if result.status == "pass" and result.delegated_ops < result.total_ops:
-        # The op under test may be the one that the CPU ran.
-        result.status = "unsupported"
-        result.reason = f"only {result.delegated_ops} of the case's {result.total_ops} ops were delegated"
-    # Thousands of start-up messages and histograms of right answers would only bloat the report.
-    if result.status in ("pass", "unsupported"):
+def _trimmed(result: Result) -> Result:
+    """Thousands of start-up messages and histograms of right answers would only bloat the report."""
+    if result.status in (Status.PASS, Status.UNSUPPORTED):
         result.stderr = None
         for output in result.outputs:
             output.histogram = None

@@ -1,21 +1,21 @@
-"""Runs the checks in a worker, and turns what happens into results."""
+"""The host's side of the driver suite: which check runs where, and its results."""
 
 from __future__ import annotations
 
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 
-from ...lowlevel.errors import UnavailableError
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners.registry import parse_spec
-from ..agent import caches
-from ..agent.checks import buffers, contexts, inference, opencl, ordering, textures  # noqa: F401 (each registers checks)
-from ..agent.checks.probe import CHECKS, Fault, Inconclusive, Probe
-from ..device.agent import Stopped, Worker
+from ..agent.checks.suite import CHECKS
+from ..agent.protocol import Message, ProtocolError, field
+from ..device.agent import Agent, Stopped
 from ..reports.result import Result
+from ..verdict.status import STATUSES, Status
+from .jobs import Batch, Job, JobRunner
 
 DEFAULT_BACKENDS = ("xnnpack", "gl", "gl:io=ssbo", "cl", "webgpu")
 COLD_AND_WARM = "driver/model/cold-and-warm-cache"  # takes two processes, so it is steered from here
@@ -24,34 +24,6 @@ _ON_THE_CPU = ("cpu", "xnnpack", "tflite-runtime")  # they compile nothing, so t
 
 def check_ids() -> list[str]:
     return sorted([*CHECKS, COLD_AND_WARM])
-
-
-def run_driver_suite(
-    backends: Sequence[str] | None,
-    select: Callable[[str], bool],
-    worker: Worker,
-    progress: Callable[[Result], None],
-    quick: bool,
-) -> list[Result]:
-    """One result for each selected check and each backend that it applies to."""
-    results = []
-    for name, backend in planned(backends, select):
-        started = time.monotonic()
-        worker.clear_stderr()
-        try:
-            if name == COLD_AND_WARM:
-                result = _cold_and_warm(worker, backend)
-            else:
-                result = worker.call(run_check, name, backend, quick)
-            result.stderr = worker.stderr
-            if result.status == "fail":  # a driver that has gone wrong must not spoil the next check
-                worker.restart()
-        except Stopped as stop:
-            result = Result(name, backend, stop.status, stop.reason, stderr=stop.stderr)
-        result.seconds = round(time.monotonic() - started, 3)
-        progress(result)
-        results.append(result)
-    return results
 
 
 def planned(backends: Sequence[str] | None, select: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
@@ -67,56 +39,65 @@ def planned(backends: Sequence[str] | None, select: Callable[[str], bool]) -> It
                 yield name, spec.text
 
 
-def run_check(name: str, backend: str, quick: bool) -> Result:
-    """Runs one check in this process. An error of the driver's propagates."""
-    probe, status, reason = Probe(backend, quick), "pass", ""
-    try:
-        with probe.stack:
-            CHECKS[name].function(probe)
-    except Fault as fault:
-        status, reason = "fail", str(fault)
-    except Inconclusive as why:
-        status, reason = "inconclusive", str(why)
-    except UnavailableError as missing:
-        if probe.device is None:
-            raise
-        status, reason = "unsupported", str(missing)  # the device is there, and lacks a feature
-    return Result(name, backend, status, reason, probe.device, notes=probe.notes)
+def run_checks(runner: JobRunner, agent: Agent, plan: Sequence[tuple[str, str]], quick: bool) -> list[Result]:
+    """One at a time, since some of them need the device to themselves."""
 
-
-def _cold_and_warm(worker: Worker, backend: str) -> Result:
-    """A new process that finds the caches full gives the same bits as the one that filled them."""
-    runs = []
-    with tempfile.TemporaryDirectory(prefix="liteprobe-", ignore_cleanup_errors=True) as folder:
+    def work(name: str, backend: str) -> Iterator[Result]:
+        started = time.monotonic()
+        agent.clear_stderr()
         try:
-            for _ in ("cold", "warm"):
-                worker.restart()
-                runs.append((*worker.call(start_with_caches, backend, folder), caches.settled_bytes(folder)))
-        finally:
-            worker.restart()  # its caches are about to go
-    (device, cold, cold_fault, cached), (_, warm, warm_fault, _) = runs
-    result = Result(COLD_AND_WARM, backend, "fail", device=device)
-    if cold_fault or warm_fault:
-        result.reason = f"with cold caches, {cold_fault}" if cold_fault else f"with warm caches, {warm_fault}"
-    elif not np.array_equal(cold, warm):
-        result.reason = (
-            f"{np.sum(cold != warm):,} of {cold.size:,} elements differ between cold and warm caches"
+            if name == COLD_AND_WARM:
+                result = _cold_and_warm(agent, backend)
+            else:
+                result = _check(agent, name, backend, quick)
+        except Stopped as stop:
+            result = Result(name, backend, stop.status, stop.reason, stderr=stop.stderr)
+        result.seconds = round(time.monotonic() - started, 3)
+        yield result
+
+    return runner.run(Batch(name, [Job(name, (spec,), partial(work, name, spec))]) for name, spec in plan)
+
+
+def _check(agent: Agent, name: str, backend: str, quick: bool) -> Result:
+    def read(reply: Message) -> Result:
+        if reply.get("status") not in STATUSES:
+            raise ProtocolError("a check's reply has no known status")
+        reason, device = field(reply, "reason", str), field(reply, "device", str | None)
+        return Result(
+            name, backend, Status(reply["status"]), reason, device, notes=field(reply, "notes", [str])
         )
-    elif not cached:
-        result.status, result.reason = (
-            "unsupported",
-            "the driver keeps no disk cache that liteprobe can redirect",
-        )
-    else:
-        result.status = "pass"
+
+    result = agent.ask("check", "running the check", read, name=name, backend=backend, quick=quick)
+    result.stderr = agent.stderr
+    if result.status == Status.FAIL:  # a driver that has gone wrong must not spoil the next check
+        agent.restart()
     return result
 
 
-def start_with_caches(backend: str, folder: str) -> tuple[str | None, Array, str]:
-    """The device, the outputs, and what is wrong with them."""
-    probe = Probe(backend, True)
-    with inference.opened(probe, caches.redirect(folder, backend)) as runner:
-        try:
-            return probe.device, inference.verified(runner, inference.sample(probe)), ""
-        except Fault as fault:
-            return probe.device, np.empty(0), str(fault)
+def _cold_and_warm(agent: Agent, backend: str) -> Result:
+    """A new process that finds the caches full gives the same bits as the one that filled them."""
+
+    def read(reply: Message) -> tuple[str | None, Array, str]:
+        return (
+            field(reply, "device", str | None),
+            field(reply, "outputs", np.ndarray),
+            field(reply, "fault", str),
+        )
+
+    with agent.empty_caches() as cached_bytes:
+        device, cold, cold_fault = agent.ask("start_with_caches", "starting cold", read, backend=backend)
+        cached = cached_bytes()
+        agent.restart()
+        _, warm, warm_fault = agent.ask("start_with_caches", "starting warm", read, backend=backend)
+    if cold_fault:
+        status, reason = Status.FAIL, f"with cold caches, {cold_fault}"
+    elif warm_fault:
+        status, reason = Status.FAIL, f"with warm caches, {warm_fault}"
+    elif not np.array_equal(cold, warm):
+        count = f"{np.sum(cold != warm):,} of {cold.size:,}"
+        status, reason = Status.FAIL, f"{count} elements differ between cold and warm caches"
+    elif not cached:
+        status, reason = Status.UNSUPPORTED, "the driver keeps no disk cache that liteprobe can redirect"
+    else:
+        status, reason = Status.PASS, ""
+    return Result(COLD_AND_WARM, backend, status, reason, device)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 
 import numpy as np
@@ -78,6 +78,18 @@ class Band:
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Band:
         sides = arrays["expected"], arrays["below"], arrays["above"]
         return cls(*sides, float(arrays["norm_limit"]), arrays.get("overflowed"), str(arrays["overflow"]))
+
+
+def pack(bands: Sequence[Band]) -> dict[str, Array]:
+    return {f"{i}.{name}": array for i, band in enumerate(bands) for name, array in band.to_arrays().items()}
+
+
+def unpack(arrays: Mapping[str, Array]) -> list[Band]:
+    grouped: dict[str, dict[str, Array]] = {}
+    for key, array in arrays.items():
+        number, _, name = key.partition(".")
+        grouped.setdefault(number, {})[name] = array
+    return [Band.from_arrays(grouped[str(number)]) for number in range(len(grouped))]
 
 
 def rms(array: Array) -> float:

@@ -11,6 +11,7 @@ import numpy as np
 
 from ...lowlevel.model.graph import Array
 from .band import Band
+from .status import Diagnosis
 
 
 @dataclass(frozen=True)
@@ -29,13 +30,24 @@ class Failure:
         return np.asarray(self.ratios > 1)
 
 
-def diagnose(failure: Failure) -> str:
-    """Plain words, or nothing. The more specific patterns come first."""
-    for pattern in (_zeros, _not_finite, _layout, _batch, _affine, _channels, _border, _precision, _rows):
+def diagnose(failure: Failure) -> tuple[Diagnosis | None, str]:
+    """The pattern, if one is clear, and plain words for it. The more specific ones come first."""
+    patterns = {
+        Diagnosis.ZEROS: _zeros,
+        Diagnosis.NOT_FINITE: _not_finite,
+        Diagnosis.LAYOUT: _layout,
+        Diagnosis.BATCH: _batch,
+        Diagnosis.AFFINE: _affine,
+        Diagnosis.CHANNELS: _channels,
+        Diagnosis.BORDER: _border,
+        Diagnosis.PRECISION: _precision,
+        Diagnosis.LINES: _rows,
+    }
+    for diagnosis, describe in patterns.items():
         with np.errstate(all="ignore"):
-            if words := pattern(failure):
-                return words
-    return ""
+            if words := describe(failure):
+                return diagnosis, words
+    return None, ""
 
 
 def _zeros(failure: Failure) -> str:

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ...lowlevel.errors import UsageError
-from ...lowlevel.model import Graph, Value
+from ...lowlevel.model import Graph, Value, ops
 from ...lowlevel.model.graph import Array
 from ...lowlevel.poison import poison_for
 from ..oracle.oracle import Oracle
@@ -17,10 +17,8 @@ from .band import PRECISIONS, Band, rms
 from .choices import find_choices
 from .diagnose import Failure, diagnose
 from .output import OutputResult, measure, passing_tolerances, round_up
+from .status import WRONG_NUMBERS, Diagnosis, Method, Status
 
-# What these make of the zeros that fill a slice of four channels is NaN or infinite.
-_SINGULAR_AT_ZERO = ("DIV", "LOG", "RSQRT", "POW")
-STALE = "stale:"
 _RANGE_PROBLEM = "an overflow that is the model's range problem, not the backend's fault"
 
 
@@ -28,7 +26,7 @@ _RANGE_PROBLEM = "an overflow that is the model's range problem, not the backend
 class Verdict:
     """`status` is pass, fail, flaky or inconclusive."""
 
-    status: str
+    status: Status
     reason: str
     outputs: list[OutputResult]
 
@@ -78,18 +76,18 @@ class Judge:
     def verdict(self) -> Verdict:
         outputs = [self._conclude(record) for record in self._records]
         if self._miscount:
-            return Verdict("fail", self._miscount, outputs)
-        for status in ("fail", "flaky"):
+            return Verdict(Status.FAIL, self._miscount, outputs)
+        for status in WRONG_NUMBERS:
             if wrong := [output for output in outputs if output.status == status]:
                 return Verdict(status, _summary(wrong), outputs)
         ranged = [out for out, record in zip(outputs, self._records, strict=True) if record.overflow]
-        if lost := [output for output in ranged if output.status == "inconclusive"]:
-            return Verdict("inconclusive", _summary(lost), outputs)
-        unproven = [output for output in outputs if output.status == "inconclusive"]
+        if lost := [output for output in ranged if output.status == Status.INCONCLUSIVE]:
+            return Verdict(Status.INCONCLUSIVE, _summary(lost), outputs)
+        unproven = [output for output in outputs if output.status == Status.INCONCLUSIVE]
         if len(unproven) == len(outputs):
-            return Verdict("inconclusive", _summary(unproven) or "the model has no output", outputs)
+            return Verdict(Status.INCONCLUSIVE, _summary(unproven) or "the model has no output", outputs)
         remarks = _summary(ranged), f"not judged: {_summary(unproven)}" if unproven else ""
-        return Verdict("pass", "; ".join(filter(None, remarks)), outputs)
+        return Verdict(Status.PASS, "; ".join(filter(None, remarks)), outputs)
 
     def _add_one(self, position: int, record: _Record, sample: int, band: Band, stored: Array) -> None:
         value = record.value
@@ -100,7 +98,15 @@ class Judge:
                 if actual is None
                 else f"the shape is {list(actual.shape)}, not {list(band.expected.shape)}"
             )
-            record.worst = OutputResult(value.name, value.shape, value.dtype, "fail", reason, sample=sample)
+            record.worst = OutputResult(
+                value.name,
+                value.shape,
+                value.dtype,
+                Status.FAIL,
+                reason,
+                sample=sample,
+                diagnosis=Diagnosis.WRONG_FORM,
+            )
             record.rank, record.atol, record.rtol = (True, np.inf), np.inf, np.inf
             record.failed.add(sample)
             return
@@ -116,7 +122,7 @@ class Judge:
             ratios = np.where(unwritten, np.inf, ratios)
         severity = band.severity(actual, ratios)
         (record.passed if severity <= 1 else record.failed).add(sample)
-        stale = _not_fresh(record, sample, actual, unwritten) if severity > 1 else ""
+        stale = _not_fresh(record, sample, actual, unwritten) if severity > 1 else None
         record.not_fresh |= bool(stale)
         if (rank := (bool(stale), severity)) > record.rank:
             record.rank, record.worst = (
@@ -124,7 +130,9 @@ class Judge:
                 replace(measure(value, band, actual, ratios, severity), sample=sample),
             )
             if severity > 1:
-                words = stale or self._diagnose(position, sample, band, stored, actual, ratios)
+                record.worst.diagnosis, words = stale or self._diagnose(
+                    position, sample, band, stored, actual, ratios
+                )
                 record.worst.reason = _describe(record.worst, words, band, actual)
         atol, rtol = passing_tolerances(band, actual)
         record.atol, record.rtol = max(record.atol, atol), max(record.rtol, rtol)
@@ -134,9 +142,9 @@ class Judge:
 
     def _diagnose(
         self, position: int, sample: int, band: Band, stored: Array, actual: Array, ratios: Array
-    ) -> str:
+    ) -> tuple[Diagnosis | None, str]:
         def fits_fp16() -> bool:
-            if self._precision != "fp32" or stored.dtype != np.float32 or self._oracle.method == "user":
+            if self._precision != "fp32" or stored.dtype != np.float32 or self._oracle.method == Method.USER:
                 return False
             error = rms(actual - band.expected)
             return error > 3e-5 * rms(band.expected) and (
@@ -150,16 +158,16 @@ class Judge:
     def _conclude(self, record: _Record) -> OutputResult:
         value = record.value
         if record.worst is None:
-            return OutputResult(value.name, value.shape, value.dtype, "inconclusive", "it was never run")
+            return OutputResult(value.name, value.shape, value.dtype, Status.INCONCLUSIVE, "it was never run")
         result = replace(record.worst, passing_atol=round_up(record.atol), passing_rtol=round_up(record.rtol))
         if record.failed & record.passed and not record.not_fresh:
             reason = f"the same input passed and failed: {result.reason}"
-            return replace(result, status="flaky", reason=reason)
+            return replace(result, status=Status.FLAKY, reason=reason)
         if record.failed:
-            return replace(result, status="fail")
+            return replace(result, status=Status.FAIL)
         if doubt := self._doubt(record):
             reason = f"{_RANGE_PROBLEM}: {record.overflow}" if record.overflow else doubt
-            return replace(result, status="inconclusive", reason=reason)
+            return replace(result, status=Status.INCONCLUSIVE, reason=reason)
         if record.overflow:
             return replace(result, reason=f"on some inputs, {_RANGE_PROBLEM}: {record.overflow}")
         return result
@@ -168,7 +176,7 @@ class Judge:
         """Why the runs, all within tolerance, prove nothing about this output."""
         if not record.defined:
             return "the reference has no finite number in it for any input tried; give --input or --range"
-        if not record.rejects_zeros and self._oracle.method == "user" and record.peak:
+        if not record.rejects_zeros and self._oracle.method == Method.USER and record.peak:
             return "zeros would pass too under the given --rtol and --atol"
         if not record.rejects_zeros and record.peak > max(1e-2, 4 * step_of(record.value)):
             return f"swamped by its own rounding noise at {self._precision}: zeros would pass too"
@@ -199,18 +207,20 @@ def _poisoned(stored: Array, ratios: Array) -> Array | None:
     return same & bad if convincing and bad.any() else None
 
 
-def _not_fresh(record: _Record, sample: int, actual: Array, unwritten: Array | None) -> str:
+def _not_fresh(
+    record: _Record, sample: int, actual: Array, unwritten: Array | None
+) -> tuple[Diagnosis, str] | None:
     if unwritten is not None:
         share = "" if unwritten.mean() > 0.9 else f" in {unwritten.sum():,} of {unwritten.size:,} elements"
-        return f"never written{share}: it still holds what was put there before the run"
+        return Diagnosis.UNWRITTEN, f"never written{share}: it still holds what was put there before the run"
     if record.last is None or record.last[0] == sample or not np.any(actual) or np.isnan(actual).any():
-        return ""
+        return None
     _, band, before = record.last
     if band.accepts(actual) and not band.accepts(np.zeros_like(actual)):
-        return f"{STALE} it is the result of the previous run's input"
+        return Diagnosis.STALE, "stale: it is the result of the previous run's input"
     if before is not None and record.passed and np.array_equal(before, actual):
-        return f"{STALE} it has not changed since the previous run"
-    return ""
+        return Diagnosis.STALE, "stale: it has not changed since the previous run"
+    return None
 
 
 def _weigh_evidence(record: _Record, sample: int, band: Band) -> None:
@@ -232,7 +242,12 @@ def _padded_op(graph: Graph, output: int) -> str:
         if needed.intersection(op.outputs):
             needed.update(op.inputs)
             shape = graph.values[op.outputs[0]].shape
-            if op.name in _SINGULAR_AT_ZERO and shape and shape[-1] % 4 and output not in op.outputs:
+            if (
+                ops.has(op, ops.Trait.UNDEFINED_AT_ZERO)
+                and shape
+                and shape[-1] % 4
+                and output not in op.outputs
+            ):
                 found = f"the {op.name} {graph.values[op.outputs[0]].name!r}, which has {shape[-1]} channels"
     return found
 

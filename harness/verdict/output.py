@@ -12,6 +12,7 @@ from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
 from ..reference.numbers import step_of
 from .band import Band, rms
+from .status import Diagnosis, Status, Word
 
 HISTOGRAM_EDGES = (0.0, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3)
 _HEATMAP_SIDE = 32
@@ -37,7 +38,7 @@ class OutputResult:
     name: str
     shape: tuple[int, ...]
     dtype: str
-    status: str = "pass"  # pass, fail, flaky or inconclusive
+    status: Status = Status.PASS  # pass, fail, flaky or inconclusive
     reason: str = ""
     max_abs_error: float | None = None
     max_rel_error: float | None = None
@@ -54,6 +55,7 @@ class OutputResult:
     sample: int | None = None
     histogram: dict[str, Any] | None = None
     heatmap: dict[str, Any] | None = None
+    diagnosis: Diagnosis | None = None
 
     def to_json(self) -> dict[str, Any]:
         """Strict JSON: a figure that isn't finite is None."""
@@ -61,6 +63,8 @@ class OutputResult:
 
 
 def _strict(item: Any) -> Any:
+    if isinstance(item, Word):
+        return item.value
     if isinstance(item, tuple):
         return list(item)
     return None if isinstance(item, float) and not math.isfinite(item) else item

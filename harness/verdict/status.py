@@ -27,6 +27,7 @@ class Status(Word):
     INCONCLUSIVE = "inconclusive"
 
 
+STATUSES = tuple(Status)
 WRONG_NUMBERS = (Status.FAIL, Status.FLAKY)
 FAILURES = (*WRONG_NUMBERS, Status.CRASH, Status.TIMEOUT, Status.ERROR)
 
@@ -44,3 +45,27 @@ class Source(Word):
 
     FLOAT64 = "float64"
     CPU = "cpu"
+
+
+class Problem(Word):
+    """Why a model couldn't be checked at all."""
+
+    USAGE = "usage"  # the model, or what was asked of it
+    INTERNAL = "internal"  # a bug in liteprobe
+
+
+class Diagnosis(Word):
+    """The pattern in a wrong output."""
+
+    WRONG_FORM = "wrong shape or type"
+    UNWRITTEN = "never written"
+    STALE = "stale"
+    ZEROS = "all zeros"
+    NOT_FINITE = "not finite"
+    LAYOUT = "wrong order"
+    BATCH = "only batch 0"
+    AFFINE = "scale or offset"
+    CHANNELS = "some channels"
+    BORDER = "border"
+    PRECISION = "lower precision"
+    LINES = "some rows or columns"

@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from liteprobe.harness.bisect import bisect
-from liteprobe.harness.run.subjects import Target
+from liteprobe.harness.run.subjects import Subject
 from liteprobe.lowlevel.model import Model
 from liteprobe.lowlevel.model.passes import working_ops
 from tests.benchmarks import faults
@@ -21,10 +21,10 @@ from tests.benchmarks.false_alarms import run_all
 
 def try_one(path, number, seed):
     model, rng, redrawn = Model.load(path), np.random.default_rng([seed, number]), 0
-    with faults.FaultyWorker() as worker:
+    with faults.FaultyAgent() as worker:
         while True:
             worker.fault = faults.draw(model, faults.IN_ONE_OP[number % len(faults.IN_ONE_OP)], rng)
-            if (result := bisect(Target(model), "xnnpack", worker=worker)).status != "pass":
+            if (result := bisect(Subject(model), "xnnpack", worker=worker)).status != "pass":
                 break
             redrawn += 1
     return {

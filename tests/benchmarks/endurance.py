@@ -4,16 +4,16 @@ python -m tests.benchmarks.endurance [--runs N] [--cycles N] [--model FILE] [BAC
 """
 
 import argparse
+import multiprocessing
 import sys
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 
 from liteprobe.harness.agent import memory
 from liteprobe.harness.agent.checks import inference
-from liteprobe.harness.device.agent import Stopped, Worker
-from liteprobe.harness.run.check import USUAL_BACKENDS
-from liteprobe.lowlevel import Model, live_handles, open_runner
+from liteprobe.harness.run.options import USUAL_BACKENDS
+from liteprobe.lowlevel import LiteprobeError, Model, live_handles, open_runner
 
 LIMIT_MB = 10
 
@@ -41,7 +41,7 @@ def endure(model, backend, runs, cycles):
 
 
 def main():
-    from tests.benchmarks.endurance import endure  # under the name that a worker can import
+    from tests.benchmarks.endurance import endure  # under the name that another process can import
 
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("backends", nargs="*", default=USUAL_BACKENDS)
@@ -54,10 +54,11 @@ def main():
 
     def one(backend):
         try:
-            with Worker(timeout=3600) as worker:
-                *phases, handles = worker.call(endure, model, backend, arguments.runs, arguments.cycles)
-        except Stopped as stop:
-            print(f"{backend:16} {stop.status}: {stop.reason}", flush=True)
+            with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+                work = process.submit(endure, model, backend, arguments.runs, arguments.cycles)
+                *phases, handles = work.result()
+        except (LiteprobeError, BrokenExecutor) as error:
+            print(f"{backend:16} {error}", flush=True)
             return False
         cells = (
             f"{count:,} {what}: {megabytes:+7.2f} MB, {objects:+5} Python objects"

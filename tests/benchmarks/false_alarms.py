@@ -20,9 +20,9 @@ from pathlib import Path
 
 import numpy as np
 
-from liteprobe.harness.device.agent import Stopped, Worker
-from liteprobe.harness.reports.result import FAILURES
+from liteprobe.harness.device.agent import Agent, Stopped
 from liteprobe.harness.verdict import Judge, make_oracle
+from liteprobe.harness.verdict.status import FAILURES
 from liteprobe.lowlevel.model import Model
 
 BACKENDS = (
@@ -63,7 +63,7 @@ def make_inputs(folder, model, seed):
 def record(folder, model, backend, seeds):
     if not (seeds := [seed for seed in seeds if not file_for(folder, model, backend, seed).exists()]):
         return
-    with Worker(1800) as worker:
+    with Agent(1800) as worker:
         try:
             info = worker.open(Model.load(model), backend)
             while seeds:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from liteprobe.harness.device.agent import Worker
+from liteprobe.harness.device.agent import Agent
 from liteprobe.lowlevel.model import GraphBuilder, Model, Value
 from liteprobe.lowlevel.model.constants import constant
 from liteprobe.lowlevel.model.passes import working_ops
@@ -76,7 +76,7 @@ def _spoil(b, x, fault):
         b.op("ADD", b.op("MUL", x, 1 - row), b.op("MUL", moved, row))
 
 
-class FaultyWorker(Worker):
+class FaultyAgent(Agent):
     """Its `xnnpack` has the fault in whichever model or part of one it is given."""
 
     fault = None

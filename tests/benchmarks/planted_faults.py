@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from liteprobe.harness.device.agent import Worker
+from liteprobe.harness.device.agent import Agent
 from liteprobe.harness.verdict import make_oracle
 from liteprobe.lowlevel.model import Model
 from tests.benchmarks import faults
@@ -36,7 +36,7 @@ def size_of(runs, healthy):
 def try_model(folder, path, each, seed):
     model, rows = Model.load(path), []
     rng = np.random.default_rng([zlib.crc32(Path(path).stem.encode()), seed])
-    with make_oracle(model, seed=seed) as oracle, Worker() as worker:
+    with make_oracle(model, seed=seed) as oracle, Agent() as worker:
 
         def run(label, build, backend):
             if not (kept := file_for(folder, path, label, seed)).exists():

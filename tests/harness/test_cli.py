@@ -1,10 +1,6 @@
-import contextlib
 import json
 import os
-import signal
 import subprocess
-import sys
-import time
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -145,50 +141,6 @@ def test_a_golden_fits_only_its_own_model(cli, model, plugin, case, tmp_path):
     )
     assert [result["status"] for result in results(done)] == ["pass", "fail"]
     assert "model" in cli("check", case("pad_rank3"), "--golden", tmp_path / "golden", expect=2).stderr
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not (found := condition()):
-        assert time.monotonic() < deadline
-        time.sleep(0.05)
-    return found
-
-
-def hanging_worker(parent):
-    with contextlib.suppress(OSError):  # threads and processes come and go
-        for children in Path(f"/proc/{parent}/task").glob("*/children"):
-            for child in children.read_text().split():
-                log = Path(f"/proc/{child}/fd/2")  # just after the fork it is still a pipe, which would block
-                if log.is_file() and b"hanging" in log.read_bytes():
-                    return child
-    return None
-
-
-def gone(process):
-    try:
-        return Path(f"/proc/{process}/stat").read_text().rsplit(")")[-1].split()[0] == "Z"
-    except OSError:
-        return True
-
-
-@pytest.mark.parametrize(
-    ("sent", "code"), [(signal.SIGINT, 130), (signal.SIGTERM, 143), (signal.SIGKILL, -9)]
-)
-def test_no_worker_outlives_an_interruption(model, plugin, sent, code):
-    command = [sys.executable, "-m", "liteprobe.harness", "check", model, "-b", plugin("hang")]
-
-    def listen():  # a shell starts background jobs deaf to Ctrl-C
-        signal.signal(signal.SIGINT, signal.SIG_DFL)
-
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, preexec_fn=listen) as process:
-        try:
-            worker = wait_until(lambda: hanging_worker(process.pid))
-        finally:
-            process.send_signal(sent)
-        assert "Traceback" not in process.communicate(timeout=60)[1]
-    assert process.returncode == code
-    assert wait_until(lambda: gone(worker))
 
 
 def test_a_tampered_sample_wheel_is_not_used(tmp_path, monkeypatch):

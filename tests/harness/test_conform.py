@@ -8,12 +8,18 @@ import pytest
 from liteprobe.harness import Result
 from liteprobe.harness.cases import GENERATORS
 from liteprobe.harness.cases.catalogue import Selection, all_cases
-from liteprobe.harness.device import agent as worker
+from liteprobe.harness.device.agent import Agent
+from liteprobe.harness.run import conform
 from liteprobe.harness.run.causes import assign_causes
-from liteprobe.harness.run.check import RunOptions
-from liteprobe.harness.run.conform import sweep
+from liteprobe.harness.run.jobs import JobRunner
+from liteprobe.harness.run.options import RunOptions
 
 TESTS = Path(__file__).parent.parent
+
+
+def sweep(cases, specs, **options):
+    with JobRunner(RunOptions(**options)) as runner:
+        return conform.sweep(runner, cases, specs)
 
 
 def test_the_catalogue_covers_the_op_set_under_stable_ids():
@@ -64,22 +70,22 @@ def test_the_quick_suites_match_their_baseline(cli, tmp_path):
     assert "Support matrix" in page.read_text()
 
 
-def test_workers_are_reused_and_a_crash_costs_one_case(plugin, monkeypatch):
-    starts, start = [], worker.Worker._start
-    monkeypatch.setattr(worker.Worker, "_start", lambda self: starts.append(1) or start(self))
+def test_agents_are_reused_and_a_crash_costs_one_case(plugin, monkeypatch):
+    starts, start = [], Agent._start
+    monkeypatch.setattr(Agent, "_start", lambda self: starts.append(1) or start(self))
     cases = Selection(["ops/ABS/", "ADD/1x5x6x4-1x5x6x4", "ops/CONV_2D/*-relu6"]).cases()
-    results = sweep(cases, [plugin("segfault")], RunOptions(jobs=1), lambda result: None)
+    results = sweep(cases, [plugin("segfault")], jobs=1)
     assert [result.status for result in results] == ["unsupported"] * 12 + ["crash", "unsupported"]
-    assert len(starts) == 3  # the crash is confirmed in a fresh worker, and the next case gets another
+    assert len(starts) == 3  # the crash is confirmed in a fresh agent, and the next case gets another
 
 
 def test_a_case_is_right_only_if_the_backend_ran_all_of_it(plugin):
-    results = sweep(Selection(["ops/ADD/1x5x6x3-1x5x6x3"]).cases(), [plugin("correct")], RunOptions(), print)
+    results = sweep(Selection(["ops/ADD/1x5x6x3-1x5x6x3"]).cases(), [plugin("correct")])
     assert [result.status for result in results] == ["pass", "unsupported", "unsupported"]
 
 
 def test_a_missing_backend_is_reported_once():
-    results = sweep(all_cases()[:5], ["nnapi"], RunOptions(), lambda result: None)
+    results = sweep(all_cases()[:5], ["nnapi"])
     assert [(result.model, result.status) for result in results] == [("ops", "unavailable")]
 
 

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from liteprobe.harness.run.subjects import InputOptions, load_target, load_targets
+from liteprobe.harness.run.subjects import InputOptions, load_subject, load_subjects
 from liteprobe.lowlevel import UsageError
 from tests import models
 
@@ -12,7 +12,7 @@ PIXELS = np.random.default_rng(0).integers(0, 256, (4, 6, 3), "uint8")
 
 def given(model, *inputs, **options):
     pairs = [item if isinstance(item, tuple) else (None, item) for item in inputs]
-    return load_target(model, InputOptions(pairs, **options)).given
+    return load_subject(model, InputOptions(pairs, **options)).given
 
 
 def test_npy_raw_and_named_files(tmp_path):
@@ -33,12 +33,12 @@ def test_npz_by_name_and_by_order(tmp_path):
 
 
 def test_an_array_sets_a_dynamic_shape():
-    target = load_target(models.add((1, 1, 1, 4), dynamic_axes=(1, 2)), InputOptions([("a", A), ("b", B)]))
+    target = load_subject(models.add((1, 1, 1, 4), dynamic_axes=(1, 2)), InputOptions([("a", A), ("b", B)]))
     assert target.model.outputs[0].shape == A.shape
 
 
 def test_floats_are_quantized_and_the_report_says_so():
-    target = load_target(models.image("uint8"), InputOptions([(None, np.full((1, 4, 6, 3), 0.5))]))
+    target = load_subject(models.image("uint8"), InputOptions([(None, np.full((1, 4, 6, 3), 0.5))]))
     assert (set(target.given[0].flat), target.notes) == ({192}, ["image: quantized from float64"])
 
 
@@ -95,7 +95,7 @@ def test_a_photo_is_turned_upright_resized_and_its_range_stated(tmp_path):
     exif = Image.Exif()
     exif[0x0112] = 6  # the camera lay on its side
     Image.fromarray(np.rot90(upright)).save(tmp_path / "photo.JPG", exif=exif)
-    target = load_target(models.image(), InputOptions([(None, tmp_path / "photo.JPG")]))
+    target = load_subject(models.image(), InputOptions([(None, tmp_path / "photo.JPG")]))
     np.testing.assert_allclose(target.given[0][0, [0, 3]].mean(axis=(1, 2)), [1, -1], atol=0.03)
     assert target.notes == ["image: the image at 6×4, black to white as [-1, 1]"]
 
@@ -121,24 +121,24 @@ def test_images_for_integer_and_planar_inputs(tmp_path):
 )
 def test_inputs_that_fit_nowhere(options, message):
     with pytest.raises(UsageError, match=message):
-        load_target(models.add(), InputOptions(**options))
+        load_subject(models.add(), InputOptions(**options))
 
 
 def test_a_shape_past_the_limit_is_refused():
     with pytest.raises(UsageError, match="limit is 1 GiB"):
-        load_target(models.add(dynamic_axes=(1, 2)), InputOptions(shapes=[("a", (1, 99999, 99999, 4))]))
+        load_subject(models.add(dynamic_axes=(1, 2)), InputOptions(shapes=[("a", (1, 99999, 99999, 4))]))
 
 
 def test_shapes_that_do_not_go_together_are_refused():
     shapes = [("a", (1, 3, 3, 4)), ("b", (1, 2, 2, 4))]
     with pytest.raises(UsageError, match=r"op 0 \(ADD\) has inconsistent operands"):
-        load_target(models.add(dynamic_axes=(1, 2)), InputOptions(shapes=shapes))
+        load_subject(models.add(dynamic_axes=(1, 2)), InputOptions(shapes=shapes))
 
 
 def test_a_folder_stands_for_its_models(tmp_path):
     with pytest.raises(UsageError, match=r"no \.tflite file"):
-        load_targets(tmp_path, InputOptions())
+        load_subjects(tmp_path, InputOptions())
     (tmp_path / "deep").mkdir()
     paths = [models.saved(models.add(), tmp_path, name) for name in ("b.TFLITE", "deep/a.tflite")]
     (tmp_path / "._b.tflite").write_bytes(b"a resource fork")
-    assert [target.model.name for target in load_targets(tmp_path, InputOptions())] == list(map(str, paths))
+    assert [target.model.name for target in load_subjects(tmp_path, InputOptions())] == list(map(str, paths))

@@ -4,16 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from ....lowlevel.model import passes
-from ...device.agent import DEFAULT_TIMEOUT, Stopped, Worker
-from ...reports.result import FAILURES, Result
-from ...verdict import Oracle
-from ..check import Reference, check_backend
-from ..subjects import InputOptions, Target
+from ...device.agent import Agent, Stopped
+from ...oracle.oracle import NoReference, Oracle
+from ...reports.result import Result
+from ...verdict.status import FAILURES, Status
+from ..check import subject_result, try_subject
+from ..expectations import Expectations
+from ..subjects import InputOptions
 from . import reproducer, search
 from .pieces import Cutter, Piece, Trials
 from .shrink import shrunk
@@ -33,43 +35,34 @@ class _Finding:
         return self.piece.ops[0]
 
 
-def bisect(
-    target: Target,
+def bisect_subject(
+    agent: Agent,
     spec: str,
-    out: str | os.PathLike[str] | None = None,
-    *,
-    options: InputOptions | None = None,
-    layers: bool = False,
-    timeout: float = DEFAULT_TIMEOUT,
-    progress: Callable[[str], object] = lambda news: None,
-    worker: Worker | None = None,
-) -> Result:
-    """The whole model's result, with `culprit` if it fails, and with `reproducer` if `out` names a folder."""
-    options = options or InputOptions()
-    if out is not None:
-        reproducer.check_folder(out, target.model)
-    with contextlib.ExitStack() as stack:
-        worker = worker or stack.enter_context(Worker(timeout))
-        cpu = stack.enter_context(Worker(timeout))
-        reference = stack.enter_context(Reference(target, options, timeout))
-        result = check_backend(worker, target.model, spec, reference.oracle)
-        result.signature, result.notes = target.signature, [*target.notes, *result.notes]
-        progress(f"the whole model: {result.status}")
-        if result.status not in FAILURES and not (layers and result.outputs):
-            return result
-        trials = Trials(worker, cpu, spec, options, result, progress)
-        try:
-            cutter = _cutter_for(reference.oracle(), trials)
-            if result.status in FAILURES:
-                _find(cutter, trials, out)
-            if layers:
-                result.layers = _layers(cutter, trials)
-        except Stopped as stop:
-            result.notes.append(
-                f"the search ended early, since cpu can't supply an activation: {stop.reason}"
-            )
-        result.extra["builds"] = dict(trials.builds)
-        return result
+    expectations: Expectations,
+    options: InputOptions,
+    out: str | os.PathLike[str] | None,
+    layers: bool,
+    progress: Callable[[str], object],
+) -> Iterator[Result]:
+    """Yields the whole model's result at once, so that an interrupted search doesn't lose it.
+
+    The search then adds `culprit` to it if it fails, and `reproducer` if `out` names a folder.
+    """
+    result = subject_result(expectations.subject, try_subject(agent, spec, expectations))
+    progress(f"the whole model: {result.status}")
+    yield result
+    if result.status not in FAILURES and not (layers and result.outputs):
+        return
+    trials = Trials(agent, expectations.cpu, spec, options, result, progress)
+    try:
+        cutter = _cutter_for(expectations.oracle(), trials)
+        if result.status in FAILURES:
+            _find(cutter, trials, out)
+        if layers:
+            result.layers = _layers(cutter, trials)
+    except NoReference as error:
+        result.notes.append(f"the search ended early: {error}")
+    result.extra["builds"] = dict(trials.builds)
 
 
 def _cutter_for(oracle: Oracle, trials: Trials) -> Cutter:
@@ -82,9 +75,9 @@ def _cutter_for(oracle: Oracle, trials: Trials) -> Cutter:
     culprit = 0
     if whole.device is not None:  # it was built, so one of the inputs brought it down
         with contextlib.suppress(Stopped):
-            trials.worker.open(oracle.model, trials.spec)
+            trials.agent.open(oracle.model, trials.spec)
             for culprit in range(len(oracle)):
-                trials.worker.run(oracle.inputs(culprit))
+                trials.agent.run(oracle.inputs(culprit))
             culprit = 0
     return Cutter(oracle.model, oracle.inputs(culprit), trials.cpu)
 
@@ -111,7 +104,7 @@ def _find(cutter: Cutter, trials: Trials, out: str | os.PathLike[str] | None) ->
         window = search.failing_window(without(findings), fails)
         trials.stage = "confirm"
         piece = cutter.piece(search.pruned(window, fails))
-        trials.worker.restart()  # what an earlier build left behind must not be the cause
+        trials.agent.restart()  # what an earlier build left behind must not be the cause
         if (result := trials.fault_in(piece)) is None:
             break
         findings.append(_Finding(piece, result))
@@ -156,7 +149,7 @@ def _smallest(finding: _Finding, trials: Trials) -> tuple[Piece, Result]:
         return True
 
     # Each hang costs the whole time limit.
-    piece = finding.piece if trials.whole.status == "timeout" else shrunk(finding.piece, still_fails)
+    piece = finding.piece if trials.whole.status == Status.TIMEOUT else shrunk(finding.piece, still_fails)
     return piece, latest
 
 

@@ -5,22 +5,26 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 from ....lowlevel.errors import UnsupportedError
 from ....lowlevel.model import Model, passes
 from ....lowlevel.model.graph import Array
-from ...device.agent import Stopped, Worker
-from ...oracle.cpu import CpuReference
+from ...device.agent import Agent
+from ...oracle.computed import Sampling, compute_oracle
+from ...oracle.cpu import RunOnCpu, values_on_cpu
+from ...oracle.oracle import Oracle
 from ...reference.evaluator import Evaluator
 from ...reference.numbers import to_stored
-from ...reports.result import FAILURES, Result
-from ...verdict import Oracle, make_oracle
+from ...reports.result import Result
 from ...verdict.band import Band
-from ...verdict.judge import STALE
-from ..check import check_backend
+from ...verdict.status import FAILURES, WRONG_NUMBERS, Diagnosis, Status
+from ..decision import result_of
 from ..subjects import InputOptions
+from ..trial import try_model
 
-_FAMILIES = {"fail": "wrong", "flaky": "wrong", "crash": "dead", "error": "dead", "timeout": "hung"}
+# A part has the whole model's fault only if it goes wrong in the same way.
+_ALIKE = (WRONG_NUMBERS, (Status.CRASH, Status.ERROR), (Status.TIMEOUT,))
 _FLAKY_TRIES = 6
 
 
@@ -36,21 +40,21 @@ class Piece:
 class Cutter:
     """Cuts pieces from one model, and feeds each what the reference has there for one input."""
 
-    def __init__(self, model: Model, inputs: Sequence[Array], cpu: Worker) -> None:
+    def __init__(self, model: Model, inputs: Sequence[Array], cpu: RunOnCpu) -> None:
         self._model, self._inputs, self.graph = model, inputs, model.graph
         self._known = dict(zip(model.graph.inputs, inputs, strict=True))
         self.ops = passes.working_ops(model.graph)
-        self._source: Evaluator | CpuReference
+        self._compute: Callable[[Sequence[Array], Sequence[int]], list[Array]]
         try:
-            self._source = Evaluator(model)
-            self.graph = self._source.shaped(inputs)
+            evaluator = Evaluator(model)
+            self.graph, self._compute = evaluator.shaped(inputs), evaluator.run
         except UnsupportedError:
-            self._source = CpuReference(model, worker=cpu)
+            self._compute = partial(values_on_cpu, cpu, model)
 
     def prepare(self, values: Iterable[int]) -> None:
         """Computes these activations in one run."""
         if wanted := [index for index in dict.fromkeys(values) if index not in self._known]:
-            for index, real in zip(wanted, self._source.run(self._inputs, wanted), strict=True):
+            for index, real in zip(wanted, self._compute(self._inputs, wanted), strict=True):
                 self._known[index] = to_stored(self.graph.values[index], real)
 
     def piece(self, ops: Collection[int]) -> Piece:
@@ -85,20 +89,20 @@ class Trials:
 
     def __init__(
         self,
-        worker: Worker,
-        cpu: Worker,
+        agent: Agent,
+        cpu: RunOnCpu,
         spec: str,
         options: InputOptions,
         whole: Result,
         progress: Callable[[str], object],
     ) -> None:
-        self.worker, self.cpu, self.spec, self.whole = worker, cpu, spec, whole
+        self.agent, self.cpu, self.spec, self.whole = agent, cpu, spec, whole
         self._options, self._progress = options, progress
         self.stage, self.builds = "search", Counter[str]()
 
     def oracle(self, piece: Piece) -> Oracle:
         given, rtol, atol = dict(enumerate(piece.inputs)), self._options.rtol, self._options.atol
-        return make_oracle(piece.model, samples=2, given=given, rtol=rtol, atol=atol, worker=self.cpu)
+        return compute_oracle(piece.model, Sampling(2, given=given, rtol=rtol, atol=atol), self.cpu)
 
     def check(self, piece: Piece, quick: bool = False) -> Result:
         """A `quick` check tries the piece's own input alone. It can show a fault, but prove nothing."""
@@ -107,17 +111,19 @@ class Trials:
             result = self._check(piece, self.spec, _FirstSample(oracle) if quick else oracle)
         first, last = piece.ops[0], piece.ops[-1]
         span = f"op {first}" if first == last else f"{len(piece.ops)} ops from {first} to {last}"
-        news = "no fault" if quick and result.status == "inconclusive" else result.status
+        news = "no fault" if quick and result.status == Status.INCONCLUSIVE else result.status
         self._progress(f"{self.stage}: {span}: {news}")
         return result
 
     def fault_in(self, piece: Piece) -> Result | None:
         """The piece's result, if it goes wrong in the way that the whole model does."""
         # A stale output shows only when the input changes.
-        quick = self.whole.status == "fail" and not any(STALE in out.reason for out in self.whole.outputs)
-        for _ in range(_FLAKY_TRIES if self.whole.status == "flaky" else 1):
+        quick = self.whole.status == Status.FAIL and not any(
+            out.diagnosis == Diagnosis.STALE for out in self.whole.outputs
+        )
+        for _ in range(_FLAKY_TRIES if self.whole.status == Status.FLAKY else 1):
             result = self.check(piece, quick)
-            if _FAMILIES.get(result.status) == _FAMILIES[self.whole.status]:
+            if any(result.status in alike and self.whole.status in alike for alike in _ALIKE):
                 return result
         return None
 
@@ -128,13 +134,7 @@ class Trials:
     def is_sound(self, piece: Piece) -> bool:
         """Whether another backend runs the piece and gets it right, so that cutting didn't break it."""
         with self.oracle(piece) as oracle:
-            return self._check(piece, self.control, oracle).status not in (*FAILURES, "unsupported")
+            return self._check(piece, self.control, oracle).status not in (*FAILURES, Status.UNSUPPORTED)
 
     def _check(self, piece: Piece, spec: str, oracle: Oracle) -> Result:
-        if oracle.reference == "cpu":
-            try:  # first, so that a failure of the reference is not held against the backend
-                for sample in range(len(oracle)):
-                    oracle.bands(sample, "fp32")
-            except Stopped as stop:
-                return Result(piece.model.name, spec, "inconclusive", f"cpu can't run it: {stop.reason}")
-        return check_backend(self.worker, piece.model, spec, oracle)
+        return result_of(try_model(self.agent, piece.model, spec, lambda: oracle))

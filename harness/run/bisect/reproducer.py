@@ -19,10 +19,12 @@ from ....lowlevel.model import Graph, Model, Value
 from ....lowlevel.model.graph import Array
 from ....lowlevel.model.passes import working_ops
 from ...device.agent import DEFAULT_TIMEOUT, Stopped
+from ...oracle.golden import save_golden
 from ...reference.numbers import to_stored
 from ...reports.result import Report, Result
 from ...reports.text import printable
-from ...verdict import save_golden
+from ...verdict.status import WRONG_NUMBERS
+from ..trial import runs
 from .pieces import Piece, Trials
 
 _TITLE = "# A liteprobe reproducer"
@@ -41,20 +43,20 @@ def check_folder(out: str | os.PathLike[str], model: Model) -> None:
         raise UsageError(f"can't write the reproducer to {folder}: no permission")
     readme = folder / "README.md"
     if not (readme.is_file() and readme.read_bytes().startswith(_TITLE.encode())):
-        if taken := _our_files(folder):
+        if taken := our_files(folder):
             raise UsageError(f"won't write over {taken[0]}: give --out an empty folder")
     elif os.path.realpath(model.name) == os.path.realpath(folder / "model.tflite"):
         raise UsageError(f"won't write over {model.name}, which is being bisected: give --out another folder")
 
 
-def _our_files(folder: Path) -> list[Path]:
+def our_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("*") if _OURS.fullmatch(path.name))
 
 
 def write(out: str | os.PathLike[str], piece: Piece, result: Result, trials: Trials, finding: str) -> str:
     """`result` is the piece's own. Returns the path of the model."""
     folder, model = Path(out), piece.model
-    sample = next((o.sample or 0 for o in result.outputs if o.status in ("fail", "flaky")), 0)
+    sample = next((o.sample or 0 for o in result.outputs if o.status in WRONG_NUMBERS), 0)
     with trials.oracle(piece) as oracle:
         inputs, bands = oracle.inputs(sample), oracle.bands(sample, "fp32")
         arrays = {
@@ -62,12 +64,13 @@ def write(out: str | os.PathLike[str], piece: Piece, result: Result, trials: Tri
             "expected": [to_stored(v, band.expected) for v, band in zip(model.outputs, bands, strict=False)],
             "actual": list[Array](),
         }
-        if result.status in ("fail", "flaky"):
+        if result.status in WRONG_NUMBERS:
             with contextlib.suppress(Stopped):
-                trials.worker.open(model, trials.spec)
-                runs = [trials.worker.run(oracle.inputs(number)) for number in range(sample + 1)]
-                arrays["actual"] = runs[-1]
-        for earlier in _our_files(folder):
+                trials.agent.open(model, trials.spec)
+                arrays["actual"] = next(
+                    found for number, found in runs(trials.agent, oracle) if number == sample
+                )
+        for earlier in our_files(folder):
             earlier.unlink()
         # First, so that an interrupted folder is known as ours.
         write_atomically(folder / "README.md", _readme(piece, result, trials, finding).encode())
@@ -80,14 +83,17 @@ def write(out: str | os.PathLike[str], piece: Piece, result: Result, trials: Tri
             write_atomically(folder / f"{kind}_{position}.npy", buffer.getvalue())
             write_atomically(folder / f"{kind}_{position}.bin", array.tobytes())
     result.model = "model.tflite"
-    write_atomically(folder / "report.json", json.dumps(Report([result]).to_json(), indent=1).encode())
+    report = Report([result], environment=trials.agent.device.environment)
+    write_atomically(folder / "report.json", json.dumps(report.to_json(), indent=1).encode())
     return str(folder / "model.tflite")
 
 
 def repeat_command(spec: str, timeout: float, folder: str = "") -> str:
     words = ["liteprobe", "check", os.path.join(folder, "model.tflite"), "-b", spec]
     words += ["--golden", os.path.join(folder, "golden.npz")]
-    return shlex.join(words + ["--timeout", f"{timeout:g}"] * (timeout != DEFAULT_TIMEOUT))
+    if timeout != DEFAULT_TIMEOUT:
+        words += ["--timeout", f"{timeout:g}"]
+    return shlex.join(words)
 
 
 def _readme(piece: Piece, result: Result, trials: Trials, finding: str) -> str:
@@ -98,7 +104,7 @@ def _readme(piece: Piece, result: Result, trials: Trials, finding: str) -> str:
         f"Cut from {source}, which goes wrong on `{trials.spec}` ({device}): {finding}.",
         f"This model's result there is `{result.status}`: {result.reason}",
         "To repeat it, in this folder:",
-        f"    {repeat_command(trials.spec, trials.worker.timeout)}",
+        f"    {repeat_command(trials.spec, trials.agent.timeout)}",
         "The ops, with their indices in the original:",
         "\n".join(f"- {line}" for line in _listing(piece.model.graph, piece.ops)),
         "| File | Content |\n|---|---|\n"

@@ -3,19 +3,22 @@ import json
 import numpy as np
 import pytest
 
-from liteprobe.harness.agent import session
+from liteprobe.harness import Result
+from liteprobe.harness.agent.session import HOST, RESIDENT, Session
+from liteprobe.harness.device.agent import Agent
+from liteprobe.harness.device.connection import Connection
 from liteprobe.harness.reports.bench import speed_ups
-from liteprobe.harness.reports.result import Result
-from liteprobe.harness.run import bench as measure
-from liteprobe.harness.run.bench import BenchOptions, bench_targets
-from liteprobe.harness.run.subjects import InputOptions, load_targets
+from liteprobe.harness.run.bench import BenchOptions, bench_subjects
+from liteprobe.harness.run.jobs import JobRunner
+from liteprobe.harness.run.subjects import InputOptions, load_subjects
 from tests import models
 
 
 def bench(model, *backends, **options):
     inputs = InputOptions()
     options = BenchOptions(**{"runs": 4, "cold": False, **options})
-    return bench_targets(load_targets(model, inputs), backends, inputs, options)
+    with JobRunner() as runner:
+        return bench_subjects(runner, load_subjects(model, inputs), backends, inputs, options)
 
 
 def test_the_command_reports_every_figure_beside_the_verdict(cli, tmp_path):
@@ -50,30 +53,38 @@ def test_a_wrong_answer_never_counts_and_a_crash_stops_only_its_backend(plugin):
 
 
 def test_backends_take_turns_and_are_judged_afterwards(monkeypatch, case):
-    calls, call = [], measure._Contender.call
+    requests, backends, send = [], {}, Connection.send
 
-    def noting(contender, function, *arguments):
-        calls.append((function, contender._backend))
-        return call(contender, function, *arguments)
+    def noting(connection, message):
+        if message["request"] == "open":
+            backends[connection] = message["backend"]
+        requests.append((message["request"], backends.get(connection)))
+        send(connection, message)
 
-    monkeypatch.setattr(measure._Contender, "call", noting)
+    monkeypatch.setattr(Connection, "send", noting)
     report = bench(case("conv_batch_2"), "cpu", "gl", runs=3)
-    turns = [backend for function, backend in calls if function is session.time_runs]
-    assert turns == ["cpu", "gl", "gl", "cpu", "cpu", "gl"]
-    functions = [function for function, _ in calls]
-    assert session.time_runs not in functions[functions.index(session.run_afresh) :]
+    assert [backend for name, backend in requests if name == "time"] == [
+        "cpu",
+        "gl",
+        "gl",
+        "cpu",
+        "cpu",
+        "gl",
+    ]
+    names = [name for name, _ in requests]
+    assert "time" not in names[names.index("run") :]
     assert report.ok
     assert "resident_ms" not in report.results[1].extra
     assert any("no resident I/O" in note for note in report.results[1].notes)
 
 
 def test_a_resident_route_that_is_wrong_fails_the_backend(monkeypatch):
-    run = measure._Contender.run
+    run = Agent.run_batch
 
-    def spoiled(contender, inputs):
-        return [output + (contender._route == session.RESIDENT) for output in run(contender, inputs)]
+    def spoiled(agent, runs, route):
+        return [[output + (route == RESIDENT) for output in outputs] for outputs in run(agent, runs, route)]
 
-    monkeypatch.setattr(measure._Contender, "run", spoiled)
+    monkeypatch.setattr(Agent, "run_batch", spoiled)
     (result,) = bench(models.add(), "gl").results
     assert (result.status, result.median_ms, "resident_ms" in result.extra) == ("fail", None, False)
     assert result.reason.startswith("with resident I/O")
@@ -81,16 +92,15 @@ def test_a_resident_route_that_is_wrong_fails_the_backend(monkeypatch):
 
 def test_resident_runs_copy_nothing_through_the_host_and_the_time_budget_holds():
     model = models.add()
-    session.start_backend(model, "gl", [np.ones(value.shape, "float32") for value in model.inputs], None)
+    session = Session(model, "gl", {}, [np.ones(value.shape, "float32") for value in model.inputs])
     try:
-        session.start_resident_route()
-        transfers = session._sessions[-1].gl.transfers
-        before = transfers.through_host
-        assert len(session.time_runs(session.RESIDENT, 5, 600)) == 5
-        assert transfers.through_host == before
-        assert len(session.time_runs(session.HOST, 10**9, 0)) == 1
+        session.add_resident_route()
+        before = session.gl.transfers.through_host
+        assert len(session.time_runs(RESIDENT, 5, 600)) == 5
+        assert session.gl.transfers.through_host == before
+        assert len(session.time_runs(HOST, 10**9, 0)) == 1
     finally:
-        session.close_backend()
+        session.close()
 
 
 def test_speed_ups_are_geometric_means_over_what_both_pass():

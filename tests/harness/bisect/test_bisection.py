@@ -6,8 +6,8 @@ import pytest
 
 from liteprobe.harness import check
 from liteprobe.harness.bisect import bisect
-from liteprobe.harness.device.agent import Worker
-from liteprobe.harness.run.subjects import Target
+from liteprobe.harness.targets import Target
+from liteprobe.harness.worker import Worker
 from liteprobe.lowlevel.errors import UsageError
 from liteprobe.lowlevel.model import GraphBuilder, Model, Value
 from tests.benchmarks import faults
@@ -16,7 +16,7 @@ from tests.harness.verdict.helpers import network
 
 @pytest.fixture(scope="module")
 def faulty():
-    with faults.FaultyWorker() as worker:
+    with faults.FaultyAgent() as worker:
         yield worker
 
 
@@ -61,7 +61,7 @@ def test_a_planted_fault_is_named_and_shrunk(faulty, kind, tmp_path):
 def test_a_second_fault_is_found_too():
     model = network(blocks=4)
 
-    class Twice(faults.FaultyWorker):
+    class Twice(faults.FaultyAgent):
         fault = fault_at(model, 2)
 
         def open(self, part, spec):

@@ -8,7 +8,7 @@ import time
 import numpy as np
 
 from liteprobe.bindings import egl, gles
-from liteprobe.harness.run import driver as suite
+from liteprobe.harness.agent.checks import suite
 from liteprobe.lowlevel.cl import interop
 from liteprobe.lowlevel.cl.device import choose_device
 from liteprobe.lowlevel.gl import devices
@@ -213,9 +213,14 @@ def uploads_leak(patch):
     )
 
 
-def start_with_a_bad_cache(backend, folder):
-    """Runs in a worker: with anything in the cache, the last bit of one result differs."""
-    warm = bool(os.listdir(folder))
-    device, outputs, problem = suite.start_with_caches(backend, folder)
-    outputs.view(np.uint32)[0] ^= warm
-    return device, outputs, problem
+def spoil_warm_starts():
+    """Runs in an agent: with anything in the cache, the last bit of one result differs."""
+    start = suite.start_with_caches
+
+    def spoiled(backend, options):
+        warm = bool(os.listdir(os.environ["MESA_SHADER_CACHE_DIR"]))
+        reply = start(backend, options)
+        reply["outputs"].view(np.uint32)[0] ^= warm
+        return reply
+
+    suite.start_with_caches = spoiled

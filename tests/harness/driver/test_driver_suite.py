@@ -4,12 +4,13 @@ import os
 import pytest
 
 from liteprobe.bindings import gles
-from liteprobe.harness.device.agent import Worker
+from liteprobe.harness.agent.checks import suite
+from liteprobe.harness.device.agent import Agent
 from liteprobe.harness.driver import check_ids, planned, run_driver_suite
-from liteprobe.harness.run import driver as suite
+from liteprobe.harness.run.driver import COLD_AND_WARM
 from liteprobe.lowlevel.gl import devices
-from tests.harness.driver import faults
 from tests.harness.driver.faults import FAULTS, intercept
+from tests.patched import PatchedDevice
 
 
 def run(backends, part, worker):
@@ -17,7 +18,7 @@ def run(backends, part, worker):
 
 
 def test_every_check_has_a_fault():
-    assert {check for check, *_ in FAULTS.values()} | {suite.COLD_AND_WARM} == set(check_ids())
+    assert {check for check, *_ in FAULTS.values()} | {COLD_AND_WARM} == set(check_ids())
 
 
 @pytest.mark.parametrize("name", FAULTS)
@@ -33,11 +34,8 @@ def test_a_check_passes_and_then_finds_its_fault(name, monkeypatch):
 
 
 def test_a_warm_cache_that_changes_one_bit_is_found():
-    class Faulty(Worker):
-        def call(self, function, *arguments):
-            return super().call(faults.start_with_a_bad_cache, *arguments)
-
-    with Worker() as healthy, Faulty() as faulty:
+    spoiled = PatchedDevice("from tests.harness.driver import faults; faults.spoil_warm_starts()")
+    with Agent() as healthy, Agent(device=spoiled) as faulty:
         results = [run(["gl"], "cold-and-warm", worker)[0] for worker in (healthy, faulty)]
     assert [result.status for result in results] == ["pass", "fail"]
     assert "1 of 630 elements differ between cold and warm" in results[1].reason
@@ -70,7 +68,7 @@ def test_api_checks_run_once_a_device_and_model_checks_on_every_backend():
 
 
 def test_a_crash_costs_one_check(plugin):
-    with Worker() as worker:
+    with Agent() as worker:
         results = run([plugin("segfault"), plugin("stale"), "gl:device=99", "cpu"], "drift", worker)
     assert [result.status for result in results] == ["crash", "fail", "unavailable", "pass"]
 

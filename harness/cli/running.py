@@ -1,0 +1,93 @@
+"""The course of every command that runs jobs: its checks before, its signals meanwhile, and its ending."""
+
+from __future__ import annotations
+
+import signal
+import time
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from types import FrameType
+from typing import Any
+
+import click
+from rich.console import Console
+
+from ...lowlevel.runners.spec import split
+from ..reports import terminal
+from ..reports.result import Report
+from ..reports.text import printable
+from ..run.jobs import JobRunner
+from ..run.options import RunOptions
+from ..run.problems import error_line, explain
+from ..run.subjects import InputOptions
+from .interrupted import SIGNALS, Interrupted
+from .outputs import Gate, Outputs, check_apart
+
+_GRACE_SECONDS = 5  # a second Ctrl-C within them doesn't stop the reports from being written
+
+
+def files_read(run: RunOptions, backends: Sequence[str], options: InputOptions | None = None) -> list[Any]:
+    """What may name a file, in the flags that commands share."""
+    values = [value for spec in backends for value in split(spec)[1].values()]
+    inputs = [] if options is None else [item for _, item in options.inputs]
+    return [*run.device.libraries.values(), *values, *inputs]
+
+
+def conduct(
+    work: Callable[[JobRunner], Report],
+    show: Callable[[Console, Report], object],
+    run: RunOptions,
+    outputs: Outputs,
+    reads: Iterable[Any],
+    gate: Gate | None = None,
+    total: int = 0,
+) -> int:
+    """Returns the exit code. With a `total` of results to come, progress is shown."""
+    gate = gate or Gate()
+    baseline = gate.baseline.path if gate.baseline else None
+    check_apart([*outputs.paths, baseline] if gate.update else outputs.paths, reads)
+    check_apart(outputs.paths, [baseline])
+    with _cut_by_signals(JobRunner(run)) as runner:
+        with ExitStack() as stack:
+            if total:
+                runner.progress = stack.enter_context(terminal.progress(total))
+            report = work(runner)
+        errors = [*gate.apply(report), *outputs.write(report)]
+        show(outputs.console, report)
+        for line in _last_words(runner, report, errors):
+            click.echo(printable(f"liteprobe: {line}"), err=True)
+    return 2 if errors else report.exit_code
+
+
+def _last_words(runner: JobRunner, report: Report, errors: Sequence[Exception]) -> Iterator[str]:
+    problems = {(result.problem, result.reason): None for result in report.results if result.problem}
+    for problem, words in (*problems, *map(explain, errors)):
+        yield error_line(problem, words)
+    if runner.journal is None:
+        return
+    if runner.options.resume and not runner.recalled:
+        yield "there was nothing to resume, so the run began from the start"
+    if not report.complete and runner.journal.trouble:
+        yield f"this run can't be resumed: {runner.journal.trouble}"
+    elif not report.complete:
+        yield "to go on from here, repeat the command with --resume"
+
+
+@contextmanager
+def _cut_by_signals(runner: JobRunner) -> Iterator[JobRunner]:
+    first: list[float] = []
+
+    def cut(number: int, frame: FrameType | None) -> None:
+        first.append(time.monotonic())
+        if first[-1] - first[0] > _GRACE_SECONDS:
+            raise Interrupted(number)
+        runner.cut(Interrupted(number))
+
+    heard = [number for number in SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    before = {number: signal.signal(number, cut) for number in heard}
+    try:
+        with runner:
+            yield runner
+    finally:
+        for number, handler in before.items():
+            signal.signal(number, handler)

@@ -1,0 +1,140 @@
+"""One agent process and the frames to and from it. No read or write outlasts its deadline."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import queue
+import signal
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Mapping, Sequence
+from typing import IO, Any
+
+from ..agent import protocol
+from ..agent.protocol import Message, ProtocolError
+
+_LOG_BYTES = 8192
+_POLL_SECONDS = 0.1
+_EXIT_SECONDS = 5  # for a process that has closed its output, or was killed inside a kernel driver
+
+
+class Ended(Exception):
+    """The process ended, or closed its output. `code` is its exit code, if it has one."""
+
+    def __init__(self, code: int | None) -> None:
+        self.code = code
+
+
+class Connection:
+    """A thread does each blocking read and write, since pipes have no portable time limit."""
+
+    def __init__(self, command: Sequence[str]) -> None:
+        self._requests: queue.SimpleQueue[list[bytes] | None] = queue.SimpleQueue()
+        self._replies: queue.SimpleQueue[Message | Exception] = queue.SimpleQueue()
+        self._log = _Log()
+        self._process = process = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=self._log.writer,
+            env=os.environ,  # not C's copy, which an OpenCL loader cuts short as it parses it
+            start_new_session=True,
+        )
+        threading.Thread(target=self._write, args=(process.stdin,), daemon=True).start()
+        threading.Thread(target=self._read, args=(process.stdout,), daemon=True).start()
+
+    def send(self, message: Mapping[str, Any]) -> None:
+        """Returns at once. If the message can't be delivered, `receive` finds out why."""
+        self._requests.put(protocol.encode(message))
+
+    def receive(self, seconds: float) -> Message:
+        """Raises `TimeoutError`, `Ended` or `ProtocolError`."""
+        deadline = time.monotonic() + seconds
+        while True:
+            # A child of the driver's may hold the output open after the agent has died.
+            ended = self._process.poll() is not None
+            try:
+                reply = self._replies.get(timeout=1 if ended else _POLL_SECONDS)
+            except queue.Empty:
+                if ended:
+                    raise Ended(self._process.returncode) from None
+                if time.monotonic() > deadline:
+                    raise TimeoutError from None
+                continue
+            if isinstance(reply, dict):
+                return reply
+            if isinstance(reply, ProtocolError):
+                raise reply
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(_EXIT_SECONDS)
+            raise Ended(self._process.returncode)
+
+    @property
+    def log(self) -> str:
+        """The end of what the process has printed since `clear_log`."""
+        return self._log.tail()
+
+    def clear_log(self) -> None:
+        self._log.clear()
+
+    def close(self) -> None:
+        """Ends the process and whatever it started. Any thread may call it."""
+        self._requests.put(None)
+        if hasattr(os, "killpg"):
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+        self._process.kill()
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._process.wait(_EXIT_SECONDS)
+        self._log.close()
+
+    def _write(self, stream: IO[bytes]) -> None:
+        with contextlib.suppress(OSError), stream:
+            while frame := self._requests.get():
+                protocol.write(stream, frame)
+                del frame  # it may hold a whole model
+
+    def _read(self, stream: IO[bytes]) -> None:
+        with stream:
+            try:
+                self._replies.put(protocol.read(stream, after_noise=True))
+                while True:
+                    self._replies.put(protocol.read(stream))
+            except (EOFError, OSError, ProtocolError) as error:
+                self._replies.put(error)
+
+
+class _Log:
+    """A file and not a pipe: all that was printed before a reply is there when the reply is."""
+
+    def __init__(self) -> None:
+        descriptor, self._path = tempfile.mkstemp(prefix="liteprobe-log-")
+        self._reader = os.fdopen(descriptor, "rb", buffering=0)
+        self.writer = open(self._path, "ab", buffering=0)  # noqa: SIM115 (closed by close)
+        self._turn = threading.Lock()
+        self._unlink()
+
+    def tail(self) -> str:
+        with self._turn:
+            if self._reader.closed:
+                return ""
+            self._reader.seek(max(self._reader.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
+            return self._reader.read(_LOG_BYTES).decode(errors="replace").strip()
+
+    def clear(self) -> None:
+        with self._turn:
+            if not self.writer.closed:
+                self.writer.truncate(0)
+
+    def close(self) -> None:
+        with self._turn:
+            self._reader.close()
+            self.writer.close()
+        self._unlink()
+
+    def _unlink(self) -> None:
+        with contextlib.suppress(OSError):  # Windows keeps the name of a file for as long as it is open
+            os.unlink(self._path)

@@ -1,0 +1,72 @@
+"""A subject's oracle, shared by the jobs of all its backends."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+
+from ...lowlevel.errors import ClosedError
+from ...lowlevel.model.graph import NUMERIC_TYPES
+from ..device.agent import Agent
+from ..oracle.computed import compute_oracle
+from ..oracle.cpu import Cpu
+from ..oracle.oracle import NoReference, Oracle
+from .subjects import InputOptions, Subject
+
+
+class Expectations:
+    """Made once, on first use. It owns `agent`, where `cpu` runs, and `golden`, which stands in if given."""
+
+    def __init__(
+        self, subject: Subject, options: InputOptions, agent: Agent, golden: Oracle | None = None
+    ) -> None:
+        self.subject, self.cpu = subject, Cpu(agent)
+        self._options, self._agent, self._oracle = options, agent, golden
+        self._error: Exception | None = None
+        self._making, self._started = threading.Lock(), False
+
+    def start(self) -> None:
+        """Begins the work in the background, while the backends compile."""
+
+        def make() -> None:
+            with contextlib.suppress(Exception):  # `oracle` raises it again for each caller
+                self.oracle()
+
+        if not self._started:
+            self._started = True
+            threading.Thread(target=make, daemon=True).start()
+
+    def oracle(self) -> Oracle:
+        with self._making:
+            if self._oracle is None and self._error is None:
+                try:
+                    self._oracle = self._make()
+                except Exception as error:
+                    self._error = error
+            if self._oracle is None:
+                raise self._error or ClosedError("the oracle is closed")
+            return self._oracle
+
+    def close(self) -> None:
+        self._error = self._error or ClosedError("the oracle is closed")
+        self._agent.close()
+        if self._oracle is not None:
+            self._oracle.close()
+
+    def wait(self) -> None:
+        """Until no work is under way: the next model's reference may need all of the memory."""
+        with self._making:
+            pass
+
+    def __enter__(self) -> Expectations:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _make(self) -> Oracle:
+        model = self.subject.model
+        for value in (*model.inputs, *model.outputs):
+            if value.dtype not in NUMERIC_TYPES:
+                raise NoReference(f"{value.name!r} is a {value.dtype} tensor")
+        return compute_oracle(model, self.subject.sampling(self._options), self.cpu)
