@@ -116,7 +116,9 @@ def test_a_run_does_without_a_journal_where_none_can_be_written(folder, monkeypa
 
 
 def test_a_late_problem_is_that_models_result_and_spares_the_others(folder, cli):
-    models.saved(models.add(dtype="int8"), Path("m"), "a2.tflite")
+    builder = GraphBuilder()
+    small = builder.model(builder.op("RESHAPE", builder.input((2, 2), "int8", "a"), [4]))
+    models.saved(small, Path("m"), "a2.tflite")
     flags = "--range", "0,1000", "--json", "r.json", "--baseline", "known", "--update-baseline"
     done = cli("check", "m", "-b", "cpu", *flags, expect=2)
     assert rows() == [("a", "pass"), ("a2", "error"), ("b", "pass")]
