@@ -7,9 +7,21 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import UsageError
 from . import ops
 from .graph import Graph, Op, Quantization, Value
 from .model import Model
+from .schema import enum_values
+
+
+def _table_named_after(name: str) -> str:
+    """For an op without a definition, the schema's naming convention is the best guess."""
+    wanted = name.replace("_", "").lower() + "options"
+    tables = (*enum_values("BuiltinOptions"), *enum_values("BuiltinOptions2"))
+    found = next((table for table in tables if table.lower() == wanted), None)
+    if found is None:
+        raise UsageError(f"the schema has no options for {name}")
+    return found
 
 
 class GraphBuilder:
@@ -61,8 +73,7 @@ class GraphBuilder:
         inputs = tuple(item if type(item) is int else self.constant(item) for item in operands)
         definition = ops.definition(Op(name, inputs, (), custom=custom))
         options = {**definition.defaults, **options}
-        # For an op without a definition, the schema's naming convention is the best guess.
-        table = (definition.table or name.title().replace("_", "") + "Options") if options else ""
+        table = (definition.table or _table_named_after(name)) if options else ""
         if not outputs:
             site = ops.site(self.values, Op(name, inputs, (), options, table, custom))
             outputs = self._results(site, dtype, quantization)

@@ -24,7 +24,7 @@ class CpuRunner(InterpretedRunner):
         self._interpreter = stack.enter_context(Interpreter(self.model, self.spec["threads"]))
         self._interpreter.allocate()
         notes: tuple[str, ...] = ()
-        if any(step.delegated for plan in self._interpreter.read_plans() for step in plan):
+        if any(step.delegated for plan in self._interpreter.read_plan().plans for step in plan):
             notes = ("this TFLite build applies a delegate of its own, so not all kernels are built-in",)
         total = self.model.total_ops
         return RunnerInfo(processor_name(), "fp32", total, total, notes, ())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
+from typing import Protocol
 
 from ..errors import ClosedError, MisuseError
 from ..gl import Buffer, Fence, GlContext, NativeFence, SharedBuffer, Texture
@@ -71,21 +72,25 @@ class TextureView(_View):
         return self
 
 
+class SharedMemory(Protocol):
+    """What a view needs of a tensor's shared storage."""
+
+    @property
+    def buffer(self) -> SharedBuffer: ...
+
+    def on_host(self, write: bool) -> AbstractContextManager[Array]: ...
+
+
 class SharedView(_View):
     """One allocation, as `array` for the CPU, as `name` for GL and as `handle` for other devices.
 
     Opening it doesn't block: `array` waits for the last write, and GL waits for it on the GPU.
     """
 
-    def __init__(
-        self,
-        buffer: SharedBuffer,
-        on_host: Callable[[bool], AbstractContextManager[Array]],
-        gl: GlContext,
-        write: bool,
-    ) -> None:
-        super().__init__(buffer, gl, write)
-        self._buffer, self._on_host, self.nbytes = buffer, on_host, buffer.nbytes
+    def __init__(self, storage: SharedMemory, gl: GlContext, write: bool) -> None:
+        super().__init__(storage.buffer, gl, write)
+        self._buffer: SharedBuffer = storage.buffer
+        self._on_host, self.nbytes = storage.on_host, storage.buffer.nbytes
         self._earlier = self._buffer.block.order.pending(write)
         self._array: Array | None = None
         self._writers: list[Sync] = []

@@ -18,7 +18,7 @@ from ..model.graph import Array
 from ..poison import poison_for
 from . import custom_ops
 from .delegates import Delegate
-from .plan import Delegation, Plan, PlanWatcher, delegation_of
+from .plan import Delegation, Plans, PlanWatcher, delegation_of
 from .tensor_views import Placement, view_of
 
 # TFLite follows each cause with these, which add nothing.
@@ -104,10 +104,12 @@ class Interpreter(Handle):
         self._who = delegate.title
         return self.delegation
 
-    def read_plans(self) -> list[Plan]:
-        """What TFLite would run now: a plan for each subgraph, the main one first."""
-        self._ready()
-        return [subgraph.plan() for subgraph in self._watcher.subgraphs]
+    def read_plan(self) -> Plans:
+        """What TFLite would run now. Without a delegate, that is settled by `allocate`, which this calls."""
+        self.check_open()
+        if not hasattr(self, "_watcher"):
+            self.allocate()
+        return Plans([subgraph.plan() for subgraph in self._watcher.subgraphs])
 
     def allow_buffer_handle_output(self) -> None:
         """Leaves results in the delegate's buffers after `invoke`, without a copy to the host."""

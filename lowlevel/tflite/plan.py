@@ -27,6 +27,13 @@ Plan = Sequence[PlanStep]
 
 
 @dataclass(frozen=True)
+class Plans:
+    """One plan for each subgraph, the main one first."""
+
+    plans: Sequence[Plan]
+
+
+@dataclass(frozen=True)
 class Delegation:
     """`inputs` and `outputs` are the tensors that cross the border of the main graph's delegated part.
 

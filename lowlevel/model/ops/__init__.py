@@ -64,24 +64,3 @@ def callees(op: Op) -> list[int]:
         named = op.options.get(key, 0)
         found += [named] if isinstance(named, int) else named or ()
     return found
-
-
-# What follows goes once its last users ask the definitions.
-BINARY = ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "POW", "SQUARED_DIFFERENCE", "PRELU")
-UNARY = (
-    *("ABS", "NEG", "EXP", "LOG", "SQRT", "RSQRT", "SQUARE", "SIN", "COS", "TANH", "LOGISTIC"),
-    *("RELU", "RELU6", "LEAKY_RELU", "ELU", "GELU", "HARD_SWISH"),
-)
-TRANSPOSE_CONVS = ("TRANSPOSE_CONV", "Convolution2DTransposeBias")
-POOLS = ("AVERAGE_POOL_2D", "MAX_POOL_2D")
-REDUCTIONS = ("MEAN", "SUM", "REDUCE_MAX")
-RESIZES = ("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR")
-CONVERSIONS = ("QUANTIZE", "DEQUANTIZE", "DENSIFY")
-OP_SET = (
-    *BINARY,
-    *UNARY,
-    *("CONV_2D", "DEPTHWISE_CONV_2D", *TRANSPOSE_CONVS, "FULLY_CONNECTED", "BATCH_MATMUL"),
-    *(*POOLS, *REDUCTIONS, "SOFTMAX"),
-    *("CONCATENATION", "SPLIT", "PAD", "RESHAPE", "TRANSPOSE", "SLICE", "STRIDED_SLICE", *RESIZES),
-    *("DEPTH_TO_SPACE", "SPACE_TO_DEPTH", *CONVERSIONS),
-)

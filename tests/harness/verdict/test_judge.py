@@ -206,10 +206,10 @@ def test_an_unwritten_integer_output_is_told_from_one_with_that_value():
 
 
 def test_an_op_that_the_reference_lacks_is_judged_against_cpu():
-    model = network(head=lambda b, x: [b.op("LOG_SOFTMAX", x, outputs=[Value("y", b.values[x].shape)])])
+    model = network(head=lambda b, x: [b.op("SIGN", x, outputs=[Value("y", b.values[x].shape)])])
     with make_oracle(model) as oracle, open_runner(model, "xnnpack") as runner:
         assert (oracle.method, oracle.reference) == ("fixed", "cpu")
-        assert "LOG_SOFTMAX" in oracle.notes[0]
+        assert "SIGN" in oracle.notes[0]
         assert judged(oracle, runner.infer).status == "pass"
 
         def scaled(inputs):
