@@ -5,8 +5,13 @@ from __future__ import annotations
 import contextlib
 import os
 import secrets
+import sys
 import tempfile
+import zlib
+from collections.abc import Callable
 from pathlib import Path
+
+from .errors import UnavailableError
 
 __all__: list[str] = []
 
@@ -29,6 +34,39 @@ def writable_cache_root() -> Path | None:
         if found.st_uid == os.getuid() and not found.st_mode & 0o077:
             return folder
     return None
+
+
+def cached_file(name: Path, make: Callable[[], bytes], doing: str) -> Path:
+    """A file in the cache. If it is missing or damaged, one process makes it while the others wait."""
+    import filelock
+
+    root = cache_root() if _is_intact(cache_root() / name) else writable_cache_root()
+    if root is None:
+        raise UnavailableError(f"{doing} needs a writable folder: name one in LITEPROBE_CACHE_DIR")
+    path = root.absolute() / name
+    try:
+        if not _is_intact(path):
+            with filelock.FileLock(f"{path}.lock"):
+                if not _is_intact(path):
+                    announce(f"{doing}, once")
+                    data = make()
+                    write_atomically(path, data)
+                    write_atomically(f"{path}.crc32", b"%d" % zlib.crc32(data))
+    except OSError as error:
+        raise UnavailableError(f"{doing} into {path.parent} failed: {error.strerror}") from None
+    return path
+
+
+def _is_intact(path: Path) -> bool:
+    try:
+        return Path(f"{path}.crc32").read_bytes() == b"%d" % zlib.crc32(path.read_bytes())
+    except OSError:
+        return False
+
+
+def announce(news: str) -> None:
+    """Tells the user of a step that may take a while."""
+    print(f"liteprobe: {news}", file=sys.stderr, flush=True)
 
 
 def can_write(folder: Path) -> bool:

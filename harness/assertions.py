@@ -36,9 +36,9 @@ def find_problems(report: Report, baseline: Baseline | None) -> list[str]:
     problems = []
     if baseline is not None:
         report.changes = baseline.compare(report.findings)
-        problems = [f"{c.model} on {c.backend}: {c.description}" for c in report.changes if c.regression]
+        problems = [f"{c.model} on {c.column}: {c.description}" for c in report.changes if c.regression]
     return problems or [
-        f"{result.label} on {result.backend}: {result.status}: {result.reason}"
+        f"{result.label} on {result.column}: {result.status}: {result.reason}"
         for result in report.results
         if result.problem
         or result.status == Status.UNAVAILABLE

@@ -18,6 +18,8 @@ VERSION = 1
 MAGIC = b"LPRB"
 MAX_JSON_BYTES = 16 << 20
 MAX_DATA_BYTES = 8 << 30
+# An agent's last words on standard error when it ends because its input or output did.
+LINK_CLOSED = "liteprobe agent: the link has closed"
 
 Message: TypeAlias = dict[str, Any]
 

@@ -31,9 +31,19 @@ def serve() -> NoReturn:
     waiting: queue.SimpleQueue[Message] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(incoming, waiting), daemon=True).start()
     requests = Requests()
-    while True:
-        for frame in _answer(requests, waiting.get()):
-            protocol.write(outgoing, frame)
+    try:
+        while True:
+            for frame in _answer(requests, waiting.get()):
+                protocol.write(outgoing, frame)
+    except BrokenPipeError:
+        _leave()
+
+
+def _leave(why: object = "") -> NoReturn:
+    with contextlib.suppress(OSError):
+        os.write(2, f"\n{protocol.LINK_CLOSED} {why}\n".encode())
+    os.killpg(0, signal.SIGKILL)
+    os._exit(1)
 
 
 def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
@@ -50,10 +60,8 @@ def _listen(incoming: IO[bytes], waiting: queue.SimpleQueue[Message]) -> None:
     try:
         while True:
             waiting.put(protocol.read(incoming))
-    except protocol.ProtocolError as error:
-        os.write(2, f"liteprobe agent: {error}\n".encode())
-    finally:
-        os.killpg(0, signal.SIGKILL)
+    except Exception as error:
+        _leave(error)
 
 
 def _answer(requests: Requests, message: Message) -> Iterator[list[bytes]]:

@@ -47,6 +47,8 @@ def command(
     """Name the op that makes MODEL fail, crash or hang on a backend, and write a small reproducer."""
     if len(backends) != 1:
         raise UsageError("bisect takes one backend: liteprobe bisect MODEL -b SPEC --out DIR")
+    if out is not None and len(run.remotes) > 1:
+        raise UsageError("--out holds the reproducer of one device: give one --on")
     subject, log = load_subject(model, options), terminal.make_console(stderr=True)
     reads = files_read(run, backends, options)
     if out is not None:
@@ -58,7 +60,7 @@ def command(
         log.print(terminal.plain(news, "dim"))
 
     def work(runner: JobRunner) -> Report:
-        agent, expectations = runner.new_agent(), Expectations(subject, options, runner.new_agent())
+        agent, expectations = runner.new_agent(), Expectations(subject, options, runner.host_agent())
         search = partial(bisect_subject, agent, backends[0], expectations, options, out, layers, tell)
         job = Job(subject.model.name, backends, search, subject.signature)
         return runner.report(runner.run([Batch("bisect", [job], expectations.close)]), backends)
@@ -73,13 +75,15 @@ def command(
 def _show(console: Console, result: Result, timeout: float) -> None:
     if result.layers:
         console.print(_layers_table(result.layers))
-    title = terminal.plain(f"{result.label} on {result.backend}: ", "bold")
+    title = terminal.plain(f"{result.label} on {result.column}: ", "bold")
     console.print(title + terminal.status_text(result.status), soft_wrap=True)
     terminal.indented(console, terminal.plain(result.reason or "every output is within tolerance"))
     for note in result.notes if result.status in FAILURES else [*result.notes, "there is nothing to bisect"]:
         terminal.indented(console, terminal.plain(note, "dim"))
     if result.reproducer:
-        again = reproducer.repeat_command(result.backend, timeout, os.path.dirname(result.reproducer))
+        again = reproducer.repeat_command(
+            result.backend, timeout, os.path.dirname(result.reproducer), result.on
+        )
         console.print(terminal.plain(f"Wrote a reproducer. To repeat it: {again}"), soft_wrap=True)
 
 

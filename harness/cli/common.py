@@ -17,6 +17,8 @@ from ...lowlevel.errors import UsageError
 from ..agent.requests import LIBRARIES
 from ..device.agent import DEFAULT_TIMEOUT
 from ..device.device import Device
+from ..device.link import FORMS
+from ..device.remote import AGENTS, remotes
 from ..run.options import RunOptions, named_backends
 from ..run.subjects import InputKey, InputOptions
 from .outputs import Gate, Outputs
@@ -42,7 +44,7 @@ def _grouped(name: str, build: Callable[..., Any], options: dict[str, Decorator]
 
 def _library_option(flag: str, library: str, what: str) -> Decorator:
     words = f"Your own build of the {what} (also {LIBRARIES[library]})."
-    return click.option(flag, type=click.Path(exists=True, dir_okay=False), help=words)
+    return click.option(flag, metavar="FILE", help=words)
 
 
 backend_option: Decorator = click.option(
@@ -63,6 +65,15 @@ timeout_option: Decorator = click.option(
     help="The limit for each build and each run.",
 )
 _DEVICE_FLAGS: dict[str, Decorator] = {
+    "on": click.option(
+        "--on", multiple=True, metavar="TARGET", help=f"Where the backends run: {FORMS}. Repeat it for more."
+    ),
+    "agent": click.option(
+        "--agent",
+        type=click.Choice(AGENTS),
+        default="auto",
+        help="What runs there.  [default: python where liteprobe is installed, else native]",
+    ),
     "timeout": timeout_option,
     "tflite_lib": _library_option("--tflite-lib", "tflite", "TFLite C library"),
     "gl_delegate_lib": _library_option("--gl-delegate-lib", "gl_delegate", "GL delegate"),
@@ -78,10 +89,18 @@ _JOB_FLAGS: dict[str, Decorator] = {
 }
 
 
-def _run_options(tflite_lib: str | None, gl_delegate_lib: str | None, **rest: Any) -> RunOptions:
-    given = {"tflite": tflite_lib, "gl_delegate": gl_delegate_lib}
-    libraries = {name: os.path.abspath(path) for name, path in given.items() if path}
-    return RunOptions(device=Device(libraries), **rest)
+def _run_options(
+    on: Sequence[str], agent: str, tflite_lib: str | None, gl_delegate_lib: str | None, **rest: Any
+) -> RunOptions:
+    given = {name: path for name, path in (("tflite", tflite_lib), ("gl_delegate", gl_delegate_lib)) if path}
+    if devices := remotes(on, agent, given):
+        return RunOptions(remotes=devices, **rest)
+    for path in given.values():
+        if not os.path.isfile(path):
+            raise UsageError(f"the library {path} does not exist")
+        if path.lower().endswith(".aar"):
+            raise UsageError(f"{path} holds libraries for Android: add --on adb:")
+    return RunOptions(device=Device({name: os.path.abspath(path) for name, path in given.items()}), **rest)
 
 
 # Each gives the argument `run`: the first for a command of one job, the second for one of many.

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 import click
 from rich.console import Console
 
-from ..reports.result import Report
+from ..reports.result import Report, Result
 from ..reports.terminal import indented, make_table, plain, status_text
 from ..run.options import RunOptions
 from ..run.survey import survey
@@ -32,16 +33,22 @@ def command(backends: tuple[str, ...], run: RunOptions, json: str | None, verbos
     """Show the libraries, drivers and extensions found, and try each backend on a tiny model."""
     return conduct(
         lambda runner: survey(runner, backends),
-        lambda console, report: _show(console, report, verbose),
+        lambda console, report: _show_each(console, report, verbose),
         run,
         Outputs(json),
         files_read(run, backends),
     )
 
 
-def _show(console: Console, report: Report, verbose: bool) -> None:
-    found = report.environment
+def _show_each(console: Console, report: Report, verbose: bool) -> None:
+    for on in dict.fromkeys(result.on for result in report.results):
+        found = report.environment.get("on", {}).get(on, report.environment)
+        if on is not None:
+            console.print(plain(f"{on}: {found['platform']}\n", "bold"))
+        _show(console, found, [result for result in report.results if result.on == on], verbose)
 
+
+def _show(console: Console, found: Mapping[str, Any], results: Sequence[Result], verbose: bool) -> None:
     def heading(title: str, key: str) -> None:
         console.print(plain(title, "bold"))
         if not found[key]:
@@ -72,7 +79,7 @@ def _show(console: Console, report: Report, verbose: bool) -> None:
         indented(console, plain(line))
         extensions(device["extensions"], _CL_EXTENSIONS)
     table = make_table("backend", "tiny model", "device, or the cause and its fix")
-    for result in report.results:
+    for result in results:
         detail = ": ".join(filter(None, (result.device, result.reason)))
         table.add_row(plain(result.backend), status_text(result.status), plain(detail))
     console.print()

@@ -113,8 +113,8 @@ class Gate:
             check_writable(baseline)
         return cls(Baseline.load(baseline, update_baseline), update_baseline)
 
-    def expects(self, backend: str) -> bool:
-        return self.baseline is not None and self.baseline.lists(backend)
+    def expects(self, backend: str, on: str | None) -> bool:
+        return self.baseline is not None and self.baseline.lists(backend, on)
 
     def apply(self, report: Report) -> list[Exception]:
         """Returns what stopped the update, if anything did."""

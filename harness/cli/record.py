@@ -45,7 +45,7 @@ def command(model: str, output: str, options: InputOptions, run: RunOptions, jso
         return []  # no backend ran
 
     def work(runner: JobRunner) -> Report:
-        expectations = Expectations(subject, options, runner.new_agent())
+        expectations = Expectations(subject, options, runner.host_agent())
         runner.run([Batch("record", [Job(model, (), lambda: record(expectations))], expectations.close)])
         report = runner.report([], ())
         report.environment["golden"] = golden

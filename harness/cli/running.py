@@ -16,6 +16,7 @@ from ...lowlevel.runners.spec import split
 from ..reports import terminal
 from ..reports.result import Report
 from ..reports.text import printable
+from ..run.fleet import Fleet
 from ..run.jobs import JobRunner
 from ..run.options import RunOptions
 from ..run.problems import error_line, explain
@@ -30,7 +31,8 @@ def files_read(run: RunOptions, backends: Sequence[str], options: InputOptions |
     """What may name a file, in the flags that commands share."""
     values = [value for spec in backends for value in split(spec)[1].values()]
     inputs = [] if options is None else [item for _, item in options.inputs]
-    return [*run.device.libraries.values(), *values, *inputs]
+    libraries = [path for device in (run.device, *run.remotes) for path in device.libraries.values()]
+    return [*libraries, *values, *inputs]
 
 
 def conduct(
@@ -47,47 +49,48 @@ def conduct(
     baseline = gate.baseline.path if gate.baseline else None
     check_apart([*outputs.paths, baseline] if gate.update else outputs.paths, reads)
     check_apart(outputs.paths, [baseline])
-    with _cut_by_signals(JobRunner(run)) as runner:
+    with _cut_by_signals(Fleet(run)) as fleet:
         with ExitStack() as stack:
             if total:
-                runner.progress = stack.enter_context(terminal.progress(total))
-            report = work(runner)
+                fleet.progress = stack.enter_context(terminal.progress(total * max(len(run.remotes), 1)))
+            report = fleet.run(work, click.get_current_context().params.get("backends", ()))
         errors = [*gate.apply(report), *outputs.write(report)]
         show(outputs.console, report)
-        for line in _last_words(runner, report, errors):
+        for line in _last_words(fleet, report, errors):
             click.echo(printable(f"liteprobe: {line}"), err=True)
     return 2 if errors else report.exit_code
 
 
-def _last_words(runner: JobRunner, report: Report, errors: Sequence[Exception]) -> Iterator[str]:
+def _last_words(fleet: Fleet, report: Report, errors: Sequence[Exception]) -> Iterator[str]:
     problems = {(result.problem, result.reason): None for result in report.results if result.problem}
     for problem, words in (*problems, *map(explain, errors)):
         yield error_line(problem, words)
-    if runner.journal is None:
+    troubles = [runner.journal.trouble for runner in fleet.runners if runner.journal is not None]
+    if not troubles:
         return
-    if runner.options.resume and not runner.recalled:
+    if fleet.options.resume and not any(runner.recalled for runner in fleet.runners):
         yield "there was nothing to resume, so the run began from the start"
-    if not report.complete and runner.journal.trouble:
-        yield f"this run can't be resumed: {runner.journal.trouble}"
+    if not report.complete and any(troubles):
+        yield f"this run can't be resumed: {max(troubles)}"
     elif not report.complete:
         yield "to go on from here, repeat the command with --resume"
 
 
 @contextmanager
-def _cut_by_signals(runner: JobRunner) -> Iterator[JobRunner]:
+def _cut_by_signals(fleet: Fleet) -> Iterator[Fleet]:
     first: list[float] = []
 
     def cut(number: int, frame: FrameType | None) -> None:
         first.append(time.monotonic())
         if first[-1] - first[0] > _GRACE_SECONDS:
             raise Interrupted(number)
-        runner.cut(Interrupted(number))
+        fleet.cut(Interrupted(number))
 
     heard = [number for number in SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
     before = {number: signal.signal(number, cut) for number in heard}
     try:
-        with runner:
-            yield runner
+        with fleet:
+            yield fleet
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

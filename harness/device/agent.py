@@ -14,6 +14,7 @@ from ...lowlevel.errors import LiteprobeError, UsageError
 from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners import RunnerInfo
+from ...lowlevel.runners.spec import split
 from ..agent.protocol import Message, ProtocolError, field
 from ..agent.session import HOST
 from ..verdict.status import Status
@@ -23,6 +24,8 @@ from .device import Device, DeviceError
 DEFAULT_TIMEOUT = 300.0
 _START_TIMEOUT = 120.0  # importing on a slow board is not the driver's fault, so it has its own limit
 _STOPS = (Status.UNSUPPORTED, Status.UNAVAILABLE, Status.ERROR)
+# TfLiteRegistration is passed by value, and grew in 2022 and again in 2023.
+_PLUGIN_HINT = "a plugin crashes like this on another version of TFLite: name its own with --tflite-lib"
 _T = TypeVar("_T")
 
 
@@ -63,23 +66,37 @@ class Agent:
 
     def describe(self, spec: str) -> str:
         """The name of the device that a backend would run on."""
-        doing = "looking for the backend"
-        return self.ask("describe", doing, lambda reply: str(field(reply, "device", str)), backend=spec)
+        doing, placed = "looking for the backend", self.device.placed_spec(spec)
+        return self.ask("describe", doing, lambda reply: str(field(reply, "device", str)), backend=placed)
+
+    def survey(self, part: str) -> list[dict[str, Any]]:
+        """One of `agent.machine.SURVEYS`."""
+        return self.ask(
+            "survey", f"listing {part}", lambda reply: list(field(reply, "found", [dict])), part=part
+        )
 
     def open(self, model: Model, spec: str, time_on: Sequence[Array] | None = None) -> RunnerInfo:
         """Builds `model` on a backend, in place of the one before. `time_on` prepares it for timing."""
-
-        def read(reply: Message) -> RunnerInfo:
-            self.start_seconds = field(reply, "seconds", float | int)
-            return read_info(field(reply, "info", dict))
-
         self.clear_stderr()
-        self.models_opened += 1
+        try:
+            info = self._build(model, self.device.placed_spec(spec), time_on)
+        except Stopped as stop:
+            if stop.status == Status.CRASH and split(spec)[0] == "external":
+                raise Stopped(stop.status, f"{stop.reason}; {_PLUGIN_HINT}", stop.stderr) from None
+            raise
+        finally:
+            if self._connection is not None:
+                self.models_opened += 1
         self._stateful = model.stateful
-        data = np.frombuffer(model.data, np.uint8)
-        return self.ask(
-            "open", "building the model", read, model=data, name=model.name, backend=spec, time_on=time_on
-        )
+        return info
+
+    def add_resident_route(self) -> RunnerInfo | None:
+        """Lets the open model run with its inputs and outputs on the GPU, if its backend can."""
+
+        def read(reply: Message) -> RunnerInfo | None:
+            return None if reply.get("info") is None else read_info(field(reply, "info", dict))
+
+        return self.ask("add_resident_route", "building the model", read)
 
     def run_batch(self, runs: Sequence[Run], route: str = HOST) -> list[list[Array]]:
         """Runs the open model on each, with its outputs poisoned. Each run has the whole time limit."""
@@ -126,7 +143,7 @@ class Agent:
     def stderr(self) -> str:
         """The end of what the process has printed since the last `open`."""
         connection = self._connection
-        return "" if connection is None else connection.log
+        return "" if connection is None else self.device.drivers_words(connection.log)
 
     def clear_stderr(self) -> None:
         if (connection := self._connection) is not None:
@@ -150,22 +167,35 @@ class Agent:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
+    def _build(self, model: Model, spec: str, time_on: Sequence[Array] | None) -> RunnerInfo:
+        def read(reply: Message) -> RunnerInfo:
+            self.start_seconds = field(reply, "seconds", float | int)
+            return read_info(field(reply, "info", dict))
+
+        data = np.frombuffer(model.data, np.uint8)
+        return self.ask(
+            "open", "building the model", read, model=data, name=model.name, backend=spec, time_on=time_on
+        )
+
+    def _hello(self) -> Message:
+        libraries, wanted = self.device.placed_libraries(), not self.device.environment
+        return {"libraries": libraries, "cache_folder": self._cache_folder, "environment": wanted}
+
     def _start(self) -> Connection:
-        command = self.device.command()
+        device = self.device
+        command, hello = device.command(), self._hello()
         with self._state:
             if self.closed:
                 raise Cancelled("the agent was closed")
             connection = self._connection = Connection(command)
-        device = self.device
-        hello = {"libraries": device.libraries, "cache_folder": self._cache_folder}
-        connection.send({"request": "hello", **hello, "environment": not device.environment})
+        connection.send({"request": "hello", **hello})
         try:
             environment = field(connection.receive(_START_TIMEOUT), "environment", dict)
         except (TimeoutError, Ended, ProtocolError) as error:
-            self._check_open()
-            last_words = "".join(f": {line}" for line in connection.log.splitlines()[-1:])
+            last_words = "".join(f": {line}" for line in self.stderr.splitlines()[-1:])
             reason = self._explain(error, "starting", _START_TIMEOUT)[1]
-            raise DeviceError(reason + last_words) from None
+            where = f"on {device.target}, " if device.target else ""
+            raise DeviceError(where + reason + last_words) from None
         device.environment = device.environment or environment
         return connection
 
@@ -179,9 +209,10 @@ class Agent:
             raise
         except (TimeoutError, Ended, ProtocolError) as error:
             stderr = self.stderr
-            self.restart()
-            self._check_open()
-            raise Stopped(*self._explain(error, doing, self.timeout), stderr) from None
+            try:
+                raise Stopped(*self._explain(error, doing, self.timeout), stderr) from None
+            finally:
+                self.restart()
         except BaseException:
             self.restart()  # its answer would be taken for that of the next request
             raise
@@ -202,6 +233,9 @@ class Agent:
             raise Cancelled("the agent was closed") from None
 
     def _explain(self, error: Exception, doing: str, seconds: float) -> tuple[Status, str]:
+        self._check_open()
+        if (connection := self._connection) is not None:
+            error = self.device.blame(error, connection, doing)
         if isinstance(error, Ended):
             return Status.CRASH, f"the agent {self.device.fate(error.code)} while {doing}"
         if isinstance(error, ProtocolError):
@@ -217,4 +251,7 @@ def read_info(info: Message) -> RunnerInfo:
         field(info, "total_ops", int),
         tuple(field(info, "notes", [str])),
         None if info.get("cpu_ops") is None else tuple(field(info, "cpu_ops", [int])),
+        field(info, "partitions", int),
+        field(info, "log", str),
+        field(info, "software", bool),
     )

@@ -28,6 +28,16 @@ class Ended(Exception):
         self.code = code
 
 
+def end_process(process: subprocess.Popen[bytes]) -> None:
+    """Kills a process that leads a session, with all that it started."""
+    if hasattr(os, "killpg"):
+        with contextlib.suppress(ProcessLookupError, PermissionError):
+            os.killpg(process.pid, signal.SIGKILL)
+    process.kill()
+    with contextlib.suppress(subprocess.TimeoutExpired):
+        process.wait(_EXIT_SECONDS)
+
+
 class Connection:
     """A thread does each blocking read and write, since pipes have no portable time limit."""
 
@@ -78,17 +88,21 @@ class Connection:
         return self._log.tail()
 
     def clear_log(self) -> None:
-        self._log.clear()
+        if self._process.poll() is None:  # else the log says why it ended
+            self._log.clear()
+
+    def hang_up(self, awaited: str, seconds: float) -> bool:
+        """Ends the process's input. Returns whether it then printed `awaited` in time."""
+        self._requests.put(None)
+        deadline = time.monotonic() + seconds
+        while awaited not in self.log and self._process.poll() is None and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+        return awaited in self.log
 
     def close(self) -> None:
         """Ends the process and whatever it started. Any thread may call it."""
         self._requests.put(None)
-        if hasattr(os, "killpg"):
-            with contextlib.suppress(ProcessLookupError, PermissionError):
-                os.killpg(self._process.pid, signal.SIGKILL)
-        self._process.kill()
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.wait(_EXIT_SECONDS)
+        end_process(self._process)
         self._log.close()
 
     def _write(self, stream: IO[bytes]) -> None:

@@ -8,7 +8,9 @@ import sys
 from collections.abc import Mapping
 from typing import Any
 
-from ...lowlevel.errors import LiteprobeError
+from ...lowlevel.errors import LiteprobeError, UsageError
+from ...lowlevel.runners.spec import split
+from .connection import Connection
 
 # With the host's own search path, so that the agent is the same liteprobe.
 _BOOT = "import sys; sys.path[:] = sys.argv[1:]; from liteprobe.harness.agent.server import serve; serve()"
@@ -21,6 +23,10 @@ class DeviceError(LiteprobeError):
 class Device:
     """This machine. `libraries` holds the user's own builds, by the names in `agent.requests.LIBRARIES`."""
 
+    target: str | None = None  # as given with --on
+    native = False  # whether its agent is the one in C
+    most_jobs: int | None = None  # at a time, unless the user says otherwise
+
     def __init__(self, libraries: Mapping[str, str] | None = None) -> None:
         self.libraries = dict(libraries or {})
         self.environment: dict[str, Any] = {}  # as its first agent reported it
@@ -28,6 +34,24 @@ class Device:
     def command(self) -> list[str]:
         """Starts an agent that speaks on the command's standard input and output."""
         return [sys.executable, "-c", _BOOT, *map(os.fspath, sys.path)]
+
+    def placed_libraries(self) -> dict[str, str]:
+        """`libraries`, with paths that the agent can open."""
+        return self.libraries
+
+    def placed_spec(self, spec: str) -> str:
+        """Likewise a backend's spec."""
+        if split(spec)[1].get("lib", "").lower().endswith(".aar"):
+            raise UsageError(f"{spec} names libraries for Android: add --on adb:")
+        return spec
+
+    def blame(self, error: Exception, connection: Connection, doing: str) -> Exception:
+        """What a failed exchange says of the agent. Raises `DeviceError` if it only speaks of the link."""
+        return error
+
+    def drivers_words(self, log: str) -> str:
+        """An agent's standard error, without what its link added."""
+        return log
 
     def fate(self, code: int | None) -> str:
         """What became of an agent whose command ended with this code, or hasn't ended."""

@@ -36,9 +36,9 @@ class Baseline:
             raise UsageError(f"the baseline {path} doesn't exist: add --update-baseline to create it")
         return cls(path, baseline_file.read_lines(path))
 
-    def lists(self, backend: str) -> bool:
-        """Whether any line is about the backend with this spec."""
-        return _canonical(backend) in self._backends
+    def lists(self, backend: str, on: str | None = None) -> bool:
+        """Whether any line is about the backend with this spec, on this machine or that target."""
+        return _canonical(backend, on) in self._backends
 
     def expected(self, result: Result) -> Outcome | None:
         number = self._find(result)
@@ -47,11 +47,11 @@ class Baseline:
     def compare(self, results: Iterable[Result]) -> list[Change]:
         changes = []
         for result in results:
-            if result.status == Status.UNAVAILABLE and not self.lists(result.backend):
+            if result.status == Status.UNAVAILABLE and not self.lists(result.backend, result.on):
                 continue  # nothing says that this machine ever had it
             expected = self.expected(result) or Outcome(Status.PASS, result.total_ops)
             if found := describe_change(expected, Outcome.of(result), result.reason):
-                changes.append(Change(result.label, result.backend, *found))
+                changes.append(Change.of(result, *found))
         return changes
 
     def update(self, results: Iterable[Result]) -> None:
@@ -72,20 +72,23 @@ class Baseline:
             number, known = self._find(result), self.expected(result)
             if known is not None and describe_change(known, Outcome.of(result), "") is None:
                 continue
-            place = (_canonical(result.backend), self._name(result)) if number is None else number
+            place = (_canonical(result.backend, result.on), self._name(result)) if number is None else number
             if result.status == Status.PASS and result.delegated_ops >= result.total_ops:
                 lines.pop(place, None)
                 continue
             ops = result.delegated_ops if result.status == Status.PASS else None
-            entry = Entry(result.backend, self._name(result), Outcome(Status(result.status), ops))
+            entry = Entry(result.backend, self._name(result), Outcome(Status(result.status), ops), result.on)
             lines[place] = entry.line(_comment(result))
-            needs_new_format |= entry.needs_escapes
+            needs_new_format |= entry.needs_escapes or entry.on is not None
         kept = list(lines.values())
         return baseline_file.with_newest_format(kept) if needs_new_format else kept
 
     def _find(self, result: Result) -> int | None:
         """The number of the result's line."""
-        backend, names = _canonical(result.backend), (self._name(result), os.path.normpath(result.label))
+        backend, names = (
+            _canonical(result.backend, result.on),
+            (self._name(result), os.path.normpath(result.label)),
+        )
         for name in names:
             if (backend, name) in self._numbers:
                 return self._numbers[backend, name]
@@ -127,7 +130,7 @@ class Baseline:
         }
 
     def _add(self, number: int, entry: Entry) -> None:
-        first = self._numbers.setdefault((_canonical(entry.backend), entry.model), number)
+        first = self._numbers.setdefault((_canonical(entry.backend, entry.on), entry.model), number)
         if first != number:
             raise ValueError(f"{entry.model} on {entry.backend} is already on line {first + 1}")
         self._entries[number] = entry
@@ -154,9 +157,9 @@ def _comment(result: Result) -> str:
     return reason[:_LONGEST_REASON].rstrip(" #")
 
 
-def _canonical(spec: str) -> str:
+def _canonical(spec: str, on: str | None) -> str:
     name, pairs = split(spec)
-    return f"{name}:{sorted(pairs.items())}"
+    return f"{name}:{sorted(pairs.items())} on {on!r}"
 
 
 def _composed(name: str) -> str:

@@ -4,8 +4,9 @@
     fail         gl      models/a.tflite             # NaN from a padding lane
     pass         webgpu  models/b.tflite  ops=159    # the rest runs on the CPU
 
-Format 2 adds the word `escaped` after the model, for a name that can't stand in a line of text. The
-backend and the model are then percent-encoded, as in a URL. A file stays at format 1 until it needs that.
+Format 2 adds two words after the model. `on=TARGET` is for a result from another machine. `escaped` is for
+names that can't stand in a line of text; the backend, model and target are then percent-encoded, as in a
+URL. A file stays at format 1 until it needs either.
 """
 
 from __future__ import annotations
@@ -42,16 +43,19 @@ class Entry:
     backend: str
     model: str
     outcome: Outcome
+    on: str | None = None
 
     @property
     def needs_escapes(self) -> bool:
-        return not (self.backend + self.model).isprintable()
+        return not (self.backend + self.model + (self.on or "")).isprintable()
 
     def line(self, comment: str) -> str:
-        names = [self.backend, self.model]
+        names = [self.backend, self.model, self.on or ""]
         if self.needs_escapes:
             names = [quote(name, safe="/:=,", errors="surrogateescape") for name in names]
         fields = [f"{self.outcome.status:<12} {shlex.quote(names[0])}", shlex.quote(names[1])]
+        if self.on is not None:
+            fields.append(f"on={shlex.quote(names[2])}")
         if self.outcome.delegated_ops is not None:
             fields.append(f"ops={self.outcome.delegated_ops}")
         if self.needs_escapes:
@@ -78,16 +82,21 @@ def parse_line(line: str) -> Entry | None:
     if len(words) < 3:
         raise ValueError("write STATUS BACKEND MODEL")
     backend, model, *rest = words[1:]
+    on = next((word.removeprefix("on=") for word in rest if word.startswith("on=")), "")
+    if on:
+        rest.remove(f"on={on}")
     if _ESCAPED in rest:
         rest.remove(_ESCAPED)
-        backend, model = (unquote(name, errors="surrogateescape") for name in (backend, model))
+        backend, model, on = (unquote(name, errors="surrogateescape") for name in (backend, model, on))
     ops = re.fullmatch(r"(?:ops ?= ?(\d+))?", " ".join(rest))
     if ops is None:
         raise ValueError(
             f"unexpected {rest[0]!r}: put # before a reason, and quotes round a path with spaces"
         )
     parse_spec(backend)
-    return Entry(backend, os.path.normpath(model), Outcome(Status(status), int(ops[1]) if ops[1] else None))
+    return Entry(
+        backend, os.path.normpath(model), Outcome(Status(status), int(ops[1]) if ops[1] else None), on or None
+    )
 
 
 def with_newest_format(lines: Sequence[str]) -> list[str]:

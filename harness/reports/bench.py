@@ -22,7 +22,7 @@ def show_bench(console: Console, report: Report) -> None:
         for result in results:
             device = result.device and f"{result.device}, {result.precision}"
             about = "; ".join(filter(None, (device, result.reason, *result.notes)))
-            indented(console, plain(f"{result.backend}: {about}", "" if result.reason else "dim"))
+            indented(console, plain(f"{result.column}: {about}", "" if result.reason else "dim"))
         for result in results:
             if "profile" in result.extra:
                 console.print()
@@ -41,8 +41,8 @@ def speed_ups(results: Sequence[Result]) -> list[str]:
     medians: dict[str, dict[str, float]] = {}
     for result in results:
         if result.status == Status.PASS and result.median_ms:
-            medians.setdefault(result.backend, {})[result.label] = result.median_ms
-    order = [backend for backend in dict.fromkeys(result.backend for result in results) if backend in medians]
+            medians.setdefault(result.column, {})[result.label] = result.median_ms
+    order = [backend for backend in dict.fromkeys(result.column for result in results) if backend in medians]
     lines = []
     for backend in order[1:]:
         base = medians[order[0]]
@@ -71,7 +71,7 @@ def _timings(results: Sequence[Result]) -> Table:
         style = "dim strike" if host and result.median_ms is None else ""
         cells = (plain(_figure(value), style) for value in values)
         table.add_row(
-            plain(result.backend),
+            plain(result.column),
             status_text(result.status),
             f"{result.delegated_ops}/{result.total_ops}",
             *cells,
@@ -87,5 +87,5 @@ def _profile(result: Result) -> Table:
         table.add_row(
             str(number), plain(launch["kernel"]), _figure(launch["ms"]), f"{launch['ms'] / (total or 1):.1%}"
         )
-    table.add_row("", plain(f"{len(launches)} launches on {result.backend}", "bold"), _figure(total), "")
+    table.add_row("", plain(f"{len(launches)} launches on {result.column}", "bold"), _figure(total), "")
     return table

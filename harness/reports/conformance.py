@@ -35,7 +35,7 @@ def show_conformance(console: Console, report: Report) -> None:
         table = make_table("check", "backend", "status", "reason")
         for result in others:
             table.add_row(
-                plain(result.model), plain(result.backend), status_text(result.status), plain(result.reason)
+                plain(result.model), plain(result.column), status_text(result.status), plain(result.reason)
             )
         console.print(table, "")
     for backend, device in report.environment["devices"].items():

@@ -13,7 +13,7 @@ from ..verdict.status import Status
 from .changes import Outcome, describe_change
 from .result import REPORT_FORMAT, Change, Report, Result
 
-_Key = tuple[str, str]
+_Key = tuple[str, str, str | None]
 
 
 def read_report(path: str) -> Report:
@@ -39,7 +39,14 @@ def read_report(path: str) -> Report:
 
 def _result(path: str, number: int, entry: Any) -> Result:
     kinds: dict[str, type] = {"model": str, "backend": str, "status": str}
-    optional = {"reason": str, "device": str, "signature": str, "delegated_ops": int, "total_ops": int}
+    optional = {
+        "reason": str,
+        "device": str,
+        "signature": str,
+        "on": str,
+        "delegated_ops": int,
+        "total_ops": int,
+    }
     if isinstance(entry, dict):
         kinds.update({key: kind for key, kind in optional.items() if entry.get(key) is not None})
         if all(isinstance(entry.get(key), kind) for key, kind in kinds.items()) and entry["status"] in list(
@@ -55,10 +62,12 @@ def diff(before: Report, after: Report) -> tuple[list[Change], int]:
     """The changes, and how many results the reports have in common.
 
     Models are matched by file name where that is unique, since two machines keep them in different folders.
-    Reports of one backend each are compared with each other, whatever the backends are.
+    Reports of one backend each are compared with each other, whatever the backends are, and so
+    are reports of one device each.
     """
     reports = before, after
     single = all(len({result.backend for result in report.results}) == 1 for report in reports)
+    one_device = _one_device_each(*reports)
     clashes = {
         name
         for report in reports
@@ -69,28 +78,35 @@ def diff(before: Report, after: Report) -> tuple[list[Change], int]:
     def key(result: Result) -> _Key:
         name = os.path.basename(result.label)
         is_case = not result.model.lower().endswith(".tflite")
-        return result.label if is_case or name in clashes else name, "" if single else result.backend
+        model = result.label if is_case or name in clashes else name
+        return model, "" if single else result.backend, None if one_device else result.on
 
     old, new = ({key(result): result for result in report.results} for report in reports)
     changes = []
     for identity, result in new.items():
         if identity not in old:
-            changes.append(
-                Change(result.label, result.backend, f"only in the second: {result.status}", False)
-            )
+            changes.append(Change.of(result, f"only in the second: {result.status}", False))
         elif found := describe_change(Outcome.of(old[identity]), Outcome.of(result), result.reason):
-            changes.append(Change(result.label, result.backend, *found))
+            changes.append(Change.of(result, *found))
     changes += [
-        Change(result.label, result.backend, f"only in the first: {result.status}", False)
+        Change.of(result, f"only in the first: {result.status}", False)
         for identity, result in old.items()
         if identity not in new
     ]
     return changes, len(old.keys() & new.keys())
 
 
+def _one_device_each(*reports: Report) -> bool:
+    return all(len({result.on for result in report.results}) <= 1 for report in reports)
+
+
 def unshared_backends(before: Report, after: Report) -> tuple[list[str], list[str]]:
     """The backends that only the first report has, and those that only the second has."""
-    old, new = ({result.backend: None for result in report.results} for report in (before, after))
+    one_device = _one_device_each(before, after)
+    old, new = (
+        {result.backend if one_device else result.column: None for result in report.results}
+        for report in (before, after)
+    )
     return [backend for backend in old if backend not in new], [
         backend for backend in new if backend not in old
     ]

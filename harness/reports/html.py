@@ -32,7 +32,7 @@ def html(report: Report) -> str:
     grid: dict[str, dict[str, Any]] = {}
     for result in results:
         if not is_case(result):
-            grid.setdefault(result.label, {})[result.backend] = result
+            grid.setdefault(result.label, {})[result.column] = result
     detailed = [r for r in results if r.status in FAILURES or (r.ops is None and (r.outputs or r.reason))]
     detailed.sort(key=lambda result: result.status not in FAILURES)
     return templates.from_string(
@@ -46,11 +46,11 @@ def html(report: Report) -> str:
         matrix=support_matrix(results),
         groups=failure_groups(results),
         refusals=Counter(
-            (r.backend, r.reason) for r in results if is_case(r) and r.status == Status.UNSUPPORTED
+            (r.column, r.reason) for r in results if is_case(r) and r.status == Status.UNSUPPORTED
         ),
         details=detailed[:_MOST_DETAILS],
         omitted=max(len(detailed) - _MOST_DETAILS, 0),
-        anchors={(result.label, result.backend): i for i, result in enumerate(detailed[:_MOST_DETAILS])},
+        anchors={(result.label, result.column): i for i, result in enumerate(detailed[:_MOST_DETAILS])},
         environment=_flattened(report.environment),
         bars=_bars,
         shade=_shade,

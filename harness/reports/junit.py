@@ -12,18 +12,18 @@ from .text import printable
 def junit(report: Report) -> str:
     root = ElementTree.Element("testsuites", name="liteprobe")
     suites: dict[str, ElementTree.Element] = {}
-    regressions = {(c.model, c.backend): c.description for c in report.changes or () if c.regression}
+    regressions = {(c.model, c.column): c.description for c in report.changes or () if c.regression}
     for result in report.results:
-        if result.backend not in suites:
-            suites[result.backend] = _add(root, "testsuite", name=result.backend)
+        if result.column not in suites:
+            suites[result.column] = _add(root, "testsuite", name=result.column)
         case = _add(
-            suites[result.backend],
+            suites[result.column],
             "testcase",
-            classname=result.backend,
+            classname=result.column,
             name=result.label,
             time=result.seconds or 0,
         )
-        if regression := regressions.get((result.label, result.backend)):
+        if regression := regressions.get((result.label, result.column)):
             _add(case, "failure", type=result.status, message=regression).text = _details(result)
         elif result.problem or (result.status in FAILURES and report.changes is None):
             tag = "failure" if result.status in WRONG_NUMBERS else "error"

@@ -25,10 +25,13 @@ def support_matrix(results: Sequence[Result]) -> dict[str, dict[str, Counter[str
     """How many cases of each kind, by op and backend."""
     matrix: dict[str, dict[str, Counter[str]]] = {}
     for result in filter(is_case, results):
-        matrix.setdefault(result.model.split("/")[1], {}).setdefault(result.backend, Counter())[
+        matrix.setdefault(result.model.split("/")[1], {}).setdefault(result.column, Counter())[
             kind(result)
         ] += 1
-    return matrix
+    columns = dict.fromkeys(
+        column for row in matrix.values() for column in row
+    )  # a device may be lost midway
+    return {op: {column: row.get(column, Counter()) for column in columns} for op, row in matrix.items()}
 
 
 def failure_groups(results: Sequence[Result]) -> list[tuple[str, str, list[Result]]]:
@@ -36,6 +39,6 @@ def failure_groups(results: Sequence[Result]) -> list[tuple[str, str, list[Resul
     groups: dict[tuple[str, str], list[Result]] = {}
     for result in results:
         if result.cause is not None:
-            groups.setdefault((result.backend, result.cause), []).append(result)
+            groups.setdefault((result.column, result.cause), []).append(result)
     ordered = sorted(groups.items(), key=lambda item: (item[0][0], -len(item[1])))
     return [(backend, cause, members) for (backend, cause), members in ordered]

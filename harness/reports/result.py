@@ -18,6 +18,11 @@ REPORT_FORMAT = 1
 _ALWAYS = ("model", "backend", "status", "reason", "device", "delegated_ops", "total_ops", "outputs")
 
 
+def column_of(backend: str, on: str | None) -> str:
+    """What heads a backend's results, where it may have run on several devices."""
+    return backend if on is None else f"{backend} @ {on}"
+
+
 @dataclass
 class Result:
     """One model, or one conformance case, on one backend."""
@@ -47,6 +52,11 @@ class Result:
     median_ms: float | None = None
     extra: dict[str, Any] = field(default_factory=dict)  # further JSON keys of the result
     problem: Problem | None = None  # set on an `error` that says nothing about the backend
+    on: str | None = None  # the target, if the backend ran on another machine
+
+    @property
+    def column(self) -> str:
+        return column_of(self.backend, self.on)
 
     @property
     def label(self) -> str:
@@ -67,6 +77,15 @@ class Change:
     backend: str
     description: str
     regression: bool
+    on: str | None = None
+
+    @classmethod
+    def of(cls, result: Result, description: str, regression: bool) -> Change:
+        return cls(result.label, result.backend, description, regression, result.on)
+
+    @property
+    def column(self) -> str:
+        return column_of(self.backend, self.on)
 
 
 @dataclass(repr=False)
@@ -80,7 +99,7 @@ class Report:
     complete: bool = True  # false if the run was cut short
 
     def __post_init__(self) -> None:
-        devices = {result.backend: result.device for result in self.results if result.device}
+        devices = {result.column: result.device for result in self.results if result.device}
         self.environment = {**environment(), "devices": devices, **self.environment}
 
     @property
@@ -112,8 +131,10 @@ class Report:
         if not self.complete:
             return "the run was cut short"
         enough = (Status.PASS,) if self.changes is None else (Status.PASS, *FAILURES)
-        proven = {result.backend for result in self.findings if result.status in enough}
-        if idle := [backend for backend in self.required if backend not in proven]:
+        proofs = [result for result in self.findings if result.status in enough]
+        proven = {name for result in proofs for name in (result.column, result.on)}
+        devices = dict.fromkeys(result.on for result in self.results if result.on and not self.required)
+        if idle := [name for name in (*self.required, *devices) if name not in proven]:
             return f"{', '.join(idle)} passed nothing"
         return "" if proven else "nothing passed"
 
@@ -130,13 +151,16 @@ class Report:
             "results": [result.to_json() for result in self.results],
         }
         if self.changes is not None:
-            document["changes"] = [vars(change) for change in self.changes]
+            document["changes"] = [
+                {key: value for key, value in vars(change).items() if value is not None}
+                for change in self.changes
+            ]
         return document
 
     def __repr__(self) -> str:
         """Readable, since `assert report.ok, report` shows this."""
         lines = (
-            f"  {result.label} on {result.backend}: {result.status}: {result.reason}"
+            f"  {result.label} on {result.column}: {result.status}: {result.reason}"
             for result in self.results
             if result.status != Status.PASS
         )

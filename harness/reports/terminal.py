@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import shlex
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -68,7 +69,7 @@ def progress(total: int) -> Iterator[Callable[[Result], None]]:
 
     def advance(result: Result) -> None:
         nonlocal last_line
-        news = printable(f"{os.path.basename(result.label)} on {result.backend}: {result.status}")
+        news = printable(f"{os.path.basename(result.label)} on {result.column}: {result.status}")
         bar.update(task, advance=1, description=news)
         if not console.is_terminal and time.monotonic() - last_line > _QUIET_SECONDS:
             last_line = time.monotonic()
@@ -87,17 +88,18 @@ def show_report(console: Console, report: Report, verbose: bool = False) -> None
         for result in results:
             if result.outputs and (verbose or result.status in FAILURES):
                 console.print()
-                indented(console, plain(f"On {result.backend}:"))
+                indented(console, plain(f"On {result.column}:"))
                 console.print(Padding(_outputs_table(result), (0, 0, 0, 2), expand=False))
             if result.stderr and (verbose or result.status in (Status.CRASH, Status.ERROR)):
                 tail = result.stderr.splitlines()[0 if verbose else -8 :]
-                indented(console, plain("\n".join([f"stderr of {result.backend}:", *tail]), "dim"))
+                indented(console, plain("\n".join([f"stderr of {result.column}:", *tail]), "dim"))
         console.print()
     if wrong := next(
         (result for result in report.results if result.status in (Status.FAIL, Status.CRASH)), None
     ):
+        on = f" --on {shlex.quote(wrong.on)}" if wrong.on else ""
         console.print(
-            plain(f"To find the op at fault: liteprobe bisect MODEL -b {wrong.backend} --out DIR", "dim")
+            plain(f"To find the op at fault: liteprobe bisect MODEL -b {wrong.backend}{on} --out DIR", "dim")
         )
     show_ending(console, report)
 
@@ -110,7 +112,7 @@ def show_ending(console: Console, report: Report) -> None:
 
 def show_changes(console: Console, changes: Sequence[Change], against: str) -> None:
     for change in sorted(changes, key=lambda change: change.regression):
-        text = f"{change.model} on {change.backend}: {change.description}"
+        text = f"{change.model} on {change.column}: {change.description}"
         console.print(plain(text, "red" if change.regression else "yellow"), soft_wrap=True)
     worse = sum(change.regression for change in changes)
     console.print(f"Against {against}: {worse} worse, {len(changes) - worse} otherwise changed.")
@@ -129,7 +131,7 @@ def _results_table(results: Sequence[Result], verbose: bool) -> Table:
             device.no_wrap, device.overflow = True, "ellipsis"
         partial = 0 < result.delegated_ops < result.total_ops
         table.add_row(
-            plain(result.backend),
+            plain(result.column),
             status_text(result.status),
             plain(f"{result.delegated_ops}/{result.total_ops}", "yellow" if partial else ""),
             number(worst_abs),
@@ -145,7 +147,7 @@ def _show_remarks(console: Console, results: Sequence[Result]) -> None:
     remarks: dict[str, list[str]] = {}
     for result in results:
         for remark in filter(None, (result.reason, *result.notes)):
-            remarks.setdefault(remark, []).append(result.backend)
+            remarks.setdefault(remark, []).append(result.column)
     reasons, judged = {result.reason for result in results}, sum(bool(result.method) for result in results)
     for remark, backends in remarks.items():
         if remark not in reasons and len(backends) >= max(judged, 2):

@@ -19,7 +19,7 @@ from ...lowlevel.runners import RunnerInfo
 from ...lowlevel.runners.registry import parse_spec
 from ..agent.protocol import Message, field
 from ..agent.session import HOST, RESIDENT
-from ..device.agent import Agent, Stopped, read_info
+from ..device.agent import Agent, Stopped
 from ..oracle.oracle import NoReference
 from ..reports.result import Report, Result
 from ..verdict.status import FAILURES, Status
@@ -62,7 +62,7 @@ def bench_subjects(
 
     def batches() -> Iterator[Batch]:
         for number, subject in enumerate(subjects):
-            expectations = Expectations(subject, inputs, runner.new_agent())
+            expectations = Expectations(subject, inputs, runner.host_agent())
             work = partial(_bench, runner, expectations, backends, options)
             job = Job(subject.model.name, backends, work, subject.signature)
             yield Batch(str(number), [job], expectations.close)
@@ -120,7 +120,7 @@ class _Contender:
             self._figures["warm_start_ms"] = agent.start_seconds * 1e3
             self._figures["peak_memory_mb"] = self._warm_up(HOST) / 1e6
             try:
-                if info := agent.ask("add_resident_route", "building the model", _optional_info):
+                if info := agent.add_resident_route():
                     self._infos[RESIDENT] = info
                     self._warm_up(RESIDENT)
             except Stopped as stop:
@@ -184,10 +184,6 @@ class _Contender:
             yield
         except Stopped as stop:
             self._stopped = stop
-
-
-def _optional_info(reply: Message) -> RunnerInfo | None:
-    return None if reply.get("info") is None else read_info(field(reply, "info", dict))
 
 
 def _latency(seconds: Sequence[float]) -> dict[str, float]:

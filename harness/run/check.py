@@ -10,12 +10,14 @@ from typing import Any
 
 from ...lowlevel.errors import UsageError
 from ..device.agent import DEFAULT_TIMEOUT, Agent
+from ..device.remote import remotes
 from ..oracle.computed import check_memory
 from ..oracle.golden import load_golden
 from ..reports.result import Report, Result
 from ..verdict.status import Status
 from .decision import Partial, is_own_reference, result_of
 from .expectations import Expectations
+from .fleet import Fleet
 from .jobs import Batch, Job, JobRunner
 from .options import OPTIONAL_BACKENDS, USUAL_BACKENDS, RunOptions, named_backends, require_type
 from .subjects import InputOptions, ModelSource, Subject, as_pairs, load_subjects
@@ -47,6 +49,8 @@ def check(
     timeout: float = DEFAULT_TIMEOUT,
     jobs: int | None = None,
     resume: bool = False,
+    on: str | Sequence[str] | None = None,
+    agent: str = "auto",
 ) -> Report:
     """Checks one or more models (paths, folders, bytes) on `backends`, or on all that are available.
 
@@ -65,11 +69,12 @@ def check(
         atol,
     )
     named, settings = named_backends(backends), CheckOptions(golden)
-    with JobRunner(RunOptions(timeout, jobs, require_full_delegation, resume)) as runner:
+    run = RunOptions(timeout, jobs, require_full_delegation, resume, remotes=remotes(on, agent, {}))
+    with Fleet(run) as fleet:
         subjects = load_subjects(model, options)
-        report = check_subjects(runner, subjects, named, options, settings)
-    if runner.errors and len(subjects) == 1:
-        raise runner.errors[0]
+        report = fleet.run(lambda runner: check_subjects(runner, subjects, named, options, settings), named)
+    if fleet.errors and len(subjects) == 1:
+        raise fleet.errors[0]
     return report
 
 
@@ -79,7 +84,7 @@ def check_subjects(
     named: tuple[str, ...],
     options: InputOptions,
     settings: CheckOptions,
-    is_expected: Callable[[str], bool] = lambda spec: False,
+    is_expected: Callable[[str, str | None], bool] = lambda spec, on: False,
     journaled: bool = True,
 ) -> Report:
     """`is_expected` tells whether the absence of an optional backend is news, as a baseline does."""
@@ -104,14 +109,18 @@ def check_subjects(
         result = subject_result(expectations.subject, trial, rule)
         if named:
             yield result
-        elif spec in OPTIONAL_BACKENDS and result.status == Status.UNAVAILABLE and not is_expected(spec):
+        elif (
+            spec in OPTIONAL_BACKENDS
+            and result.status == Status.UNAVAILABLE
+            and not is_expected(spec, runner.options.device.target)
+        ):
             specs.remove(spec)
         elif not is_own_reference(trial):
             yield result
 
     def batches() -> Iterator[Batch]:
         for number, subject in enumerate(subjects):
-            expectations = Expectations(subject, options, runner.new_agent(), golden)
+            expectations = Expectations(subject, options, runner.host_agent(), golden)
             name, signature = subject.model.name, subject.signature
             jobs = [Job(name, (spec,), partial(work, expectations, spec), signature) for spec in specs]
             yield Batch(str(number), jobs, expectations.close)

@@ -39,7 +39,7 @@ def sweep(runner: JobRunner, cases: Sequence[Case], specs: Sequence[str]) -> lis
             model, ranges = case.make()
             traits[case.id] = [case.op, *sorted({*case.traits, *graph_traits(model)})]
             subject, options = Subject(model, ranges=ranges), InputOptions(seed=case.seed)
-            expectations = Expectations(subject, options, runner.new_agent())
+            expectations = Expectations(subject, options, runner.host_agent())
             jobs = [Job(case.id, (spec,), partial(work, expectations, spec)) for spec in usable]
             yield Batch(case.id, jobs, expectations.close)
 

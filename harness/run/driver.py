@@ -67,7 +67,9 @@ def _check(agent: Agent, name: str, backend: str, quick: bool) -> Result:
             name, backend, Status(reply["status"]), reason, device, notes=field(reply, "notes", [str])
         )
 
-    result = agent.ask("check", "running the check", read, name=name, backend=backend, quick=quick)
+    result = agent.ask(
+        "check", "running the check", read, name=name, backend=agent.device.placed_spec(backend), quick=quick
+    )
     result.stderr = agent.stderr
     if result.status == Status.FAIL:  # a driver that has gone wrong must not spoil the next check
         agent.restart()
@@ -84,11 +86,12 @@ def _cold_and_warm(agent: Agent, backend: str) -> Result:
             field(reply, "fault", str),
         )
 
+    placed = agent.device.placed_spec(backend)
     with agent.empty_caches() as cached_bytes:
-        device, cold, cold_fault = agent.ask("start_with_caches", "starting cold", read, backend=backend)
+        device, cold, cold_fault = agent.ask("start_with_caches", "starting cold", read, backend=placed)
         cached = cached_bytes()
         agent.restart()
-        _, warm, warm_fault = agent.ask("start_with_caches", "starting warm", read, backend=backend)
+        _, warm, warm_fault = agent.ask("start_with_caches", "starting warm", read, backend=placed)
     if cold_fault:
         status, reason = Status.FAIL, f"with cold caches, {cold_fault}"
     elif warm_fault:

@@ -87,7 +87,13 @@ class JobRunner:
         """`command` is all else that the results depend on. Only a run with the same finds this journal."""
         options = self.options
         specs = [split(spec) for spec in backends]  # so that a library named in one counts as a file
-        rules = options.timeout, options.require_full_delegation, options.device.libraries
+        rules = (
+            options.timeout,
+            options.require_full_delegation,
+            options.device.libraries,
+            options.device.target,
+            options.device.native,
+        )
         self.journal = Journal(fingerprint(command, specs, rules, environment()), options.resume)
 
     def run(self, batches: Iterable[Batch], abreast: int = 1) -> list[Result]:
@@ -101,7 +107,7 @@ class JobRunner:
         except (KeyboardInterrupt, Exception) as error:
             self.cut(error)
         if self.cause is not None:
-            self._close_agents()
+            self.close_agents()
         return [result for entry in entries for result in entry.results]
 
     def cut(self, cause: BaseException) -> None:
@@ -120,6 +126,10 @@ class JobRunner:
                 raise Cancelled("the run has ended")
             self._agents = {other for other in self._agents if not other.closed} | {agent}
         return agent
+
+    def host_agent(self) -> Agent:
+        """For the reference, which stays on this machine."""
+        return self.new_agent(Device() if self.options.device.target else None)
 
     @contextlib.contextmanager
     def agent_for(self, backend: str) -> Iterator[Agent]:
@@ -146,15 +156,18 @@ class JobRunner:
         return self
 
     def __exit__(self, kind: type[BaseException] | None, *rest: object) -> None:
-        self._close_agents()
+        self.close(keep_journal=kind is not None or self.cause is not None)
+        if kind is None and self.cause is not None:
+            raise self.cause
+
+    def close(self, keep_journal: bool) -> None:
+        self.close_agents()
         deadline = time.monotonic() + _TIDYING_SECONDS
         for entry, thread in self._threads.items():
             thread.join(max(deadline - time.monotonic(), 0))
             entry.batch.close()
         if self.journal is not None:
-            self.journal.close(keep=kind is not None or self.cause is not None)
-        if kind is None and self.cause is not None:
-            raise self.cause
+            self.journal.close(keep_journal)
 
     def _schedule(self, batches: Iterator[Batch], abreast: int, entries: list[_Entry]) -> None:
         waiting: deque[_Entry] = deque()
@@ -207,6 +220,7 @@ class JobRunner:
     def _take(self, entry: _Entry, news: Result | _Done) -> bool:
         """Returns whether the job has ended."""
         if isinstance(news, Result):
+            news.on = self.options.device.target
             entry.results.append(news)
             self.progress(news)
             return False
@@ -227,7 +241,7 @@ class JobRunner:
                 self._take(entry, _problem_result(job, backend, error))
         return True
 
-    def _close_agents(self) -> None:
+    def close_agents(self) -> None:
         with self._lock:
             agents, self._closed = list(self._agents), True
         for agent in agents:

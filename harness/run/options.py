@@ -13,6 +13,7 @@ from ...lowlevel.errors import UsageError
 from ...lowlevel.runners.registry import parse_spec
 from ..device.agent import DEFAULT_TIMEOUT
 from ..device.device import Device
+from ..device.remote import Remote
 
 # What runs when no backend is named. Few machines have the optional ones, so their absence goes unsaid.
 USUAL_BACKENDS = ("cpu", "xnnpack", "gl", "gl:io=ssbo", "cl", "webgpu", "tflite-runtime")
@@ -26,6 +27,7 @@ class RunOptions:
     require_full_delegation: bool = False
     resume: bool = False
     device: Device = field(default_factory=Device)
+    remotes: tuple[Remote, ...] = ()  # a `Fleet` makes each of them the `device` in turn
 
     def __post_init__(self) -> None:
         require_type("timeout", self.timeout, numbers.Real, "a number of seconds")
@@ -43,7 +45,8 @@ class RunOptions:
         if self.jobs is not None:
             return self.jobs
         # Only Linux can confine a process to some of the cores, and it alone has the call that tells.
-        return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        return min(cores, self.device.most_jobs or cores)
 
 
 def require_type(name: str, value: object, kind: Any, wanted: str) -> None:

@@ -9,7 +9,6 @@ import numpy as np
 
 from ...lowlevel.model import GraphBuilder, Model
 from ..agent.machine import SURVEYS
-from ..agent.protocol import field
 from ..device.agent import Stopped
 from ..reports.result import Report, Result
 from ..verdict.status import Status
@@ -29,9 +28,7 @@ def survey(runner: JobRunner, named: Sequence[str]) -> Report:
         with runner.new_agent() as agent:
             for part in SURVEYS:
                 try:
-                    found[part] = agent.ask(
-                        "survey", f"listing {part}", lambda reply: field(reply, "found", [dict]), part=part
-                    )
+                    found[part] = agent.survey(part)
                 except Stopped as stop:
                     found.setdefault("problems", {})[part] = stop.reason
         return []
@@ -42,7 +39,13 @@ def survey(runner: JobRunner, named: Sequence[str]) -> Report:
     results = check_subjects(runner, subjects, specs, InputOptions(), CheckOptions(), journaled=False).results
     if not named:
         results.append(
-            Result(_TRIAL, "external", Status.UNAVAILABLE, "name a plugin with -b external:lib=PATH")
+            Result(
+                _TRIAL,
+                "external",
+                Status.UNAVAILABLE,
+                "name a plugin with -b external:lib=PATH",
+                on=runner.options.device.target,
+            )
         )
     report = runner.report(results, tuple(named))
     report.environment |= found

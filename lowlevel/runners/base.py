@@ -32,6 +32,7 @@ class RunnerInfo:
 
     `cpu_ops` has the indices of the main graph's ops that the backend left to TFLite's own kernels, or is
     None if it can't tell. A backend that is no delegate, `cpu` included, leaves none.
+    `partitions` counts the delegate's separate parts of the model, and `log` is what it said of the rest.
     """
 
     device: str
@@ -40,13 +41,29 @@ class RunnerInfo:
     total_ops: int
     notes: tuple[str, ...] = ()
     cpu_ops: tuple[int, ...] | None = None
+    partitions: int = 0
+    log: str = ""
+    software: bool = False  # whether a GPU's API is served by a driver that runs on the CPU
 
     @classmethod
     def delegated(
-        cls, device: str, precision: str, delegation: Delegation, notes: tuple[str, ...] = ()
+        cls,
+        device: str,
+        precision: str,
+        delegation: Delegation,
+        notes: tuple[str, ...] = (),
+        software: bool = False,
     ) -> RunnerInfo:
         return cls(
-            device, precision, delegation.delegated_ops, delegation.total_ops, notes, delegation.cpu_ops
+            device,
+            precision,
+            delegation.delegated_ops,
+            delegation.total_ops,
+            notes,
+            delegation.cpu_ops,
+            delegation.partitions,
+            delegation.log,
+            software,
         )
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from ..errors import DriverError, UnavailableError, UnsupportedError
 from ..model.graph import Array
 from ..poison import poison_for
-from ..tflite.interpreter import summarize
+from ..tflite.log import summarize
 from .base import Runner, RunnerInfo
 from .interpreted import processor_name
 from .spec import THREADS, Spec

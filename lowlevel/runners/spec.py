@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -74,17 +75,33 @@ class Spec:
         return self.options[key]
 
 
+# A value in quotes, or else all up to the next comma.
+_PIECE = re.compile(r"""[^,=]*=\s*"(?:[^"]|"")*"\s*(?=,|$)|[^,]+""")
+
+
 def split(text: str) -> tuple[str, dict[str, str]]:
+    """A comma stays in a value unless `key=` follows it. Within quotes it always does, and "" is a quote."""
     name, _, rest = text.partition(":")
     pairs: dict[str, str] = {}
-    for pair in filter(str.strip, rest.split(",")):
-        key, equals, value = (part.strip() for part in pair.partition("="))
-        if not (key and equals):
-            raise UsageError(f"backend {text!r}: write {pair.strip()!r} as key=value")
-        if key in pairs:
+    for piece in filter(str.strip, _PIECE.findall(rest)):
+        key, equals, value = (part.strip() for part in piece.partition("="))
+        if pairs and not equals:
+            pairs[next(reversed(pairs))] += f",{piece.rstrip()}"
+        elif not (key and equals):
+            raise UsageError(f"backend {text!r}: write {piece.strip()!r} as key=value")
+        elif key in pairs:
             raise UsageError(f"backend {text!r} gives {key} twice")
-        pairs[key] = value
+        elif len(value) > 1 and value[0] == value[-1] == '"':
+            pairs[key] = value[1:-1].replace('""', '"')
+        else:
+            pairs[key] = value
     return name.strip(), pairs
+
+
+def join(name: str, pairs: Mapping[str, str]) -> str:
+    """The spec that `split` takes apart into these."""
+    quoted = {key: value.replace('"', '""') for key, value in pairs.items()}
+    return f"{name}:" + ",".join(f'{key}="{value}"' for key, value in quoted.items())
 
 
 def resolve(

@@ -19,7 +19,7 @@ from ..model import Model, Value
 from ..model.graph import Array, Shape
 from ..poison import poison_for
 from . import webgpu
-from .interpreter import summarize
+from .log import summarize
 from .plan import delegation_of
 from .webgpu import check, create
 
@@ -49,7 +49,7 @@ class CompiledModel(Handle):
             try:
                 check(self._api.LiteRtRunCompiledModel, self._compiled, 0, *self._arguments)
             except DriverError as error:
-                raise DriverError(f"{error}: {self._log() or 'it gave no reason'}") from None
+                raise DriverError(f"{error}: {summarize([self._log()]) or 'it gave no reason'}") from None
             results = []
             for buffer in self._outputs:
                 with buffer.locked(c.kLiteRtTensorBufferLockModeRead) as view:
@@ -78,7 +78,7 @@ class CompiledModel(Handle):
             return ""
         message = ctypes.string_at(text.value).decode(errors="replace")
         LibC.get().free(text)
-        return summarize([message])
+        return message
 
     def _make_buffers(self, loaded: int, stack: ExitStack) -> None:
         api, model = self._api, self.model

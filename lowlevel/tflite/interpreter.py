@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import ctypes
-from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
 
 from ...bindings import tflite as c
-from ...bindings.libc import LibC
 from ..errors import DriverError, MisuseError, UnsupportedError, UsageError
 from ..handle import Handle
 from ..model import Model
@@ -18,38 +16,9 @@ from ..model.graph import Array
 from ..poison import poison_for
 from . import custom_ops
 from .delegates import Delegate
+from .log import Log, summarize
 from .plan import Delegation, Plans, PlanWatcher, delegation_of
 from .tensor_views import Placement, view_of
-
-# TFLite follows each cause with these, which add nothing.
-_ECHOES = ("Restored original execution plan", "failed to prepare.", "failed to invoke.", "See instructions")
-
-
-def summarize(messages: Iterable[str]) -> str:
-    """TFLite's error messages as one line, without repeats."""
-    lines = list(dict.fromkeys(" ".join(line.split()) for text in messages for line in text.splitlines()))
-    causes = [line for line in lines if not any(echo in line for echo in _ECHOES)]
-    return " ".join(filter(None, causes or lines))
-
-
-class _Log:
-    """Collects what TFLite sends to its error reporter."""
-
-    def __init__(self) -> None:
-        messages: deque[str] = deque(maxlen=50)
-        vsnprintf = LibC.get().vsnprintf
-
-        def report(user_data: int, template: bytes, arguments: int) -> None:
-            text = ctypes.create_string_buffer(4096)
-            vsnprintf(text, len(text), template, arguments)
-            messages.append(text.value.decode(errors="replace"))
-
-        self._messages, self.reporter = messages, c.ErrorReporter(report)
-
-    def take(self) -> str:
-        messages = list(self._messages)
-        self._messages.clear()
-        return summarize(messages)
 
 
 class Interpreter(Handle):
@@ -60,7 +29,7 @@ class Interpreter(Handle):
 
     def __init__(self, model: Model, threads: int = 1) -> None:
         api = self._api = c.TfLite.get()
-        self.model, self._log = model, _Log()
+        self.model, self._log = model, Log()
         self._inputs: list[Array] | None = None  # views of TFLite's memory, which never leave this class
         self._outputs: list[Array] = []
         self._placement: Placement  # of those views
@@ -100,7 +69,9 @@ class Interpreter(Handle):
             raise MisuseError("apply one delegate, before allocate()")
         self.add_parent(delegate)
         self._watch(delegate.raw, f"{delegate.title} refused the model")
-        self.delegation = delegation_of(self._watcher.plans, self.model, delegate.title, self._log.take())
+        self.delegation = delegation_of(
+            self._watcher.plans, self.model, delegate.title, self._log.take_whole()
+        )
         self._who = delegate.title
         return self.delegation
 
@@ -215,11 +186,12 @@ class Interpreter(Handle):
             raise self._refusal(refusal)
 
     def _present_delegation(self) -> Delegation:
-        log = self._log.take()
+        log = self._log.take_whole()
         if not self._watcher.still_applied():
-            why = log or "it failed to prepare again"
+            why = summarize([log]) or "it failed to prepare again"
             raise UnsupportedError(f"TFLite dropped {self._who} and went back to the CPU: {why}")
-        return delegation_of(self._watcher.plans, self.model, self._who, log)
+        earlier = self.delegation.log if self.delegation else ""
+        return delegation_of(self._watcher.plans, self.model, self._who, log or earlier)
 
     def _take_views(self) -> list[int]:
         """Points the views at where the inputs and outputs are now. Returns their TfLiteTensors."""

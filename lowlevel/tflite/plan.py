@@ -11,6 +11,7 @@ from ...bindings import tflite as c
 from ..errors import DriverError, UnsupportedError
 from ..model import Model
 from ..model.constants import unpacks_constant
+from .log import summarize
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,8 @@ class Plans:
 class Delegation:
     """`inputs` and `outputs` are the tensors that cross the border of the main graph's delegated part.
 
-    `cpu_ops` has the indices of the main graph's ops that the delegate left.
+    `cpu_ops` has the indices of the main graph's ops that the delegate left. `log` is what TFLite
+    reported while the delegate was applied.
     """
 
     delegated_ops: int
@@ -45,6 +47,8 @@ class Delegation:
     inputs: frozenset[int]
     outputs: frozenset[int]
     cpu_ops: tuple[int, ...] = ()
+    partitions: int = 0
+    log: str = ""
 
 
 def delegation_of(plans: Sequence[Plan], model: Model, who: str, log: str) -> Delegation:
@@ -62,13 +66,15 @@ def delegation_of(plans: Sequence[Plan], model: Model, who: str, log: str) -> De
     )
     if not worked:
         names = ", ".join(dict.fromkeys(op.name for op in graph.ops)) or "it has none"
-        raise UnsupportedError(f"{who} took none of the model's ops ({log or names})")
+        raise UnsupportedError(f"{who} took none of the model's ops ({summarize([log]) or names})")
     return Delegation(
         model.total_ops - sum(not step.delegated for plan in plans for step in plan),
         model.total_ops,
         frozenset(index for step in main if step.delegated for index in step.inputs),
         frozenset(index for step in main if step.delegated for index in step.outputs),
         tuple(sorted(on_cpu)),
+        sum(step.delegated for plan in plans for step in plan),
+        log,
     )
 
 

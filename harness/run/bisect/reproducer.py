@@ -88,9 +88,11 @@ def write(out: str | os.PathLike[str], piece: Piece, result: Result, trials: Tri
     return str(folder / "model.tflite")
 
 
-def repeat_command(spec: str, timeout: float, folder: str = "") -> str:
+def repeat_command(spec: str, timeout: float, folder: str = "", on: str | None = None) -> str:
     words = ["liteprobe", "check", os.path.join(folder, "model.tflite"), "-b", spec]
     words += ["--golden", os.path.join(folder, "golden.npz")]
+    if on is not None:
+        words += ["--on", on]
     if timeout != DEFAULT_TIMEOUT:
         words += ["--timeout", f"{timeout:g}"]
     return shlex.join(words)

@@ -1,0 +1,121 @@
+"""Builds liteprobe's C sources for any of its platforms, with the compiler in the `ziglang` package."""
+
+from __future__ import annotations
+
+import hashlib
+import importlib.util
+import os
+import subprocess
+import sys
+import tempfile
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+from .errors import UnavailableError
+from .files import cached_file, writable_cache_root
+from .platforms import Platform
+
+__all__: list[str] = []
+
+_FLAGS = ("-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror", "-fno-strict-aliasing")
+_GLIBC = "2.17"  # the oldest that has a port to aarch64
+_GLIBC_TARGETS = {
+    "x86_64": "x86_64-linux-gnu",
+    "aarch64": "aarch64-linux-gnu",
+    "armv7": "arm-linux-gnueabihf",
+}
+_ANDROID_TARGETS = {
+    "x86_64": "x86_64-linux-android23",
+    "aarch64": "aarch64-linux-android23",
+    "armv7": "armv7a-linux-androideabi23",
+}
+_BUILD_SECONDS = 600
+
+
+def build_program(name: str, folder: Path, platform: Platform) -> Path:
+    """A program from the C files in `folder`. It is built once for each state of them."""
+    if platform.android:
+        return _built(name, folder, platform, _link_for_android)
+    return _built(name, folder, platform, _link_with_glibc)
+
+
+def build_library(name: str, folder: Path, platform: Platform) -> Path:
+    """Likewise a shared library, for glibc."""
+    return _built(
+        name, folder, platform, lambda *job: _link_with_glibc(*job, "-shared", "-fPIC", f"-Wl,-soname,{name}")
+    )
+
+
+def _built(
+    name: str, folder: Path, platform: Platform, link: Callable[[list[str], Path, Platform], None]
+) -> Path:
+    files = sorted(path for path in folder.iterdir() if path.suffix in (".c", ".h"))
+    digest = hashlib.sha256(b"".join(path.read_bytes() for path in (*files, Path(__file__)))).hexdigest()
+
+    def build() -> bytes:
+        if importlib.util.find_spec("ziglang") is None:
+            raise UnavailableError(
+                f"building {name} needs a C compiler: pip install ziglang, or use scripts/run, which does"
+            )
+        with tempfile.TemporaryDirectory() as scratch:
+            output = Path(scratch, name)
+            link([str(path) for path in files if path.suffix == ".c"], output, platform)
+            return output.read_bytes()
+
+    return cached_file(
+        Path("built", f"{platform}-{digest[:16]}", name), build, f"building {name} for {platform}"
+    )
+
+
+def _link_with_glibc(sources: list[str], output: Path, platform: Platform, *more: str) -> None:
+    target = f"{_GLIBC_TARGETS[platform.processor]}.{_GLIBC}"
+    _zig(
+        output,
+        "cc",
+        "-target",
+        target,
+        *_FLAGS,
+        "-s",
+        *more,
+        "-o",
+        output.name,
+        *sources,
+        "-ldl",
+        "-lpthread",
+    )
+
+
+def _link_for_android(sources: list[str], output: Path, platform: Platform) -> None:
+    """Without the NDK: empty libraries stand in for Android's own, which bind the symbols on loading."""
+    compile_ = ("clang", f"--target={_ANDROID_TARGETS[platform.processor]}", "-c", "-fPIC", "-nostdinc")
+    _zig(output, *compile_, *_FLAGS, "-fno-builtin", *sources)
+    objects = [Path(source).with_suffix(".o").name for source in sources]
+    _zig(output, *compile_, "-x", "c", os.devnull, "-o", "empty.o")
+    libraries = ("libc.so", "libdl.so")
+    for library in libraries:
+        _zig(output, "ld.lld", "-shared", "-soname", library, "-o", library, "empty.o")
+    loader = "/system/bin/linker" if platform.processor == "armv7" else "/system/bin/linker64"
+    _zig(
+        output,
+        *("ld.lld", "-pie", "-s", "--dynamic-linker", loader, "--unresolved-symbols=ignore-all", "-z", "now"),
+        *("-z", "max-page-size=16384", "--hash-style=both", "-o", output.name, *objects, *libraries),
+    )
+
+
+def _zig(output: Path, *arguments: str) -> None:
+    cache = str((writable_cache_root() or output.parent).absolute() / "zig")
+    command: Sequence[str] = [sys.executable, "-m", "ziglang", *arguments]
+    try:
+        done = subprocess.run(
+            command,
+            cwd=output.parent,
+            env={**os.environ, "ZIG_GLOBAL_CACHE_DIR": cache, "ZIG_LOCAL_CACHE_DIR": cache},
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            text=True,
+            timeout=_BUILD_SECONDS,
+        )
+    except subprocess.TimeoutExpired:
+        raise UnavailableError(f"building {output.name} timed out") from None
+    if done.returncode:
+        raise UnavailableError(f"ziglang can't build {output.name}: {done.stderr.strip()[:2000]}")

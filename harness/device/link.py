@@ -1,0 +1,133 @@
+"""The ways to run a shell command on another machine: ssh, adb, or a command of the user's."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import shlex
+import subprocess
+import tempfile
+import threading
+import time
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import IO
+
+from ...lowlevel.errors import UsageError
+from .connection import end_process
+from .device import DeviceError
+
+FORMS = "ssh://[USER@]HOST[:PORT], adb:[SERIAL] or exec:COMMAND"
+
+_SSH = re.compile(
+    r"ssh://(?:(?P<user>[^\s/-][^\s/]*)@)?(?:\[(?P<ipv6>[\w:.%]+)\]|(?P<host>\w[\w.-]*))(?::(?P<port>\d+))?/?"
+)
+# An agent has no terminal for a password. By ssh's default, a silent link ends after three intervals.
+_SSH_OPTIONS = ("-T", "-o", "BatchMode=yes", "-o", "ServerAliveInterval=10")
+_SSH_HINTS = {
+    "Host key verification failed": "connect once with ssh yourself, to check and accept its host key",
+    "Permission denied": "liteprobe can't ask for a password, so set up a key with ssh-copy-id",
+}
+_ADB_HINTS = {
+    "unauthorized": "unlock the phone and allow USB debugging from this computer",
+    "offline": "reconnect the phone, or run `adb reconnect offline`",
+    "no devices": "connect a phone with USB debugging on; `adb devices` lists them",
+    "not found": "`adb devices` lists the serial numbers",
+    "more than one": "name one with --on adb:SERIAL; `adb devices` lists them",
+}
+_QUIET_SECONDS = 120  # without any progress, after which a command counts as lost
+_MOST_OUTPUT = 1 << 16
+_DONE = "liteprobe: the command ended with "
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a command on the device did."""
+
+    code: int
+    output: str
+    errors: str
+
+
+@dataclass(frozen=True)
+class Link:
+    """`hints` has what to do about each of the program's usual complaints."""
+
+    target: str
+    program: tuple[str, ...]
+    hints: Mapping[str, str] = field(default_factory=dict)
+
+    @classmethod
+    def parse(cls, target: str) -> Link:
+        scheme, colon, rest = target.partition(":")
+        if (found := _SSH.fullmatch(target)) and 0 < int(found["port"] or 22) < 65536:
+            user = ("-l", found["user"]) if found["user"] else ()
+            port = ("-p", found["port"]) if found["port"] else ()
+            return cls(
+                target, ("ssh", *_SSH_OPTIONS, *user, *port, found["ipv6"] or found["host"]), _SSH_HINTS
+            )
+        if scheme == "adb" and colon:
+            return cls(target, ("adb", *(("-s", rest) if rest else ()), "shell", "-T"), _ADB_HINTS)
+        if scheme == "exec" and rest.strip():
+            try:
+                return cls(target, tuple(shlex.split(rest)))
+            except ValueError as error:
+                raise UsageError(f"can't read the command in {target!r}: {error}") from None
+        raise UsageError(f"{target!r} is no target: write {FORMS}")
+
+    def command(self, script: str) -> list[str]:
+        """The script goes to `sh`, whatever the user's login shell is."""
+        return [*self.program, f"exec sh -c {shlex.quote(script)}"]
+
+    def run(self, script: str, doing: str, data: Iterable[bytes] = ()) -> Answer:
+        """Runs `script` with `data` as its input. Raises `DeviceError` unless the device reports its end."""
+        command = self.command(f'({script}); printf "\\n%s%s\\n" {shlex.quote(_DONE)} $?')
+        with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
+            try:
+                process = subprocess.Popen(
+                    command, stdin=subprocess.PIPE, stdout=output, stderr=errors, start_new_session=True
+                )
+            except OSError as error:
+                raise DeviceError(f"can't reach {self.target}: {self.program[0]}: {error.strerror}") from None
+            answered = _feed_and_wait(process, data)
+            said, complaints = _tail(output), _tail(errors)
+        before, _, code = said.rpartition(_DONE)
+        if not (before and code.strip().isdecimal()):
+            silence = f"it ended with code {process.returncode}" if answered else "it doesn't answer"
+            raise self.lost(doing, complaints or silence)
+        return Answer(int(code), before, complaints)
+
+    def lost(self, doing: str, complaints: str) -> DeviceError:
+        lines = [line.strip() for line in complaints.splitlines() if line.strip()]
+        for symptom, hint in self.hints.items():
+            if line := next((line for line in lines if symptom in line), None):
+                return DeviceError(f"no link to {self.target} while {doing} ({line}): {hint}")
+        why = f" ({lines[-1][:300]})" if lines else ""
+        return DeviceError(f"no link to {self.target} while {doing}{why}: check that it is on and connected")
+
+
+def _feed_and_wait(process: subprocess.Popen[bytes], data: Iterable[bytes]) -> bool:
+    """False if the process had to be killed. A thread writes, since pipes have no portable time limit."""
+    progressed = [time.monotonic()]
+
+    def feed(stream: IO[bytes]) -> None:
+        with contextlib.suppress(OSError), stream:
+            for chunk in data:
+                stream.write(chunk)
+                progressed[0] = time.monotonic()
+
+    threading.Thread(target=feed, args=(process.stdin,), daemon=True).start()
+    try:
+        while time.monotonic() - progressed[0] < _QUIET_SECONDS:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(1)
+                return True
+        return False
+    finally:
+        if process.returncode is None:
+            end_process(process)
+
+
+def _tail(file: IO[bytes]) -> str:
+    file.seek(max(file.seek(0, 2) - _MOST_OUTPUT, 0))
+    return file.read().decode(errors="replace")

@@ -1,0 +1,141 @@
+"""A phone or a board at the other end of a link."""
+
+from __future__ import annotations
+
+import os
+import re
+import shlex
+import threading
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+
+from ...lowlevel.errors import UsageError
+from ...lowlevel.runners.spec import join, split
+from ..agent.protocol import LINK_CLOSED, ProtocolError
+from . import libraries as own
+from .connection import Connection, Ended
+from .device import Device, DeviceError
+from .facts import PYTHON_VARIABLE, Facts, find_facts, usual_pythons
+from .link import Link
+from .native.build import build_agent
+from .store import Store
+
+AGENTS = ("auto", "python", "native")
+
+# What each of the user's libraries must export, by its name in a request or by the backend that takes it.
+_ENTRY_POINTS = {
+    "tflite": "TfLiteInterpreterCreate",
+    "gl_delegate": "TfLiteGpuDelegateCreate",
+    "gpu": "TfLiteGpuDelegateV2Create",
+    "external": "tflite_plugin_create_delegate",
+}
+_EXITED = "liteprobe agent: exit code "
+_EXIT_LINE = re.compile(rf"{_EXITED}(\d+)$", re.MULTILINE)
+_SIGNALLED = 128  # a shell adds it to the number of the signal that ended a command
+_HANG_UP_SECONDS = 20
+_MOST_JOBS = 4  # a device has one GPU, and little memory
+
+
+class Remote(Device):
+    """`connect` comes before all else."""
+
+    def __init__(self, target: str, agent: str = "auto", libraries: Mapping[str, str] | None = None) -> None:
+        super().__init__(libraries)
+        self.link, self.target, self._wanted = Link.parse(target), target, agent
+        self.store = Store(self.link)
+        self.facts: Facts
+        self._program: list[str] = []
+        self._placed: dict[object, str] = {}
+        self._turn = threading.RLock()
+
+    def connect(self) -> None:
+        """Finds out what the device is, and puts an agent there if it has none."""
+        if self._program:
+            return
+        chosen = os.environ.get(PYTHON_VARIABLE)
+        pythons = [shlex.quote(chosen)] if chosen else usual_pythons()
+        facts = self.facts = find_facts(self.link, [] if self._wanted == "native" else pythons)
+        self.most_jobs = max(min(facts.cores, _MOST_JOBS), 1)
+        if facts.python:
+            self._program = [facts.python, "-m", "liteprobe.harness.agent"]
+        elif self._wanted == "python":
+            raise DeviceError(
+                f"{self.target} has no Python with this release of liteprobe: install it there, name its "
+                f"interpreter in {PYTHON_VARIABLE}, or use --agent native"
+            )
+        elif facts.platform is None:
+            raise DeviceError(
+                f"wrong architecture: {self.target} is {facts.system}, and the native agent needs Android or "
+                "glibc on aarch64, x86-64 or armv7; install liteprobe there to use the Python agent"
+            )
+        else:
+            self.native = True
+            self._program = [self.store.push("liteprobe-agent", build_agent(facts.platform).read_bytes())]
+
+    def prepare(self, backends: Sequence[str]) -> None:
+        """Pushes the user's libraries now, so that a wrong one is found before the work starts."""
+        self.placed_libraries()
+        for spec in backends:
+            self.placed_spec(spec)
+
+    def command(self) -> list[str]:
+        """The shell outlives the agent, to end what that leaves behind and to say how it ended.
+
+        ssh gives one exit code for a crash and for a lost link, so only that report tells them apart.
+        """
+        return self.link.command(
+            f"exec 3<&0; {shlex.join(self._program)} <&3 3<&- & agent=$!; wait $agent 2>/dev/null; code=$?; "
+            f'kill -9 -$agent 2>/dev/null; printf "\\n%s%s\\n" {shlex.quote(_EXITED)} $code >&2'
+        )
+
+    def placed_libraries(self) -> dict[str, str]:
+        return {name: self._place(path, _ENTRY_POINTS[name]) for name, path in self.libraries.items()}
+
+    def placed_spec(self, spec: str) -> str:
+        name, pairs = split(spec)
+        if not pairs.get("lib") or name not in _ENTRY_POINTS:
+            return spec
+        return join(name, {**pairs, "lib": self._place(pairs["lib"], _ENTRY_POINTS[name])})
+
+    def push_once(self, key: object, read: Callable[[], tuple[str, bytes]]) -> str:
+        """The path on the device of the file whose name and content `read` gives."""
+        with self._turn:
+            if key not in self._placed:
+                self._placed[key] = self.store.push(*read())
+            return self._placed[key]
+
+    def blame(self, error: Exception, connection: Connection, doing: str) -> Exception:
+        if isinstance(error, ProtocolError):
+            raise DeviceError(f"the reply from {self.target} was garbled while {doing} ({error})")
+        log = connection.log
+        if LINK_CLOSED not in log and (exited := _EXIT_LINE.search(log)):
+            code = int(exited[1])
+            return Ended(_SIGNALLED - code if code > _SIGNALLED else code)
+        if isinstance(error, TimeoutError) and LINK_CLOSED not in log:
+            # An agent hears its input end even while a driver hangs, unless it is the link that hangs.
+            if connection.hang_up(LINK_CLOSED, _HANG_UP_SECONDS):
+                return error
+            raise self.link.lost(doing, "it has stopped answering")
+        raise self.link.lost(doing, self.drivers_words(log))
+
+    def drivers_words(self, log: str) -> str:
+        return _EXIT_LINE.sub("", log).strip()
+
+    def _place(self, path: str, symbol: str) -> str:
+        if not own.is_on_host(path):
+            return path.removeprefix(own.ON_DEVICE)
+        return self.push_once(
+            (path, symbol), partial(own.read_library, path, symbol, self.facts.platform, self.link.target)
+        )
+
+
+def remotes(on: str | Sequence[str] | None, agent: str, libraries: Mapping[str, str]) -> tuple[Remote, ...]:
+    """The devices that `--on` and `--agent` name."""
+    targets = [on] if isinstance(on, str) else () if on is None else on
+    if not isinstance(targets, list | tuple) or not all(isinstance(target, str) for target in targets):
+        raise UsageError(f"on must be a target or a list of targets, not {on!r:.40}")
+    if agent not in AGENTS:
+        raise UsageError(f"agent must be one of {', '.join(AGENTS)}, not {agent!r:.40}")
+    if agent == "native" and not targets:
+        raise UsageError("--agent native needs --on; for this machine, write --on 'exec:sh -c'")
+    return tuple(Remote(target, agent, libraries) for target in dict.fromkeys(targets))
