@@ -9,7 +9,7 @@ from typing import Any
 from .reports.baseline import Baseline
 from .reports.result import Report
 from .run.check import check
-from .run.subjects import ModelSource
+from .run.sources import ModelSource
 from .verdict.status import Status
 
 

@@ -8,7 +8,9 @@ from typing import Any
 import click
 
 from ...lowlevel.errors import UsageError
+from ..oracle.given import files_in
 from ..reports import terminal
+from ..reports.result import file_of
 from ..run.check import CheckOptions, check_subjects
 from ..run.options import USUAL_BACKENDS, RunOptions, named_backends
 from ..run.subjects import InputOptions, load_subjects
@@ -22,6 +24,12 @@ from .running import conduct, files_read
 @common.backend_option
 @common.input_options
 @click.option("--golden", metavar="FILE", help="Inputs and expected outputs from `liteprobe record`.")
+@click.option(
+    "--expected",
+    multiple=True,
+    metavar="[NAME=]PATH",
+    help="The source framework's outputs for the files of --input, to check the conversion.",
+)
 @common.run_options
 @common.baseline_options
 @common.output_options
@@ -32,6 +40,7 @@ def command(
     backends: tuple[str, ...],
     options: InputOptions,
     golden: str | None,
+    expected: tuple[str, ...],
     run: RunOptions,
     gate: Gate,
     outputs: Outputs,
@@ -39,7 +48,7 @@ def command(
     graph: str | None,
     **aliases: Any,
 ) -> int:
-    """Check that backends compute what MODEL should. A folder stands for the models in it.
+    """Check that backends compute what MODEL should. A folder or a bundle stands for the models in it.
 
     Without -b, every available backend runs.
     """
@@ -52,13 +61,15 @@ def command(
     options = replace(options, inputs=[*options.inputs, *benchmark_flags.inputs(aliases)])
     subjects = load_subjects(sources, options)
     total = len(subjects) * len(backends or USUAL_BACKENDS)
-    settings = CheckOptions(golden)
+    settings = CheckOptions(golden, expected=[common.named_file(text) for text in expected])
+    reads = [name for _, path in settings.expected for name in files_in(path, [])]
+    reads += [file_of(subject.model.name) for subject in subjects]
     return conduct(
         lambda runner: check_subjects(runner, subjects, backends, options, settings, gate.expects),
         lambda console, report: terminal.show_report(console, report, verbose),
         run,
         outputs,
-        [golden, *files_read(run, backends, options)],
+        [golden, *reads, *files_read(run, backends, options)],
         gate,
-        total,
+        total + bool(expected),
     )

@@ -19,8 +19,9 @@ from ..device.agent import DEFAULT_TIMEOUT
 from ..device.device import Device
 from ..device.link import FORMS
 from ..device.remote import AGENTS, remotes
+from ..oracle.given import InputKey
 from ..run.options import RunOptions, named_backends
-from ..run.subjects import InputKey, InputOptions
+from ..run.subjects import InputOptions
 from .outputs import Gate, Outputs
 
 Command = Callable[..., Any]
@@ -108,7 +109,7 @@ device_options = _grouped("run", _run_options, _DEVICE_FLAGS)
 run_options = _grouped("run", _run_options, _JOB_FLAGS | _DEVICE_FLAGS)
 
 
-def _named_file(text: str) -> tuple[InputKey, str]:
+def named_file(text: str) -> tuple[InputKey, str]:
     name, equals, path = text.partition("=")
     return (name, os.path.expanduser(path)) if equals and not os.path.exists(text) else (None, text)
 
@@ -121,6 +122,11 @@ def _named_numbers(text: str, kind: type, separators: str, form: str) -> tuple[I
         raise UsageError(f"write {form}, not {text!r}") from None
 
 
+def _numbers(context: click.Context, flag: click.Parameter, text: str | None) -> tuple[float, ...]:
+    form = f"--{flag.name} as one number, or as R,G,B"
+    return () if text is None else _named_numbers(text, float, ",", form)[1]
+
+
 def _input_options(
     inputs: Sequence[str], ranges: Sequence[str], shapes: Sequence[str], **rest: Any
 ) -> InputOptions:
@@ -129,7 +135,7 @@ def _input_options(
     if wrong := [text for text, (_, span) in zip(ranges, spans, strict=True) if len(span) != 2]:
         raise UsageError(f"write {form}, not {wrong[0]!r}")
     return InputOptions(
-        [_named_file(text) for text in inputs],
+        [named_file(text) for text in inputs],
         [(name, (span[0], span[1])) for name, span in spans],
         [_named_numbers(text, int, "[,x]", "--shape as [NAME=]1,224,224,3") for text in shapes],
         **rest,
@@ -145,9 +151,13 @@ input_options = _grouped(
             "--input",
             "inputs",
             multiple=True,
-            metavar="[NAME=]FILE",
-            help="Your own input: .npy, .npz, raw binary, PNG or JPEG.",
+            metavar="[NAME=]PATH",
+            help="Your data: .npy, .npz, an image, WAV, CSV or raw; or a folder or pattern of them.",
         ),
+        "mean": click.option(
+            "--mean", metavar="R,G,B", callback=_numbers, help="Taken from an image's pixels."
+        ),
+        "std": click.option("--std", metavar="R,G,B", callback=_numbers, help="Then they are divided by it."),
         "ranges": click.option(
             "--range",
             "ranges",
@@ -179,6 +189,7 @@ output_options = _grouped(
         "json": json_option,
         "junit": click.option("--junit", metavar="FILE", help="Write it as JUnit XML."),
         "html": click.option("--html", metavar="FILE", help="Write it as one self-contained page."),
+        "markdown": click.option("--markdown", metavar="FILE", help="Write a summary for a CI job's page."),
     },
 )
 

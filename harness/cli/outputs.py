@@ -69,6 +69,7 @@ class Outputs:
     json: str | None = None
     junit: str | None = None
     html: str | None = None
+    markdown: str | None = None
 
     def __post_init__(self) -> None:
         check_apart(self.paths, ())

@@ -13,6 +13,7 @@ import click
 from rich.console import Console
 
 from ...lowlevel.runners.spec import split
+from ..oracle.given import files_in
 from ..reports import terminal
 from ..reports.result import Report
 from ..reports.text import printable
@@ -30,7 +31,7 @@ _GRACE_SECONDS = 5  # a second Ctrl-C within them doesn't stop the reports from 
 def files_read(run: RunOptions, backends: Sequence[str], options: InputOptions | None = None) -> list[Any]:
     """What may name a file, in the flags that commands share."""
     values = [value for spec in backends for value in split(spec)[1].values()]
-    inputs = [] if options is None else [item for _, item in options.inputs]
+    inputs = [] if options is None else [name for _, item in options.inputs for name in files_in(item, [])]
     libraries = [path for device in (run.device, *run.remotes) for path in device.libraries.values()]
     return [*libraries, *values, *inputs]
 
@@ -52,7 +53,8 @@ def conduct(
     with _cut_by_signals(Fleet(run)) as fleet:
         with ExitStack() as stack:
             if total:
-                fleet.progress = stack.enter_context(terminal.progress(total * max(len(run.remotes), 1)))
+                bar = terminal.progress(total * max(len(run.remotes), 1))
+                fleet.progress = fleet.tell = stack.enter_context(bar)
             report = fleet.run(work, click.get_current_context().params.get("backends", ()))
         errors = [*gate.apply(report), *outputs.write(report)]
         show(outputs.console, report)

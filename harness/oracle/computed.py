@@ -20,6 +20,7 @@ from ..verdict.status import Method, Source
 from .cpu import RunOnCpu, values_on_cpu
 from .explore import explore, usual_recipes
 from .generate import Range, Recipe, generate_one, vary
+from .given import Dataset
 from .oracle import Oracle, judged_values
 from .store import Arrays, Store
 
@@ -51,6 +52,7 @@ class Sampling:
     ranges: Mapping[int, Range] = field(default_factory=dict)
     rtol: float | None = None
     atol: float | None = None
+    dataset: Dataset | None = None  # each of its samples is tried in place of `given` and its variations
 
 
 def compute_oracle(model: Model, sampling: Sampling, cpu: RunOnCpu) -> ComputedOracle:
@@ -73,6 +75,7 @@ class ComputedOracle(Oracle):
         self._tolerances = None if tolerances == (None, None) else tolerances
         super().__init__(model, Method.USER if self._tolerances else Method.DERIVED, Source.FLOAT64)
         self._given, self._ranges, self._cpu = sampling.given, sampling.ranges, cpu
+        self._dataset = sampling.dataset
         self._wanted, self._store = judged_values(model.graph), Store()
         self._samples: list[tuple[Recipe, bool]] = []  # and whether the given inputs are varied in it
         self._program: Evaluator | None = None
@@ -89,6 +92,10 @@ class ComputedOracle(Oracle):
                 (Method.USER, "") if self._tolerances else (Method.FIXED, " with fixed tolerances")
             )
             self.notes.append(f"judged against cpu{how}, since the float64 reference lacks {error}")
+        if self._dataset is not None:
+            self._samples = [(Recipe(seed, number), False) for number in range(len(self._dataset))]
+            self.files = dict(enumerate(self._dataset.names))
+            return
         if len(self._given) == len(self.model.inputs):
             self._samples = [(recipe, number > 0) for number, recipe in enumerate(recipes)]
             return
@@ -105,6 +112,8 @@ class ComputedOracle(Oracle):
 
     def inputs(self, sample: int) -> list[Array]:
         key = self._samples[sample]
+        if self._dataset is not None:  # they are on disk already
+            return self._make_inputs(*key)
         return list(self._store.get(("inputs", key), lambda: _numbered(self._make_inputs(*key))).values())
 
     def bands(self, sample: int, precision: str) -> list[Band]:
@@ -140,11 +149,12 @@ class ComputedOracle(Oracle):
         self.resources.close()
 
     def _make_inputs(self, recipe: Recipe, varied: bool) -> list[Array]:
+        given = self._given if self._dataset is None else self._dataset.read(recipe.number)
+
         def make(position: int) -> Array:
-            if position not in self._given:
+            if position not in given:
                 return generate_one(self.model, position, recipe, self._ranges.get(position))
-            given = self._given[position]
-            return vary(self.model, position, given, recipe) if varied else given
+            return vary(self.model, position, given[position], recipe) if varied else given[position]
 
         return [make(position) for position in range(len(self.model.inputs))]
 

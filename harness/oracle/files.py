@@ -1,14 +1,15 @@
-"""The user's own inputs: arrays, .npy and .npz files, raw binaries and images."""
+"""Reads the user's data files, each as what it is."""
 
 from __future__ import annotations
 
+import enum
 import os
 import stat
-import warnings
 import zipfile
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from tokenize import TokenError
 
 import numpy as np
@@ -18,29 +19,84 @@ from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.model import check_shape
 from ...lowlevel.model.reader import MAX_TENSOR_BYTES
-from .generate import DEFAULT_RANGE, Range
+from . import media
+from .media import Scaling
 
-_MAGIC = {b"\x93NUMPY": "npy", b"PK\x03\x04": "npz", b"\x89PNG\r\n": "image", b"\xff\xd8\xff": "image"}
-_SUFFIXES = {".npy": "npy", ".npz": "npz", ".png": "image", ".jpg": "image", ".jpeg": "image"}
-_IMAGE_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+class Kind(enum.Enum):
+    ARRAY = enum.auto()
+    ARCHIVE = enum.auto()
+    IMAGE = enum.auto()
+    SOUND = enum.auto()
+    TABLE = enum.auto()
+    RAW = enum.auto()
+
+
+_MAGIC = {b"\x93NUMPY": Kind.ARRAY, b"PK\x03\x04": Kind.ARCHIVE}
+_SUFFIXES = {
+    ".npy": Kind.ARRAY,
+    ".npz": Kind.ARCHIVE,
+    ".wav": Kind.SOUND,
+    ".flac": Kind.SOUND,
+    ".csv": Kind.TABLE,
+    ".bin": Kind.RAW,
+    ".raw": Kind.RAW,
+}
 _LARGEST_FILE = 2 * MAX_TENSOR_BYTES  # float64 for a float32 input of the largest size
+_ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, RuntimeError)  # the last for a bad method or flag
+# A calibrated input clips a few outliers. Past this share, the data is on another scale.
+_MOST_CLIPPED = 0.25
 
 
 @contextmanager
-def _reading(path: str) -> Iterator[None]:
+def reading(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Names the file in whatever goes wrong."""
     try:
         yield
     except UsageError as error:
         raise UsageError(f"{path}: {error}") from None
-    except (OSError, ValueError, EOFError, SyntaxError, TokenError, MemoryError) as error:
+    except (OSError, ValueError, EOFError, SyntaxError, TokenError, MemoryError, OverflowError) as error:
         raise UsageError(f"{path}: {getattr(error, 'strerror', None) or f'unreadable: {error}'}") from None
-    except (zipfile.BadZipFile, zlib.error) as error:
-        raise UsageError(f"{path}: a damaged .npz file: {error}") from None
+    except _ZIP_DAMAGE as error:
+        raise UsageError(f"{path}: the file is damaged: {error}") from None
 
 
-def kind_of(path: str) -> str:
-    """npy, npz, image or raw, by the file's content."""
-    with _reading(path):
+def files_below(folder: str | os.PathLike[str], seen: set[str] | None = None) -> Iterator[str]:
+    """Follows links, and reads each real folder once. A folder that can't be read is an error."""
+    seen = set() if seen is None else seen
+    if (real := os.path.realpath(folder)) in seen:
+        return
+    seen.add(real)
+    try:
+        # Hidden files include the "._" companions that macOS leaves beside each file.
+        paths = sorted(path for path in Path(folder).iterdir() if not path.name.startswith("."))
+        paths.sort(key=Path.is_symlink)  # a folder that has two names keeps its own
+        folders = {path for path in paths if _is_folder(path)}
+    except OSError as error:
+        raise UsageError(f"can't read {error.filename or folder}: {error.strerror}") from None
+    for path in paths:
+        if path in folders:
+            yield from files_below(path, seen)
+        else:
+            yield str(path)
+
+
+def _is_folder(path: Path) -> bool:
+    """Unlike `Path.is_dir`, it raises where the answer can't be known."""
+    try:
+        return stat.S_ISDIR(path.stat().st_mode)
+    except FileNotFoundError:  # a link to nothing
+        return False
+
+
+def kind_by_name(path: str) -> Kind | None:
+    suffix = Path(path).suffix.lower()
+    return _SUFFIXES.get(suffix) or (Kind.IMAGE if suffix in media.image_suffixes() else None)
+
+
+def kind_of(path: str) -> Kind:
+    """By the file's first bytes where they tell, and else by its name."""
+    with reading(path):
         status = os.stat(path)
         if not stat.S_ISREG(status.st_mode):
             raise UsageError("not a regular file")
@@ -48,19 +104,23 @@ def kind_of(path: str) -> str:
             raise UsageError("the file is empty")
         if status.st_size > _LARGEST_FILE:
             raise UsageError(f"it has {status.st_size:,} bytes; the limit for a tensor is 1 GiB")
-        suffix = os.path.splitext(path)[1].lower()
+        named = kind_by_name(path)
+        if named is Kind.RAW:  # raw numbers can begin with any bytes
+            return named
         with open(path, "rb") as file:
-            head = file.read(8)
-        # Raw numbers can begin with any bytes.
-        found = [kind for magic, kind in _MAGIC.items() if head.startswith(magic)]
-        kind = found[0] if found and suffix not in (".bin", ".raw") else "raw"
-        if kind == "raw" and suffix in _SUFFIXES:
-            raise UsageError(f"it is named {suffix} but holds something else")
-        return kind
+            head = file.read(12)
+        for magic, kind in _MAGIC.items():
+            if head.startswith(magic):
+                return kind
+        if head[:4] + head[8:] == b"RIFFWAVE":
+            return Kind.SOUND
+        if named in _MAGIC.values():
+            raise UsageError(f"it is named {Path(path).suffix} but holds something else")
+        return named or (Kind.IMAGE if media.is_image(path) else Kind.RAW)
 
 
 def read_archive(path: str) -> dict[str, Array]:
-    with _reading(path):
+    with reading(path):
         with zipfile.ZipFile(path) as archive:
             if any(member.file_size > _LARGEST_FILE for member in archive.infolist()):
                 raise UsageError("it holds an array past the limit of 1 GiB")
@@ -71,27 +131,48 @@ def read_archive(path: str) -> dict[str, Array]:
         return found
 
 
-def read_input(path: str, value: Value, span: Range | None, notes: list[str]) -> Array:
-    """A file's content as the input `value`. Each conversion is told in `notes`."""
+def read_input(path: str, value: Value, scaling: Scaling, notes: list[str]) -> Array:
+    """A file's content as the tensor `value`. Each conversion is told in `notes`."""
     kind = kind_of(path)
-    if kind == "npz":
+    if kind is Kind.ARCHIVE:
         arrays = read_archive(path)
         if len(arrays) > 1 and value.name not in arrays:
             raise UsageError(f"{path} has no array {value.name!r}; it has: {', '.join(arrays)}")
-        with _reading(path):
-            return fit(arrays.get(value.name, next(iter(arrays.values()))), value, notes)
-    with _reading(path):
-        if kind == "image":
-            return _read_image(path, value, span, notes)
-        if kind == "npy":
-            return fit(np.load(path, mmap_mode="r", allow_pickle=False), value, notes)
-        if (size := os.path.getsize(path)) != value.nbytes:
-            raise UsageError(
-                f"as raw {value.dtype}{list(value.shape)}, input {value.name!r} takes {value.nbytes:,} "
-                f"bytes, not {size:,}; other accepted formats are .npy, .npz, PNG and JPEG"
-            )
-        raw = np.fromfile(path, "uint8" if value.dtype == "bool" else value.dtype)
-        return fit(raw.astype(value.dtype).reshape(value.shape), value, notes)
+    with reading(path):
+        match kind:
+            case Kind.ARCHIVE:
+                return fit(arrays.get(value.name, next(iter(arrays.values()))), value, notes)
+            case Kind.ARRAY:
+                return fit(np.load(path, mmap_mode="r", allow_pickle=False), value, notes)
+            case Kind.IMAGE:
+                return _fit_decoded(media.read_image(path, value, scaling, notes), value, notes)
+            case Kind.SOUND:
+                return _fit_decoded(media.read_sound(path, value, notes), value, notes)
+            case Kind.TABLE:
+                return fit(media.read_table(path, value, notes), value, notes)
+            case Kind.RAW:
+                return _read_raw(path, value, notes)
+
+
+def _fit_decoded(array: Array, value: Value, notes: list[str]) -> Array:
+    """The decoder has said what it did, and its choice of type is no news."""
+    if array.dtype.kind == "f" and _is_quantized(value):
+        if _clipped(array, value) > _MOST_CLIPPED:
+            notes.append(f"{value.name}: much of the data is clipped to its range, {_reach(value)}")
+        return _quantized(array, value)
+    return fit(array, value, [])
+
+
+def _read_raw(path: str, value: Value, notes: list[str]) -> Array:
+    if (size := os.path.getsize(path)) != value.nbytes:
+        raise UsageError(
+            f"as raw {value.dtype}{list(value.shape)}, {value.name!r} takes {value.nbytes:,} bytes, "
+            f"not {size:,}; other accepted formats are .npy, .npz, images, WAV and CSV"
+        )
+    if kind_by_name(path) is None:
+        notes.append(f"{value.name}: the file is of no known kind, so it is read as raw {value.dtype}")
+    raw = np.fromfile(path, "uint8" if value.dtype == "bool" else value.dtype)
+    return fit(raw.astype(value.dtype).reshape(value.shape), value, notes)
 
 
 def fit(array: Array, value: Value, notes: list[str]) -> Array:
@@ -108,9 +189,8 @@ def fit(array: Array, value: Value, notes: list[str]) -> Array:
             f"the data for input {value.name!r} holds NaN or infinity, which would prove nothing"
         )
     target = np.dtype(value.dtype)
-    if array.dtype.kind == "f" and target.kind in "iu" and value.quantization is not None:
-        notes.append(f"{value.name}: quantized from {array.dtype.name}")
-        return value.quantization.quantize(np.asarray(array, np.float64), value.dtype)
+    if array.dtype.kind == "f" and _is_quantized(value):
+        return _fit_floats(array, value, notes)
     with np.errstate(all="ignore"):
         converted = np.array(array, target, order="C")
     if not (np.isfinite(converted).all() if target.kind == "f" else np.array_equal(converted, array)):
@@ -120,40 +200,44 @@ def fit(array: Array, value: Value, notes: list[str]) -> Array:
     return converted
 
 
-def _read_image(path: str, value: Value, span: Range | None, notes: list[str]) -> Array:
-    shape = value.shape
-    planar = len(shape) in (3, 4) and shape[-1] not in _IMAGE_MODES and shape[-3] in _IMAGE_MODES
-    if not planar and (len(shape) not in (3, 4) or shape[-1] not in _IMAGE_MODES):
-        raise UsageError(f"input {value.name!r} {list(shape)} is not an image with 1, 3 or 4 channels")
-    height, width, channels = (*shape[-2:], shape[-3]) if planar else shape[-3:]
-    unit = _pixels(path, width, height, channels)
-    unit = np.broadcast_to(unit.transpose(2, 0, 1) if planar else unit, shape)
-    dtype = np.dtype(value.dtype)
-    if span is None and dtype.kind in "iu":
-        span, quantization = (-128, 127) if dtype == np.int8 else (0, 255), None
-    else:
-        span, quantization = span or DEFAULT_RANGE, value.quantization if dtype.kind in "iu" else None
-    notes.append(f"{value.name}: the image at {width}×{height}, black to white as [{span[0]:g}, {span[1]:g}]")
-    real = span[0] + unit * (span[1] - span[0])
-    if quantization is not None:
-        return quantization.quantize(real, value.dtype)
-    return fit(real if dtype.kind == "f" else np.rint(real).astype(np.int64), value, [])
+def _is_quantized(value: Value) -> bool:
+    return value.quantization is not None and np.dtype(value.dtype).kind in "iu"
 
 
-def _pixels(path: str, width: int, height: int, channels: int) -> Array:
-    """The upright image in [0, 1]."""
-    from PIL import Image, ImageOps
+def _quantized(real: Array, value: Value) -> Array:
+    assert value.quantization is not None
+    return value.quantization.quantize(np.asarray(real, np.float64), value.dtype)
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", Image.DecompressionBombWarning)
-        try:
-            with Image.open(path) as file:
-                image = ImageOps.exif_transpose(file)
-        except (Image.DecompressionBombWarning, Image.DecompressionBombError) as error:
-            raise UsageError(f"the image is too large: {error}") from None
-    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to 8 bits, not scale it
-        image = Image.fromarray(np.rint(np.asarray(image) / 257).astype(np.uint8))
-    if image.mode == "P":
-        image = image.convert("RGBA")
-    image = image.convert(_IMAGE_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
-    return np.asarray(np.reshape(np.asarray(image), (height, width, channels)) / 255)
+
+def _ends(value: Value) -> tuple[float, float]:
+    grid, limits = value.quantization, np.iinfo(value.dtype)
+    assert grid is not None
+    return grid.scale[0] * (limits.min - grid.zero_point[0]), grid.scale[0] * (
+        limits.max - grid.zero_point[0]
+    )
+
+
+def _reach(value: Value) -> str:
+    return "[{:.3g}, {:.3g}]".format(*_ends(value))
+
+
+def _clipped(real: Array, value: Value) -> float:
+    """The share that lies well outside what a quantized tensor can hold."""
+    low, high = _ends(value)
+    margin = (high - low) / 10
+    return float(np.mean((real < low - margin) | (real > high + margin))) if real.size else 0.0
+
+
+def _fit_floats(array: Array, value: Value, notes: list[str]) -> Array:
+    """For a quantized input, floats are real numbers, unless they can only be the stored integers."""
+    if (clipped := _clipped(array, value)) <= _MOST_CLIPPED:
+        notes.append(f"{value.name}: quantized from {array.dtype.name}")
+        return _quantized(array, value)
+    limits = np.iinfo(value.dtype)
+    if np.array_equal(array, np.clip(np.rint(array), limits.min, limits.max)):
+        notes.append(f"{value.name}: the floats are whole numbers, and are taken as the stored {value.dtype}")
+        return np.array(array, value.dtype, order="C")
+    raise UsageError(
+        f"input {value.name!r} is quantized for {_reach(value)}, and {clipped:.0%} of the data lies outside "
+        f"that, from {array.min():.3g} to {array.max():.3g}: scale it, or give {value.dtype} numbers"
+    )

@@ -43,6 +43,7 @@ def save_golden(oracle: Oracle, model: Model, path: str | os.PathLike[str]) -> N
         "method": oracle.method,
         "reference": oracle.reference,
         "notes": oracle.notes,
+        "files": list(oracle.files.items()),
     }
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
@@ -116,6 +117,7 @@ class _Golden(Oracle):
             model, Method(header["method"]), Source(header["reference"]), list(map(str, header["notes"]))
         )
         self._archive, self._count, self._turn = archive, int(header["samples"]), threading.Lock()
+        self.files = {int(sample): str(name) for sample, name in header.get("files", ())}
 
     def __len__(self) -> int:
         return self._count

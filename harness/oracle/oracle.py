@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ...lowlevel.errors import UnsupportedError
 from ...lowlevel.model import Graph, Model
@@ -25,6 +25,8 @@ class Oracle:
 
     def __init__(self, model: Model, method: Method, reference: Source, notes: Sequence[str] = ()) -> None:
         self.model, self.method, self.reference, self.notes = model, method, reference, list(notes)
+        self.files: dict[int, str] = {}  # of a dataset, by sample
+        self.tell: Callable[[str], object] = lambda news: None  # how far a backend has come through them
 
     def __len__(self) -> int:
         raise NotImplementedError

@@ -18,7 +18,7 @@ from ..verdict.status import Status
 from . import baseline_file
 from .baseline_file import Entry
 from .changes import Outcome, describe_change
-from .result import Change, Result
+from .result import Change, Result, file_of
 from .text import printable
 
 _LONGEST_REASON = 160
@@ -107,12 +107,12 @@ class Baseline:
 
     def _name(self, result: Result) -> str:
         """A model's path is taken from the baseline's folder, so the working folder doesn't matter."""
-        if not os.path.isfile(result.model):
+        if not os.path.isfile(file := file_of(result.model)):
             return os.path.normpath(result.label)
-        path = os.path.abspath(result.model)
+        path = os.path.abspath(file)
         if os.path.commonpath([path, self._folder]) != os.sep:
             path = os.path.relpath(path, self._folder)
-        return path + result.label[len(result.model) :]
+        return path + result.label[len(file) :]
 
     def _parse(self, lines: Sequence[str]) -> None:
         self._lines = list(lines)

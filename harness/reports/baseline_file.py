@@ -93,7 +93,8 @@ def parse_line(line: str) -> Entry | None:
         raise ValueError(
             f"unexpected {rest[0]!r}: put # before a reason, and quotes round a path with spaces"
         )
-    parse_spec(backend)
+    if backend != "expected":  # the row of --expected
+        parse_spec(backend)
     return Entry(
         backend, os.path.normpath(model), Outcome(Status(status), int(ops[1]) if ops[1] else None), on or None
     )

@@ -11,7 +11,7 @@ from .result import Report
 
 
 def render(kind: str, report: Report) -> str:
-    """`kind` is json, junit or html."""
+    """`kind` is json, junit, html or markdown."""
     if kind == "junit":
         from .junit import junit
 
@@ -20,6 +20,10 @@ def render(kind: str, report: Report) -> str:
         from .html import html
 
         return html(report)
+    if kind == "markdown":
+        from .markdown import markdown
+
+        return markdown(report)
     return as_json(report.to_json())
 
 

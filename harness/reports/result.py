@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, fields
@@ -41,7 +42,19 @@ class Result:
     notes: list[str] = field(default_factory=list)
     stderr: str | None = None
     seconds: float | None = None
+    # from check
+    graph: list[str] | None = None  # the names of the main graph's ops
+    cpu_ops: list[dict[str, Any]] | None = None
+    partitions: int | None = None
+    cpu_share: float | None = None  # of the arithmetic
+    log: str | None = None  # of a refusal, where `reason` sums it up
+    rewrite: str | None = None  # a change to the model that is known to help
+    known_fault: str | None = None
+    samples: int | None = None  # of a dataset
+    worst_files: list[dict[str, Any]] | None = None
+    advisory: bool = False  # it is shown, and touches no exit code or baseline
     # from bisect
+    refused_ops: list[dict[str, Any]] | None = None
     culprit: dict[str, Any] | None = None
     reproducer: str | None = None
     layers: list[Any] | None = None
@@ -65,6 +78,8 @@ class Result:
     def to_json(self) -> dict[str, Any]:
         values = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "extra"}
         shown = {key: value for key, value in values.items() if key in _ALWAYS or value not in (None, [], "")}
+        if not self.advisory:
+            del shown["advisory"]
         document: dict[str, Any] = strict({**shown, **self.extra})
         return document
 
@@ -105,7 +120,7 @@ class Report:
     @property
     def findings(self) -> list[Result]:
         """The results that say something about a backend."""
-        return [result for result in self.results if result.problem is None]
+        return [result for result in self.results if result.problem is None and not result.advisory]
 
     @property
     def exit_code(self) -> int:
@@ -165,6 +180,11 @@ class Report:
             if result.status != Status.PASS
         )
         return "\n".join([self.summary(), *lines])
+
+
+def file_of(model: str) -> str:
+    """The file behind a model's name, which for `bundle.task::name` is the bundle."""
+    return model if os.path.lexists(model) else model.partition("::")[0]
 
 
 def strict(value: Any) -> Any:

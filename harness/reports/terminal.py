@@ -9,6 +9,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from itertools import groupby
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -25,10 +26,12 @@ from rich.table import Table
 from rich.text import Text
 
 from ..verdict.status import FAILURES, Status
+from . import wording
 from .result import Change, Report, Result
 from .text import number, printable
 
 _QUIET_SECONDS = 10  # between progress lines in a log
+_MOST_INDICES, _MOST_FILES = 6, 3  # without -v
 
 
 def make_console(stderr: bool = False) -> Console:
@@ -59,21 +62,23 @@ def indented(console: Console, text: Text, depth: int = 2) -> None:
 
 
 @contextlib.contextmanager
-def progress(total: int) -> Iterator[Callable[[Result], None]]:
-    """A bar on a terminal, and an occasional line in a log."""
+def progress(total: int) -> Iterator[Callable[[Result | str], None]]:
+    """A bar on a terminal, and an occasional line in a log. A result moves it on, and other news doesn't."""
     console = make_console(stderr=True)
     columns = SpinnerColumn(), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
     latest = TextColumn("{task.description}", markup=False)
     bar = Progress(*columns, latest, console=console, transient=True, disable=not console.is_terminal)
     task, last_line = bar.add_task("", total=total), time.monotonic()
 
-    def advance(result: Result) -> None:
+    def advance(news: Result | str) -> None:
         nonlocal last_line
-        news = printable(f"{os.path.basename(result.label)} on {result.column}: {result.status}")
-        bar.update(task, advance=1, description=news)
+        if isinstance(news, Result):
+            bar.advance(task)
+            news = f"{os.path.basename(news.label)} on {news.column}: {news.status}"
+        bar.update(task, description=printable(news))
         if not console.is_terminal and time.monotonic() - last_line > _QUIET_SECONDS:
             last_line = time.monotonic()
-            console.print(f"[{bar.tasks[0].completed:.0f}/{total}] {news}")
+            console.print(f"[{bar.tasks[0].completed:.0f}/{total}] {printable(news)}")
 
     with bar if console.is_terminal else contextlib.nullcontext():
         yield advance
@@ -86,10 +91,15 @@ def show_report(console: Console, report: Report, verbose: bool = False) -> None
         console.print(_results_table(results, verbose))
         _show_remarks(console, results)
         for result in results:
+            show_fallback(console, result, verbose)
+        _show_agreement(console, results, verbose)
+        for result in results:
             if result.outputs and (verbose or result.status in FAILURES):
                 console.print()
                 indented(console, plain(f"On {result.column}:"))
                 console.print(Padding(_outputs_table(result), (0, 0, 0, 2), expand=False))
+            if result.log and verbose:
+                indented(console, plain(f"log of {result.column}:\n{result.log}", "dim"))
             if result.stderr and (verbose or result.status in (Status.CRASH, Status.ERROR)):
                 tail = result.stderr.splitlines()[0 if verbose else -8 :]
                 indented(console, plain("\n".join([f"stderr of {result.column}:", *tail]), "dim"))
@@ -101,6 +111,8 @@ def show_report(console: Console, report: Report, verbose: bool = False) -> None
         console.print(
             plain(f"To find the op at fault: liteprobe bisect MODEL -b {wrong.backend}{on} --out DIR", "dim")
         )
+    elif refused := next((result for result in report.results if result.log), None):
+        console.print(plain(f"To find the refused ops: liteprobe bisect MODEL -b {refused.backend}", "dim"))
     show_ending(console, report)
 
 
@@ -133,7 +145,7 @@ def _results_table(results: Sequence[Result], verbose: bool) -> Table:
         table.add_row(
             plain(result.column),
             status_text(result.status),
-            plain(f"{result.delegated_ops}/{result.total_ops}", "yellow" if partial else ""),
+            plain(wording.ops_count(result), "yellow" if partial else ""),
             number(worst_abs),
             number(worst_l2),
             result.precision or "-",
@@ -146,7 +158,7 @@ def _show_remarks(console: Console, results: Sequence[Result]) -> None:
     """Each reason and note once, with the backends that it is about."""
     remarks: dict[str, list[str]] = {}
     for result in results:
-        for remark in filter(None, (result.reason, *result.notes)):
+        for remark in filter(None, (result.reason, *wording.remarks(result))):
             remarks.setdefault(remark, []).append(result.column)
     reasons, judged = {result.reason for result in results}, sum(bool(result.method) for result in results)
     for remark, backends in remarks.items():
@@ -154,6 +166,43 @@ def _show_remarks(console: Console, results: Sequence[Result]) -> None:
             indented(console, plain(remark, "dim"))
         else:
             indented(console, plain(f"{', '.join(backends)}: {remark}", "" if remark in reasons else "dim"))
+
+
+def show_fallback(console: Console, result: Result, verbose: bool = False) -> None:
+    if not result.cpu_ops:
+        return
+    console.print()
+    indented(console, plain(f"{result.column}: {wording.fallback(result)}", "yellow"))
+    show_op_groups(console, result.cpu_ops, verbose)
+
+
+def show_op_groups(console: Console, entries: Sequence[dict[str, Any]], verbose: bool = False) -> None:
+    table = make_table("ops", "at", "why")
+    table.columns[0].max_width, table.columns[1].max_width = 36, 24
+    for group in wording.op_groups(entries, None if verbose else _MOST_INDICES):
+        table.add_row(plain(group.ops), plain(group.places), plain(group.why))
+    console.print(Padding(table, (0, 0, 0, 2), expand=False))
+
+
+def _show_agreement(console: Console, results: Sequence[Result], verbose: bool) -> None:
+    """For the user's own data."""
+    if not any(result.samples or result.backend == "expected" for result in results):
+        return
+    figures = ("top-1 agreement", "PSNR")
+    table = make_table("backend", "output", *figures, right=figures)
+    for result in results:
+        for output in result.outputs:
+            if output.psnr is not None:
+                table.add_row(plain(result.column), plain(output.name), *wording.agreement(output))
+    console.print()
+    count = max(result.samples or 0 for result in results)
+    indented(console, plain(f"Against the reference{f', over {count:,} files' if count else ''}:"))
+    console.print(Padding(table, (0, 0, 0, 2), expand=False))
+    for result in results:
+        if result.worst_files:
+            indented(console, plain(f"The worst files on {result.column}:"))
+            for entry in result.worst_files[: None if verbose else _MOST_FILES]:
+                console.print(plain(f"    {entry['file']}: {wording.file_figures(entry)}"), soft_wrap=True)
 
 
 def _outputs_table(result: Result) -> Table:

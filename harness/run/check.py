@@ -12,21 +12,25 @@ from ...lowlevel.errors import UsageError
 from ..device.agent import DEFAULT_TIMEOUT, Agent
 from ..device.remote import remotes
 from ..oracle.computed import check_memory
+from ..oracle.given import Pairs
 from ..oracle.golden import load_golden
 from ..reports.result import Report, Result
 from ..verdict.status import Status
 from .decision import Partial, is_own_reference, result_of
 from .expectations import Expectations
+from .expected import EXPECTED, expected_results, load_expected
 from .fleet import Fleet
 from .jobs import Batch, Job, JobRunner
 from .options import OPTIONAL_BACKENDS, USUAL_BACKENDS, RunOptions, named_backends, require_type
-from .subjects import InputOptions, ModelSource, Subject, as_pairs, load_subjects
+from .sources import ModelSource
+from .subjects import InputOptions, Subject, as_numbers, as_pairs, load_subjects
 from .trial import Trial, try_confirmed
 
 
 @dataclass(frozen=True)
 class CheckOptions:
     golden: str | os.PathLike[str] | None = None
+    expected: Pairs = ()  # the source framework's outputs
 
     def __post_init__(self) -> None:
         require_type("golden", self.golden, str | os.PathLike | None, "a path")
@@ -51,12 +55,16 @@ def check(
     resume: bool = False,
     on: str | Sequence[str] | None = None,
     agent: str = "auto",
+    expected: Any = None,
+    mean: float | Sequence[float] | None = None,
+    std: float | Sequence[float] | None = None,
 ) -> Report:
     """Checks one or more models (paths, folders, bytes) on `backends`, or on all that are available.
 
-    `inputs` is an array or a file, a list of them, or a mapping from input names. `ranges` is (low, high)
-    and `shapes` a shape, or each a mapping. Bad arguments and files raise `UsageError`; whatever a backend
-    does becomes a result. So does a problem that shows late in one of several models.
+    `inputs` is an array, a file or a folder, a list of them, or a mapping from input names, and `expected`
+    is the same for outputs. `ranges` is (low, high) and `shapes` a shape, or each a mapping. Bad arguments
+    and files raise `UsageError`; whatever a backend does becomes a result. So does a problem that shows late
+    in one of several models.
     """
     options = InputOptions(
         as_pairs(inputs, not isinstance(inputs, list | tuple)),
@@ -67,8 +75,11 @@ def check(
         seed,
         rtol,
         atol,
+        mean=as_numbers(mean),
+        std=as_numbers(std),
     )
-    named, settings = named_backends(backends), CheckOptions(golden)
+    named = named_backends(backends)
+    settings = CheckOptions(golden, expected=as_pairs(expected, not isinstance(expected, list | tuple)))
     run = RunOptions(timeout, jobs, require_full_delegation, resume, remotes=remotes(on, agent, {}))
     with Fleet(run) as fleet:
         subjects = load_subjects(model, options)
@@ -99,8 +110,13 @@ def check_subjects(
     else:
         golden = load_golden(settings.golden, subjects[0].model)
     specs = list(named or (*USUAL_BACKENDS, *OPTIONAL_BACKENDS))
+    if settings.expected and (len(subjects) > 1 or golden):
+        raise UsageError("--expected holds the outputs of one model and signature, for the files of --input")
+    expected = load_expected(subjects[0], settings.expected) if settings.expected else None
     if journaled:
-        runner.keep_journal(specs, "check", [(s.model.name, s) for s in subjects], options, settings)
+        runner.keep_journal(
+            specs, "check", [(s.model.name, s) for s in subjects], options, settings, expected
+        )
     rule = Partial.FAILS if runner.options.require_full_delegation else Partial.PASSES
 
     def work(expectations: Expectations, spec: str) -> Iterator[Result]:
@@ -121,8 +137,13 @@ def check_subjects(
     def batches() -> Iterator[Batch]:
         for number, subject in enumerate(subjects):
             expectations = Expectations(subject, options, runner.host_agent(), golden)
+            expectations.tell = runner.tell
             name, signature = subject.model.name, subject.signature
             jobs = [Job(name, (spec,), partial(work, expectations, spec), signature) for spec in specs]
+            if expected is not None:
+                jobs.append(
+                    Job(name, (EXPECTED,), partial(expected_results, expectations, expected), signature)
+                )
             yield Batch(str(number), jobs, expectations.close)
 
     return runner.report(runner.run(batches()), named)

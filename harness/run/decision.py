@@ -30,6 +30,7 @@ def result_of(trial: Trial, partial: Partial = Partial.PASSES) -> Result:
     if trial.verdict is not None and trial.oracle is not None:
         result.outputs, result.method = trial.verdict.outputs, trial.oracle.method
         result.notes += trial.oracle.notes
+        _add_agreement(result, trial)
         if result.delegated_ops < result.total_ops:
             result.notes.append(_left_on_cpu(trial))
     if trial.earlier_crash is not None and status != Status.CRASH:
@@ -81,6 +82,17 @@ def _own_status(trial: Trial) -> tuple[Status, str]:
     if is_own_reference(trial):
         return Status.INCONCLUSIVE, "cpu is this model's reference, so comparing it proves nothing"
     return verdict.status, verdict.reason
+
+
+def _add_agreement(result: Result, trial: Trial) -> None:
+    if trial.agreement is None or trial.oracle is None:
+        return
+    trial.agreement.annotate(result.outputs)
+    if files := trial.oracle.files:
+        result.samples, result.worst_files = len(files), trial.agreement.worst_files()
+        for output in result.outputs:
+            if output.status in WRONG_NUMBERS and output.sample in files:
+                result.notes.append(f"output {output.name!r} is most wrong for {files[output.sample]}")
 
 
 def _is_cpu(trial: Trial) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
+from collections.abc import Callable
 
 from ...lowlevel.errors import ClosedError
 from ...lowlevel.model.graph import NUMERIC_TYPES
@@ -23,6 +24,7 @@ class Expectations:
         self.subject, self.cpu = subject, Cpu(agent)
         self._options, self._agent, self._oracle = options, agent, golden
         self._error: Exception | None = None
+        self.tell: Callable[[str], object] = lambda news: None
         self._making, self._started = threading.Lock(), False
 
     def start(self) -> None:
@@ -41,6 +43,7 @@ class Expectations:
             if self._oracle is None and self._error is None:
                 try:
                     self._oracle = self._make()
+                    self._oracle.tell = self.tell
                 except Exception as error:
                     self._error = error
             if self._oracle is None:

@@ -18,6 +18,7 @@ class Fleet:
 
     def __init__(self, options: RunOptions, progress: Progress = lambda result: None) -> None:
         self.options, self.progress = options, progress
+        self.tell: Callable[[str], object] = lambda news: None
         self.runners: list[JobRunner] = []
         self._interruption: BaseException | None = None
         self._connecting = False
@@ -75,6 +76,7 @@ class Fleet:
 
     def _add(self, options: RunOptions) -> JobRunner:
         self.runners.append(runner := JobRunner(options, self.progress))
+        runner.tell = self.tell
         if self._interruption is not None:
             runner.cut(self._interruption)
         return runner

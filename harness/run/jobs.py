@@ -73,6 +73,7 @@ class JobRunner:
 
     def __init__(self, options: RunOptions | None = None, progress: Progress = lambda result: None) -> None:
         self.options, self.progress = options or RunOptions(), progress
+        self.tell: Callable[[str], object] = lambda news: None  # for a long job, from any thread
         self.cause: BaseException | None = None  # of being cut short
         self.errors: list[Exception] = []
         self.journal: Journal | None = None

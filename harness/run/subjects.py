@@ -3,13 +3,10 @@
 from __future__ import annotations
 
 import math
-import os
-import stat
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
-from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -18,14 +15,12 @@ from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array, Shape
 from ...lowlevel.model.model import check_shape
 from ...lowlevel.model.reader import check_size
-from ..oracle import files
 from ..oracle.computed import Sampling
 from ..oracle.generate import Range
+from ..oracle.given import Dataset, InputKey, Ports, rows_of
+from ..oracle.media import Scaling
 from .options import require_type
-
-ModelSource: TypeAlias = "Model | bytes | str | os.PathLike[str]"
-# An input's name or position. None stands for all inputs in ranges, and for the next free one elsewhere.
-InputKey: TypeAlias = "str | int | None"
+from .sources import ModelSource, find_models, load_models
 
 
 @dataclass(frozen=True)
@@ -40,6 +35,8 @@ class InputOptions:
     seed: int = 0
     rtol: float | None = None
     atol: float | None = None
+    mean: Sequence[float] = ()  # of an image, by channel
+    std: Sequence[float] = ()
 
     def __post_init__(self) -> None:
         self._check_types()
@@ -52,7 +49,13 @@ class InputOptions:
             if not (math.isfinite(high - low) and low < high):
                 raise UsageError(f"a range must be finite, with the lower end first, not {low:g},{high:g}")
 
+        if not all(map(math.isfinite, (*self.mean, *self.std))) or min(self.std, default=1) <= 0:
+            raise UsageError("mean and std must be finite, and std above 0")
+
     def _check_types(self) -> None:
+        for name, numbers in (("mean", self.mean), ("std", self.std)):
+            if not _is_list_of(numbers, Real):
+                raise UsageError(f"{name} must be a number or a list of them, not {numbers!r:.40}")
         require_type("samples", self.samples, Integral, "a whole number")
         require_type("seed", self.seed, Integral, "a whole number")
         require_type("signature", self.signature, str | None, "a signature's key")
@@ -85,68 +88,30 @@ class Subject:
     given: dict[int, Array] = field(default_factory=dict)
     ranges: dict[int, Range] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    dataset: Dataset | None = None  # where there are several files; `given` is then its first sample
 
     def sampling(self, options: InputOptions) -> Sampling:
         return Sampling(
-            options.samples, int(options.seed), self.given, self.ranges, options.rtol, options.atol
+            options.samples,
+            int(options.seed),
+            self.given,
+            self.ranges,
+            options.rtol,
+            options.atol,
+            dataset=self.dataset,
         )
-
-
-def find_models(sources: ModelSource | Sequence[ModelSource]) -> list[ModelSource]:
-    """A folder stands for the .tflite files in it and below it."""
-    found: list[ModelSource] = []
-    listed: Sequence[Any] = sources if isinstance(sources, list | tuple) else [sources]
-    for source in listed:
-        if isinstance(source, str | os.PathLike) and os.path.isdir(source):
-            inside = sorted(_models_below(Path(source), set()))
-            if not inside:
-                raise UsageError(f"{Path(source)} holds no .tflite file")
-            found += inside
-        else:
-            found.append(source)
-    if not found:
-        raise UsageError("no model is given")
-    return list(dict.fromkeys(found)) if all(isinstance(source, str) for source in found) else found
-
-
-def _models_below(folder: Path, seen: set[str]) -> Iterator[str]:
-    """Follows links, and reads each real folder once. A folder that can't be read is an error."""
-    if (real := os.path.realpath(folder)) in seen:
-        return
-    seen.add(real)
-    try:
-        # Hidden files include the "._" companions that macOS leaves beside each file.
-        paths = sorted(path for path in folder.iterdir() if not path.name.startswith("."))
-        paths.sort(key=Path.is_symlink)  # a folder that has two names keeps its own
-        folders = {path for path in paths if _is_folder(path)}
-    except OSError as error:
-        raise UsageError(f"can't read {error.filename or folder}: {error.strerror}") from None
-    for path in paths:
-        if path in folders:
-            yield from _models_below(path, seen)
-        elif path.suffix.lower() == ".tflite":
-            yield str(path)
-
-
-def _is_folder(path: Path) -> bool:
-    """Unlike `Path.is_dir`, it raises where the answer can't be known."""
-    try:
-        return stat.S_ISDIR(path.stat().st_mode)
-    except FileNotFoundError:  # a link to nothing
-        return False
 
 
 def load_subjects(sources: ModelSource | Sequence[ModelSource], options: InputOptions) -> list[Subject]:
     """Reads and checks every file, so that a bad one is reported before any work starts."""
     subjects = []
-    for source in find_models(sources):
-        model = Model.load(source)
+    for model in (model for source in find_models(sources) for model in load_models(source)):
         several = len(model.signatures) > 1
         names = list(model.signatures) if several and options.signature is None else [options.signature]
         subjects += [Subject(model.select(name), name if several else None) for name in names]
     # With several models or signatures, a name applies to those that have it.
     for key, _ in (*options.inputs, *options.ranges, *options.shapes):
-        if key is not None and all(_position(subject.model, key) is None for subject in subjects):
+        if key is not None and all(Ports(subject.model).position(key) is None for subject in subjects):
             subjects[0].model.input_index(key)
     for subject in subjects:
         _apply(subject, options)
@@ -157,81 +122,37 @@ def load_subject(source: ModelSource, options: InputOptions) -> Subject:
     """For the commands that work on one graph."""
     subjects = load_subjects(source, options)
     if len(subjects) > 1:
-        if names := [subject.signature for subject in subjects if subject.signature]:
-            raise UsageError(f"{subjects[0].model.name} needs --signature, one of: {', '.join(names)}")
-        raise UsageError(f"name one model, not a folder of {len(subjects)}")
+        models = list(dict.fromkeys(subject.model.name for subject in subjects))
+        if len(models) == 1:
+            names = ", ".join(str(subject.signature) for subject in subjects)
+            raise UsageError(f"{models[0]} needs --signature, one of: {names}")
+        raise UsageError(f"name one model, not a folder or bundle of {len(models)}, such as {models[0]}")
     return subjects[0]
 
 
-def _position(model: Model, key: str | int) -> int | None:
-    for candidate in (key, int(key)) if isinstance(key, str) and key.isdecimal() else (key,):
-        try:
-            return model.input_index(candidate)
-        except UsageError:
-            continue
-    return None
-
-
-def _place(
-    model: Model, pairs: Sequence[tuple[InputKey, Any]], free: Sequence[int], what: str
-) -> dict[int, Any]:
-    """Named items go to their inputs, and the others to the inputs of `free` that are left."""
-    placed: dict[int, Any] = {}
-    for key, item in pairs:
-        if key is not None and (position := _position(model, key)) is not None:
-            if position in placed:
-                raise UsageError(f"input {model.inputs[position].name!r} is given two {what}s")
-            placed[position] = item
-    unnamed, left = [item for key, item in pairs if key is None], [i for i in free if i not in placed]
-    if len(unnamed) > len(left):
-        names = ", ".join(value.name for value in model.inputs) or "none"
-        raise UsageError(f"more {what}s are given than {model.name} has inputs: {names}")
-    return {**placed, **dict(zip(left, unnamed, strict=False))}
-
-
-def _unpack_archives(model: Model, pairs: Sequence[tuple[InputKey, Any]]) -> list[tuple[InputKey, Any]]:
-    """An unnamed .npz feeds several inputs: by its keys, or in order if np.savez numbered them."""
-    unpacked: list[tuple[InputKey, Any]] = []
-    for key, item in pairs:
-        if key is not None or not isinstance(item, str | os.PathLike) or files.kind_of(str(item)) != "npz":
-            unpacked.append((key, item))
-            continue
-        arrays = files.read_archive(os.fspath(item))
-        for name, array in arrays.items():
-            if _position(model, name) is not None:
-                unpacked.append((name, array))
-            elif name.startswith("arr_") or len(arrays) == len(model.inputs) == 1:
-                unpacked.append((None, array))
-            else:
-                known = ", ".join(value.name for value in model.inputs)
-                raise UsageError(f"{item} holds {name!r}, which is no input of {model.name}; it has: {known}")
-    return unpacked
-
-
 def _apply(subject: Subject, options: InputOptions) -> None:
-    model = subject.model
+    model, ports = subject.model, Ports(subject.model)
     everyone = range(len(model.inputs))
     dynamic = [i for i in everyone if model.inputs[i].dynamic_axes]
     for key, span in options.ranges:
         if key is None:  # an index or a flag has no use for the range of an image
             real = [i for i, v in enumerate(model.inputs) if v.quantization or v.dtype.startswith("float")]
             subject.ranges = {**dict.fromkeys(real or everyone, span), **subject.ranges}
-    subject.ranges.update(
-        _place(model, [pair for pair in options.ranges if pair[0] is not None], (), "range")
-    )
+    subject.ranges.update(ports.place([pair for pair in options.ranges if pair[0] is not None], (), "range"))
     values = list(model.inputs)
-    for position, shape in _place(model, options.shapes, dynamic or everyone, "shape").items():
+    for position, shape in ports.place(options.shapes, dynamic or everyone, "shape").items():
         check_shape(values[position], shape)
         values[position] = replace(values[position], shape=tuple(map(int, shape)), dynamic_axes=())
         check_size(values[position])
-    for position, item in _place(model, _unpack_archives(model, options.inputs), everyone, "input").items():
-        value = values[position]
-        if isinstance(item, str | os.PathLike):
-            array = files.read_input(os.fspath(item), value, subject.ranges.get(position), subject.notes)
-        else:
-            array = files.fit(_as_array(item, value.name), value, subject.notes)
-        subject.given[position] = array
-        values[position] = replace(value, shape=array.shape, dynamic_axes=())
+    ours = [(key, item) for key, item in options.inputs if key is None or ports.position(key) is not None]
+    scalings = {i: Scaling(subject.ranges.get(i), options.mean, options.std) for i in everyone}
+    dataset = Dataset(ports, tuple(values), *rows_of(ours, subject.notes), scalings)
+    subject.given = dataset.read(0, subject.notes)
+    for position, array in subject.given.items():
+        values[position] = replace(values[position], shape=array.shape, dynamic_axes=())
+    if len(dataset) > 1:
+        subject.dataset = replace(dataset, values=tuple(values))
+        subject.dataset.verify(subject.notes)
     if dynamic:
         subject.notes += [
             f"{value.name}: dynamic axes left as {list(value.shape)}; --shape sets them"
@@ -241,13 +162,6 @@ def _apply(subject: Subject, options: InputOptions) -> None:
         subject.model = model.with_input_shapes([value.shape for value in values])
 
 
-def _as_array(item: object, name: str) -> Array:
-    try:
-        return np.asarray(item)
-    except (ValueError, TypeError) as error:
-        raise UsageError(f"input {name!r} must be an array or a file: {error}") from None
-
-
 def as_pairs(items: Any, is_single: bool) -> list[tuple[InputKey, Any]]:
     """A Python caller's mapping, list or single item as `InputOptions` holds it."""
     if items is None:
@@ -255,3 +169,10 @@ def as_pairs(items: Any, is_single: bool) -> list[tuple[InputKey, Any]]:
     if isinstance(items, Mapping):
         return list(items.items())
     return [(None, item) for item in ([items] if is_single else items)]
+
+
+def as_numbers(given: Any) -> Any:
+    """A Python caller's number, list or None as a tuple. `InputOptions` refuses anything else."""
+    if isinstance(given, np.ndarray | list | tuple | Real):
+        return tuple(np.ravel(np.asarray(given, object)).tolist())
+    return () if given is None else given

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ from ...lowlevel.runners import RunnerInfo
 from ..agent.session import HOST
 from ..device.agent import Agent, Run, Stopped
 from ..oracle.oracle import NoReference, Oracle
+from ..verdict.agreement import Agreement
 from ..verdict.judge import Judge, Verdict
 from ..verdict.status import Status
 
@@ -27,6 +29,7 @@ class Trial:
     info: RunnerInfo | None = None
     oracle: Oracle | None = None
     verdict: Verdict | None = None
+    agreement: Agreement | None = None
     no_reference: NoReference | None = None
     stop: Stopped | None = None
     earlier_crash: Stopped | None = None  # in an agent that had run other models
@@ -64,8 +67,14 @@ def try_open_model(
     try:
         trial.oracle = oracle()
         judge = Judge(trial.oracle, info.precision)
+        trial.agreement, files = Agreement(trial.oracle, info.precision), trial.oracle.files
         for sample, outputs in runs(agent, trial.oracle, route):
             judge.add(sample, outputs)
+            trial.agreement.add(sample, outputs)
+            if sample and sample in files:
+                trial.oracle.tell(
+                    f"{os.path.basename(model.name)} on {spec}: file {sample + 1} of {len(files)}"
+                )
         trial.verdict = judge.verdict()
     except NoReference as error:
         trial.no_reference = error

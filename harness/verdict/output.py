@@ -56,6 +56,9 @@ class OutputResult:
     histogram: dict[str, Any] | None = None
     heatmap: dict[str, Any] | None = None
     diagnosis: Diagnosis | None = None
+    # over all samples
+    top1_agreement: float | None = None
+    psnr: float | None = None
 
     def to_json(self) -> dict[str, Any]:
         """Strict JSON: a figure that isn't finite is None."""

@@ -1,0 +1,83 @@
+"""A short summary in GitHub's Markdown, for a CI job's page."""
+
+from __future__ import annotations
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+
+from ..verdict.status import FAILURES, Status
+from . import wording
+from .matrix import KINDS, failure_groups, is_case, kind
+from .result import Report, Result
+from .text import printable
+
+# GitHub drops a summary of over 1 MiB.
+_MOST_ROWS, _LONGEST_CELL, _MOST_FALLBACKS = 100, 300, 10
+_MARKS = {0: "✅", 1: "❌"}
+
+
+def markdown(report: Report) -> str:
+    parts = [f"## {_MARKS.get(report.exit_code, '⚠️')} liteprobe: {report.summary()}", *_sections(report)]
+    return "\n\n".join(parts) + "\n"
+
+
+def _sections(report: Report) -> Iterator[str]:
+    if report.changes is not None:
+        changes = sorted(report.changes, key=lambda change: not change.regression)
+        yield "### Changes against the baseline"
+        rows = [("worse" if c.regression else "changed", c.model, c.backend, c.description) for c in changes]
+        yield _table(("change", "model", "backend", "what"), rows) if rows else "None."
+    models = [result for result in report.results if not is_case(result)]
+    if models:
+        models.sort(key=lambda result: (result.status not in FAILURES, result.status == Status.PASS))
+        yield "### Results"
+        yield _table(("model", "backend", "status", "ops", "reason"), list(map(_row, models)))
+    if rows_of_data := list(_agreements(models)):
+        yield "### On your data"
+        yield _table(("model", "backend", "output", "top-1 agreement", "PSNR", "worst file"), rows_of_data)
+    for result in [result for result in models if result.cpu_ops][:_MOST_FALLBACKS]:
+        yield f"### {_text(result.label)} on {_text(result.column)}"
+        yield f"{wording.fallback(result)}."
+        groups = wording.op_groups(result.cpu_ops or (), 6)[:_MOST_FALLBACKS]
+        yield _table(("ops", "at", "why"), [(group.ops, group.places, group.why) for group in groups])
+    yield from _sweep(report.results)
+
+
+def _row(result: Result) -> Sequence[str]:
+    reason = "; ".join(filter(None, (result.reason, result.rewrite and f"what helps: {result.rewrite}")))
+    return result.label, result.column, result.status, wording.ops_count(result), reason
+
+
+def _agreements(results: Sequence[Result]) -> Iterator[Sequence[str]]:
+    for result in results:
+        worst = result.worst_files[0]["file"] if result.worst_files else "-"
+        for output in result.outputs if result.samples else ():
+            yield result.label, result.column, output.name, *wording.agreement(output), worst
+
+
+def _sweep(results: Sequence[Result]) -> Iterator[str]:
+    counts: dict[str, Counter[str]] = {}
+    for result in filter(is_case, results):
+        counts.setdefault(result.column, Counter())[kind(result)] += 1
+    if counts:
+        yield "### The op sweep"
+        rows = [(backend, *(str(found[name]) for name in KINDS)) for backend, found in counts.items()]
+        yield _table(("backend", *KINDS), rows)
+    if groups := failure_groups(results):
+        yield "### Failures by likely cause"
+        causes = [(backend, cause, str(len(found)), found[0].model) for backend, cause, found in groups]
+        yield _table(("backend", "cause", "cases", "for example"), causes)
+
+
+def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
+    lines = [headers, ["---"] * len(headers), *([_text(cell) for cell in row] for row in rows[:_MOST_ROWS])]
+    table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
+    return table if len(rows) <= _MOST_ROWS else f"{table}\n\nAnd {len(rows) - _MOST_ROWS:,} more."
+
+
+def _text(text: str) -> str:
+    """Names and drivers' words stay text: no markup, link, emoji or new cell."""
+    line = " ".join(printable(text).split())
+    line = line if len(line) <= _LONGEST_CELL else f"{line[:_LONGEST_CELL]}…"
+    return re.sub(r"[\\`*\[\]<>|&~$@#!]|(?<![^\W_])_|_(?![^\W_])|:(?=\S)|(?<=www)\.", r"\\\g<0>", line)
