@@ -21,7 +21,7 @@ from ..run.expectations import Expectations
 from ..run.jobs import Batch, Job, JobRunner
 from ..run.options import RunOptions
 from ..run.subjects import InputOptions, load_subject
-from ..verdict.status import FAILURES
+from ..verdict.status import FAILURES, Status
 from . import common
 from .outputs import Outputs, check_apart, check_writable
 from .running import conduct, files_read
@@ -44,7 +44,7 @@ def command(
     run: RunOptions,
     outputs: Outputs,
 ) -> int:
-    """Name the op that makes MODEL fail, crash or hang on a backend, and write a small reproducer."""
+    """Name the op that makes MODEL fail, crash, hang or be refused, and write a small reproducer."""
     if len(backends) != 1:
         raise UsageError("bisect takes one backend: liteprobe bisect MODEL -b SPEC --out DIR")
     if out is not None and len(run.remotes) > 1:
@@ -78,8 +78,11 @@ def _show(console: Console, result: Result, timeout: float) -> None:
     title = terminal.plain(f"{result.label} on {result.column}: ", "bold")
     console.print(title + terminal.status_text(result.status), soft_wrap=True)
     terminal.indented(console, terminal.plain(result.reason or "every output is within tolerance"))
-    for note in result.notes if result.status in FAILURES else [*result.notes, "there is nothing to bisect"]:
+    searched = result.status in (*FAILURES, Status.UNSUPPORTED)
+    for note in result.notes if searched else [*result.notes, "there is nothing to bisect"]:
         terminal.indented(console, terminal.plain(note, "dim"))
+    terminal.show_fallback(console, result)
+    terminal.show_refused_ops(console, result)
     if result.reproducer:
         again = reproducer.repeat_command(
             result.backend, timeout, os.path.dirname(result.reproducer), result.on

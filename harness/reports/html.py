@@ -11,11 +11,21 @@ import jinja2
 from markupsafe import Markup
 
 from ..verdict.status import FAILURES, Status
+from . import wording
 from .matrix import KINDS, failure_groups, is_case, kind, support_matrix
-from .result import Report
+from .result import Report, Result
 from .text import number, printable
 
 _MOST_DETAILS = 300  # a sweep of a broken driver would otherwise make a page of many megabytes
+_MOST_CHIPS = 2000
+_OP_STATES = {
+    "delegated": "delegated",
+    "cpu": "on the CPU",
+    "refused": "refused",
+    "unproved": "unproved",
+    "fault": "at fault",
+    "unknown": "not run",
+}
 PLOT_WIDTH, PLOT_HEIGHT = 760, 220
 
 
@@ -52,6 +62,9 @@ def html(report: Report) -> str:
         omitted=max(len(detailed) - _MOST_DETAILS, 0),
         anchors={(result.label, result.column): i for i, result in enumerate(detailed[:_MOST_DETAILS])},
         environment=_flattened(report.environment),
+        wording=wording,
+        op_chips=_op_chips,
+        op_states=_OP_STATES,
         bars=_bars,
         shade=_shade,
         layer_plot=_layer_plot,
@@ -62,6 +75,30 @@ def _flattened(value: Any, prefix: str = "") -> list[tuple[str, Any]]:
     if not isinstance(value, dict):
         return [(prefix, value)]
     return [row for key, item in value.items() for row in _flattened(item, f"{prefix} {key}".strip())]
+
+
+def _op_chips(result: Result) -> list[dict[str, Any]]:
+    """Each op of the main graph, with the most telling thing that is known of it."""
+    if result.delegated_ops < result.total_ops and result.delegated_ops and result.cpu_ops is None:
+        return []  # the backend doesn't say which ops it took
+    marks: dict[int, tuple[str, str]] = {}
+    for entry in result.cpu_ops or ():
+        if "subgraph" not in entry:
+            marks[entry["index"]] = "cpu", entry["why"]
+    for entry in result.refused_ops or ():
+        marks[entry["index"]] = "refused", entry["why"]
+    for entry in getattr(result, "unproved_ops", None) or ():
+        marks[entry["index"]] = "unproved", "no input showed that it matters"
+    if result.culprit and result.status in FAILURES:
+        for index in (result.culprit["index"], *result.culprit.get("others", ())):
+            marks[index] = "fault", ""
+    usual = "delegated" if result.delegated_ops else "unknown", ""
+    if not marks and not result.delegated_ops:
+        return []
+    return [
+        dict(zip(("index", "op", "state", "why"), (index, op, *marks.get(index, usual)), strict=True))
+        for index, op in enumerate((result.graph or [])[:_MOST_CHIPS])
+    ]
 
 
 def _bars(histogram: dict[str, Any]) -> list[dict[str, Any]]:

@@ -173,10 +173,18 @@ def show_fallback(console: Console, result: Result, verbose: bool = False) -> No
         return
     console.print()
     indented(console, plain(f"{result.column}: {wording.fallback(result)}", "yellow"))
-    show_op_groups(console, result.cpu_ops, verbose)
+    _show_op_groups(console, result.cpu_ops, verbose)
 
 
-def show_op_groups(console: Console, entries: Sequence[dict[str, Any]], verbose: bool = False) -> None:
+def show_refused_ops(console: Console, result: Result) -> None:
+    for stops, heading in wording.REFUSED_HEADINGS.items():
+        if entries := [entry for entry in result.refused_ops or () if entry["stops_build"] == stops]:
+            console.print()
+            indented(console, plain(f"{heading}:", "yellow"))
+            _show_op_groups(console, entries)
+
+
+def _show_op_groups(console: Console, entries: Sequence[dict[str, Any]], verbose: bool = False) -> None:
     table = make_table("ops", "at", "why")
     table.columns[0].max_width, table.columns[1].max_width = 36, 24
     for group in wording.op_groups(entries, None if verbose else _MOST_INDICES):

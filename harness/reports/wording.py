@@ -12,6 +12,8 @@ from typing import Any
 from ..verdict.output import OutputResult
 from .result import Result
 
+REFUSED_HEADINGS = {True: "Ops that stop the build", False: "Ops that would run on the CPU"}
+
 
 @dataclass(frozen=True)
 class OpGroup:
@@ -28,11 +30,16 @@ def ops_count(result: Result) -> str:
 
 def remarks(result: Result) -> list[str]:
     """What there is to say beside the reason."""
-    return [*result.notes, f"what helps: {result.rewrite}"] if result.rewrite else result.notes
+    notes = [note for note in result.notes if not (result.cpu_ops and note == left_on_cpu(result))]
+    return [*notes, f"what helps: {result.rewrite}"] if result.rewrite else notes
+
+
+def left_on_cpu(result: Result) -> str:
+    return f"{result.total_ops - result.delegated_ops} of {result.total_ops} ops ran on the CPU"
 
 
 def fallback(result: Result) -> str:
-    words = f"{result.total_ops - result.delegated_ops} of {result.total_ops} ops ran on the CPU"
+    words = left_on_cpu(result)
     if result.cpu_share is not None:
         words += f", with {percent(result.cpu_share)} of the arithmetic"
     if result.partitions:

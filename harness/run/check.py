@@ -19,6 +19,7 @@ from ..verdict.status import Status
 from .decision import Partial, is_own_reference, result_of
 from .expectations import Expectations
 from .expected import EXPECTED, expected_results, load_expected
+from .explain.results import explain
 from .fleet import Fleet
 from .jobs import Batch, Job, JobRunner
 from .options import OPTIONAL_BACKENDS, USUAL_BACKENDS, RunOptions, named_backends, require_type
@@ -122,7 +123,8 @@ def check_subjects(
     def work(expectations: Expectations, spec: str) -> Iterator[Result]:
         with runner.agent_for(spec) as agent:
             trial = try_subject(agent, spec, expectations)
-        result = subject_result(expectations.subject, trial, rule)
+            result = subject_result(expectations.subject, trial, rule)
+            explain(result, trial, agent)
         if named:
             yield result
         elif (

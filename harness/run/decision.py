@@ -9,6 +9,7 @@ from ..device.agent import Stopped
 from ..oracle.cpu import CpuStopped
 from ..reports.result import Result
 from ..verdict.status import FAILURES, WRONG_NUMBERS, Source, Status
+from .explain.words import read_refusal, rewrite_for
 from .trial import Trial
 
 
@@ -24,6 +25,8 @@ def result_of(trial: Trial, partial: Partial = Partial.PASSES) -> Result:
     status, reason = decide(trial, partial)
     result = Result(trial.model.name, trial.spec, status, reason, total_ops=trial.model.total_ops)
     result.stderr, result.seconds = trial.stderr, round(trial.seconds, 3)
+    if status == Status.UNSUPPORTED and trial.stop is not None and reason != trial.stop.reason:
+        result.log, result.rewrite = trial.stop.reason, rewrite_for(reason)
     if (info := trial.info) is not None:
         result.device, result.precision, result.notes = info.device, info.precision, list(info.notes)
         result.delegated_ops, result.total_ops = info.delegated_ops, info.total_ops
@@ -74,7 +77,7 @@ def _own_status(trial: Trial) -> tuple[Status, str]:
     if verdict is not None and verdict.status in WRONG_NUMBERS:  # they say more than a failed close
         return verdict.status, verdict.reason
     if trial.stop is not None:
-        return trial.stop.status, _explained(trial.stop)
+        return trial.stop.status, _explained(trial, trial.stop)
     if isinstance(trial.no_reference, CpuStopped) and _is_cpu(trial):
         return trial.no_reference.stop.status, trial.no_reference.stop.reason
     if verdict is None:
@@ -108,10 +111,7 @@ def _left_on_cpu(trial: Trial) -> str:
     return f"{trial.info.total_ops - trial.info.delegated_ops} of {trial.info.total_ops} ops ran on the CPU"
 
 
-def _explained(stop: Stopped) -> str:
-    """Some libraries give their reason for a refusal only on stderr."""
+def _explained(trial: Trial, stop: Stopped) -> str:
     if stop.status != Status.UNSUPPORTED:
         return stop.reason
-    errors = (line.removeprefix("ERROR: ") for line in stop.stderr.splitlines() if line.startswith("ERROR: "))
-    first = next(errors, "")
-    return stop.reason if first in stop.reason else f"{stop.reason} ({first})"
+    return read_refusal(trial.model, f"{stop.reason}\n{stop.stderr}").words or stop.reason

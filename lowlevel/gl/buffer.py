@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import ctypes
 import operator
-from collections.abc import Callable, Iterator
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any, SupportsIndex, TypeVar
 
@@ -189,6 +190,18 @@ class Buffer(Handle):
         native.api.glUnmapBuffer(READ)
         if write:
             self.end_access(native, True)
+
+
+def warn_if_padded(buffer: Buffer, shape: Sequence[int], nbytes: int, user: str, stacklevel: int) -> None:
+    """GPU delegates keep channels in slices of four, and people take that for the layout to bind."""
+    channels = shape[-1] if len(shape) > 1 else 4
+    padded = channels + -channels % 4
+    if padded != channels and buffer.nbytes * channels == nbytes * padded:
+        warnings.warn(
+            f"SSBO {buffer.name} has just the size of {user} {list(shape)} padded to {padded} channels, but "
+            f"its first {nbytes:,} bytes are used as dense data: remove the padding, if it has any",
+            stacklevel=stacklevel + 1,
+        )
 
 
 def checked_size(nbytes: int) -> int:

@@ -10,6 +10,7 @@ from ...bindings.gles import GL_ALL_BARRIER_BITS
 from ..errors import MisuseError, UnsupportedError, UsageError
 from ..gl import Buffer, GlContext
 from ..gl.block import Block
+from ..gl.buffer import warn_if_padded
 from ..gl.context import checked_context
 from ..handle import Handle
 from ..model import Model, Value
@@ -112,6 +113,7 @@ class SsboRunner(Handle):
                 f"the delegate takes the batch from the buffer's size: give {value.name!r} "
                 f"exactly {value.nbytes:,} bytes, not {buffer.nbytes:,}"
             )
+        warn_if_padded(buffer, value.shape, value.nbytes, repr(value.name), stacklevel=3)
         outputs = self.model.graph.outputs
         for other, bound in self._buffers.items():
             if other != index and bound.name == buffer.name and (index in outputs or other in outputs):

@@ -16,6 +16,7 @@ from numpy.typing import DTypeLike
 
 from ..errors import ClosedError, MisuseError, UsageError, WaitTimeoutError
 from ..gl import Buffer, GlContext, SharedBuffer
+from ..gl.buffer import warn_if_padded
 from ..gl.context import checked_context
 from ..gl.thread import acquire, caller
 from ..model.graph import Array, Quantization, Shape
@@ -96,7 +97,9 @@ class Tensor:
     ) -> Tensor:
         """A tensor over the caller's buffer, which it never deletes. What the buffer holds now is valid."""
         tensor = cls(dtype, shape, gl=gl)
-        tensor._valid = [SsboStorage.borrow(gl, name, tensor.nbytes)]
+        storage = SsboStorage.borrow(gl, name, tensor.nbytes)
+        warn_if_padded(storage.buffer, tensor.shape, tensor.nbytes, "the tensor", stacklevel=2)
+        tensor._valid = [storage]
         tensor._storages["ssbo"] = tensor._valid[0]
         return tensor
 

@@ -15,8 +15,11 @@ from ...reports.result import Result
 from ...verdict.status import FAILURES, Status
 from ..check import subject_result, try_subject
 from ..expectations import Expectations
+from ..explain.alone import Offers
+from ..explain.fallback import explain_fallback
+from ..explain.results import name_known_fault
 from ..subjects import InputOptions
-from . import reproducer, search
+from . import refusal, reproducer, search
 from .pieces import Cutter, Piece, Trials
 from .shrink import shrunk
 
@@ -48,12 +51,18 @@ def bisect_subject(
 
     The search then adds `culprit` to it if it fails, and `reproducer` if `out` names a folder.
     """
-    result = subject_result(expectations.subject, try_subject(agent, spec, expectations))
+    trial = try_subject(agent, spec, expectations)
+    result = subject_result(expectations.subject, trial)
+    result.graph = [op.name for op in trial.model.graph.ops]
     progress(f"the whole model: {result.status}")
     yield result
+    trials = Trials(agent, expectations.cpu, spec, options, result, progress)
+    if result.status == Status.UNSUPPORTED:
+        _trace(expectations, trials, out)
+    elif trial.info is not None:
+        explain_fallback(result, agent, trial.model, trial.info)
     if result.status not in FAILURES and not (layers and result.outputs):
         return
-    trials = Trials(agent, expectations.cpu, spec, options, result, progress)
     try:
         cutter = _cutter_for(expectations.oracle(), trials)
         if result.status in FAILURES:
@@ -63,6 +72,15 @@ def bisect_subject(
     except NoReference as error:
         result.notes.append(f"the search ended early: {error}")
     result.extra["builds"] = dict(trials.builds)
+
+
+def _trace(expectations: Expectations, trials: Trials, out: str | os.PathLike[str] | None) -> None:
+    ops = refusal.trace_refusal(Offers(trials.agent, expectations.subject.model, trials.spec), trials)
+    if ops and out is not None:
+        try:
+            refusal.write_reproducer(out, ops, _cutter_for(expectations.oracle(), trials), trials)
+        except NoReference as error:
+            trials.whole.notes.append(f"no reproducer: {error}")
 
 
 def _cutter_for(oracle: Oracle, trials: Trials) -> Cutter:
@@ -134,6 +152,7 @@ def _find(cutter: Cutter, trials: Trials, out: str | os.PathLike[str] | None) ->
         f"with {'their' if others else 'its'} result taken from the reference, the rest of the model "
         + ("shows no fault" if explained else "still goes wrong, so there is more to find")
     )
+    name_known_fault(whole, first.piece.model.graph, first.result.status, first.piece.inputs)
     if out is not None:
         whole.reproducer = reproducer.write(out, *_smallest(first, trials), trials, words)
 

@@ -97,7 +97,7 @@ class Trials:
         progress: Callable[[str], object],
     ) -> None:
         self.agent, self.cpu, self.spec, self.whole = agent, cpu, spec, whole
-        self._options, self._progress = options, progress
+        self._options, self.tell = options, progress
         self.stage, self.builds = "search", Counter[str]()
 
     def oracle(self, piece: Piece) -> Oracle:
@@ -112,7 +112,7 @@ class Trials:
         first, last = piece.ops[0], piece.ops[-1]
         span = f"op {first}" if first == last else f"{len(piece.ops)} ops from {first} to {last}"
         news = "no fault" if quick and result.status == Status.INCONCLUSIVE else result.status
-        self._progress(f"{self.stage}: {span}: {news}")
+        self.tell(f"{self.stage}: {span}: {news}")
         return result
 
     def fault_in(self, piece: Piece) -> Result | None:

@@ -9,27 +9,32 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from importlib import resources
 from pathlib import Path
 
 import numpy as np
 
 from ....bindings.files import write_atomically
 from ....lowlevel.errors import UsageError
-from ....lowlevel.model import Graph, Model, Value
+from ....lowlevel.model import Graph, Model, Op, Value
 from ....lowlevel.model.graph import Array
 from ....lowlevel.model.passes import working_ops
+from ....lowlevel.runners.spec import split
 from ...device.agent import DEFAULT_TIMEOUT, Stopped
 from ...oracle.golden import save_golden
-from ...reference.numbers import to_stored
+from ...reference.numbers import step_of, to_stored
 from ...reports.result import Report, Result
 from ...reports.text import printable
+from ...verdict.band import Band
 from ...verdict.status import WRONG_NUMBERS
 from ..trial import runs
 from .pieces import Piece, Trials
 
+_IN_GOOGLE_S_PACKAGE = ("cpu", "xnnpack", "webgpu")
 _TITLE = "# A liteprobe reproducer"
+_WITHOUT_US = "Or with Google's package alone:\n\n    pip install ai-edge-litert && python repeat.py"
 _OURS = re.compile(
-    r"README\.md|model\.tflite|golden\.npz|report\.json|(input|expected|actual)_\d+\.(npy|bin)"
+    r"README\.md|model\.tflite|golden\.npz|report\.json|repeat\.py|(input|expected|actual|tolerance)_\d+\.(npy|bin)"
 )
 
 
@@ -58,11 +63,12 @@ def write(out: str | os.PathLike[str], piece: Piece, result: Result, trials: Tri
     folder, model = Path(out), piece.model
     sample = next((o.sample or 0 for o in result.outputs if o.status in WRONG_NUMBERS), 0)
     with trials.oracle(piece) as oracle:
-        inputs, bands = oracle.inputs(sample), oracle.bands(sample, "fp32")
+        inputs, bands = oracle.inputs(sample), oracle.bands(sample, result.precision or "fp32")
         arrays = {
             "input": inputs,
             "expected": [to_stored(v, band.expected) for v, band in zip(model.outputs, bands, strict=False)],
             "actual": list[Array](),
+            "tolerance": [_tolerance(v, band) for v, band in zip(model.outputs, bands, strict=False)],
         }
         if result.status in WRONG_NUMBERS:
             with contextlib.suppress(Stopped):
@@ -82,10 +88,28 @@ def write(out: str | os.PathLike[str], piece: Piece, result: Result, trials: Tri
             np.save(buffer, array)
             write_atomically(folder / f"{kind}_{position}.npy", buffer.getvalue())
             write_atomically(folder / f"{kind}_{position}.bin", array.tobytes())
+    if script := _script(trials.spec, model):
+        write_atomically(folder / "repeat.py", script.encode())
     result.model = "model.tflite"
     report = Report([result], environment=trials.agent.device.environment)
     write_atomically(folder / "report.json", json.dumps(report.to_json(), indent=1).encode())
     return str(folder / "model.tflite")
+
+
+def _tolerance(value: Value, band: Band) -> Array:
+    """In the units that the output is stored in. There the expected number is rounded too."""
+    step, widest = step_of(value), np.maximum(band.below, band.above)
+    return np.asarray(widest / step + 0.5 if step else widest + np.abs(band.expected) * 2**-24)
+
+
+def _script(spec: str, model: Model) -> str | None:
+    """None where Google's Python package can't run the backend, or the model."""
+    name, options = split(spec)
+    if name not in _IN_GOOGLE_S_PACKAGE or any(op.custom is not None for op in model.graph.ops):
+        return None
+    text = resources.files(__package__).joinpath("standalone.py").read_text("utf-8")
+    text = text.replace('BACKEND = "cpu"', f'BACKEND = "{name}"')
+    return text.replace("FP32 = True", f"FP32 = {options.get('precision') != 'fp16'}")
 
 
 def repeat_command(spec: str, timeout: float, folder: str = "", on: str | None = None) -> str:
@@ -107,11 +131,13 @@ def _readme(piece: Piece, result: Result, trials: Trials, finding: str) -> str:
         f"This model's result there is `{result.status}`: {result.reason}",
         "To repeat it, in this folder:",
         f"    {repeat_command(trials.spec, trials.agent.timeout)}",
+        *([_WITHOUT_US] if _script(trials.spec, piece.model) else []),
         "The ops, with their indices in the original:",
         "\n".join(f"- {line}" for line in _listing(piece.model.graph, piece.ops)),
         "| File | Content |\n|---|---|\n"
         "| model.tflite | the model |\n"
         "| input_N, expected_N, actual_N | input and output N, as .npy and as raw row-major .bin |\n"
+        "| tolerance_N | how far each element of output N may be from the expected one |\n"
         "| golden.npz | inputs, expected outputs and tolerances, for `liteprobe check --golden` |\n"
         "| report.json | the environment, the errors and what the driver printed |",
     ]
@@ -119,15 +145,21 @@ def _readme(piece: Piece, result: Result, trials: Trials, finding: str) -> str:
 
 
 def _listing(graph: Graph, original: Sequence[int]) -> list[str]:
+    pairs = zip(original, working_ops(graph), strict=False)
+    return [f"{number}: {spelled_out(graph, index)}" for number, index in pairs]
+
+
+def spelled_out(graph: Graph, index: int) -> str:
+    """An op with its operands' types and shapes, and its options."""
+
     def shown(indices: Sequence[int]) -> str:
         values: list[Value] = [graph.values[index] for index in indices if index >= 0]
         return ", ".join(f"{value.dtype}{list(value.shape)}" for value in values)
 
-    lines = []
-    for number, index in zip(original, working_ops(graph), strict=False):
-        op = graph.ops[index]
-        options = "".join(
-            f"; {key}={value}" for key, value in op.options.items() if value not in (0, None, "NONE")
-        )
-        lines.append(f"{number}: {op.name}({shown(op.inputs)}) -> {shown(op.outputs)}{options}")
-    return lines
+    op = graph.ops[index]
+    options = "".join(f"; {key}={value}" for key, value in set_options(op).items())
+    return f"{op.name}({shown(op.inputs)}) -> {shown(op.outputs)}{options}"
+
+
+def set_options(op: Op) -> dict[str, object]:
+    return {key: value for key, value in op.options.items() if value not in (0, None, "NONE")}

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from liteprobe.bindings import gles as c
-from liteprobe.lowlevel import SsboRunner
+from liteprobe.lowlevel import SsboRunner, Tensor
 from liteprobe.lowlevel.errors import (
     ClosedError,
     MisuseError,
@@ -141,3 +141,18 @@ def test_a_buffer_that_changes_after_binding_is_noticed(gl, fate):
         a.close()
     with pytest.raises(MisuseError, match=r"closed|deleted or made smaller"):
         runner.invoke()
+
+
+def test_a_buffer_of_just_the_padded_size_gets_a_warning(gl, recwarn):
+    dense = 4 * np.prod(SHAPE)
+    with SsboRunner(models.add(SHAPE), gl=gl) as runner, Buffer(gl, dense // 3 * 4) as padded:
+        for use in (
+            lambda: runner.bind_input("a", padded),
+            lambda: Tensor.wrap_ssbo(padded, "f", SHAPE, gl=gl).close(),
+        ):
+            with pytest.warns(UserWarning, match="padded to 4 channels") as caught:
+                use()
+            assert caught[0].filename == __file__
+        with Buffer(gl, dense + 4) as roomy:
+            runner.bind_input("b", roomy)
+    assert not recwarn

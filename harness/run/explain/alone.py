@@ -1,0 +1,114 @@
+"""Offers a model's ops to a backend apart from the rest, to see which it takes. Nothing is run."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Hashable
+from dataclasses import dataclass, replace
+
+from ....lowlevel.model import Graph, Model, Op, Value, ops, passes
+from ....lowlevel.model.constants import is_constant, unpacks_constant
+from ....lowlevel.model.shapes import with_known_shapes
+from ...device.agent import Agent, Stopped
+from ...verdict.status import Status
+from .words import Refusal, dynamic_ops, read_refusal
+
+
+@dataclass(frozen=True)
+class Answer:
+    """`stop` is set if no op was taken. Otherwise `left` holds the kinds of op that weren't."""
+
+    stop: Stopped | None
+    refusal: Refusal
+    left: frozenset[str] = frozenset()
+
+
+def offer(agent: Agent, model: Model, spec: str) -> Answer:
+    try:
+        info = agent.open(model, spec)
+    except Stopped as stop:
+        refusal = read_refusal(model, f"{stop.reason}\n{stop.stderr}")
+        if stop.status == Status.UNSUPPORTED and may_be_untold(agent, model, refusal):
+            agent.restart()
+            return offer(agent, model, spec)
+        return Answer(stop, refusal)
+    left = frozenset(model.graph.ops[index].name for index in info.cpu_ops or ())
+    return Answer(None, read_refusal(model, info.log), left)
+
+
+def may_be_untold(agent: Agent, model: Model, refusal: Refusal) -> bool:
+    """TFLite warns of a dynamic shape only once in a process, so a fresh one may say more."""
+    dynamic = any(True for graph in model.graphs for _ in dynamic_ops(graph))
+    return dynamic and not refusal.whole and agent.models_opened > 1
+
+
+class Offers:
+    """Of one model's main graph. Ops that are alike share an answer, so repeated layers cost one build."""
+
+    def __init__(self, agent: Agent, model: Model, spec: str) -> None:
+        self.agent, self.model, self.spec = agent, model, spec
+        self.graph = with_known_shapes(model.graph)[0]
+        self._answers: dict[Hashable, Answer] = {}
+
+    @property
+    def builds(self) -> int:
+        return len(self._answers)
+
+    def knows(self, index: int) -> bool:
+        return self._likeness(index) in self._answers
+
+    def can_stand_alone(self, index: int) -> bool:
+        """An op on a resource or without a result means nothing apart from its neighbours."""
+        op = self.graph.ops[index]
+        resources = any(self.graph.values[i].dtype == "resource" for i in (*op.inputs, *op.outputs) if i >= 0)
+        return bool(op.outputs) and not resources
+
+    def alone(self, index: int) -> Answer:
+        key = self._likeness(index)
+        if key not in self._answers:
+            self._answers[key] = self.together([index])
+        return self._answers[key]
+
+    def together(self, kept: Collection[int]) -> Answer:
+        return offer(self.agent, passes.with_graph(self.model, self._part(kept)), self.spec)
+
+    def stop_the_build(self, kept: Collection[int]) -> bool:
+        """Whether these ops make the backend refuse even an op beside them that every backend takes."""
+        part = self._part(kept)
+        first = part.values[part.inputs[0]].shape if part.inputs else ()
+        shape = (first[0] if first else 1, 2, 2, 4)  # the GL delegate wants one batch size throughout
+        x, y = len(part.values), len(part.values) + 1
+        beside = replace(
+            part,
+            values=(*part.values, Value("beside", shape), Value("beside_sum", shape)),
+            ops=(*part.ops, Op("ADD", (x, x), (y,))),
+            inputs=(*part.inputs, x),
+            outputs=(*part.outputs, y),
+        )
+        return offer(self.agent, passes.with_graph(self.model, beside), self.spec).stop is not None
+
+    def _part(self, kept: Collection[int]) -> Graph:
+        return passes.cut(self.graph, kept, *passes.border(self.graph, kept))
+
+    def _likeness(self, index: int) -> Hashable:
+        op = self.graph.ops[index]
+        operands = [
+            (self._form(i), role.shapes_result and self._numbers(i))
+            for i, role in ops.definition(op).operands(op)
+        ]
+        repeats = [op.inputs.index(i) for i in op.inputs]
+        return repr(
+            (op.name, op.version, op.options, op.custom, operands, repeats, [*map(self._form, op.outputs)])
+        )
+
+    def _form(self, index: int) -> object:
+        if index < 0:
+            return None
+        graph, value = self.graph, self.graph.values[index]
+        source = graph.ops[graph.producers[index]] if index in graph.producers else None
+        stored = self._form(source.inputs[0]) if source and unpacks_constant(graph, source) else None
+        scales = value.quantization and len(value.quantization.scale)
+        return value.shape, value.dtype, scales, value.variable, is_constant(graph, index), stored
+
+    def _numbers(self, index: int) -> object:
+        data = self.graph.values[index].data if index >= 0 else None
+        return None if data is None else data.tolist()
