@@ -30,6 +30,8 @@ from .running import conduct, files_read
     metavar="[NAME=]PATH",
     help="The source framework's outputs for the files of --input, to check the conversion.",
 )
+@common.pieces_option
+@click.option("--strict", is_flag=True, help="Exit with 1 on any result but a pass.")
 @common.run_options
 @common.baseline_options
 @common.output_options
@@ -41,6 +43,8 @@ def command(
     options: InputOptions,
     golden: str | None,
     expected: tuple[str, ...],
+    pieces: str,
+    strict: bool,
     run: RunOptions,
     gate: Gate,
     outputs: Outputs,
@@ -61,7 +65,9 @@ def command(
     options = replace(options, inputs=[*options.inputs, *benchmark_flags.inputs(aliases)])
     subjects = load_subjects(sources, options)
     total = len(subjects) * len(backends or USUAL_BACKENDS)
-    settings = CheckOptions(golden, expected=[common.named_file(text) for text in expected])
+    settings = CheckOptions(
+        golden, pieces=pieces, strict=strict, expected=[common.named_file(text) for text in expected]
+    )
     reads = [name for _, path in settings.expected for name in files_in(path, [])]
     reads += [file_of(subject.model.name) for subject in subjects]
     return conduct(

@@ -181,6 +181,13 @@ input_options = _grouped(
 )
 
 
+pieces_option: Decorator = click.option(
+    "--pieces",
+    type=click.Choice(["auto", "always", "never"]),
+    default="auto",
+    show_default=True,
+    help="Also check ops one by one; auto does where the whole model can't show a fault in them.",
+)
 json_option: Decorator = click.option("--json", metavar="FILE", help="Write the report as JSON; - is stdout.")
 output_options = _grouped(
     "outputs",

@@ -8,6 +8,7 @@ from rich.console import Console
 from ..oracle.golden import save_golden
 from ..reports.result import Report, Result
 from ..reports.text import printable
+from ..run.examination import Pieces, pieces_to_record
 from ..run.expectations import Expectations
 from ..run.jobs import Batch, Job, JobRunner
 from ..run.options import RunOptions
@@ -21,9 +22,12 @@ from .running import conduct, files_read
 @click.argument("model")
 @click.option("-o", "--output", required=True, metavar="FILE", help="The golden to write, a .npz file.")
 @common.input_options
+@common.pieces_option
 @common.device_options
 @common.json_option
-def command(model: str, output: str, options: InputOptions, run: RunOptions, json: str | None) -> int:
+def command(
+    model: str, output: str, options: InputOptions, pieces: str, run: RunOptions, json: str | None
+) -> int:
     """Save MODEL's inputs, expected outputs and tolerances.
 
     `liteprobe check MODEL --golden FILE` then needs no reference, which spares a slow board.
@@ -38,10 +42,11 @@ def command(model: str, output: str, options: InputOptions, run: RunOptions, jso
 
     def record(expectations: Expectations) -> list[Result]:
         oracle = expectations.oracle()
-        save_golden(oracle, subject.model, output)
-        golden.update(path=output, model=model, samples=len(oracle), method=oracle.method)
+        cut = [i for i in pieces_to_record(oracle, Pieces(pieces)) if oracle.interior.piece(i) is not None]
+        save_golden(oracle, subject.model, output, cut)
+        golden.update(path=output, model=model, samples=len(oracle), method=oracle.method, pieces=len(cut))
         lines.extend([*subject.notes, *oracle.notes])
-        lines.append(f"wrote {output}: {len(oracle)} samples, {oracle.method} tolerances")
+        lines.append(f"wrote {output}: {len(oracle)} samples, {len(cut)} pieces, {oracle.method} tolerances")
         return []  # no backend ran
 
     def work(runner: JobRunner) -> Report:

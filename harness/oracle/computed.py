@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from ...lowlevel.errors import UnsupportedError, UsageError
@@ -21,6 +21,7 @@ from .cpu import RunOnCpu, values_on_cpu
 from .explore import explore, usual_recipes
 from .generate import Range, Recipe, generate_one, vary
 from .given import Dataset
+from .interior import ComputedInterior
 from .oracle import Oracle, judged_values
 from .store import Arrays, Store
 
@@ -79,6 +80,7 @@ class ComputedOracle(Oracle):
         self._wanted, self._store = judged_values(model.graph), Store()
         self._samples: list[tuple[Recipe, bool]] = []  # and whether the given inputs are varied in it
         self._program: Evaluator | None = None
+        self._extras: list[Recipe] = []
         self.resources = ExitStack()  # closed with it
 
     def prepare(self, count: int, seed: int) -> None:
@@ -92,6 +94,9 @@ class ComputedOracle(Oracle):
                 (Method.USER, "") if self._tolerances else (Method.FIXED, " with fixed tolerances")
             )
             self.notes.append(f"judged against cpu{how}, since the float64 reference lacks {error}")
+        if self._program is not None:
+            self.interior = interior = ComputedInterior(self, self.inner, self._bands_of_piece)
+            self.resources.callback(interior.close)
         if self._dataset is not None:
             self._samples = [(Recipe(seed, number), False) for number in range(len(self._dataset))]
             self.files = dict(enumerate(self._dataset.names))
@@ -99,7 +104,7 @@ class ComputedOracle(Oracle):
         if len(self._given) == len(self.model.inputs):
             self._samples = [(recipe, number > 0) for number, recipe in enumerate(recipes)]
             return
-        found = explore(self.model, recipes, lambda recipe: self._truth((recipe, False)))
+        found = self._extras = explore(self.model, recipes, lambda recipe: self._truth((recipe, False)))
         if found:
             kinds = ", ".join(dict.fromkeys(map(str, found)))
             self.notes.append(f"the usual inputs left an output idle, so others were added: {kinds}")
@@ -143,6 +148,23 @@ class ComputedOracle(Oracle):
             ):
                 store.get(key, partial(derive, later))
         return unpack(store.get((precision, sample), partial(derive, sample)))
+
+    def is_extra(self, sample: int) -> bool:
+        return self._samples[sample][0] in self._extras
+
+    def inner(self, sample: int, wanted: Sequence[int]) -> list[Array]:
+        """The real numbers in any values of the main graph."""
+        assert self._program is not None
+        return Evaluator(replace(self.model.graph, outputs=tuple(wanted))).run(self.inputs(sample))
+
+    def _bands_of_piece(self, model: Model, inputs: Sequence[Array], precision: str) -> list[Band]:
+        wanted, evaluator = judged_values(model.graph), Evaluator(model)
+        values = [model.graph.values[index] for index in wanted]
+        if self._tolerances is not None:
+            truths = evaluator.run(inputs, wanted)
+            return [user_band(*pair, *self._tolerances) for pair in zip(values, truths, strict=True)]
+        bounds = evaluator.bounds(inputs, precision, wanted)
+        return [derived_band(*pair) for pair in zip(values, bounds, strict=True)]
 
     def close(self) -> None:
         self._store.close()

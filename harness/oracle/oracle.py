@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 
 from ...lowlevel.errors import UnsupportedError
 from ...lowlevel.model import Graph, Model
@@ -16,12 +16,35 @@ class NoReference(UnsupportedError):
     """Nothing can say what the model should give."""
 
 
+class Interior:
+    """What an oracle knows of the ops inside its model, by their position. This one knows nothing."""
+
+    why_no_pieces = "the model can't be cut"
+
+    def piece(self, index: int) -> Oracle | None:
+        """The op as a model of its own, with the inputs that the reference has for it."""
+        return None
+
+    def influence(self, precision: str) -> Mapping[int, float] | None:
+        """By how many allowances the outputs would be wrong, had each op written zeros."""
+        return None
+
+    def zeros_would_show(self, indices: Collection[int], precision: str) -> bool | None:
+        """Whether the outputs would be wrong, had all of these ops written zeros. None if it can't say."""
+        return None
+
+    def would_show(self, results: Mapping[int, Sequence[Array]], sample: int, precision: str) -> bool:
+        """Whether the outputs would surely be wrong, had these ops given these for their pieces' sample."""
+        return False
+
+
 class Oracle:
     """Samples for one model, and their expected outputs. Any number of threads may share one."""
 
     # For a model with state, the samples come in sequences of this length. Each sequence starts from the
     # model's first state, and each further sample in it is a step from the state that the last one left.
     steps = 1
+    interior = Interior()
 
     def __init__(self, model: Model, method: Method, reference: Source, notes: Sequence[str] = ()) -> None:
         self.model, self.method, self.reference, self.notes = model, method, reference, list(notes)
@@ -37,6 +60,10 @@ class Oracle:
     def bands(self, sample: int, precision: str) -> list[Band]:
         """One for each of `judged_values`."""
         raise NotImplementedError
+
+    def is_extra(self, sample: int) -> bool:
+        """Whether the sample was added only to wake an output, and may be far from any real input."""
+        return False
 
     def close(self) -> None:
         raise NotImplementedError

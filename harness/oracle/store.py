@@ -21,12 +21,12 @@ _IN_MEMORY = 2 << 20  # bytes: tiny models never touch the disk
 class Store:
     """Each entry is made once, by the first thread that asks for it."""
 
-    def __init__(self) -> None:
+    def __init__(self, in_memory: int = _IN_MEMORY) -> None:
         self._lock = threading.Lock()
         self._makers: dict[Hashable, threading.Lock] = {}
         self._held: dict[Hashable, Arrays] = {}
         self._spilled: dict[Hashable, tuple[int, list[str]]] = {}
-        self._room = _IN_MEMORY
+        self._room = in_memory
         self._file: IO[bytes] | None = None
         self._closed = False
 

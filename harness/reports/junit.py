@@ -13,6 +13,7 @@ def junit(report: Report) -> str:
     root = ElementTree.Element("testsuites", name="liteprobe")
     suites: dict[str, ElementTree.Element] = {}
     regressions = {(c.model, c.column): c.description for c in report.changes or () if c.regression}
+    too_weak = set(map(id, report.too_weak))
     for result in report.results:
         if result.column not in suites:
             suites[result.column] = _add(root, "testsuite", name=result.column)
@@ -28,6 +29,8 @@ def junit(report: Report) -> str:
         elif result.problem or (result.status in FAILURES and report.changes is None):
             tag = "failure" if result.status in WRONG_NUMBERS else "error"
             _add(case, tag, type=result.status, message=result.reason).text = _details(result)
+        elif id(result) in too_weak:
+            _add(case, "failure", type=result.status, message=result.reason).text = _details(result)
         elif result.status != Status.PASS:
             known = "known " if result.status in FAILURES else ""
             _add(case, "skipped", message=f"{known}{result.status}: {result.reason}")

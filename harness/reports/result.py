@@ -12,7 +12,7 @@ from typing import Any
 
 from ..agent.machine import environment
 from ..verdict.output import OutputResult
-from ..verdict.status import FAILURES, Method, Problem, Status
+from ..verdict.status import FAILURES, Blame, Method, Problem, Status
 
 REPORT_FORMAT = 1
 
@@ -65,6 +65,12 @@ class Result:
     median_ms: float | None = None
     extra: dict[str, Any] = field(default_factory=dict)  # further JSON keys of the result
     problem: Problem | None = None  # set on an `error` that says nothing about the backend
+    blame: Blame | None = None  # on a failure
+    # The widest allowance over its tensor's range: in the pieces if there are any, and in the outputs.
+    resolution: float | None = None
+    whole_resolution: float | None = None
+    pieces: int | None = None
+    unproved_ops: list[dict[str, Any]] | None = None
     on: str | None = None  # the target, if the backend ran on another machine
 
     @property
@@ -80,6 +86,8 @@ class Result:
         shown = {key: value for key, value in values.items() if key in _ALWAYS or value not in (None, [], "")}
         if not self.advisory:
             del shown["advisory"]
+        if self.unproved_ops is not None:  # here an empty list is news
+            shown["unproved_ops"] = self.unproved_ops
         document: dict[str, Any] = strict({**shown, **self.extra})
         return document
 
@@ -112,6 +120,7 @@ class Report:
     environment: dict[str, Any] = field(default_factory=dict)
     changes: list[Change] | None = None  # set once a baseline is applied
     complete: bool = True  # false if the run was cut short
+    strict: bool = False  # whether anything but a pass is wrong
 
     def __post_init__(self) -> None:
         devices = {result.column: result.device for result in self.results if result.device}
@@ -123,6 +132,19 @@ class Report:
         return [result for result in self.results if result.problem is None and not result.advisory]
 
     @property
+    def too_weak(self) -> list[Result]:
+        """Under `strict`, all but passes, absent backends that nobody named, and what a baseline knows."""
+        changed = {(change.model, change.column) for change in self.changes or ()}
+
+        def is_excused(result: Result) -> bool:
+            if result.status == Status.UNAVAILABLE:
+                return result.column not in self.required
+            known = self.changes is not None and (result.label, result.column) not in changed
+            return result.status == Status.PASS or known
+
+        return [result for result in self.findings if self.strict and not is_excused(result)]
+
+    @property
     def exit_code(self) -> int:
         """0: all is well and something passed. 1: something is wrong. 2: a model couldn't be checked.
         3: too little was proved."""
@@ -130,7 +152,7 @@ class Report:
             wrong = any(result.status in FAILURES for result in self.findings)
         else:
             wrong = any(change.regression for change in self.changes)
-        if wrong:
+        if wrong or self.too_weak:
             return 1
         if any(result.problem for result in self.results):
             return 2
@@ -156,6 +178,8 @@ class Report:
     def summary(self) -> str:
         counts = Counter(result.status for result in self.results)
         text = ", ".join(f"{counts[status]} {status}" for status in Status if counts[status]) or "no results"
+        if self.complete and any(result.status not in FAILURES for result in self.too_weak):
+            return f"{text}: --strict accepts only a pass"
         return f"{text}: {self.unproven}" if self.exit_code == 3 or not self.complete else text
 
     def to_json(self) -> dict[str, Any]:

@@ -25,7 +25,8 @@ from rich.progress import (
 from rich.table import Table
 from rich.text import Text
 
-from ..verdict.status import FAILURES, Status
+from ...lowlevel.words import shortened
+from ..verdict.status import FAILURES, Blame, Status
 from . import wording
 from .result import Change, Report, Result
 from .text import number, printable
@@ -105,7 +106,14 @@ def show_report(console: Console, report: Report, verbose: bool = False) -> None
                 indented(console, plain("\n".join([f"stderr of {result.column}:", *tail]), "dim"))
         console.print()
     if wrong := next(
-        (result for result in report.results if result.status in (Status.FAIL, Status.CRASH)), None
+        (
+            result
+            for result in report.results
+            if result.status in (Status.FAIL, Status.CRASH)
+            and not result.culprit
+            and result.blame != Blame.MODEL
+        ),
+        None,
     ):
         on = f" --on {shlex.quote(wrong.on)}" if wrong.on else ""
         console.print(
@@ -201,7 +209,7 @@ def _show_agreement(console: Console, results: Sequence[Result], verbose: bool) 
     for result in results:
         for output in result.outputs:
             if output.psnr is not None:
-                table.add_row(plain(result.column), plain(output.name), *wording.agreement(output))
+                table.add_row(plain(result.column), plain(shortened(output.name)), *wording.agreement(output))
     console.print()
     count = max(result.samples or 0 for result in results)
     indented(console, plain(f"Against the reference{f', over {count:,} files' if count else ''}:"))
@@ -218,7 +226,7 @@ def _outputs_table(result: Result) -> Table:
     table = make_table("output", "status", *figures, "worst at", right=figures)
     for output in result.outputs:
         table.add_row(
-            plain(output.name),
+            plain(shortened(output.name)),
             status_text(output.status),
             *map(number, (output.max_abs_error, output.max_rel_error, output.relative_l2)),
             "-" if output.cosine is None else f"{output.cosine:.6f}",

@@ -10,6 +10,7 @@ from itertools import groupby
 from typing import Any
 
 from ..verdict.output import OutputResult
+from .proof import proof
 from .result import Result
 
 REFUSED_HEADINGS = {True: "Ops that stop the build", False: "Ops that would run on the CPU"}
@@ -31,7 +32,8 @@ def ops_count(result: Result) -> str:
 def remarks(result: Result) -> list[str]:
     """What there is to say beside the reason."""
     notes = [note for note in result.notes if not (result.cpu_ops and note == left_on_cpu(result))]
-    return [*notes, f"what helps: {result.rewrite}"] if result.rewrite else notes
+    rewrite = f"what helps: {result.rewrite}" if result.rewrite else ""
+    return [remark for remark in (proof(result), *notes, rewrite) if remark]
 
 
 def left_on_cpu(result: Result) -> str:

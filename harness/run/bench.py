@@ -24,6 +24,7 @@ from ..oracle.oracle import NoReference
 from ..reports.result import Report, Result
 from ..verdict.status import FAILURES, Status
 from .check import subject_result
+from .examination import Pieces, examine
 from .expectations import Expectations
 from .jobs import Batch, Job, JobRunner
 from .options import USUAL_BACKENDS
@@ -171,7 +172,9 @@ class _Contender:
         else:
             trial = Trial(model, self._backend, stop=self._stopped, stderr=self._stopped.stderr)
         trial.seconds = time.monotonic() - started
-        return subject_result(expectations.subject, trial)
+        return subject_result(
+            expectations.subject, trial, examination=examine(self._agent, trial, Pieces.NEVER)
+        )
 
     def _warm_up(self, route: str) -> int:
         return self._agent.ask(

@@ -17,12 +17,20 @@ from ..oracle.golden import load_golden
 from ..reports.result import Report, Result
 from ..verdict.status import Status
 from .decision import Partial, is_own_reference, result_of
+from .examination import Examination, Pieces, examine
 from .expectations import Expectations
 from .expected import EXPECTED, expected_results, load_expected
 from .explain.results import explain
 from .fleet import Fleet
 from .jobs import Batch, Job, JobRunner
-from .options import OPTIONAL_BACKENDS, USUAL_BACKENDS, RunOptions, named_backends, require_type
+from .options import (
+    OPTIONAL_BACKENDS,
+    USUAL_BACKENDS,
+    RunOptions,
+    named_backends,
+    require_switch,
+    require_type,
+)
 from .sources import ModelSource
 from .subjects import InputOptions, Subject, as_numbers, as_pairs, load_subjects
 from .trial import Trial, try_confirmed
@@ -32,8 +40,13 @@ from .trial import Trial, try_confirmed
 class CheckOptions:
     golden: str | os.PathLike[str] | None = None
     expected: Pairs = ()  # the source framework's outputs
+    pieces: str = Pieces.AUTO
+    strict: bool = False
 
     def __post_init__(self) -> None:
+        require_switch("strict", self.strict)
+        if self.pieces not in list(Pieces):
+            raise UsageError(f"pieces must be one of {', '.join(Pieces)}, not {self.pieces!r:.40}")
         require_type("golden", self.golden, str | os.PathLike | None, "a path")
 
 
@@ -59,6 +72,8 @@ def check(
     expected: Any = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
+    pieces: str = "auto",
+    strict: bool = False,
 ) -> Report:
     """Checks one or more models (paths, folders, bytes) on `backends`, or on all that are available.
 
@@ -80,7 +95,12 @@ def check(
         std=as_numbers(std),
     )
     named = named_backends(backends)
-    settings = CheckOptions(golden, expected=as_pairs(expected, not isinstance(expected, list | tuple)))
+    settings = CheckOptions(
+        golden,
+        pieces=pieces,
+        strict=strict,
+        expected=as_pairs(expected, not isinstance(expected, list | tuple)),
+    )
     run = RunOptions(timeout, jobs, require_full_delegation, resume, remotes=remotes(on, agent, {}))
     with Fleet(run) as fleet:
         subjects = load_subjects(model, options)
@@ -123,7 +143,8 @@ def check_subjects(
     def work(expectations: Expectations, spec: str) -> Iterator[Result]:
         with runner.agent_for(spec) as agent:
             trial = try_subject(agent, spec, expectations)
-            result = subject_result(expectations.subject, trial, rule)
+            examination = examine(agent, trial, Pieces(settings.pieces))
+            result = subject_result(expectations.subject, trial, rule, examination)
             explain(result, trial, agent)
         if named:
             yield result
@@ -148,7 +169,9 @@ def check_subjects(
                 )
             yield Batch(str(number), jobs, expectations.close)
 
-    return runner.report(runner.run(batches()), named)
+    report = runner.report(runner.run(batches()), named)
+    report.strict = settings.strict
+    return report
 
 
 def try_subject(agent: Agent, spec: str, expectations: Expectations) -> Trial:
@@ -158,7 +181,9 @@ def try_subject(agent: Agent, spec: str, expectations: Expectations) -> Trial:
     return trial
 
 
-def subject_result(subject: Subject, trial: Trial, rule: Partial = Partial.PASSES) -> Result:
-    result = result_of(trial, rule)
+def subject_result(
+    subject: Subject, trial: Trial, rule: Partial = Partial.PASSES, examination: Examination | None = None
+) -> Result:
+    result = result_of(trial, rule, examination)
     result.signature, result.notes = subject.signature, [*subject.notes, *result.notes]
     return result

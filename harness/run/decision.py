@@ -2,15 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
 from ...lowlevel.runners.registry import parse_spec
+from ...lowlevel.words import shortened
 from ..device.agent import Stopped
 from ..oracle.cpu import CpuStopped
 from ..reports.result import Result
-from ..verdict.status import FAILURES, WRONG_NUMBERS, Source, Status
+from ..verdict.judge import Ruin, Verdict
+from ..verdict.status import FAILURES, WRONG_NUMBERS, Blame, Doubt, Method, Source, Status
+from .complaints import first_complaint
+from .examination import Examination, Fault, listed, resolution_of
 from .explain.words import read_refusal, rewrite_for
 from .trial import Trial
+
+_TFLITE_ALONE = ("cpu", "tflite-runtime")  # no delegate of the user's is involved
 
 
 class Partial(Enum):
@@ -21,43 +28,83 @@ class Partial(Enum):
     IS_REFUSAL = auto()  # a sweep's case: the op under test may be the one that the CPU ran
 
 
-def result_of(trial: Trial, partial: Partial = Partial.PASSES) -> Result:
-    status, reason = decide(trial, partial)
-    result = Result(trial.model.name, trial.spec, status, reason, total_ops=trial.model.total_ops)
-    result.stderr, result.seconds = trial.stderr, round(trial.seconds, 3)
-    if status == Status.UNSUPPORTED and trial.stop is not None and reason != trial.stop.reason:
-        result.log, result.rewrite = trial.stop.reason, rewrite_for(reason)
+@dataclass(frozen=True)
+class Decision:
+    """`culprits` are the ops to blame, as far as they are known. A failure is the backend's by default."""
+
+    status: Status
+    reason: str
+    blame: Blame | None = None
+    culprits: list[int] = field(default_factory=list)
+
+
+def result_of(
+    trial: Trial, partial: Partial = Partial.PASSES, examination: Examination | None = None
+) -> Result:
+    """A sweep's cases have no `examination`, so an overflow there is not held against the model."""
+    decision = decide(trial, partial, examination)
+    graph = trial.model.graph
+    result = Result(trial.model.name, trial.spec, decision.status, decision.reason, blame=decision.blame)
+    result.total_ops, result.stderr, result.seconds = (
+        trial.model.total_ops,
+        trial.stderr,
+        round(trial.seconds, 3),
+    )
+    if result.status == Status.UNSUPPORTED and trial.stop is not None and result.reason != trial.stop.reason:
+        result.log, result.rewrite = trial.stop.reason, rewrite_for(result.reason)
     if (info := trial.info) is not None:
         result.device, result.precision, result.notes = info.device, info.precision, list(info.notes)
         result.delegated_ops, result.total_ops = info.delegated_ops, info.total_ops
     if trial.verdict is not None and trial.oracle is not None:
-        result.outputs, result.method = trial.verdict.outputs, trial.oracle.method
-        result.notes += trial.oracle.notes
+        result.outputs, result.method = list(trial.verdict.outputs), trial.oracle.method
+        result.notes += [*trial.oracle.notes, *trial.verdict.notes]
+        result.resolution = result.whole_resolution = resolution_of([trial.verdict])
+        result.pieces = 0
         _add_agreement(result, trial)
         if result.delegated_ops < result.total_ops:
             result.notes.append(_left_on_cpu(trial))
-    if trial.earlier_crash is not None and status != Status.CRASH:
-        if _own_status(trial)[0] in FAILURES:
+        if result.status not in FAILURES and (complaint := first_complaint(trial.stderr)):
+            result.notes.append(f"the driver logged “{complaint}”")
+    if examination is not None and trial.verdict is not None:
+        result.resolution, result.pieces = examination.resolution, examination.pieces
+        result.unproved_ops = [{"index": i, "op": graph.ops[i].name} for i in examination.unproved]
+        result.notes += examination.notes
+        result.seconds = round(trial.seconds + examination.seconds, 3)
+        for ruin in trial.verdict.ruins:
+            if (output := result.outputs[ruin.output]).status not in FAILURES:
+                result.outputs[ruin.output] = replace(output, status=Status.FAIL, reason=_ruined(ruin))
+    if decision.culprits:
+        first, *others = decision.culprits
+        result.culprit = {
+            "index": first,
+            "op": graph.ops[first].name,
+            "shows_with": [],
+            "others": others,
+            "explains_all": None,
+        }
+    if trial.earlier_crash is not None and result.status != Status.CRASH:
+        if _examined(trial, examination).status in FAILURES:
             result.notes.append(_only_after_others(trial.earlier_crash))
         else:
             result.stderr = trial.earlier_crash.stderr
     return result
 
 
-def decide(trial: Trial, partial: Partial) -> tuple[Status, str]:
-    status, reason = _own_status(trial)
-    if trial.earlier_crash is not None and status not in FAILURES:
-        return Status.FLAKY, _only_after_others(trial.earlier_crash)
-    info = trial.info
-    if status == Status.PASS and info is not None and info.delegated_ops < info.total_ops:
+def decide(trial: Trial, partial: Partial, examination: Examination | None) -> Decision:
+    decision, info = _examined(trial, examination), trial.info
+    if trial.earlier_crash is not None and decision.status not in FAILURES:
+        decision = Decision(Status.FLAKY, _only_after_others(trial.earlier_crash))
+    elif decision.status == Status.PASS and info is not None and info.delegated_ops < info.total_ops:
         if partial is Partial.FAILS:
-            return Status.FAIL, f"full delegation is required, but {_left_on_cpu(trial)}"
-        if partial is Partial.IS_REFUSAL:
-            return (
-                Status.UNSUPPORTED,
-                f"only {info.delegated_ops} of the case's {info.total_ops} ops were delegated",
-            )
-    return status, reason
+            decision = Decision(Status.FAIL, f"full delegation is required, but {_left_on_cpu(trial)}")
+        elif partial is Partial.IS_REFUSAL:
+            words = f"only {info.delegated_ops} of the case's {info.total_ops} ops were delegated"
+            decision = Decision(Status.UNSUPPORTED, words)
+    if decision.status not in FAILURES or decision.blame is not None:
+        return decision
+    if decision.status in WRONG_NUMBERS and (complaint := first_complaint(trial.stderr)):
+        decision = replace(decision, reason=f"the driver logged “{complaint}”; {decision.reason}")
+    return replace(decision, blame=Blame.RUNTIME if _backend(trial) in _TFLITE_ALONE else Blame.BACKEND)
 
 
 def is_own_reference(trial: Trial) -> bool:
@@ -65,26 +112,86 @@ def is_own_reference(trial: Trial) -> bool:
     return (
         trial.stop is None
         and trial.verdict is not None
-        and trial.verdict.status == Status.PASS
+        and trial.verdict.status not in FAILURES
         and trial.oracle is not None
         and trial.oracle.reference == Source.CPU
-        and _is_cpu(trial)
+        and _backend(trial) == "cpu"
     )
 
 
-def _own_status(trial: Trial) -> tuple[Status, str]:
+def _whole(trial: Trial) -> Decision:
+    """From the whole model alone."""
     verdict = trial.verdict
     if verdict is not None and verdict.status in WRONG_NUMBERS:  # they say more than a failed close
-        return verdict.status, verdict.reason
+        return Decision(verdict.status, verdict.reason)
     if trial.stop is not None:
-        return trial.stop.status, _explained(trial, trial.stop)
-    if isinstance(trial.no_reference, CpuStopped) and _is_cpu(trial):
-        return trial.no_reference.stop.status, trial.no_reference.stop.reason
+        return Decision(trial.stop.status, _explained(trial, trial.stop))
+    if isinstance(trial.no_reference, CpuStopped) and _backend(trial) == "cpu":
+        return Decision(trial.no_reference.stop.status, trial.no_reference.stop.reason)
     if verdict is None:
-        return Status.INCONCLUSIVE, str(trial.no_reference)
+        return Decision(Status.INCONCLUSIVE, str(trial.no_reference))
     if is_own_reference(trial):
-        return Status.INCONCLUSIVE, "cpu is this model's reference, so comparing it proves nothing"
-    return verdict.status, verdict.reason
+        return Decision(Status.INCONCLUSIVE, "cpu is this model's reference, so comparing it proves nothing")
+    return Decision(verdict.status, verdict.reason)
+
+
+def _examined(trial: Trial, examination: Examination | None) -> Decision:
+    whole, verdict = _whole(trial), trial.verdict
+    if examination is None or verdict is None or is_own_reference(trial):
+        return whole
+    if examination.faults:
+        return _at_fault(trial, whole, examination.faults, "")
+    if examination.runtime_faults:
+        where = ", which was left to TFLite's own CPU kernel,"
+        return replace(_at_fault(trial, whole, examination.runtime_faults, where), blame=Blame.RUNTIME)
+    if whole.status in FAILURES:
+        return whole
+    if verdict.ruins:
+        ruin = verdict.ruins[0]
+        reason = f"output {shortened(verdict.outputs[ruin.output].name)!r}: {_ruined(ruin)}"
+        return Decision(Status.FAIL, reason, Blame.MODEL, [] if ruin.op is None else [ruin.op])
+    if whole.status == Status.INCONCLUSIVE and not _is_proved_otherwise(trial, verdict, examination):
+        return whole
+    if not examination.mattered:
+        ops = listed(trial.model.graph, examination.unproved) if examination.unproved else "the delegated ops"
+        return Decision(
+            Status.INCONCLUSIVE, f"zeros from the delegated part would pass too: nothing exercised {ops}"
+        )
+    if whole.status == Status.INCONCLUSIVE:
+        how = "proved in pieces; " if examination.fresh_in_pieces else ""
+        return Decision(Status.PASS, f"{how}not judged: {whole.reason}")
+    return whole
+
+
+def _is_proved_otherwise(trial: Trial, verdict: Verdict, examination: Examination) -> bool:
+    """Whether a model passes though some or all of its outputs prove nothing."""
+    if None in verdict.doubts:  # another output overflowed, but only on inputs that were added to wake it
+        return True
+    is_users = trial.oracle is not None and trial.oracle.method == Method.USER
+    return examination.fresh_in_pieces and Doubt.UNKNOWABLE not in verdict.doubts and not is_users
+
+
+def _at_fault(trial: Trial, whole: Decision, faults: list[Fault], where: str) -> Decision:
+    first, culprits = faults[0], [fault.index for fault in faults]
+    graph = trial.model.graph
+    reason = (
+        f"{listed(graph, culprits[:1])}{where} is wrong on the reference's own inputs: {first.verdict.reason}"
+    )
+    if not first_complaint(trial.stderr) and (complaint := first_complaint(first.stderr)):
+        reason = f"the driver logged “{complaint}”; {reason}"
+    if len(faults) > 1:
+        reason += f"; so {'is' if len(faults) == 2 else 'are'} {listed(graph, culprits[1:])}"
+    if whole.status in WRONG_NUMBERS:
+        return Decision(whole.status, f"{reason}. In the whole model, {whole.reason}", None, culprits)
+    return Decision(first.verdict.status, reason, None, culprits)
+
+
+def _ruined(ruin: Ruin) -> str:
+    if ruin.op is None:
+        fix = "use a number within that range, such as -1e4 for a mask, or run the model at fp32"
+    else:
+        fix = "scale the numbers down before that op, or run the model at fp32"
+    return f"{ruin.seen}, from the model's own range: {ruin.overflow}. To mend it, {fix}"
 
 
 def _add_agreement(result: Result, trial: Trial) -> None:
@@ -98,8 +205,8 @@ def _add_agreement(result: Result, trial: Trial) -> None:
                 result.notes.append(f"output {output.name!r} is most wrong for {files[output.sample]}")
 
 
-def _is_cpu(trial: Trial) -> bool:
-    return parse_spec(trial.spec).name == "cpu"
+def _backend(trial: Trial) -> str:
+    return parse_spec(trial.spec).name
 
 
 def _only_after_others(crash: Stopped) -> str:

@@ -91,4 +91,5 @@ def _joined(reports: dict[str, Report]) -> Report:
     environments = {target: report.environment for target, report in reports.items()}
     environment = next(iter(environments.values())) if len(reports) == 1 else {"on": environments}
     complete = all(report.complete for report in reports.values())
-    return Report(results, tuple(required), environment, complete=complete)
+    strict = any(report.strict for report in reports.values())
+    return Report(results, tuple(required), environment, complete=complete, strict=strict)

@@ -17,7 +17,7 @@ from ...bindings.files import cache_root
 from ...lowlevel.errors import UsageError
 from ..reports.result import Result
 from ..verdict.output import OutputResult
-from ..verdict.status import Diagnosis, Method, Status
+from ..verdict.status import Blame, Diagnosis, Method, Status
 
 _KEPT_SECONDS = 30 * 24 * 3600
 
@@ -81,6 +81,7 @@ class Journal:
 def _result(entry: dict[str, Any]) -> Result:
     result = Result(**entry)
     result.status, result.method = Status(result.status), result.method and Method(result.method)
+    result.blame = result.blame and Blame(result.blame)
     result.outputs = [OutputResult(**output) for output in entry["outputs"]]
     for output in result.outputs:
         output.status = Status(output.status)

@@ -34,6 +34,7 @@ class Band:
     # The elements that come from a number too large for the precision, and the first such number.
     overflowed: Array | None = None
     overflow: str = ""
+    overflow_op: int = -1  # the op that makes that number, or −1 for a constant or an input
 
     @classmethod
     def around(cls, expected: Array, allowance: Array | float) -> Band:
@@ -77,7 +78,8 @@ class Band:
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Band:
         sides = arrays["expected"], arrays["below"], arrays["above"]
-        return cls(*sides, float(arrays["norm_limit"]), arrays.get("overflowed"), str(arrays["overflow"]))
+        overflow = arrays.get("overflowed"), str(arrays["overflow"]), int(arrays.get("overflow_op", -1))
+        return cls(*sides, float(arrays["norm_limit"]), *overflow)
 
 
 def pack(bands: Sequence[Band]) -> dict[str, Array]:
@@ -111,7 +113,8 @@ def derived_band(value: Value, bounds: Bounds) -> Band:
         limit = _NORM_LIMIT + (1 - _NORM_LIMIT) / math.sqrt(max(truth.size, 1))
         if step := step_of(value):
             limit += step / max(float(np.median(np.maximum(below, above))), step)
-    return Band(truth, below, above, min(limit, 1.0), bounds.overflowed, str(bounds.overflow or ""))
+    op = -1 if bounds.overflow is None or bounds.overflow.op is None else bounds.overflow.op
+    return Band(truth, below, above, min(limit, 1.0), bounds.overflowed, str(bounds.overflow or ""), op)
 
 
 def _allowance(side: Array, known: Array) -> Array:

@@ -11,24 +11,41 @@ from ...lowlevel.errors import UsageError
 from ...lowlevel.model import Graph, Value, ops
 from ...lowlevel.model.graph import Array
 from ...lowlevel.poison import poison_for
+from ...lowlevel.words import shortened
 from ..oracle.oracle import Oracle
 from ..reference.numbers import step_of, to_real
 from .band import PRECISIONS, Band, rms
 from .choices import find_choices
 from .diagnose import Failure, diagnose
+from .evidence import Evidence
 from .output import OutputResult, measure, passing_tolerances, round_up
-from .status import WRONG_NUMBERS, Diagnosis, Method, Status
+from .status import WRONG_NUMBERS, Diagnosis, Doubt, Method, Status
 
 _RANGE_PROBLEM = "an overflow that is the model's range problem, not the backend's fault"
 
 
 @dataclass(frozen=True)
+class Ruin:
+    """An output that came out wrong where an overflow was predicted, on an ordinary input."""
+
+    output: int
+    sample: int
+    seen: str
+    overflow: str
+    op: int | None
+
+
+@dataclass(frozen=True)
 class Verdict:
-    """`status` is pass, fail, flaky or inconclusive."""
+    """`status` is pass, fail, flaky or inconclusive. The other lists have one entry for each output."""
 
     status: Status
     reason: str
     outputs: list[OutputResult]
+    evidence: list[Evidence] = field(default_factory=list, compare=False, repr=False)
+    doubts: list[Doubt | None] = field(default_factory=list)
+    ruins: tuple[Ruin, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 @dataclass
@@ -36,6 +53,7 @@ class _Record:
     """What the runs so far have shown about one output."""
 
     value: Value
+    evidence: Evidence
     worst: OutputResult | None = None
     rank: tuple[bool, float] = (False, -1.0)
     passed: set[int] = field(default_factory=set)
@@ -43,22 +61,23 @@ class _Record:
     not_fresh: bool = False  # stale or unwritten: no accident of timing, even if the input once passed
     atol: float = 0.0
     rtol: float = 0.0
-    rejects_zeros: bool = False
-    rejects_stale: bool = False
-    defined: bool = False
-    peak: float = 0.0
     overflow: str = ""
+    ruin: Ruin | None = None
+    hides_nan: bool = False  # whether it holds a number where the reference has NaN
     last: tuple[int, Band, Array | None] | None = None
 
 
 class Judge:
-    """Takes one backend's outputs, run by run. `precision` is the one that the backend really uses."""
+    """Takes one backend's outputs, run by run. `precision` is the one that the backend really uses.
 
-    def __init__(self, oracle: Oracle, precision: str = "fp32") -> None:
+    Without `figures`, the errors of a right output are not measured, which is much quicker.
+    """
+
+    def __init__(self, oracle: Oracle, precision: str = "fp32", figures: bool = True) -> None:
         if precision not in PRECISIONS:
             raise UsageError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
-        self._oracle, self._precision = oracle, precision
-        self._records = [_Record(value) for value in oracle.model.outputs]
+        self._oracle, self._precision, self._figures = oracle, precision, figures
+        self._records = [_Record(value, Evidence(value)) for value in oracle.model.outputs]
         self._choices = find_choices(oracle.model.graph)
         self._miscount = ""
 
@@ -74,20 +93,35 @@ class Judge:
             self._add_one(position, record, sample, bands[position], arrays[position])
 
     def verdict(self) -> Verdict:
-        outputs = [self._conclude(record) for record in self._records]
+        records = self._records
+        outputs, doubts = [], []
+        for record in records:
+            output, doubt = self._conclude(record)
+            outputs.append(output)
+            doubts.append(doubt)
+        notes = tuple(
+            f"output {shortened(record.value.name)!r} holds numbers where the reference has NaN"
+            for record in records
+            if record.hides_nan
+        )
+        evidence = [record.evidence for record in records]
+        ruins = tuple(record.ruin for record in records if record.ruin)
+        return Verdict(*self._overall(outputs), outputs, evidence, doubts, ruins, notes)
+
+    def _overall(self, outputs: list[OutputResult]) -> tuple[Status, str]:
         if self._miscount:
-            return Verdict(Status.FAIL, self._miscount, outputs)
+            return Status.FAIL, self._miscount
         for status in WRONG_NUMBERS:
             if wrong := [output for output in outputs if output.status == status]:
-                return Verdict(status, _summary(wrong), outputs)
+                return status, _summary(wrong)
         ranged = [out for out, record in zip(outputs, self._records, strict=True) if record.overflow]
         if lost := [output for output in ranged if output.status == Status.INCONCLUSIVE]:
-            return Verdict(Status.INCONCLUSIVE, _summary(lost), outputs)
+            return Status.INCONCLUSIVE, _summary(lost)
         unproven = [output for output in outputs if output.status == Status.INCONCLUSIVE]
         if len(unproven) == len(outputs):
-            return Verdict(Status.INCONCLUSIVE, _summary(unproven) or "the model has no output", outputs)
+            return Status.INCONCLUSIVE, _summary(unproven) or "the model has no output"
         remarks = _summary(ranged), f"not judged: {_summary(unproven)}" if unproven else ""
-        return Verdict(Status.PASS, "; ".join(filter(None, remarks)), outputs)
+        return Status.PASS, "; ".join(filter(None, remarks))
 
     def _add_one(self, position: int, record: _Record, sample: int, band: Band, stored: Array) -> None:
         value = record.value
@@ -111,11 +145,10 @@ class Judge:
             record.failed.add(sample)
             return
         ratios = band.ratios(actual)
-        overflowed = False
-        if band.overflowed is not None:
-            overflowed = bool(np.any(band.overflowed & ((ratios > 1) | ~np.isfinite(actual))))
+        overflowed = band.overflowed is not None and self._saw_overflow(
+            position, sample, band, actual, ratios
+        )
         if band.overflowed is not None and overflowed:
-            record.overflow = record.overflow or band.overflow
             ratios = np.where(band.overflowed, 0.0, ratios)
         unwritten = _poisoned(stored, ratios)
         if unwritten is not None:
@@ -124,7 +157,9 @@ class Judge:
         (record.passed if severity <= 1 else record.failed).add(sample)
         stale = _not_fresh(record, sample, actual, unwritten) if severity > 1 else None
         record.not_fresh |= bool(stale)
-        if (rank := (bool(stale), severity)) > record.rank:
+        if not self._figures and severity <= 1:
+            record.worst = record.worst or OutputResult(value.name, value.shape, value.dtype)
+        elif (rank := (bool(stale), severity)) > record.rank:
             record.rank, record.worst = (
                 rank,
                 replace(measure(value, band, actual, ratios, severity), sample=sample),
@@ -134,16 +169,37 @@ class Judge:
                     position, sample, band, stored, actual, ratios
                 )
                 record.worst.reason = _describe(record.worst, words, band, actual)
-        atol, rtol = passing_tolerances(band, actual)
-        record.atol, record.rtol = max(record.atol, atol), max(record.rtol, rtol)
+        if self._figures:
+            atol, rtol = passing_tolerances(band, actual)
+            record.atol, record.rtol = max(record.atol, atol), max(record.rtol, rtol)
+            record.hides_nan |= bool(np.any(np.isnan(band.expected) & ~np.isnan(actual)))
         if not overflowed:
-            _weigh_evidence(record, sample, band)
+            record.evidence.add(sample, band)
         record.last = sample, band, actual
+
+    def _saw_overflow(self, position: int, sample: int, band: Band, actual: Array, ratios: Array) -> bool:
+        """Whether elements that are finite in float64, behind a predicted overflow, came out wrong."""
+        record = self._records[position]
+        ruined = band.overflowed & np.isfinite(band.expected) & ((ratios > 1) | ~np.isfinite(actual))
+        if not np.any(ruined):
+            return False
+        record.overflow = record.overflow or band.overflow
+        if record.ruin is None and not self._oracle.is_extra(sample):
+            seen = actual[ruined]
+            kind = "NaN" if np.isnan(seen).any() else "infinity" if np.isinf(seen).any() else "wrong numbers"
+            words = f"{kind} in {seen.size:,} of {actual.size:,} elements"
+            op = band.overflow_op if band.overflow_op >= 0 else None
+            record.ruin = Ruin(position, sample, words, band.overflow, op)
+        return True
 
     def _diagnose(
         self, position: int, sample: int, band: Band, stored: Array, actual: Array, ratios: Array
     ) -> tuple[Diagnosis | None, str]:
+        graph = self._oracle.model.graph
+
         def fits_fp16() -> bool:
+            if any(map(step_of, graph.values)):  # rounding to steps is at least as coarse, and looks the same
+                return False
             if self._precision != "fp32" or stored.dtype != np.float32 or self._oracle.method == Method.USER:
                 return False
             error = rms(actual - band.expected)
@@ -151,46 +207,31 @@ class Judge:
                 self._oracle.bands(sample, "fp16")[position].accepts(actual)
             )
 
-        graph = self._oracle.model.graph
         padded_op = _padded_op(graph, graph.outputs[position])
         return diagnose(Failure(band, actual, ratios, not np.any(stored), padded_op, fits_fp16))
 
-    def _conclude(self, record: _Record) -> OutputResult:
+    def _conclude(self, record: _Record) -> tuple[OutputResult, Doubt | None]:
         value = record.value
         if record.worst is None:
-            return OutputResult(value.name, value.shape, value.dtype, Status.INCONCLUSIVE, "it was never run")
+            never = OutputResult(
+                value.name, value.shape, value.dtype, Status.INCONCLUSIVE, "it was never run"
+            )
+            return never, Doubt.UNKNOWABLE
         result = replace(record.worst, passing_atol=round_up(record.atol), passing_rtol=round_up(record.rtol))
         if record.failed & record.passed and not record.not_fresh:
             reason = f"the same input passed and failed: {result.reason}"
-            return replace(result, status=Status.FLAKY, reason=reason)
+            return replace(result, status=Status.FLAKY, reason=reason), None
         if record.failed:
-            return replace(result, status=Status.FAIL)
-        if doubt := self._doubt(record):
-            reason = f"{_RANGE_PROBLEM}: {record.overflow}" if record.overflow else doubt
-            return replace(result, status=Status.INCONCLUSIVE, reason=reason)
+            return replace(result, status=Status.FAIL), None
+        oracle = self._oracle
+        if found := record.evidence.doubt(oracle.method, self._precision, bool(oracle.model.inputs)):
+            doubt, reason = (
+                (Doubt.OVERFLOW, f"{_RANGE_PROBLEM}: {record.overflow}") if record.overflow else found
+            )
+            return replace(result, status=Status.INCONCLUSIVE, reason=reason), doubt
         if record.overflow:
-            return replace(result, reason=f"on some inputs, {_RANGE_PROBLEM}: {record.overflow}")
-        return result
-
-    def _doubt(self, record: _Record) -> str:
-        """Why the runs, all within tolerance, prove nothing about this output."""
-        if not record.defined:
-            return "the reference has no finite number in it for any input tried; give --input or --range"
-        if not record.rejects_zeros and self._oracle.method == Method.USER and record.peak:
-            return "zeros would pass too under the given --rtol and --atol"
-        if not record.rejects_zeros and record.peak > max(1e-2, 4 * step_of(record.value)):
-            return f"swamped by its own rounding noise at {self._precision}: zeros would pass too"
-        if not record.rejects_zeros:
-            return (
-                f"no input exercised it (its values stay within {record.peak:.2g}), so zeros would pass too; "
-                "give a real one with --input"
-            )
-        if not record.rejects_stale and self._oracle.model.inputs:
-            return (
-                f"no input changed it by more than its tolerance at {self._precision}, so a stale result "
-                "would pass too"
-            )
-        return ""
+            return replace(result, reason=f"on some inputs, {_RANGE_PROBLEM}: {record.overflow}"), None
+        return result, None
 
 
 def _poisoned(stored: Array, ratios: Array) -> Array | None:
@@ -223,19 +264,6 @@ def _not_fresh(
     return None
 
 
-def _weigh_evidence(record: _Record, sample: int, band: Band) -> None:
-    """Notes whether this run could have exposed a backend that returns zeros, or the run before."""
-    finite = np.isfinite(band.expected)
-    record.defined |= bool(finite.any())
-    record.peak = max(record.peak, float(np.abs(band.expected[finite]).max(initial=0)))
-    if not record.rejects_zeros:
-        blank = to_real(record.value, np.zeros(band.expected.shape, record.value.dtype))
-        zeros = np.zeros_like(band.expected)
-        record.rejects_zeros = not band.accepts(zeros) and not band.accepts(blank)
-    if not record.rejects_stale and record.last is not None and record.last[0] != sample:
-        record.rejects_stale = not band.accepts(record.last[1].expected)
-
-
 def _padded_op(graph: Graph, output: int) -> str:
     needed, found = {output}, ""
     for op in reversed(graph.ops):
@@ -248,7 +276,8 @@ def _padded_op(graph: Graph, output: int) -> str:
                 and shape[-1] % 4
                 and output not in op.outputs
             ):
-                found = f"the {op.name} {graph.values[op.outputs[0]].name!r}, which has {shape[-1]} channels"
+                name = shortened(graph.values[op.outputs[0]].name)
+                found = f"the {op.name} {name!r}, which has {shape[-1]} channels"
     return found
 
 
@@ -271,4 +300,4 @@ def _summary(outputs: Sequence[OutputResult]) -> str:
         return ""
     more = len(outputs) - 1
     others = f" (and {more} more output{'s' * (more > 1)})" if more else ""
-    return f"output {outputs[0].name!r}: {outputs[0].reason}{others}"
+    return f"output {shortened(outputs[0].name)!r}: {outputs[0].reason}{others}"

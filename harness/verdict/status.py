@@ -69,3 +69,21 @@ class Diagnosis(Word):
     BORDER = "border"
     PRECISION = "lower precision"
     LINES = "some rows or columns"
+
+
+class Doubt(Word):
+    """Why an output that was within tolerance proves nothing."""
+
+    UNKNOWABLE = "unknowable"  # the reference has no number for it
+    OVERFLOW = "overflow"
+    LOOSE = "loose"  # zeros would pass, since the allowance is too wide
+    IDLE = "idle"  # zeros would pass, since it stays near zero
+    STEADY = "steady"  # the result of the run before would pass
+
+
+class Blame(Word):
+    """Whose fault a failure is."""
+
+    BACKEND = "backend"
+    RUNTIME = "runtime"  # TFLite's own kernels
+    MODEL = "model"  # its numbers leave the precision's range

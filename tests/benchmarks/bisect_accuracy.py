@@ -16,7 +16,7 @@ from liteprobe.harness.run.subjects import Subject
 from liteprobe.lowlevel.model import Model
 from liteprobe.lowlevel.model.passes import working_ops
 from tests.benchmarks import faults
-from tests.benchmarks.false_alarms import run_all
+from tests.benchmarks.processes import run_all
 
 
 def try_one(path, number, seed):

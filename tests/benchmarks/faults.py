@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from liteprobe.harness.device.agent import Agent
-from liteprobe.lowlevel.model import GraphBuilder, Model, Value
+from liteprobe.lowlevel.model import GraphBuilder, Quantization, ops, passes
 from liteprobe.lowlevel.model.constants import constant
-from liteprobe.lowlevel.model.passes import working_ops
+from liteprobe.lowlevel.model.ops import Role
 
-IN_ONE_OP = ("dropped bias", "shifted row", "wrong channel", "wrong edge", "small scale")
-HALF, STALE = "fp16 as fp32", "stale output"
-_BIASED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+IN_ONE_OP = ("dropped bias", "shifted row", "wrong channel", "wrong edge", "small scale", "negated filter")
 
 
 @dataclass(frozen=True)
@@ -22,64 +20,127 @@ class Fault:
     chance: float  # in [0, 1): which row or channel, or how large a scale
 
 
-def draw(model, kind, rng):
-    """A fault of this kind at a random op that can have it."""
+def _stored(graph, op, role):
+    """The position of the operand with this role, and the tensor that its numbers are stored in."""
+    for position, (index, found) in enumerate(ops.definition(op).operands(op)):
+        if found is role and index >= 0 and constant(graph, index) is not None:
+            while index in graph.producers:
+                index = graph.ops[graph.producers[index]].inputs[0]
+            return position, graph.values[index]
+    return None, None
+
+
+def suits(graph, op, kind):
+    value = graph.values[op.outputs[0]]
+    if not value.shape or not (value.dtype == "float32" or value.quantization):
+        return False
+    if kind in ("dropped bias", "negated filter"):
+        _, stored = _stored(graph, op, Role.BIAS if kind == "dropped bias" else Role.WEIGHTS)
+        return stored is not None and stored.data.shape == stored.shape and bool(np.any(stored.data))
+    if kind == "shifted row":
+        return len(value.shape) == 4 and min(value.shape[1:3]) > 1
+    return kind != "wrong edge" or (len(value.shape) > 2 and value.shape[-2] > 1)
+
+
+def draw(model, kind, rng, among=None):
+    """A fault of this kind at a random op that can have it, or None."""
     graph = model.graph
     names = [value.name for value in graph.values]
-
-    def suits(op):
-        value = graph.values[op.outputs[0]]
-        if kind == "dropped bias" and not (op.name in _BIASED and np.any(constant(graph, op.inputs[2]))):
-            return False
-        spatial = len(value.shape) == 4 and min(value.shape[1:3]) > 1
-        return names.count(value.name) == 1 and (spatial or kind not in ("shifted row", "wrong edge"))
-
-    index = int(rng.choice([index for index in working_ops(graph) if suits(graph.ops[index])]))
+    found = [
+        index
+        for index in (passes.working_ops(graph) if among is None else among)
+        if suits(graph, graph.ops[index], kind) and names.count(names[graph.ops[index].outputs[0]]) == 1
+    ]
+    if not found:
+        return None
+    index = int(rng.choice(found))
     return Fault(kind, index, names[graph.ops[index].outputs[0]], float(rng.random()))
 
 
 def plant(model, fault):
-    """The model as a backend with this fault computes it. fp16 starts at the fault's op and lasts."""
-    graph, b = model.graph, GraphBuilder()
-    b.values, b.inputs, work, started = list(graph.values), list(graph.inputs), set(working_ops(graph)), False
+    return _planted(model, fault)[0]
+
+
+def _planted(model, fault):
+    """The model as a backend with this fault computes it, and the position of each op in the original."""
+    graph, b, origins = model.graph, GraphBuilder(), []
+    b.values, b.inputs = list(graph.values), list(graph.inputs)
+    here = [bool(op.outputs) and graph.values[op.outputs[0]].name == fault.tensor for op in graph.ops]
+    if not any(here):
+        return model, list(range(len(graph.ops)))
     for index, op in enumerate(graph.ops):
-        here = graph.values[op.outputs[0]].name == fault.tensor
-        started |= here
-        if here and fault.kind == "dropped bias":
-            zeros = b.constant(np.zeros(graph.values[op.inputs[2]].shape))
-            b.ops.append(replace(op, inputs=(*op.inputs[:2], zeros)))
-        elif here or (started and fault.kind == HALF and index in work):
+        if not here[index]:
+            b.ops.append(op)
+        elif fault.kind in ("dropped bias", "negated filter"):
+            _spoil_constant(b, graph, op, fault)
+        else:
             right = b.add(replace(graph.values[op.outputs[0]], name=f"right{index}"))
             b.ops.append(replace(op, outputs=(right, *op.outputs[1:])))
-            _spoil(b, right, fault)
+            _spoil_result(b, right, fault)
             b.ops[-1] = replace(b.ops[-1], outputs=op.outputs[:1])
-        else:
-            b.ops.append(op)
-    return Model.from_graph(b.graph(*graph.outputs), model.name) if started else model
+        origins += [index] + [None] * (len(b.ops) - len(origins) - 1)
+    return passes.with_graph(model, b.graph(*graph.outputs)), origins
 
 
-def _spoil(b, x, fault):
-    shape = b.values[x].shape
-    if fault.kind == HALF:
-        b.op(
-            "CAST", b.op("CAST", x, outputs=[Value("half", shape, "float16")]), outputs=[Value("full", shape)]
-        )
-    elif fault.kind == "small scale":
-        b.op("MUL", x, [1 + 10 ** (-3 + 2.5 * fault.chance)])  # 0.1% to 30%
-    elif fault.kind == "wrong channel":
-        b.op("MUL", x, 1.0 * (np.arange(shape[-1]) != int(fault.chance * shape[-1])))
-    elif fault.kind == "wrong edge":
-        b.op("MUL", x, 1.0 * (np.arange(shape[2]) < shape[2] - 1).reshape(1, 1, -1, 1))
+def _spoil_constant(b, graph, op, fault):
+    position, stored = _stored(graph, op, Role.BIAS if fault.kind == "dropped bias" else Role.WEIGHTS)
+    operand = graph.values[op.inputs[position]]
+    if operand.data is None:  # it was unpacked by ops of its own
+        stored = replace(operand, data=constant(graph, op.inputs[position]).astype(operand.dtype))
+    data = stored.data.copy()
+    if fault.kind == "dropped bias":
+        data[...] = 0
     else:
-        row = 1.0 * (np.arange(shape[1]) == int(fault.chance * shape[1])).reshape(1, -1, 1, 1)
+        by_channel = np.moveaxis(data, -1 if op.name in ("DEPTHWISE_CONV_2D", "BATCH_MATMUL") else 0, 0)
+        channel = int(fault.chance * len(by_channel))
+        if data.dtype.kind == "f":
+            by_channel[channel] *= -1
+        else:
+            zero, most = stored.quantization.zero_point[0], max(int(data.max()), 1)
+            by_channel[channel] = np.clip(2 * zero - by_channel[channel].astype(int), data.min(), most)
+    inputs = list(op.inputs)
+    inputs[position] = b.add(replace(stored, name=f"wrong {stored.name}", data=data))
+    b.ops.append(replace(op, inputs=tuple(inputs)))
+
+
+def _times(b, x, factors):
+    """On a quantized tensor, the factors are whole numbers of one step, so that 1 stays exact."""
+    value, factors = b.values[x], np.asarray(factors, float)
+    if value.quantization is None:
+        return b.op("MUL", x, factors)
+    scale = float(np.float32(factors.max() or 1))
+    return b.op("MUL", x, b.constant(np.rint(factors / scale), value.dtype, Quantization((scale,), (0,))))
+
+
+def _spoil_result(b, x, fault):
+    shape = b.values[x].shape
+    if fault.kind == "small scale":
+        _times(b, x, np.full(shape[-1], 1 + 10 ** (-3 + 2.7 * fault.chance)))  # 0.1% to 50%
+    elif fault.kind == "wrong channel":
+        _times(b, x, np.arange(shape[-1]) != int(fault.chance * shape[-1]))
+    elif fault.kind == "wrong edge":
+        _times(b, x, np.broadcast_to((np.arange(shape[-2]) < shape[-2] - 1)[:, None], shape))
+    else:
+        row = np.broadcast_to((np.arange(shape[1]) == int(fault.chance * shape[1]))[:, None, None], shape)
         moved = b.op("SLICE", b.op("PAD", x, [[0, 0], [0, 0], [1, 0], [0, 0]]), [0] * 4, shape)
-        b.op("ADD", b.op("MUL", x, 1 - row), b.op("MUL", moved, row))
+        b.op("ADD", _times(b, x, ~row), _times(b, moved, row))
 
 
 class FaultyAgent(Agent):
-    """Its `xnnpack` has the fault in whichever model or part of one it is given."""
+    """Every backend but `cpu` has the fault, in whichever model or part of one it is given."""
 
     fault = None
 
     def open(self, model, spec):
-        return super().open(plant(model, self.fault) if spec == "xnnpack" else model, spec)
+        if spec == "cpu" or self.fault is None:
+            return super().open(model, spec)
+        faulty, origins = _planted(model, self.fault)
+        info = super().open(faulty, spec)
+        added_on_cpu = sum(origins[index] is None for index in info.cpu_ops)
+        added = origins.count(None)
+        return replace(
+            info,
+            total_ops=info.total_ops - added,
+            delegated_ops=info.delegated_ops - (added - added_on_cpu),
+            cpu_ops=tuple(origins[index] for index in info.cpu_ops if origins[index] is not None),
+        )

@@ -1,102 +1,137 @@
-"""Plants faults in real models and counts how many `check` catches, beside two fixed tolerances.
+"""Plants faults inside real backend runs, and counts how many `check` catches with default flags.
 
-    python -m tests.benchmarks.planted_faults MODEL... [--each 5] [--jobs N] [--keep DIR]
+    python -m tests.benchmarks.planted_faults MODEL... [-b SPEC]... [--each 2] [--seed N] [--jobs N]
 
-The faulty graphs run on `xnnpack`. For fp16, their outputs are rounded to fp16 and held to its tolerances.
-A fault's size is the relative L2 by which it moves an output, over all samples, for the output moved most.
+The backend builds every model that it is given, whole or in pieces, with one delegated op made wrong. A
+fault's size is the most that it moves that op's own result on any sample, over that result's range.
 """
 
 import argparse
 import json
-import os
-import tempfile
 import zlib
 from pathlib import Path
 
 import numpy as np
 
 from liteprobe.harness.device.agent import Agent
-from liteprobe.harness.verdict import make_oracle
-from liteprobe.lowlevel.model import Model
+from liteprobe.harness.oracle.activations import Activations, numeric_ops
+from liteprobe.harness.reference.evaluator import Evaluator
+from liteprobe.harness.reference.numbers import step_of
+from liteprobe.harness.run.check import subject_result, try_subject
+from liteprobe.harness.run.examination import Pieces, examine
+from liteprobe.harness.run.expectations import Expectations
+from liteprobe.harness.run.pieces import is_delegated
+from liteprobe.harness.run.subjects import InputOptions, load_subject
+from liteprobe.harness.verdict.status import WRONG_NUMBERS
+from liteprobe.lowlevel.model import passes
 from tests.benchmarks import faults
-from tests.benchmarks.false_alarms import FIXED, fails_fixed, file_for, judged, load, run_all, save
+from tests.benchmarks.processes import run_all
 
-KINDS = (*faults.IN_ONE_OP, faults.HALF, faults.STALE)
-COUNTED_FROM = {"fp32": 1e-3, "fp16": 0.1}
-
-
-def size_of(runs, healthy):
-    def moved(position):
-        wrong, right = (np.array([run[position] for run in side[:-1]], float) for side in (runs, healthy))
-        return float(np.nan_to_num(np.linalg.norm(wrong - right) / np.linalg.norm(right), nan=np.inf))
-
-    return max(map(moved, range(len(healthy[0]))))
+COUNTED_FROM = 0.1
 
 
-def try_model(folder, path, each, seed):
-    model, rows = Model.load(path), []
-    rng = np.random.default_rng([zlib.crc32(Path(path).stem.encode()), seed])
-    with make_oracle(model, seed=seed) as oracle, Agent() as worker:
+def class_of(model, precision):
+    graph = model.graph
+    if any(step_of(graph.values[graph.ops[index].outputs[0]]) for index in numeric_ops(graph)):
+        return "full-integer"
+    if any(map(step_of, graph.values)):
+        return "dynamic-range"
+    return "float" if precision == "fp32" else "fp16"
 
-        def run(label, build, backend):
-            if not (kept := file_for(folder, path, label, seed)).exists():
-                worker.open(build(), backend)
-                save(kept, [worker.run(oracle.inputs(sample)) for sample in range(len(oracle))])
-            runs, _ = load(kept)
-            return [*runs, runs[0]]
 
-        on_cpu, healthy = (run(f"healthy {name}", lambda: model, name) for name in ("cpu", "xnnpack"))
-        for number, kind in enumerate(KINDS * each):
-            fault = faults.draw(model, kind, rng)
-            if kind == faults.STALE:
-                late = int(fault.chance * len(model.outputs))
-                pairs = zip(healthy, [healthy[0], *healthy], strict=False)
-                runs = [[*now[:late], before[late], *now[late + 1 :]] for now, before in pairs]
-            else:
-                # XNNPACK would drop a pair of casts.
-                backend = "cpu" if kind == faults.HALF else "xnnpack"
-                runs = run(f"fault {number}", lambda fault=fault: faults.plant(model, fault), backend)
-            for precision in ("fp32",) if kind == faults.HALF else COUNTED_FROM:
-                with np.errstate(over="ignore"):
-                    kept = np.float16 if precision == "fp16" else np.float32
-                    seen = [[array.astype(kept).astype(np.float32) for array in outputs] for outputs in runs]
-                verdict = judged(oracle, precision, seen)
-                caught = [verdict.status in ("fail", "flaky"), *(fails_fixed(seen, on_cpu, t) for t in FIXED)]
-                rows.append(
-                    {"model": Path(path).stem, "kind": kind, "op": fault.index, "precision": precision}
-                    | {"size": size_of(runs, healthy), "caught": caught}
-                    | {"ratio": max(output.ratio for output in verdict.outputs)}
+def size_of(fault, activations, samples):
+    sizes = [0.0]
+    for sample in samples:
+        if cut := activations.cut(fault.index, [sample]):
+            alone = passes.with_graph(activations.model, cut.graph)
+            inputs = [activations.get(sample, value) for value in cut.sources]
+            right, wrong = (Evaluator(model).run(inputs)[0] for model in (alone, faults.plant(alone, fault)))
+            with np.errstate(all="ignore"):
+                sizes.append(
+                    np.nan_to_num(np.abs(wrong - right).max() / (np.ptp(right) or np.abs(right).max()))
                 )
+    return float(min(max(sizes), 1e9))
+
+
+def try_model(path, spec, each, seed):
+    options = InputOptions(seed=seed)
+    subject, rows = load_subject(path, options), []
+    rng = np.random.default_rng([zlib.crc32(Path(path).stem.encode()), seed])
+    with Expectations(subject, options, Agent()) as expectations, faults.FaultyAgent(1800) as agent:
+
+        def check():
+            trial = try_subject(agent, spec, expectations)
+            return trial, subject_result(subject, trial, examination=examine(agent, trial, Pieces.AUTO))
+
+        trial, healthy = check()
+        if healthy.status != "pass":
+            print(
+                f"left out: {Path(path).stem} on {spec} is {healthy.status}: {healthy.reason[:150]}",
+                flush=True,
+            )
+            return rows
+        model, oracle = subject.model, trial.oracle
+        delegated = [index for index in numeric_ops(model.graph) if is_delegated(trial.info, model, index)]
+        activations = Activations(model, oracle.inner)
+        for kind in faults.IN_ONE_OP * each:
+            agent.fault = fault = faults.draw(model, kind, rng, delegated)
+            if fault is None:
+                continue
+            trial, result = check()
+            if trial.verdict is None or not is_delegated(trial.info, model, fault.index):
+                continue  # the backend didn't run the faulty op
+            rows.append(
+                {
+                    "model": Path(path).stem,
+                    "backend": spec,
+                    "class": class_of(model, healthy.precision),
+                    "kind": kind,
+                    "op": f"{fault.index} ({model.graph.ops[fault.index].name})",
+                    "size": size_of(fault, activations, range(len(oracle))),
+                    "caught": result.status in WRONG_NUMBERS,
+                    "whole": trial.verdict.status in WRONG_NUMBERS,
+                    "named": bool(result.culprit) and result.culprit["index"] == fault.index,
+                    "pieces": result.pieces,
+                    "whole_resolution": healthy.whole_resolution,
+                }
+            )
+        activations.close()
     return rows
 
 
 def summarize(rows):
-    print(f"{sum(row['precision'] == 'fp32' for row in rows)} faults planted")
-    for precision, least in COUNTED_FROM.items():
-        counted = [row for row in rows if row["precision"] == precision and row["size"] > least]
-        print(f"\n{f'{precision}, above {least:g}':20}{'faults':>7}{'derived':>9}{'1e-2':>8}{'1e-4':>8}")
-        for kind in (*KINDS, "all"):
-            if caught := [row["caught"] for row in counted if kind in (row["kind"], "all")]:
-                print(f"{kind:20}{len(caught):7} " + "".join(f"{share:8.1%}" for share in np.mean(caught, 0)))
-        for row in (row for row in counted if not row["caught"][0]):
-            print("  missed: {kind} at op {op} of {model}: size {size:.2g}, ratio {ratio:.2f}".format(**row))
+    def share(some, key):
+        return f"{np.mean([row[key] for row in some]):9.1%}" if some else f"{'-':>9}"
+
+    print(f"{'class':15}{'counted':>8}{'caught':>9}{'no pieces':>10}{'planted':>9}{'caught':>9}")
+    for name in (*sorted({row["class"] for row in rows}), "all"):
+        planted = [row for row in rows if name in (row["class"], "all")]
+        counted = [row for row in planted if row["size"] >= COUNTED_FROM]
+        figures = f"{len(counted):8}{share(counted, 'caught')} {share(counted, 'whole')}"
+        print(f"{name:15}{figures}{len(planted):9}{share(planted, 'caught')}")
+    for row in rows:
+        if row["size"] >= COUNTED_FROM and not row["caught"]:
+            words = "missed: {kind} at op {op} of {model} on {backend}: size {size:.2g}, {pieces} pieces"
+            print(words.format(**row))
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", nargs="+")
-    parser.add_argument("--each", type=int, default=5, help="faults of each kind in each model")
+    parser.add_argument("-b", "--backend", action="append", dest="backends")
+    parser.add_argument("--each", type=int, default=2, help="faults of each kind in each model")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--jobs", type=int, default=1)
-    parser.add_argument("--keep", metavar="DIR", help="keep the faulty outputs here, and reuse them")
-    parser.add_argument("--json", metavar="FILE")
+    parser.add_argument("--json", metavar="FILE", help="write each fault, as soon as its model is done")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        os.makedirs(folder := args.keep or scratch, exist_ok=True)
-        calls = [(folder, model, args.each, args.seed) for model in args.models]
-        rows = [row for part in run_all(args.jobs, try_model, calls) for row in part]
-    if args.json:
-        Path(args.json).write_text(json.dumps(rows))
+    calls = [
+        (model, spec, args.each, args.seed) for spec in args.backends or ["xnnpack"] for model in args.models
+    ]
+    rows = []
+    for part in run_all(args.jobs, try_model, calls):
+        rows += part
+        if args.json:
+            Path(args.json).write_text(json.dumps(rows))
     summarize(rows)
 
 

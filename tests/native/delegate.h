@@ -128,6 +128,9 @@ static int kernel_invoke(Context *context, Node *node) {
     float *result = values[step.out] = malloc(out->bytes);
     for (size_t i = 0; i < out->bytes / 4; i++) result[i] = step.code == OP_ADD ? a[i] + b[i] : a[i] * b[i];
     if (in_mode(delegate, "wrong") || in_mode(delegate, "prepares-once") || (in_mode(delegate, "flaky") && run == 0)) result[0] += 0.25f;
+    if (in_mode(delegate, "zeros")) memset(result, 0, out->bytes);
+    if (in_mode(delegate, "wrong-in-company") && node->outputs->size > 1) result[0] += 0.25f;
+    if (in_mode(delegate, "wrong-as-output") && s == 0 && kernel->count == node->outputs->size) result[0] += 0.25f;
     if (in_mode(delegate, "stale") && s == kernel->count - 1) { /* always the first run's answer */
       if (!kernel->kept) kernel->kept = memcpy(malloc(out->bytes), result, out->bytes);
       memcpy(result, kernel->kept, out->bytes);

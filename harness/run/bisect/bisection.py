@@ -6,14 +6,16 @@ import contextlib
 import os
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from ....lowlevel.model import passes
 from ...device.agent import Agent, Stopped
 from ...oracle.oracle import NoReference, Oracle
 from ...reports.result import Result
-from ...verdict.status import FAILURES, Status
+from ...verdict.status import FAILURES, Blame, Status
 from ..check import subject_result, try_subject
+from ..examination import Pieces, examine
 from ..expectations import Expectations
 from ..explain.alone import Offers
 from ..explain.fallback import explain_fallback
@@ -28,14 +30,30 @@ _MOST_FINDINGS = 3
 
 @dataclass(frozen=True)
 class _Finding:
-    """The fewest ops that were seen to fail together. The first is where the fault arises."""
+    """The fewest ops that were seen to fail together."""
 
     piece: Piece
     result: Result
 
+    @cached_property
+    def lost(self) -> tuple[int, ...]:
+        """The ops whose results are wrong only as outputs: what was computed from them is right."""
+        graph = self.piece.model.graph
+        outputs = zip(graph.outputs, self.result.outputs, strict=False)
+        wrong = [value for value, output in outputs if output.status in FAILURES]
+        if len(wrong) == len(graph.outputs) or not all(value in graph.consumers for value in wrong):
+            return ()
+        originals = dict(zip(passes.working_ops(graph), self.piece.ops, strict=False))
+        return tuple(originals[graph.producers[value]] for value in wrong)
+
+    @property
+    def blamed(self) -> tuple[int, ...]:
+        """Unless a result was lost, the first op is where the fault arises."""
+        return self.lost or self.piece.ops[:1]
+
     @property
     def index(self) -> int:
-        return self.piece.ops[0]
+        return self.blamed[0]
 
 
 def bisect_subject(
@@ -52,7 +70,7 @@ def bisect_subject(
     The search then adds `culprit` to it if it fails, and `reproducer` if `out` names a folder.
     """
     trial = try_subject(agent, spec, expectations)
-    result = subject_result(expectations.subject, trial)
+    result = subject_result(expectations.subject, trial, examination=examine(agent, trial, Pieces.AUTO))
     result.graph = [op.name for op in trial.model.graph.ops]
     progress(f"the whole model: {result.status}")
     yield result
@@ -63,9 +81,15 @@ def bisect_subject(
         explain_fallback(result, agent, trial.model, trial.info)
     if result.status not in FAILURES and not (layers and result.outputs):
         return
+    if result.blame == Blame.MODEL:
+        result.notes.append("no backend is at fault, so there is nothing to search for")
+        if not layers:
+            return
+    if result.blame == Blame.RUNTIME and result.delegated_ops < result.total_ops:
+        trials.spec = "cpu"
     try:
         cutter = _cutter_for(expectations.oracle(), trials)
-        if result.status in FAILURES:
+        if result.status in FAILURES and result.blame != Blame.MODEL:
             _find(cutter, trials, out)
         if layers:
             result.layers = _layers(cutter, trials)
@@ -110,25 +134,33 @@ def _find(cutter: Cutter, trials: Trials, out: str | os.PathLike[str] | None) ->
         return seen.get(tuple(ops)) is not None
 
     def without(findings: Sequence[_Finding]) -> list[int]:
-        return [index for index in cutter.ops if index not in {finding.index for finding in findings}]
+        return [
+            index for index in cutter.ops if index not in {i for finding in findings for i in finding.blamed}
+        ]
 
     def named(index: int) -> str:
         return f"op {index} ({graph.ops[index].name})"
 
     findings: list[_Finding] = []
+    # Where noise hides a fault in any longer part, the pieces of the check have named it already.
+    suspects = [whole.culprit["index"], *whole.culprit["others"]] if whole.culprit else []
     explained = False
     while cutter.ops and not explained and len(findings) < (_MOST_FINDINGS if whole.outputs else 1):
         trials.stage = "search" if not findings else "confirm"
-        window = search.failing_window(without(findings), fails)
+        if suspects and fails(suspects[:1]):
+            window = [suspects.pop(0)]
+        else:
+            suspects, window = [], search.failing_window(without(findings), fails)
         trials.stage = "confirm"
         piece = cutter.piece(search.pruned(window, fails))
         trials.agent.restart()  # what an earlier build left behind must not be the cause
         if (result := trials.fault_in(piece)) is None:
             break
         findings.append(_Finding(piece, result))
-        explained = not fails(without(findings))
+        explained = not suspects and not fails(without(findings))
     if not findings:
-        whole.notes.append("no culprit: the fault didn't show again in any part of the model")
+        if whole.culprit is None:
+            whole.notes.append("no culprit: the fault didn't show again in any part of the model")
         return
     if explained and len(findings) > 1:
         # A cut can create a fault. One that the model really has shows with only the others replaced.
@@ -137,19 +169,25 @@ def _find(cutter: Cutter, trials: Trials, out: str | os.PathLike[str] | None) ->
     first, *others = findings
     if not trials.is_sound(first.piece):
         whole.notes.append(f"{trials.control} doesn't get {named(first.index)} right either")
-    helpers = ", ".join(map(named, first.piece.ops[1:]))
-    words = f"{named(first.index)} is at fault" + (f", and shows it with {helpers}" if helpers else "")
+    helpers = [index for index in first.piece.ops if index not in first.blamed]
+    if first.lost:
+        words = f"the output of {' and of '.join(map(named, first.lost))} is lost, though later ops get it"
+    else:
+        words = f"{named(first.index)} is at fault"
+        if helpers:
+            words += f", and shows it with {', '.join(map(named, helpers))}"
     whole.reason = f"{words}: {first.result.reason}"
     whole.culprit = {
         "index": first.index,
         "op": graph.ops[first.index].name,
-        "shows_with": list(first.piece.ops[1:]),
-        "others": [finding.index for finding in others],
+        "shows_with": helpers,
+        "others": [*first.blamed[1:], *(finding.index for finding in others)],
         "explains_all": explained,
     }
     whole.notes += [f"{named(finding.index)} is at fault too: {finding.result.reason}" for finding in others]
     whole.notes.append(
-        f"with {'their' if others else 'its'} result taken from the reference, the rest of the model "
+        f"with {'their' if whole.culprit['others'] else 'its'} result taken from the reference, "
+        "the rest of the model "
         + ("shows no fault" if explained else "still goes wrong, so there is more to find")
     )
     name_known_fault(whole, first.piece.model.graph, first.result.status, first.piece.inputs)

@@ -81,7 +81,7 @@ def with_header(members, **changes):
     ("edit", "words"),
     [
         (lambda members: {"x": np.zeros(3)}, "not a golden"),
-        (lambda members: with_header(members, format=2), "format 2"),
+        (lambda members: with_header(members, format=3), "format 3"),
         (lambda members: with_header(members, samples=4), "damaged"),
         (lambda members: {**members, "0/input/0": np.zeros(3)}, "doesn't fit"),
         (lambda members: {**members, "1/fp16/0.above": members["1/fp16/0.above"] * np.nan}, "don't fit"),

@@ -1,0 +1,119 @@
+"""The reference's inner tensors, and single ops cut out of the model to be fed with them."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from ...lowlevel.errors import UnsupportedError
+from ...lowlevel.model import Graph, Model, ops, passes
+from ...lowlevel.model.constants import is_constant, unpacks_constant
+from ...lowlevel.model.graph import NUMERIC_TYPES, Array
+from ..reference.numbers import to_stored
+from .store import Store
+
+# Takes a sample and values of the main graph. Gives their real numbers.
+Inner: TypeAlias = Callable[[int, Sequence[int]], list[Array]]
+
+_IN_MEMORY = 256 << 20  # bytes; the rest goes to a temporary file
+_ELEMENTS_AT_ONCE = 128 << 20  # that one run of the reference keeps, in float64
+
+
+def numeric_ops(graph: Graph) -> list[int]:
+    """The ops that compute numbers at run time: those that a pass can say something about."""
+    return [
+        index
+        for index, op in enumerate(graph.ops)
+        if op.outputs
+        and not unpacks_constant(graph, op)
+        and all(graph.values[value].dtype in NUMERIC_TYPES for value in op.outputs)
+    ]
+
+
+@dataclass(frozen=True)
+class Cut:
+    """One op as a graph. `sources` are the values of the whole graph that its inputs stand for."""
+
+    graph: Graph
+    sources: tuple[int, ...]
+
+
+class Activations:
+    """Each sample's tensors are computed together, when the first is asked for."""
+
+    def __init__(self, model: Model, inner: Inner) -> None:
+        self.model, self._inner = model, inner
+        self._store, self._turn = Store(_IN_MEMORY), threading.Lock()
+        self._computed: set[int] = set()
+        graph = model.graph
+        self.live = frozenset(passes.ancestors(graph, graph.outputs))  # the ops that the outputs need
+        self._live_values, self._dead_values = list(graph.inputs), list[int]()
+        for index in numeric_ops(graph):
+            (self._live_values if index in self.live else self._dead_values).extend(graph.ops[index].outputs)
+        self._known = {*self._live_values, *self._dead_values}
+
+    def get(self, sample: int, value: int) -> Array:
+        """As the tensor stores it."""
+        with self._turn:
+            if sample not in self._computed:
+                self._compute(sample, self._live_values)
+                # The reference may lack an op that no output needs.
+                with contextlib.suppress(UnsupportedError):
+                    self._compute(sample, self._dead_values)
+                self._computed.add(sample)
+        if not self._store.holds((sample, value)):
+            raise UnsupportedError(f"the reference has no value for {self.model.graph.values[value].name!r}")
+        return self._store.get((sample, value), dict)["array"]
+
+    def cut(self, index: int, samples: Sequence[int]) -> Cut | None:
+        """None for an op that can't stand alone, or whose shapes differ between these samples."""
+        graph = self.model.graph
+        op = graph.ops[index]
+        definition = ops.definition(op)
+        roles = [(value, role) for value, role in definition.operands(op) if value >= 0]
+        computed = [v for v, _ in roles if not is_constant(graph, v) and not graph.values[v].variable]
+        if definition.effect is ops.Effect.RANDOM or not self._known.issuperset([*computed, *op.outputs]):
+            return None
+        # What a delegate needs to know when it builds stays constant, and so does what it would have folded.
+        fixed = {value for value, role in roles if role.shapes_result}
+        free = [value for value in dict.fromkeys(computed) if value not in fixed]
+        sources = [value for value in free if value in graph.varying] or free
+        if not sources:
+            return None
+        values = list(graph.values)
+        for value in (*computed, *op.outputs):
+            first, *others = (self.get(sample, value) for sample in samples)
+            frozen = value in computed and value not in sources
+            if any(first.shape != other.shape or (frozen and np.any(first != other)) for other in others):
+                return None
+            values[value] = replace(values[value], shape=first.shape, data=first if frozen else None)
+        unpacking = passes.ancestors(graph, [value for value, _ in roles if is_constant(graph, value)])
+        kept = tuple(
+            graph.ops[i] for i in (*unpacking, index) if i == index or unpacks_constant(graph, graph.ops[i])
+        )
+        alone = Graph(tuple(values), kept, tuple(sources), op.outputs)
+        return Cut(passes.cut(alone, range(len(kept)), sources, op.outputs), tuple(sources))
+
+    def close(self) -> None:
+        self._store.close()
+
+    def _compute(self, sample: int, wanted: Sequence[int]) -> None:
+        values = self.model.graph.values
+        groups: list[list[int]] = [[]]
+        size = 0
+        for index in wanted:
+            size += values[index].size
+            if size > _ELEMENTS_AT_ONCE:
+                groups.append([])
+                size = values[index].size
+            groups[-1].append(index)
+        for group in filter(None, groups):
+            reals = self._inner(sample, group)
+            for index in reversed(group):
+                stored = {"array": to_stored(values[index], reals.pop())}
+                self._store.get((sample, index), stored.copy)

@@ -1,0 +1,182 @@
+"""Whether an op matters to a model's verdict: what the outputs would show if it wrote zeros.
+
+The op's result is replaced, and the change is followed through the reference, op by op. Doing that to the end
+for every op would cost a run of the model each. So once a model has used up its budget, a change that covers
+a whole tensor stops there, and takes its share of what zeros in that tensor were found to do.
+"""
+
+from __future__ import annotations
+
+import heapq
+import math
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+import numpy as np
+
+from ...lowlevel.errors import UnsupportedError
+from ...lowlevel.model import ops, passes
+from ...lowlevel.model.graph import Array
+from ..reference.evaluator import Evaluator
+from ..reference.numbers import to_real, to_stored
+from ..verdict.band import Band
+from .activations import Activations, numeric_ops
+
+# An op whose zeros exceed an allowance this many times is seen so clearly that a fault of a tenth of its
+# range in one channel shows too. It is set from the planted faults.
+CLEAR = 300.0
+
+_EXACT_ELEMENTS = 2_000_000  # computed before any change is cut short
+_DENSE = 0.99  # the share of a tensor's non-zero elements that a change must touch to stand for zeros in it
+_NOISE = 2e-6  # of the largest element: what recomputing an op from stored operands moves its result by
+_RUNS = 3  # of the whole model, after which even a low estimate is taken
+_CALL_ELEMENTS = 5_000  # what running an op costs, beside its elements
+_CEILING = 1e9  # an exact output would give infinity
+_MOST_SAMPLES = 4
+
+
+class Influence:
+    """`bands` gives a sample's allowances at one precision. Figures are errors over allowances."""
+
+    def __init__(
+        self, activations: Activations, bands: Callable[[int], list[Band]], samples: Sequence[int]
+    ) -> None:
+        self._activations, self._bands, self._samples = activations, bands, samples[:_MOST_SAMPLES]
+        self._graph = activations.model.graph
+
+    def of_each_op(self) -> dict[int, float]:
+        """Later samples are tried only for the ops that earlier ones don't exercise."""
+        found = dict.fromkeys(numeric_ops(self._graph), 0.0)
+        of_value: dict[int, float] = {}
+        for sample in self._samples:
+            walk = _Walk(self._activations, self._bands, sample, of_value)
+            for index in sorted(self._activations.live.intersection(found), reverse=True):
+                if found[index] <= 1:
+                    outputs = self._graph.ops[index].outputs
+                    found[index] = max(found[index], walk.follow(walk.zeros(outputs), _CEILING))
+                    if len(outputs) == 1:
+                        of_value[outputs[0]] = found[index]
+        return found
+
+    def of_zeros_from(self, indices: Collection[int], enough: float) -> float:
+        """From all of these ops at once. Each may matter, and yet their zeros cancel."""
+        live = self._activations.live.intersection(indices)
+        values, worst = [value for index in live for value in self._graph.ops[index].outputs], 0.0
+        for sample in self._samples:
+            walk = _Walk(self._activations, self._bands, sample, {})
+            worst = max(worst, walk.follow(walk.zeros(values), enough))
+            if worst >= enough:
+                break
+        return worst
+
+    def of(self, results: Mapping[int, Array], sample: int, enough: float) -> float:
+        """Of these values holding these stored numbers. It stops once it has found `enough`."""
+        return _Walk(self._activations, self._bands, sample, {}).follow(results, enough)
+
+
+class _Walk:
+    """Follows changes through one sample. `of_value` has what zeros in some tensors are known to do."""
+
+    def __init__(
+        self,
+        activations: Activations,
+        bands: Callable[[int], list[Band]],
+        sample: int,
+        of_value: Mapping[int, float],
+    ) -> None:
+        self._activations, self._graph, self._sample = activations, activations.model.graph, sample
+        self._get_bands, self._of_value = bands, of_value
+        self._bands: list[Band] = []
+        self._spent = 0
+        one_run = sum(self._graph.values[value].size + _CALL_ELEMENTS for value in self._graph.producers)
+        self._budget = _EXACT_ELEMENTS + _RUNS * one_run
+
+    def zeros(self, values: Sequence[int]) -> dict[int, Array]:
+        return {v: to_stored(self._graph.values[v], np.zeros_like(self._real(v))) for v in values}
+
+    def follow(self, forced: Mapping[int, Array], enough: float) -> float:
+        graph, worst = self._graph, 0.0
+        changed: dict[int, Array] = {}
+        pending: list[int] = []
+        results = dict(forced)
+        while True:
+            for value, stored in results.items():
+                change = self._change(value, stored)
+                if change is None:
+                    continue
+                worst = max(worst, self._at_outputs(value, change))
+                known = self._spent > _EXACT_ELEMENTS and value in self._of_value and value not in forced
+                if known and (share := self._share(value, change)):
+                    estimate = share * self._of_value[value]
+                    if estimate >= CLEAR:
+                        return max(worst, estimate)
+                    if self._spent > self._budget:
+                        worst = max(worst, estimate)
+                        continue
+                changed[value] = stored
+                for consumer in graph.consumers.get(value, ()):
+                    if consumer in self._activations.live and consumer not in pending:
+                        heapq.heappush(pending, consumer)
+            if worst >= enough or not pending:
+                return worst
+            index = heapq.heappop(pending)
+            results = {} if forced.keys() & set(graph.ops[index].outputs) else self._recompute(index, changed)
+            for value in graph.ops[index].inputs:
+                if value in changed and graph.consumers[value][-1] == index:
+                    del changed[value]
+
+    def _recompute(self, index: int, changed: Mapping[int, Array]) -> dict[int, Array]:
+        """Nothing for an op that can't be run alone, so that what lies before it is never overrated."""
+        graph, op = self._graph, self._graph.ops[index]
+        cut = self._activations.cut(index, [self._sample])
+        if cut is None or ops.definition(op).effect is not ops.Effect.NONE:
+            return {}
+        inputs = [changed[v] if v in changed else self._activations.get(self._sample, v) for v in cut.sources]
+        try:
+            source = passes.with_graph(self._activations.model, cut.graph) if ops.callees(op) else cut.graph
+            reals = Evaluator(source).run(inputs)
+        except UnsupportedError:
+            return {}
+        self._spent += sum(real.size for real in reals) + _CALL_ELEMENTS
+        return {
+            value: to_stored(graph.values[value], real) for value, real in zip(op.outputs, reals, strict=True)
+        }
+
+    def _real(self, value: int) -> Array:
+        return to_real(self._graph.values[value], self._activations.get(self._sample, value))
+
+    def _change(self, value: int, stored: Array) -> Array | None:
+        """In real numbers, or None for none to speak of. Where a number became NaN, it is infinite."""
+        tensor, before = self._graph.values[value], self._activations.get(self._sample, value)
+        if before.shape != stored.shape or not before.size:
+            return None
+        with np.errstate(all="ignore"):
+            if before.dtype.kind != "f":
+                change = np.subtract(to_real(tensor, stored), to_real(tensor, before), dtype=np.float64)
+                return change if change.any() else None
+            change = np.asarray(stored - before)
+            if not np.isfinite(change).all():
+                change = np.where(np.isfinite(before), np.nan_to_num(change, nan=np.inf, posinf=np.inf), 0)
+            noise = _NOISE * float(np.abs(before).max(where=np.isfinite(before), initial=0))
+            return change if np.abs(change).max() > noise else None
+
+    def _at_outputs(self, value: int, change: Array) -> float:
+        worst = 0.0
+        for position in (i for i, output in enumerate(self._graph.outputs) if output == value):
+            self._bands = self._bands or self._get_bands(self._sample)
+            band = self._bands[position]
+            with np.errstate(all="ignore"):
+                ratios = band.ratios(band.expected + change)
+            if band.overflowed is not None:
+                ratios = np.where(band.overflowed, 0, ratios)
+            worst = max(worst, float(ratios.max(initial=0)))
+        return min(worst, _CEILING)
+
+    def _share(self, value: int, change: Array) -> float:
+        """How much of zeros in this tensor the change amounts to; 0 if it spares a part of the tensor."""
+        before = self._real(value)
+        held = np.isfinite(before) & (before != 0)
+        if not held.any() or np.count_nonzero(change[held]) < _DENSE * np.count_nonzero(held):
+            return 0.0
+        with np.errstate(all="ignore"):
+            share = float(np.linalg.norm(change[held]) / np.linalg.norm(before[held]))
+        return min(share, 1.0) if math.isfinite(share) else 1.0

@@ -1,0 +1,116 @@
+"""An interior that is worked out from the reference: each op as a piece, and each op's influence."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable, Collection, Mapping, Sequence
+from functools import partial
+
+from ...lowlevel.errors import UnsupportedError
+from ...lowlevel.model import Model, passes
+from ...lowlevel.model.graph import Array
+from ..verdict.band import Band, pack, unpack
+from .activations import Activations, Inner
+from .influence import Influence
+from .oracle import Interior, Oracle
+from .store import Store
+
+# Takes a model without state, its inputs and a precision. Gives a band for each of its `judged_values`.
+BandsOf = Callable[[Model, Sequence[Array], str], list[Band]]
+
+_IN_MEMORY = 256 << 20  # bytes of the pieces' allowances; the rest go to a temporary file
+# Rounding moves a healthy output by up to one allowance, so only more than two rule a thing out.
+_SURELY = 2.0
+
+
+class ComputedInterior(Interior):
+    def __init__(self, whole: Oracle, inner: Inner, bands_of: BandsOf) -> None:
+        self._whole, self._bands_of = whole, bands_of
+        self._activations, self._store = Activations(whole.model, inner), Store(_IN_MEMORY)
+        self._pieces: dict[int, Oracle | None] = {}
+        self._influences: dict[str, dict[int, float]] = {}
+        self._cutting, self._following = threading.Lock(), threading.Lock()
+
+    def piece(self, index: int) -> Oracle | None:
+        with self._cutting:
+            if index not in self._pieces:
+                try:
+                    self._pieces[index] = self._cut(index)
+                except UnsupportedError:
+                    self._pieces[index] = None
+            return self._pieces[index]
+
+    def influence(self, precision: str) -> Mapping[int, float]:
+        with self._following:
+            if precision not in self._influences:
+                self._influences[precision] = self._influence(precision).of_each_op()
+            return self._influences[precision]
+
+    def zeros_would_show(self, indices: Collection[int], precision: str) -> bool:
+        return self._influence(precision).of_zeros_from(indices, _SURELY) > 1
+
+    def would_show(self, results: Mapping[int, Sequence[Array]], sample: int, precision: str) -> bool:
+        stored: dict[int, Array] = {}
+        for index in self._activations.live.intersection(results):
+            stored.update(zip(self._whole.model.graph.ops[index].outputs, results[index], strict=True))
+        return self._influence(precision).of(stored, self._samples[sample], _SURELY) >= _SURELY
+
+    def close(self) -> None:
+        self._activations.close()
+        self._store.close()
+
+    @property
+    def _ends(self) -> range:
+        """The last step of each sequence, where a model's state has had time to fill."""
+        return range(self._whole.steps - 1, len(self._whole), self._whole.steps)
+
+    @property
+    def _samples(self) -> tuple[int, int]:
+        """Two are enough to tell a stale result, and the first and the last differ most in kind."""
+        return self._ends[0] if len(self._ends) > 1 else 0, self._ends[-1]
+
+    def _influence(self, precision: str) -> Influence:
+        # The added inputs come last, and are the ones that wake what the first leaves idle.
+        order = [self._ends[0], *self._ends[:0:-1]]
+        return Influence(self._activations, lambda sample: self._whole.bands(sample, precision), order)
+
+    def _cut(self, index: int) -> Oracle | None:
+        cut = self._activations.cut(index, self._samples)
+        if cut is None:
+            return None
+        model = passes.with_graph(self._whole.model, cut.graph)
+
+        def inputs(sample: int) -> list[Array]:
+            return [self._activations.get(self._samples[sample], value) for value in cut.sources]
+
+        def derive(sample: int, precision: str) -> Mapping[str, Array]:
+            return pack(self._bands_of(model, inputs(sample), precision))
+
+        def bands(sample: int, precision: str) -> list[Band]:
+            return unpack(self._store.get((index, sample, precision), partial(derive, sample, precision)))
+
+        return _Piece(model, self._whole, inputs, bands)
+
+
+class _Piece(Oracle):
+    def __init__(
+        self,
+        model: Model,
+        whole: Oracle,
+        inputs: Callable[[int], list[Array]],
+        bands: Callable[[int, str], list[Band]],
+    ) -> None:
+        super().__init__(model, whole.method, whole.reference)
+        self._inputs, self._bands = inputs, bands
+
+    def __len__(self) -> int:
+        return 2
+
+    def inputs(self, sample: int) -> list[Array]:
+        return self._inputs(sample)
+
+    def bands(self, sample: int, precision: str) -> list[Band]:
+        return self._bands(sample, precision)
+
+    def close(self) -> None:
+        """What it holds belongs to the whole model's oracle."""

@@ -1,0 +1,256 @@
+"""Finds out what a trial of a whole model has proved, and proves the rest in pieces."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+
+from ...lowlevel.model import Graph, passes
+from ...lowlevel.runners import RunnerInfo
+from ..device.agent import Agent
+from ..oracle.activations import numeric_ops
+from ..oracle.influence import CLEAR
+from ..oracle.oracle import Oracle
+from ..verdict.evidence import Evidence
+from ..verdict.judge import Verdict
+from ..verdict.status import WRONG_NUMBERS, Method, Status, Word
+from .pieces import PieceRuns, is_delegated, run_pieces
+from .trial import Trial, try_model
+
+# An output whose resolution is above this can hide a fault of a tenth of an op's range. It is set from the
+# planted faults.
+COARSE = 0.003
+
+_MOST_CONFIRMATIONS = 6  # each is a build
+
+
+class Pieces(Word):
+    AUTO = "auto"
+    ALWAYS = "always"
+    NEVER = "never"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """An op that went wrong among other pieces, and again alone."""
+
+    index: int
+    verdict: Verdict
+    stderr: str
+
+
+@dataclass
+class Examination:
+    """Ops are positions in the main graph."""
+
+    resolution: float
+    pieces: int = 0
+    unproved: list[int] = field(default_factory=list)
+    mattered: bool = True  # whether zeros from the delegated part would have failed
+    fresh_in_pieces: bool = False  # whether a piece proved its op, and would have shown a stale result
+    faults: list[Fault] = field(default_factory=list)  # of the backend's
+    runtime_faults: list[Fault] = field(default_factory=list)  # in ops that were left on the CPU
+    notes: list[str] = field(default_factory=list)
+    seconds: float = 0.0
+
+
+def examine(agent: Agent, trial: Trial, mode: Pieces) -> Examination | None:
+    """None unless the trial came to a verdict. With `Pieces.NEVER`, the agent is left alone."""
+    if trial.stop is not None or trial.verdict is None or trial.oracle is None or trial.info is None:
+        return None
+    started = time.monotonic()
+    found = _Examiner(agent, trial.spec, trial.info, trial.oracle, trial.verdict).examine(mode)
+    found.seconds = time.monotonic() - started
+    return found
+
+
+def resolution_of(verdicts: Iterable[Verdict]) -> float:
+    return max((evidence.resolution for verdict in verdicts for evidence in verdict.evidence), default=0.0)
+
+
+def pieces_to_record(oracle: Oracle, mode: Pieces) -> list[int]:
+    """The ops that a golden keeps as pieces. `auto` takes those that a backend at fp32 would need."""
+    everyone = numeric_ops(oracle.model.graph)
+    if mode is not Pieces.AUTO or oracle.method == Method.USER:
+        return everyone if mode is Pieces.ALWAYS else []
+    evidence = [Evidence(value) for value in oracle.model.outputs]
+    for sample in range(len(oracle)):
+        for seen, band in zip(evidence, oracle.bands(sample, "fp32"), strict=False):
+            seen.add(sample, band)
+    sharp = [position for position, seen in enumerate(evidence) if _is_sharp(seen)]
+    return _ops_needing_pieces(oracle, "fp32", sharp, everyone)
+
+
+def _is_sharp(evidence: Evidence) -> bool:
+    return evidence.rejects_zeros and evidence.resolution <= COARSE
+
+
+def _ops_needing_pieces(
+    oracle: Oracle, precision: str, sharp: Sequence[int], among: Sequence[int]
+) -> list[int]:
+    """Those that no `sharp` output shows clearly. The outputs are given by position."""
+    graph = oracle.model.graph
+    shown = set(passes.ancestors(graph, [graph.outputs[position] for position in sharp]))
+    influence = oracle.interior.influence(precision) if shown.intersection(among) else None
+    return [index for index in among if index not in shown or (influence and influence[index] < CLEAR)]
+
+
+class _Examiner:
+    def __init__(self, agent: Agent, spec: str, info: RunnerInfo, oracle: Oracle, verdict: Verdict) -> None:
+        self._agent, self._spec, self._info, self._oracle, self._verdict = agent, spec, info, oracle, verdict
+        self._graph, self._precision = oracle.model.graph, info.precision
+        self._numeric = numeric_ops(self._graph)
+        self._delegated = [index for index in self._numeric if is_delegated(info, oracle.model, index)]
+        self._whole = info.delegated_ops == info.total_ops
+        self._wrong = verdict.status in WRONG_NUMBERS
+        ruined = {ruin.output for ruin in verdict.ruins}
+        self._sharp = [i for i, seen in enumerate(verdict.evidence) if _is_sharp(seen) and i not in ruined]
+        self._found = Examination(resolution_of([verdict]))
+
+    def examine(self, mode: Pieces) -> Examination:
+        found, delegated = self._found, self._delegated
+        # A piece with the user's tolerances could fail what the user has allowed for the whole.
+        cuts = mode is Pieces.ALWAYS or (mode is Pieces.AUTO and self._oracle.method != Method.USER)
+        shared_with_cpu = (
+            self._wrong and mode is not Pieces.NEVER and not self._whole and self._cpu_is_wrong()
+        )
+        sharp = self._sharp
+        if mode is Pieces.ALWAYS or shared_with_cpu or (cuts and not sharp):
+            chosen = delegated
+        elif cuts and not self._wrong:
+            chosen = _ops_needing_pieces(self._oracle, self._precision, sharp, delegated)
+            if not chosen and not self._zeros_show_in_whole():
+                chosen = delegated
+        else:
+            chosen = []
+        proved, doubted = self._in_pieces(chosen)
+        if shared_with_cpu and not found.faults:
+            left = [index for index in self._numeric if index not in delegated]
+            found.runtime_faults = self._confirmed("cpu", self._run("cpu", left))[0]
+        if self._wrong or found.faults:
+            return found
+        rest = [index for index in delegated if index not in proved]
+        found.unproved = sorted({*self._unexercised(rest), *doubted})
+        found.mattered = bool(proved) or self._zeros_show_in_whole()
+        if not found.mattered:
+            found.unproved = delegated
+        if not found.pieces and not sharp and self._oracle.method != Method.USER:
+            why = (
+                "the model was run only as a whole"
+                if mode is Pieces.NEVER
+                else self._oracle.interior.why_no_pieces
+            )
+            found.notes.append(f"the resolution is coarse, so a fault in one op may not show: {why}")
+        return found
+
+    def _in_pieces(self, chosen: Sequence[int]) -> tuple[set[int], list[int]]:
+        """Returns the ops that a piece has proved, and those with a failure that nothing has settled."""
+        found, runs = self._found, self._run(self._spec, chosen)
+        proved = {index for index, verdict in runs.verdicts.items() if _proves(verdict)}
+        found.faults, doubted, refuted = self._confirmed(self._spec, runs)
+        found.pieces = len(runs.verdicts)
+        if proved:
+            found.resolution = resolution_of(runs.verdicts[index] for index in proved)
+            if len(chosen) < len(self._delegated):
+                sharp = (self._verdict.evidence[position].resolution for position in self._sharp)
+                found.resolution = max([found.resolution, *sharp])
+        found.fresh_in_pieces = any(runs.verdicts[index].status == Status.PASS for index in proved)
+        for why in dict.fromkeys(runs.left.values()):
+            left = [index for index, reason in runs.left.items() if reason == why]
+            found.notes.append(f"no piece was judged for {listed(self._graph, left)}: {why}")
+        if doubted and not found.faults:
+            found.notes.append(
+                f"{listed(self._graph, doubted)} failed among other pieces, but not when built alone"
+            )
+        if refuted:
+            found.notes.append(
+                f"{listed(self._graph, refuted)} went wrong when cut out, in a way that the whole "
+                "model's outputs would have shown, so the cut made that fault"
+            )
+        return proved, [*doubted, *refuted]
+
+    def _run(self, spec: str, indices: Sequence[int]) -> PieceRuns:
+        pieces = {index: self._oracle.interior.piece(index) for index in indices}
+        cut = {index: piece for index, piece in pieces.items() if piece is not None}
+        return run_pieces(self._agent, spec, self._oracle.model, cut)
+
+    def _confirmed(self, spec: str, runs: PieceRuns) -> tuple[list[Fault], list[int], list[int]]:
+        """The failures that recur alone, those that don't, and those that the whole model rules out."""
+        faults: list[Fault] = []
+        doubted, refuted, builds = [], [], 0
+        failed = [index for index, verdict in runs.verdicts.items() if verdict.status in WRONG_NUMBERS]
+        contradicted = bool(failed) and self._ruled_out(failed, runs)  # together, since faults can cancel
+        for index in failed:
+            if contradicted and self._ruled_out([index], runs):
+                refuted.append(index)
+            elif builds >= _MOST_CONFIRMATIONS and faults:
+                doubted.append(index)
+            elif fault := self._alone(spec, index):
+                faults.append(fault)
+                builds += 1
+            else:
+                doubted.append(index)
+                builds += 1
+        return faults, doubted, refuted
+
+    def _alone(self, spec: str, index: int) -> Fault | None:
+        piece = self._oracle.interior.piece(index)
+        assert piece is not None
+        trial = try_model(self._agent, piece.model, spec, lambda: piece)
+        if trial.info is None or trial.verdict is None or trial.verdict.status not in WRONG_NUMBERS:
+            return None
+        if not is_delegated(trial.info, piece.model, len(piece.model.graph.ops) - 1):
+            return None
+        return Fault(index, trial.verdict, trial.stderr)
+
+    def _ruled_out(self, indices: Sequence[int], runs: PieceRuns) -> bool:
+        """Whether the whole model passed, and would surely have failed had the ops done this inside it."""
+        if self._wrong or self._verdict.ruins:
+            return False
+        by_sample = zip(*(runs.results[index] for index in indices), strict=True)
+        return any(
+            self._oracle.interior.would_show(
+                dict(zip(indices, results, strict=True)), sample, self._precision
+            )
+            for sample, results in enumerate(by_sample)
+        )
+
+    def _cpu_is_wrong(self) -> bool:
+        verdict = try_model(self._agent, self._oracle.model, "cpu", lambda: self._oracle).verdict
+        return verdict is not None and verdict.status in WRONG_NUMBERS
+
+    def _unexercised(self, indices: Sequence[int]) -> list[int]:
+        """Of these ops, those whose zeros the whole model's outputs wouldn't have shown."""
+        graph, evidence = self._graph, self._verdict.evidence
+        telling = [value for value, seen in zip(graph.outputs, evidence, strict=True) if seen.rejects_zeros]
+        hidden = [index for index in indices if not set(graph.ops[index].outputs) & set(telling)]
+        influence = self._oracle.interior.influence(self._precision) if hidden else None
+        if influence is None:
+            reached = set(passes.ancestors(graph, telling))
+            return [index for index in hidden if index not in reached]
+        return [index for index in hidden if influence[index] <= 1]
+
+    def _zeros_show_in_whole(self) -> bool:
+        """Whether zeros from all the delegated ops at once would have failed the whole model."""
+        graph, evidence = self._graph, self._verdict.evidence
+        telling = {value for value, seen in zip(graph.outputs, evidence, strict=True) if seen.rejects_zeros}
+        if self._whole and not self._delegated:  # a model whose outputs are its inputs or constants
+            return bool(telling)
+        if any(telling.intersection(graph.ops[index].outputs) for index in self._delegated):
+            return True
+        shown = self._oracle.interior.zeros_would_show(self._delegated, self._precision)
+        return len(self._unexercised(self._delegated)) < len(self._delegated) if shown is None else shown
+
+
+def _proves(verdict: Verdict) -> bool:
+    """Whether a piece was right, and zeros from it would have been wrong."""
+    return verdict.status not in WRONG_NUMBERS and any(
+        evidence.rejects_zeros for evidence in verdict.evidence
+    )
+
+
+def listed(graph: Graph, indices: Sequence[int], most: int = 3) -> str:
+    named = ", ".join(f"{index} ({graph.ops[index].name})" for index in indices[:most])
+    more = f" and {len(indices) - most} more" if len(indices) > most else ""
+    return f"{'op' if len(indices) == 1 else 'ops'} {named}{more}"

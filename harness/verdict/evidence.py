@@ -1,0 +1,87 @@
+"""What the runs could have shown about one output, whatever the backend gave."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...lowlevel.model import Value
+from ...lowlevel.model.graph import Array
+from ..reference.numbers import step_of, to_real
+from .band import Band
+from .status import Doubt, Method
+
+# An output that stays below both is idle, and one above them that zeros would pass is swamped by noise.
+_IDLE_SIZE, _IDLE_STEPS = 1e-2, 4
+
+
+@dataclass
+class Evidence:
+    value: Value
+    rejects_zeros: bool = False
+    rejects_stale: bool = False
+    unknowable: str = ""  # why the reference can't say what it holds
+    _low: float = math.inf
+    _high: float = -math.inf
+    _widest: float = 0.0
+    _last: tuple[int, Array] | None = None
+
+    def add(self, sample: int, band: Band) -> None:
+        finite = np.isfinite(band.expected)
+        if finite.any():
+            known = ... if finite.all() else finite
+            expected = band.expected[known]
+            self._low, self._high = (
+                min(self._low, float(expected.min())),
+                max(self._high, float(expected.max())),
+            )
+            self._widest = max(self._widest, float(band.below[known].max()), float(band.above[known].max()))
+        if not self.rejects_zeros:
+            self.rejects_zeros = self._zeros_fail(band)
+        if not self.rejects_stale and self._last is not None and self._last[0] != sample:
+            self.rejects_stale = not band.accepts(self._last[1])
+        self._last = None if self.rejects_stale else (sample, band.expected)
+
+    @property
+    def resolution(self) -> float:
+        """The widest allowance over the range, both over all samples. A constant's range is its size."""
+        if self._low > self._high:
+            return math.inf
+        span = self._high - self._low or abs(self._high)
+        if not span:
+            return math.inf if self._widest else 0.0
+        return self._widest / span
+
+    def doubt(self, method: Method, precision: str, has_inputs: bool) -> tuple[Doubt, str] | None:
+        """Why runs that were all within tolerance prove nothing about this output."""
+        peak = max(self._high, -self._low)
+        if self.unknowable and not self.rejects_zeros:
+            return Doubt.UNKNOWABLE, self.unknowable
+        if self._low > self._high:
+            words = "the reference has no finite number in it for any input tried; give --input or --range"
+            return Doubt.UNKNOWABLE, words
+        if not self.rejects_zeros and method == Method.USER and peak:
+            return Doubt.LOOSE, "zeros would pass too under the given --rtol and --atol"
+        if not self.rejects_zeros and peak > max(_IDLE_SIZE, _IDLE_STEPS * step_of(self.value)):
+            return Doubt.LOOSE, f"swamped by its own rounding noise at {precision}: zeros would pass too"
+        if not self.rejects_zeros:
+            return Doubt.IDLE, (
+                f"no input exercised it (its values stay within {peak:.2g}), so zeros would pass too; "
+                "give a real one with --input"
+            )
+        if not self.rejects_stale and has_inputs:
+            return Doubt.STEADY, (
+                f"no input changed it by more than its tolerance at {precision}, "
+                "so a stale result would pass too"
+            )
+        return None
+
+    def _zeros_fail(self, band: Band) -> bool:
+        """Both the number zero and zero bytes, which differ where there is a zero point."""
+        if band.accepts(np.zeros_like(band.expected)):
+            return False
+        if not step_of(self.value):
+            return True
+        return not band.accepts(to_real(self.value, np.zeros(band.expected.shape, self.value.dtype)))

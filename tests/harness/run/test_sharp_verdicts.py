@@ -1,0 +1,307 @@
+import json
+from pathlib import Path
+from xml.etree import ElementTree
+
+import numpy as np
+import pytest
+
+from liteprobe.harness import check
+from liteprobe.harness.bisect import bisect
+from liteprobe.harness.device.agent import Agent, Stopped
+from liteprobe.harness.oracle import influence
+from liteprobe.harness.run import jobs
+from liteprobe.harness.run.complaints import first_complaint
+from liteprobe.harness.targets import Target
+from liteprobe.harness.verdict import load_golden, make_oracle
+from liteprobe.harness.verdict.status import Status
+from liteprobe.lowlevel import Model, UsageError
+from liteprobe.lowlevel.model import GraphBuilder, Quantization, Value
+from tests import models
+from tests.benchmarks import faults
+from tests.harness.verdict.helpers import network, verdict_of
+
+
+def int8_network(depth=12):
+    """Rounding noise buries a fault in channel 19, which counts for little."""
+    rng, b = np.random.default_rng(2), GraphBuilder()
+    grid = Quantization((1 / 64,), (0,))
+    x = b.input((1, 4, 4, 64), "int8", quantization=grid)
+    for _ in range(depth):
+        steps = rng.normal(0, 40, (64, 1, 1, 64)).clip(-127, 127)
+        steps[..., 19] /= 20
+        weights = b.constant(steps, "int8", Quantization((1 / 320,), (0,)))
+        bias = b.constant(np.zeros(64), "int32", Quantization((1 / 320 / 64,), (0,)))
+        x = b.op("CONV_2D", x, weights, bias, version=3)
+    weights = b.constant(rng.integers(-127, 128, (2, 1, 1, 64)), "int8", Quantization((1 / 1500,), (0,)))
+    bias = b.constant(np.zeros(2), "int32", Quantization((1 / 1500 / 64,), (0,)))
+    return b.model(b.op("CONV_2D", x, weights, bias, version=3))
+
+
+def fault_in(model, index, kind="wrong channel"):
+    return faults.Fault(kind, index, model.graph.values[model.graph.ops[index].outputs[0]].name, 0.3)
+
+
+@pytest.fixture
+def backend_with(monkeypatch):
+    """Gives every agent of a run a fault, or another way to behave."""
+    return lambda base=faults.FaultyAgent, **members: monkeypatch.setattr(
+        jobs, "Agent", type("A", (base,), members)
+    )
+
+
+def one(*arguments, **options):
+    (result,) = check(*arguments, **options).results
+    return result
+
+
+@pytest.mark.parametrize("backend", ["cpu", "xnnpack", "cl", "webgpu"])
+def test_integer_kernels_and_float_emulation_both_pass_in_pieces(backend):
+    result = one(int8_network(), backend)
+    assert (result.status, result.pieces, result.unproved_ops) == ("pass", 13, []), result.reason
+    assert result.resolution < 0.05 < result.whole_resolution
+
+
+def test_a_fault_that_noise_buries_is_named_by_its_piece_in_one_more_build(backend_with):
+    model, builds = int8_network(), []
+
+    def counted(self, *arguments):
+        builds.append(len(arguments[0].inputs))
+        return faults.FaultyAgent.open(self, *arguments)
+
+    backend_with(fault=fault_in(model, 2), open=counted)
+    whole = one(model, "xnnpack", pieces="never")
+    assert (whole.status in ("pass", "inconclusive"), whole.pieces) == (True, 0)
+    assert any("resolution is coarse" in note for note in whole.notes)
+    builds.clear()
+    result = one(model, "xnnpack")
+    assert (result.status, result.blame, result.culprit["index"]) == ("fail", "backend", 2)
+    assert result.reason.startswith("op 2 (CONV_2D) is wrong")
+    assert builds == [1, 13, 1]  # the whole, all pieces, and the faulty one alone
+
+
+def test_bisect_finds_what_only_a_piece_shows(tmp_path):
+    model = int8_network()
+    with faults.FaultyAgent() as agent:
+        agent.fault = fault_in(model, 2)
+        result = bisect(Target(model), "xnnpack", tmp_path, worker=agent)
+    assert (result.culprit["index"], len(Model.load(result.reproducer).graph.ops)) == (2, 1)
+
+
+def test_a_sharp_float_model_needs_no_pieces_unless_asked():
+    auto, always = (one(network(), "xnnpack", pieces=mode) for mode in ("auto", "always"))
+    assert (auto.pieces, auto.unproved_ops, always.pieces, always.status) == (0, [], 8, "pass")
+    assert auto.resolution == auto.whole_resolution < 1e-3
+    assert {"pieces", "resolution", "whole_resolution", "unproved_ops"} <= set(auto.to_json())
+
+
+@pytest.mark.parametrize("model", [network(), int8_network()], ids=["float", "int8"])
+def test_twice_the_resolution_in_one_element_fails(backend_with, model):
+    healthy = one(model, "xnnpack")
+
+    def spoiled(self, runs, *rest):
+        results = Agent.run_batch(self, runs, *rest)
+        last = np.array([outputs[-1] for outputs in results], float)
+        error = 2 * healthy.resolution * np.ptp(last)
+        for outputs in results:
+            outputs[-1].flat[5] += (np.ceil(error) if healthy.pieces else error) * (-1) ** (
+                outputs[-1].flat[5] > 0
+            )
+        return results
+
+    backend_with(Agent, run_batch=spoiled)
+    assert one(model, "xnnpack").status == "fail"
+
+
+@pytest.mark.parametrize("name", ["idle_delegated", "one_in_200", "dead_op"])
+def test_zeros_from_ops_that_reach_no_output_never_pass(case, plugin, name):
+    zeros, right = check(case(name), [plugin("zeros"), plugin("correct")]).results
+    assert (zeros.status, zeros.culprit["op"], right.status, right.pieces) == ("fail", "MUL", "pass", 1)
+    whole = one(case(name), plugin("zeros"), pieces="never")
+    assert (whole.status, [entry["op"] for entry in whole.unproved_ops]) == ("inconclusive", ["MUL"])
+
+
+def test_zeros_that_cancel_never_pass(plugin):
+    b = GraphBuilder()
+    x = b.input(models.SHAPE)
+    model = b.model(b.op("SUB", b.op("TANH", x), b.op("SUB", b.op("MUL", x, x), b.op("MUL", x, x))))
+    assert [one(model, plugin("zeros"), pieces=mode).status for mode in ("auto", "never")] == [
+        "fail",
+        "inconclusive",
+    ]
+
+
+def test_an_op_that_nothing_exercises_is_listed(cli, tmp_path):
+    b = GraphBuilder()
+    x = b.input(models.SHAPE)
+    model = b.model(b.op("ADD", x, b.op("RELU", b.op("SUB", x, [9.0]))))
+    assert one(model, "xnnpack").unproved_ops == [{"index": 1, "op": "RELU"}]
+    done = cli("check", models.saved(model, tmp_path), "-b", "xnnpack", expect=0)
+    assert "in 2 pieces" in done.stdout
+    assert "nothing exercised op 1 (RELU)" in done.stdout
+
+
+def test_estimated_influence_is_near_the_exact_one_and_sees_a_discarded_branch(monkeypatch):
+    def head(b, x):
+        return [b.op("SLICE", b.op("CONCATENATION", x, b.op("TANH", x), axis=3), [0] * 4, [1, 12, 12, 6])]
+
+    found = []
+    for budget in (10**12, 0):
+        monkeypatch.setattr(influence, "_EXACT_ELEMENTS", budget)
+        with make_oracle(network(blocks=4, head=head)) as oracle:
+            found.append(oracle.interior.influence("fp32"))
+    exact, estimated = found
+    assert exact.pop(14) == estimated.pop(14) == 0
+    assert all(0.01 < estimated[index] / exact[index] < 100 for index in exact), found
+
+
+def chain():
+    b = GraphBuilder()
+    x = b.input(models.SHAPE)
+    return b.model(b.op("ADD", b.op("MUL", x, x), x))
+
+
+def test_a_fault_that_the_cut_made_is_a_note(plugin):
+    result = one(chain(), plugin("wrong-as-output"), pieces="always")
+    assert (result.status, [entry["index"] for entry in result.unproved_ops]) == ("pass", [0])
+    assert any("the cut made that fault" in note for note in result.notes)
+
+
+def test_a_failure_that_does_not_recur_alone_is_a_note(plugin):
+    b = GraphBuilder()
+    x = b.input(models.SHAPE)
+    b.op("MUL", b.op("ADD", x, x), x)
+    result = one(b.model(b.op("TANH", x)), plugin("wrong-in-company"))
+    assert (result.status, len(result.unproved_ops)) == ("inconclusive", 2)
+    assert any("not when built alone" in note for note in result.notes)
+
+
+def test_a_refused_piece_spares_the_others_and_is_told(backend_with):
+    def choosy(self, model, spec):
+        if model is not whole and any(op.name == "DEPTHWISE_CONV_2D" for op in model.graph.ops):
+            raise Stopped(Status.UNSUPPORTED, "not that one")
+        return Agent.open(self, model, spec)
+
+    whole = network()
+    backend_with(Agent, open=choosy)
+    result = one(whole, "xnnpack", pieces="always")
+    assert (result.status, result.pieces, result.unproved_ops) == ("pass", 6, [])
+    assert any("no piece was judged for ops 1 (DEPTHWISE_CONV_2D), 4" in note for note in result.notes)
+
+
+def test_a_golden_carries_pieces(cli, backend_with, tmp_path):
+    model = int8_network()
+    path = models.saved(model, tmp_path)
+    assert "13 pieces" in cli("record", path, "-o", tmp_path / "with", expect=0).stdout
+    cli("record", path, "-o", tmp_path / "without", "--pieces", "never", expect=0)
+    assert one(path, "xnnpack", golden=tmp_path / "with").status == "pass"
+    backend_with(fault=fault_in(model, 2))
+    assert one(path, "xnnpack", golden=tmp_path / "with").culprit["index"] == 2
+    assert any(
+        "record it with --pieces" in note for note in one(path, "xnnpack", golden=tmp_path / "without").notes
+    )
+
+
+def test_the_stored_golden_of_format_2_opens_with_its_pieces(case, plugin):
+    golden = Path(__file__).parents[2] / "formats/golden-2.npz"
+    with load_golden(golden, Model.load(case("dead_op"))) as oracle:
+        assert oracle.interior.influence("fp32")[0] == 0
+    results = check(case("dead_op"), [plugin("correct"), plugin("zeros")], golden=golden).results
+    assert [(result.status, result.pieces) for result in results] == [("pass", 1), ("fail", 1)]
+
+
+def test_an_overflow_fails_and_blames_the_model(cli, case):
+    arguments = case("overflows_fp16"), case("mul_broadcast_second"), "-b", "webgpu:precision=fp16"
+    ruined, healthy = json.loads(cli("check", *arguments, "--json", "-", expect=1).stdout)["results"]
+    assert (ruined["status"], ruined["blame"], ruined["culprit"]["op"]) == ("fail", "model", "MUL")
+    assert ruined["outputs"][0]["status"] == "fail"
+    assert "To mend it" in ruined["reason"]
+    assert (healthy["status"], "blame" in healthy) == ("pass", False)
+    found = bisect(Target(Model.load(case("overflows_fp16"))), "webgpu:precision=fp16")
+    assert (found.blame, found.culprit["op"], "builds" in found.extra) == ("model", "MUL", False)
+
+
+def test_a_constant_that_fp16_cannot_hold_is_named():
+    b = GraphBuilder()
+    mask = b.add(Value("mask", (4,), data=np.full(4, -3e38, "float32")))
+    gate = b.op("RELU", b.op("SUB", b.input(models.SHAPE), [2.0]))
+    model = b.model(b.op("ADD", b.op("MUL", gate, mask), b.op("TANH", b.inputs[0])))
+    result = one(model, "webgpu:precision=fp16")
+    assert (result.status, result.blame) == ("fail", "model")
+    assert "the constant 'mask'" in result.reason
+    assert "-1e4" in result.reason
+
+
+def test_an_overflow_on_added_inputs_alone_is_a_note():
+    b = GraphBuilder()
+    x = b.input(models.SHAPE)
+    model = b.model(b.op("RELU", b.op("SUB", b.op("MUL", b.op("SQUARE", x), [2000.0]), [30000.0])))
+    result = one(model, "webgpu:precision=fp16")
+    assert (result.status != "fail", result.blame) == (True, None)
+    assert "overflow" in result.reason
+
+
+def test_numbers_where_the_reference_has_nan_get_a_note(case):
+    result = one(case("exp_of_log"), "xnnpack")
+    assert (result.status, any("reference has NaN" in note for note in result.notes)) == ("pass", True)
+
+
+def test_a_fault_in_an_op_on_the_cpu_is_the_runtimes(backend_with, plugin):
+    b = GraphBuilder()
+    x = b.op("ADD", b.input(models.SHAPE), b.input(models.SHAPE))
+    model = b.model(b.op("CONV_2D", x, np.random.default_rng(0).normal(size=(4, 1, 1, 4)), np.ones(4)))
+    fault = fault_in(model, 1, "negated filter")
+    backend_with(Agent, open=lambda self, part, spec: Agent.open(self, faults.plant(part, fault), spec))
+    right, wrong, cpu = check(model, [plugin("correct"), plugin("wrong"), "cpu"]).results
+    assert (right.status, right.blame, right.culprit["op"]) == ("fail", "runtime", "CONV_2D")
+    assert (wrong.blame, wrong.culprit["op"], cpu.blame) == ("backend", "ADD", "runtime")
+
+
+def test_strict_accepts_only_passes_and_what_a_baseline_knows(cli, case, tmp_path):
+    arguments = "check", case("softmax_beta"), case("mul_broadcast_second"), "-b", "xnnpack"
+    cli(*arguments, expect=0)
+    assert "--strict" in cli(*arguments, "--strict", "--junit", tmp_path / "r.xml", expect=1).stdout
+    assert ElementTree.parse(tmp_path / "r.xml").getroot().get("failures") == "1"
+    cli(*arguments, "--strict", "--baseline", tmp_path / "known", "--update-baseline", expect=0)
+    report = check(models.add(), ["xnnpack", "nnapi"], strict=True)
+    assert report.exit_code == 1
+    report.required = ("xnnpack",)
+    assert report.exit_code == 0
+    with pytest.raises(UsageError, match="pieces must be"):
+        check(models.add(), "cpu", pieces=True)
+
+
+def test_rounding_to_steps_is_not_called_fp16():
+    rng, b = np.random.default_rng(0), GraphBuilder()
+    grid = Quantization((1 / 2048,), (0,))
+    model = b.model(b.op("TANH", b.op("DEQUANTIZE", b.input((1, 64), "int8", quantization=grid))))
+    verdict = verdict_of(
+        model, spoil=lambda y: [y[0] * (1 + 4e-4 * rng.uniform(-1, 1, 64)).astype("float32")]
+    )
+    assert (verdict.status, "fp16" in verdict.reason) == ("fail", False)
+
+
+def test_an_error_that_the_driver_logged_leads_the_reason(backend_with, plugin):
+    log = "I0000 fine\nE0000 00:1 environment.cc:105] Validation error: Error while parsing WGSL: :57:22\n"
+    assert first_complaint("INFO: Failed to load OpenCL library with dlopen") == ""
+    backend_with(Agent, stderr=log)
+    wrong, right = check(models.add(), [plugin("wrong"), plugin("correct")]).results
+    assert wrong.reason.startswith("the driver logged “Validation error: Error while parsing WGSL: :57:22”; ")
+    assert (right.status, "Validation error" in right.notes[0]) == ("pass", True)
+
+
+def test_bisect_names_the_ops_whose_outputs_are_lost(case):
+    result = bisect(Target(Model.load(case("layer_norm_exposed"))), "webgpu")
+    assert (result.culprit["index"], result.culprit["others"]) == (3, [4])
+    assert "is lost" in result.reason
+
+
+def test_a_long_tensor_name_is_abbreviated(plugin):
+    b = GraphBuilder()
+    x, name = b.input(models.SHAPE), "first;" + "model/block/" * 30 + "last"
+    result = bisect(Target(b.model(b.op("ADD", x, x, outputs=[Value(name, models.SHAPE)]))), plugin("wrong"))
+    assert ("first;" in result.reason, "last" in result.reason, len(result.reason) < 250) == (
+        True,
+        True,
+        True,
+    )
+    assert result.outputs[0].name == name
