@@ -6,7 +6,7 @@ import math
 import os
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import KW_ONLY, dataclass, field, fields
 from enum import Enum
 from typing import Any
 
@@ -42,6 +42,25 @@ class Result:
     notes: list[str] = field(default_factory=list)
     stderr: str | None = None
     seconds: float | None = None
+    # from bisect
+    culprit: dict[str, Any] | None = None
+    reproducer: str | None = None
+    layers: list[Any] | None = None
+    # from conform
+    ops: list[str] | None = None
+    cause: str | None = None
+    # from bench
+    median_ms: float | None = None
+    extra: dict[str, Any] = field(default_factory=dict)  # further JSON keys of the result
+    _: KW_ONLY  # the fields above keep their released order
+    problem: Problem | None = None  # set on an `error` that says nothing about the backend
+    blame: Blame | None = None  # on a failure
+    # The widest allowance over its tensor's range: in the pieces if there are any, and in the outputs.
+    resolution: float | None = None
+    whole_resolution: float | None = None
+    pieces: int | None = None
+    unproved_ops: list[dict[str, Any]] | None = None
+    on: str | None = None  # the target, if the backend ran on another machine
     # from check
     graph: list[str] | None = None  # the names of the main graph's ops
     cpu_ops: list[dict[str, Any]] | None = None
@@ -55,23 +74,6 @@ class Result:
     advisory: bool = False  # it is shown, and touches no exit code or baseline
     # from bisect
     refused_ops: list[dict[str, Any]] | None = None
-    culprit: dict[str, Any] | None = None
-    reproducer: str | None = None
-    layers: list[Any] | None = None
-    # from conform
-    ops: list[str] | None = None
-    cause: str | None = None
-    # from bench
-    median_ms: float | None = None
-    extra: dict[str, Any] = field(default_factory=dict)  # further JSON keys of the result
-    problem: Problem | None = None  # set on an `error` that says nothing about the backend
-    blame: Blame | None = None  # on a failure
-    # The widest allowance over its tensor's range: in the pieces if there are any, and in the outputs.
-    resolution: float | None = None
-    whole_resolution: float | None = None
-    pieces: int | None = None
-    unproved_ops: list[dict[str, Any]] | None = None
-    on: str | None = None  # the target, if the backend ran on another machine
 
     @property
     def column(self) -> str:
