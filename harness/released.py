@@ -52,7 +52,9 @@ def make_oracle(
             # The caller may have opened another model in their worker meanwhile.
             return own(part, inputs) if worker is None else Cpu(agent)(part, inputs)
 
-        oracle = compute_oracle(model, Sampling(samples, seed, given or {}, ranges or {}, rtol, atol), cpu)
+        oracle = compute_oracle(
+            model, Sampling(samples, seed, given or {}, ranges or {}, rtol, atol, steps=1), cpu
+        )
         oracle.resources.enter_context(stack.pop_all())
     return oracle
 

@@ -65,6 +65,20 @@ def mixed_types():
     return builder.model(builder.op("ADD", chosen, picked))
 
 
+def with_strings():
+    """a + b where a word is "yes". The reference knows no strings, so `cpu` stands in for all of it."""
+
+    def words(*texts):
+        ends = np.cumsum([4 * (len(texts) + 2), *map(len, texts)])
+        stored = np.int32([len(texts), *ends]).tobytes() + b"".join(texts)
+        return builder.add(Value(texts[0].decode(), (len(texts),), "string", np.frombuffer(stored, np.uint8)))
+
+    builder = GraphBuilder()
+    total = builder.op("ADD", builder.input(SHAPE, name="a"), builder.input(SHAPE, name="b"))
+    agreed = builder.op("EQUAL", words(b"no", b"yes", b"yes", b"yes"), words(b"yes"), version=3)
+    return builder.model(builder.op("MUL", total, builder.op("CAST", agreed, dtype="float32")))
+
+
 def custom(name):
     builder = GraphBuilder()
     return builder.model(builder.op(name, builder.input(SHAPE), custom=b"", outputs=[Value("out", SHAPE)]))

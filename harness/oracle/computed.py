@@ -3,29 +3,38 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import TypeAlias, TypeVar
 
 from ...lowlevel.errors import UnsupportedError, UsageError
-from ...lowlevel.model import Graph, Model
+from ...lowlevel.model import Graph, Model, Value, ops
 from ...lowlevel.model.graph import Array
-from ...lowlevel.model.passes import working_ops
+from ...lowlevel.model.passes import ancestors
 from ..reference.evaluator import Evaluator
-from ..reference.numbers import step_of
+from ..reference.numbers import is_exact, step_of, to_real, to_stored
+from ..reference.ops.products import is_dynamic_range
 from ..verdict.band import PRECISIONS, Band, derived_band, fixed_band, pack, unpack, user_band
-from ..verdict.choices import find_choices
 from ..verdict.status import Method, Source
 from .cpu import RunOnCpu, values_on_cpu
 from .explore import explore, usual_recipes
+from .feedback import fed_back
 from .generate import Range, Recipe, generate_one, vary
 from .given import Dataset
 from .interior import ComputedInterior
-from .oracle import Oracle, judged_values
+from .oracle import NoReference, Oracle, judged_values
 from .store import Arrays, Store
 
-_LOOK_AHEAD = 2  # samples; each one in progress takes its own memory
+_Item = TypeVar("_Item")
+# How each step of a sequence gets its inputs: a recipe, and whether the given inputs are varied in it.
+_Sequence: TypeAlias = tuple[tuple[Recipe, bool], ...]
+
+# The first step meets no state, the second shows that it was written, and later ones that it is updated.
+USUAL_STEPS = 4
+MOST_STEPS = 1000
+_LOOK_AHEAD = 2  # sequences; each one in progress takes its own memory
 
 _BYTES_PER_ELEMENT = 200  # of the largest tensor; measured, with its neighbours and their noisy copies
 
@@ -54,12 +63,15 @@ class Sampling:
     rtol: float | None = None
     atol: float | None = None
     dataset: Dataset | None = None  # each of its samples is tried in place of `given` and its variations
+    steps: int | None = None  # in each sequence, for a model with state
 
 
 def compute_oracle(model: Model, sampling: Sampling, cpu: RunOnCpu) -> ComputedOracle:
     """There are at least two samples, or a stale output couldn't be told from a fresh one."""
     if sampling.samples < 1:
         raise UsageError(f"samples must be at least 1, not {sampling.samples}")
+    if sampling.steps is not None and not 1 <= sampling.steps <= MOST_STEPS:
+        raise UsageError(f"steps must be from 1 to {MOST_STEPS}, not {sampling.steps}")
     check_memory(model)
     oracle = ComputedOracle(model, sampling, cpu)
     try:
@@ -76,99 +88,149 @@ class ComputedOracle(Oracle):
         self._tolerances = None if tolerances == (None, None) else tolerances
         super().__init__(model, Method.USER if self._tolerances else Method.DERIVED, Source.FLOAT64)
         self._given, self._ranges, self._cpu = sampling.given, sampling.ranges, cpu
-        self._dataset = sampling.dataset
+        self._dataset, self._fed_back = sampling.dataset, fed_back(model)
+        if model.carries_state or self._fed_back:
+            self.steps = sampling.steps or USUAL_STEPS
         self._wanted, self._store = judged_values(model.graph), Store()
-        self._samples: list[tuple[Recipe, bool]] = []  # and whether the given inputs are varied in it
-        self._program: Evaluator | None = None
-        self._extras: list[Recipe] = []
+        self._sequences: list[_Sequence] = []
+        self._extras: list[_Sequence] = []
+        self._evaluator: Evaluator | None = Evaluator(model, cpu)  # None once `cpu` is the reference
         self.resources = ExitStack()  # closed with it
 
     def prepare(self, count: int, seed: int) -> None:
-        recipes = usual_recipes(self.model, count, seed)
+        assert self._evaluator is not None
         try:
-            self._program = _reference_for(self.model.graph)
-            self._truth((recipes[0], False))  # some operands show that they don't fit only when used
+            self._choose_sequences(count, seed)
         except UnsupportedError as error:
-            self._program, self.reference = None, Source.CPU
-            self.method, how = (
-                (Method.USER, "") if self._tolerances else (Method.FIXED, " with fixed tolerances")
-            )
-            self.notes.append(f"judged against cpu{how}, since the float64 reference lacks {error}")
-        if self._program is not None:
+            self._leave_to_cpu(str(error))
+            self._choose_sequences(count, seed)
+        else:
             self.interior = interior = ComputedInterior(self, self.inner, self._bands_of_piece)
             self.resources.callback(interior.close)
-        if self._dataset is not None:
-            self._samples = [(Recipe(seed, number), False) for number in range(len(self._dataset))]
-            self.files = dict(enumerate(self._dataset.names))
-            return
-        if len(self._given) == len(self.model.inputs):
-            self._samples = [(recipe, number > 0) for number, recipe in enumerate(recipes)]
-            return
-        found = self._extras = explore(self.model, recipes, lambda recipe: self._truth((recipe, False)))
-        if found:
-            kinds = ", ".join(dict.fromkeys(map(str, found)))
+            self.notes += self._evaluator.notes
+            if lacking := ", ".join(self._evaluator.borrowed):
+                self.method = Method.USER if self._tolerances else Method.MIXED
+                self.notes.append(f"cpu supplied the results of {lacking}, which the float64 reference lacks")
+        if self._extras:
+            kinds = ", ".join(dict.fromkeys(str(sequence[0][0]) for sequence in self._extras))
             self.notes.append(f"the usual inputs left an output idle, so others were added: {kinds}")
-        self._samples = [(recipe, False) for recipe in (*recipes[: max(count - len(found), 2)], *found)]
-        if self._given:  # an output that depends on the given inputs alone must change too
-            self._samples.append((Recipe(seed, count), True))
+
+    def _leave_to_cpu(self, lacking: str) -> None:
+        self._store.close()
+        self._evaluator, self.reference, self._store = None, Source.CPU, Store()
+        self.method, how = (Method.USER, "") if self._tolerances else (Method.FIXED, " with fixed tolerances")
+        self.notes.append(f"judged against cpu{how}, since the float64 reference lacks {lacking}")
+        if self.model.carries_state and self.steps > 1:
+            self.steps = 1
+            self.notes.append("its state was not carried from one run to the next")
+
+    def _choose_sequences(self, count: int, seed: int) -> None:
+        def sequence(recipe: Recipe, varied: bool = False) -> _Sequence:
+            return tuple((replace(recipe, step=step), varied or step > 0) for step in range(self.steps))
+
+        recipes, self._extras = usual_recipes(self.model, count, seed), []
+        if self._dataset is not None:  # consecutive files are the steps
+            files = [(Recipe(seed, number), False) for number in range(len(self._dataset))]
+            self._sequences = [tuple(files[i : i + self.steps]) for i in range(0, len(files), self.steps)]
+            self.files = dict(enumerate(self._dataset.names))
+        elif len(self._given) == len(self.model.inputs):
+            self._sequences = [sequence(recipe, number > 0) for number, recipe in enumerate(recipes)]
+        else:
+            found = explore(self.model, recipes, lambda recipe: self._truth(sequence(recipe))[-1])
+            self._extras = [sequence(recipe) for recipe in found]
+            self._sequences = [*map(sequence, recipes[: max(count - len(found), 2)]), *self._extras]
+            if self._given:  # an output that depends on the given inputs alone must change too
+                self._sequences.append(sequence(Recipe(seed, count), True))
+        self._truth(self._sequences[0])  # shows what the reference lacks
 
     def __len__(self) -> int:
-        return len(self._samples)
+        return sum(map(len, self._sequences))
 
     def inputs(self, sample: int) -> list[Array]:
-        key = self._samples[sample]
-        if self._dataset is not None:  # they are on disk already
-            return self._make_inputs(*key)
-        return list(self._store.get(("inputs", key), lambda: _numbered(self._make_inputs(*key))).values())
+        number, step = divmod(sample, self.steps)
+        with _as_reference():
+            return self._inputs(self._sequences[number])[step]
+
+    def is_extra(self, sample: int) -> bool:
+        return self._sequences[sample // self.steps] in self._extras
+
+    def inner(self, sample: int, wanted: Sequence[int]) -> list[Array]:
+        """The real numbers in any values of the main graph."""
+        number, step = divmod(sample, self.steps)
+        with _as_reference():
+            return self._run(self._inputs(self._sequences[number])[: step + 1], wanted)[-1]
 
     def bands(self, sample: int, precision: str) -> list[Band]:
         if precision not in PRECISIONS:
             raise UsageError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
-        graph = self.model.graph
-        values = [graph.values[index] for index in self._wanted]
+        graph, (number, step) = self.model.graph, divmod(sample, self.steps)
+        with _as_reference():
+            if self._tolerances is None and self._evaluator is not None:
+                return (
+                    _by_step(unpack(self._derived(number, precision)), len(self._wanted))[step]
+                    if self._wanted
+                    else []
+                )
+            truths = zip(self._wanted, self._truth(self._sequences[number])[step], strict=True)
         if self._tolerances is not None:
-            pairs = zip(values, self._truth(self._samples[sample]), strict=True)
-            return [user_band(value, truth, *self._tolerances) for value, truth in pairs]
-        if (program := self._program) is None:
-            return [
-                fixed_band(graph.values[index], truth, precision, _step_behind(graph, index))
-                for index, truth in zip(self._wanted, self._truth(self._samples[sample]), strict=True)
-            ]
-
-        def derive(number: int) -> Arrays:
-            bounds = program.bounds(self.inputs(number), precision, self._wanted)
-            return pack([derived_band(*pair) for pair in zip(values, bounds, strict=True)])
-
-        # All backends want the same sample first. Rather than wait for it, a thread works on a later one.
-        store = self._store
-        for later in range(sample + 1, min(sample + 1 + _LOOK_AHEAD, len(self))):
-            key = precision, later
-            if store.is_being_made((precision, sample)) and not (
-                store.holds(key) or store.is_being_made(key)
-            ):
-                store.get(key, partial(derive, later))
-        return unpack(store.get((precision, sample), partial(derive, sample)))
-
-    def is_extra(self, sample: int) -> bool:
-        return self._samples[sample][0] in self._extras
-
-    def inner(self, sample: int, wanted: Sequence[int]) -> list[Array]:
-        """The real numbers in any values of the main graph."""
-        assert self._program is not None
-        return Evaluator(replace(self.model.graph, outputs=tuple(wanted))).run(self.inputs(sample))
-
-    def _bands_of_piece(self, model: Model, inputs: Sequence[Array], precision: str) -> list[Band]:
-        wanted, evaluator = judged_values(model.graph), Evaluator(model)
-        values = [model.graph.values[index] for index in wanted]
-        if self._tolerances is not None:
-            truths = evaluator.run(inputs, wanted)
-            return [user_band(*pair, *self._tolerances) for pair in zip(values, truths, strict=True)]
-        bounds = evaluator.bounds(inputs, precision, wanted)
-        return [derived_band(*pair) for pair in zip(values, bounds, strict=True)]
+            return [user_band(graph.values[index], truth, *self._tolerances) for index, truth in truths]
+        return [
+            fixed_band(
+                graph.values[i], truth, precision, _step_behind(graph, i), _rounds_activations(self.model, i)
+            )
+            for i, truth in truths
+        ]
 
     def close(self) -> None:
         self._store.close()
         self.resources.close()
+
+    def _bands_of_piece(self, model: Model, inputs: Sequence[Array], precision: str) -> list[Band]:
+        wanted, evaluator = judged_values(model.graph), Evaluator(model, self._cpu)
+        values = [model.graph.values[index] for index in wanted]
+        with _as_reference():
+            if self._tolerances is not None:
+                truths = map(_comparable, values, evaluator.run(inputs, wanted))
+                return [user_band(*pair, *self._tolerances) for pair in zip(values, truths, strict=True)]
+            bounds = evaluator.bounds(inputs, precision, wanted)
+        return [derived_band(*pair) for pair in zip(values, bounds, strict=True)]
+
+    def _derived(self, number: int, precision: str) -> Arrays:
+        def derive(number: int) -> Arrays:
+            assert self._evaluator is not None
+            steps = self._evaluator.bounds_steps(
+                self._inputs(self._sequences[number]), precision, self._wanted
+            )
+            values = [self.model.graph.values[index] for index in self._wanted]
+            return pack([derived_band(*pair) for step in steps for pair in zip(values, step, strict=True)])
+
+        # All backends want the same sequence first. Rather than wait for it, a thread works on a later one.
+        store = self._store
+        for later in range(number + 1, min(number + 1 + _LOOK_AHEAD, len(self._sequences))):
+            key = precision, later
+            if store.is_being_made((precision, number)) and not (
+                store.holds(key) or store.is_being_made(key)
+            ):
+                store.get(key, partial(derive, later))
+        return store.get((precision, number), partial(derive, number))
+
+    def _inputs(self, sequence: _Sequence) -> list[list[Array]]:
+        def make() -> list[list[Array]]:
+            steps: list[list[Array]] = []
+            for recipe, varied in sequence:
+                inputs = self._make_inputs(recipe, varied)
+                if steps and self._fed_back:  # the reference's own outputs, so that each step stands alone
+                    before = steps if self.model.carries_state else steps[-1:]
+                    outputs = self._run(before, self.model.graph.outputs)[-1]
+                    for position, source in self._fed_back.items():
+                        inputs[position] = to_stored(self.model.inputs[position], outputs[source])
+                steps.append(inputs)
+            return steps
+
+        if not self.model.inputs or (self._dataset is not None and self.steps == 1):  # nothing worth keeping
+            return make()
+        stored = self._store.get(("inputs", sequence), lambda: _numbered(make()))
+        return _by_step(list(stored.values()), len(self.model.inputs))
 
     def _make_inputs(self, recipe: Recipe, varied: bool) -> list[Array]:
         given = self._given if self._dataset is None else self._dataset.read(recipe.number)
@@ -180,26 +242,42 @@ class ComputedOracle(Oracle):
 
         return [make(position) for position in range(len(self.model.inputs))]
 
-    def _truth(self, key: tuple[Recipe, bool]) -> list[Array]:
-        def compute() -> Arrays:
-            inputs = self._make_inputs(*key)
-            if self._program is None:
-                return _numbered(values_on_cpu(self._cpu, self.model, inputs, self._wanted))
-            return _numbered(self._program.run(inputs, self._wanted))
+    def _run(self, steps: list[list[Array]], wanted: Sequence[int]) -> list[list[Array]]:
+        if self._evaluator is None:
+            return [values_on_cpu(self._cpu, self.model, inputs, wanted) for inputs in steps]
+        values = [self.model.graph.values[index] for index in wanted]
+        return [list(map(_comparable, values, step)) for step in self._evaluator.run_steps(steps, wanted)]
 
-        return list(self._store.get(("truth", key), compute).values())
-
-
-def _reference_for(graph: Graph) -> Evaluator:
-    evaluator = Evaluator(graph)
-    settled = {choice.op for choice in find_choices(graph)}
-    for op in (graph.ops[index] for index in working_ops(graph)):
-        lists = op.name == "TFLite_Detection_PostProcess" or (
-            op.name == "TOPK_V2" and op.outputs[1] in graph.consumers
+    def _truth(self, sequence: _Sequence) -> list[list[Array]]:
+        stored = self._store.get(
+            ("truth", sequence), lambda: _numbered(self._run(self._inputs(sequence), self._wanted))
         )
-        if lists and op not in settled:
-            raise UnsupportedError(f"{op.name} inside a graph")
-    return evaluator
+        return _by_step(list(stored.values()), len(self._wanted)) or [[] for _ in sequence]
+
+
+@contextmanager
+def _as_reference() -> Iterator[None]:
+    """Some inputs can lead where the first ones didn't, such as into a loop without end."""
+    try:
+        yield
+    except NoReference:
+        raise
+    except UnsupportedError as error:
+        raise NoReference(f"on one of the inputs, the float64 reference lacks {error}") from None
+
+
+def _comparable(value: Value, numbers: Array) -> Array:
+    """A result of the evaluator's, as a band holds it."""
+    return to_real(value, numbers) if is_exact(value) else numbers
+
+
+def _rounds_activations(model: Model, index: int) -> bool:
+    """Whether a dynamic-range op may lie before the value."""
+    graph = model.graph
+    sites = [ops.site(graph.values, graph.ops[position]) for position in ancestors(graph, [index])]
+    if any(site.definition.callees for site in sites):
+        sites += [ops.site(callee.values, op) for callee in model.graphs[1:] for op in callee.ops]
+    return any(map(is_dynamic_range, sites))
 
 
 def _step_behind(graph: Graph, index: int) -> float:
@@ -207,5 +285,9 @@ def _step_behind(graph: Graph, index: int) -> float:
     return step_of(graph.values[op.inputs[0]]) if op and op.name == "DEQUANTIZE" else 0.0
 
 
-def _numbered(arrays: Sequence[Array]) -> Arrays:
-    return {str(number): array for number, array in enumerate(arrays)}
+def _numbered(steps: Sequence[Sequence[Array]]) -> Arrays:
+    return {str(number): array for number, array in enumerate(array for step in steps for array in step)}
+
+
+def _by_step(items: list[_Item], count: int) -> list[list[_Item]]:
+    return [items[start : start + count] for start in range(0, len(items), max(count, 1))]

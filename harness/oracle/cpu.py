@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
 from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.passes import exposing
 from ..device.agent import Agent, Stopped
+from ..reference.borrowed import RunOnCpu
 from ..reference.numbers import to_real
 from .oracle import NoReference
 
-# Runs a model on `cpu` from a fresh state. Raises `CpuStopped`.
-RunOnCpu: TypeAlias = Callable[[Model, Sequence[Array]], list[Array]]
+__all__ = ["Cpu", "CpuStopped", "RunOnCpu", "values_on_cpu"]
 
 
 class CpuStopped(NoReference):

@@ -24,7 +24,7 @@ _LIVELY_SHARE = 0.02
 
 def usual_recipes(model: Model, count: int, seed: int) -> list[Recipe]:
     styles = _PICTURES if any(map(is_image, model.inputs)) else _PICTURES[:1]
-    return [Recipe(seed, number, styles[number % len(styles)]) for number in range(count)]
+    return [Recipe(seed, number, styles[number % len(styles)], strays=number == 2) for number in range(count)]
 
 
 def explore(model: Model, recipes: Sequence[Recipe], truth: Callable[[Recipe], list[Array]]) -> list[Recipe]:
@@ -71,9 +71,12 @@ def _floor(graph: Graph, index: int) -> float:
 
 
 def _is_lively(output: Array, other: Array, floor: float) -> bool:
+    output, other = np.asarray(output, np.float64), np.asarray(other, np.float64)
     finite = np.isfinite(output)
-    if not output.size or output.shape != other.shape or finite.mean() < 0.9:
+    if not output.size or finite.mean() < 0.9:
         return False
+    if output.shape != other.shape:
+        return True
     with np.errstate(invalid="ignore"):
         size = np.abs(output)
         moving = finite & (size >= floor) & ~(np.abs(output - other) < np.maximum(floor, 0.02 * size))

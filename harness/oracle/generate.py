@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -11,13 +10,15 @@ from typing import Literal, TypeAlias
 import numpy as np
 
 from ...lowlevel.errors import UsageError
-from ...lowlevel.model import Graph, Model, Value, ops
+from ...lowlevel.model import Model, Value, ops
 from ...lowlevel.model.graph import NUMERIC_TYPES, Array, Shape
+from .uses import Uses
 
 Range: TypeAlias = tuple[float, float]
 Style: TypeAlias = Literal["noise", "smooth", "shapes"]
 
 DEFAULT_RANGE: Range = (-1.0, 1.0)
+_POSITIVE_RANGE: Range = (0.1, 2.0)
 _SMALL_INTEGERS = (0, 16)
 
 
@@ -29,9 +30,12 @@ class Recipe:
     number: int
     style: Style = "noise"
     range: Range | None = None  # for the float inputs that the user gave no range
+    step: int = 0  # within a sequence
+    strays: bool = False  # whether floats may leave the domain of a root, to show what a backend does there
 
     def rng(self, position: int) -> np.random.Generator:
-        return np.random.default_rng([self.seed % 2**64, self.number, position])
+        key = [self.seed % 2**64, self.number, position]
+        return np.random.default_rng([*key, self.step] if self.step else key)
 
     def __str__(self) -> str:
         low, high = self.range or DEFAULT_RANGE
@@ -51,10 +55,16 @@ def generate_one(model: Model, position: int, recipe: Recipe, span: Range | None
     if span is not None and not (math.isfinite(span[1] - span[0]) and span[0] <= span[1]):
         raise UsageError(f"the range of input {value.name!r} must be finite, with the lower end first")
     unit = _pattern(value.shape, recipe.style, rng)
+    uses = Uses(model, position)
+    if span is None and (stated := uses.geometry()) is not None:
+        return stated
+    if span is None and uses.is_mask():
+        return _mask(value, rng)
     if dtype.kind == "b":
-        return np.asarray(unit < 0.5)
+        return np.asarray(unit < uses.share_of_true())
     if dtype.kind in "fc":
-        low, high = span or recipe.range or DEFAULT_RANGE
+        positive = not recipe.strays and (uses.needs_positive() or uses.divides())
+        low, high = span or recipe.range or (_POSITIVE_RANGE if positive else DEFAULT_RANGE)
         if max(-low, high) > float(np.finfo(dtype).max):
             raise UsageError(f"the range of input {value.name!r} doesn't fit {dtype}")
         real = low + unit * (high - low)
@@ -64,22 +74,29 @@ def generate_one(model: Model, position: int, recipe: Recipe, span: Range | None
         return np.asarray(np.minimum(real, np.nextafter(dtype.type(high), dtype.type(low))), dtype)
     if value.quantization is not None and span is not None:
         return value.quantization.quantize(np.asarray(span[0] + unit * (span[1] - span[0])), value.dtype)
-    if span is None and (fixed := _geometry(model.graph, model.graph.inputs[position])) is not None:
-        return fixed
-    first, stop = _integer_range(model.graph, model.graph.inputs[position], span)
-    return np.asarray(first + np.floor(unit * (stop - first)), dtype)
+    first, stop = _integer_range(uses, span)
+    numbers = np.asarray(first + np.floor(unit * (stop - first)), dtype)
+    if span is None and any(
+        ops.has(use.site.op, ops.Trait.SORTED_INDEX) and use.position for use in uses.all
+    ):
+        return np.sort(numbers, axis=None).reshape(value.shape)
+    return numbers
 
 
 def vary(model: Model, position: int, given: Array, recipe: Recipe) -> Array:
     """Another input like the user's: shifted, and a little fainter unless it holds plain integers."""
-    index, rng = model.graph.inputs[position], recipe.rng(position)
-    if not given.size or _geometry(model.graph, index) is not None:
+    uses, rng = Uses(model, position), recipe.rng(position)
+    if not given.size or any(use.role in (ops.Role.GEOMETRY, ops.Role.SIZE) for use in uses.all):
         return given
+    if uses.is_mask() and np.isin(given, (0, 1)).all():
+        return _mask(model.inputs[position], rng)
     # Channels differ in meaning, so they stay in place where there is another axis to move along.
     axes = [axis for axis, n in enumerate(given.shape) if n > 1]
     axes = axes[:-1] or axes
     shifts = [int(rng.integers(1, given.shape[axis])) for axis in axes]
     moved = np.roll(given, shifts, axes) if axes else given
+    if (extents := uses.extents()) is not None and np.ndim(extents) and np.any(moved >= extents):
+        return generate_one(model, position, recipe)  # each of its columns indexes another axis
     # The same numbers in another order would have the same mean and maximum.
     gain, quantization = rng.uniform(0.6, 0.9), model.inputs[position].quantization
     if given.dtype.kind == "f":
@@ -124,37 +141,18 @@ def _smooth(shape: Shape, rng: np.random.Generator) -> Array:
     return np.asarray(across @ np.einsum("hi,...ijc->...hjc", down, grid))
 
 
-def _uses(graph: Graph, index: int) -> list[tuple[ops.Site, int, ops.Role]]:
-    """Each op that finally reads a value's numbers, with the operand's position and role."""
-    uses, pending, seen = [], [index], {index}
-    while pending:
-        value = pending.pop()
-        for op in (graph.ops[i] for i in graph.consumers.get(value, ())):
-            site = ops.site(graph.values, op)
-            for position, (read, role) in enumerate(site.definition.operands(op)):
-                if read != value:
-                    continue
-                if role is ops.Role.DATA and ops.has(op, ops.Trait.MOVES | ops.Trait.KEEPS_ORDER):
-                    pending += [output for output in op.outputs if output not in seen]
-                    seen.update(op.outputs)
-                else:
-                    uses.append((site, position, role))
-    return uses
+def _mask(value: Value, rng: np.random.Generator) -> Array:
+    """Ones, and then some padding at the end of each row."""
+    length = value.shape[-1]
+    if length == 1:
+        return np.asarray(rng.random(value.shape) < 0.5, value.dtype)
+    real = rng.integers((length + 1) // 2, max(length, 1), (*value.shape[:-1], 1))
+    return np.asarray(np.arange(length) < real, value.dtype)
 
 
-def _geometry(graph: Graph, index: int) -> Array | None:
-    """The one valid content of an input that states a shape."""
-    value = graph.values[index]
-    for site, _, role in _uses(graph, index):
-        if role is ops.Role.SIZE and site.op.outputs:
-            size = site.definition.size_from(site.output.shape)
-            if len(size) == value.size:
-                return np.array(size, value.dtype).reshape(value.shape)
-    return None
-
-
-def _integer_range(graph: Graph, index: int, span: Range | None) -> tuple[int, int]:
-    value = graph.values[index]
+def _integer_range(uses: Uses, span: Range | None) -> tuple[int, Array | int]:
+    """The first number, and the one past the last."""
+    value = uses.value
     limits = np.iinfo(value.dtype)
     if span is not None:
         first = math.ceil(span[0])
@@ -162,21 +160,14 @@ def _integer_range(graph: Graph, index: int, span: Range | None) -> tuple[int, i
         if first < limits.min or stop > limits.max + 1:
             raise UsageError(f"the range of input {value.name!r} doesn't fit {value.dtype}")
         return first, stop
-    uses = _uses(graph, index)
-    if extents := [n for site, _, role in uses for n in _extents(site, role)]:
-        return 0, max(min(*extents, limits.max + 1), 1)
-    if any(ops.has(site.op, ops.Trait.DIVIDES) and operand == 1 for site, operand, _ in uses):
+    if (extents := uses.extents()) is not None:
+        return 0, np.minimum(extents, limits.max + 1.0)
+    first, stop = max(limits.min, -(2**15)), min(limits.max + 1, 2**15)
+    if value.quantization is not None:
+        positive = uses.needs_positive() or uses.divides()
+        return min(max(value.quantization.zero_point) + 1, stop - 1) if positive else first, stop
+    if any(use.role is ops.Role.GEOMETRY for use in uses.all):
+        return 0, 1  # zero is a valid axis, start and padding
+    if uses.divides():
         return 1, _SMALL_INTEGERS[1]
-    if value.quantization is not None or limits.bits == 8:
-        return max(limits.min, -(2**15)), min(limits.max + 1, 2**15)
-    return _SMALL_INTEGERS
-
-
-def _extents(site: ops.Site, role: ops.Role) -> Shape:
-    """How many entries there are to choose from, if the operand is an index."""
-    if role is ops.Role.GEOMETRY:  # zero is a valid axis, start and padding
-        return (1,)
-    if role is ops.Role.INDEX and site.definition.extents:
-        with contextlib.suppress(ops.OperandError, ops.UnknownShapeError):
-            return site.definition.extents(site)
-    return ()
+    return (first, stop) if limits.bits == 8 else _SMALL_INTEGERS

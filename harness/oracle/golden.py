@@ -229,7 +229,8 @@ class _Golden(Oracle):
 def _is_sound(band: Band) -> bool:
     sides, mask = (band.below, band.above), band.overflowed
     return (
-        all(part.dtype.kind == "f" and part.shape == band.expected.shape for part in (band.expected, *sides))
+        band.expected.dtype.kind in "fiu"
+        and all(side.dtype.kind == "f" and side.shape == band.expected.shape for side in sides)
         and all(np.all(side >= 0) for side in sides)
         and (mask is None or (mask.dtype == bool and mask.shape == band.expected.shape))
         and band.norm_limit > 0

@@ -17,6 +17,12 @@ class Detector(DetectorOptions):
         half = 0.5 * np.exp(sizes[0, :, 2:4] / self.scales[2:]) * anchors[:, 2:]
         return np.concatenate([centre - half, centre + half], axis=1)
 
+    def corner_bounds(self, low: Array, high: Array, anchors: Array) -> tuple[Array, Array]:
+        """From bounds on the encodings, with room for the op's own rounding."""
+        corners = np.array([self.decode(a, b, anchors) for a in (low, high) for b in (low, high)])
+        rounding = 1e-5 * (1 + np.abs(corners).max(axis=(0, 2))[:, None])
+        return corners.min(axis=0) - rounding, corners.max(axis=0) + rounding
+
     def foreground(self, scores: Array) -> Array:
         return scores[0, :, -self.classes :]
 
@@ -59,3 +65,15 @@ def overlap(a: Array, b: Array) -> Array:
     """Intersection over union."""
     shared = shared_area(a, b)
     return np.asarray(shared / np.maximum(area(a) + area(b) - shared, 1e-300))
+
+
+def overlap_bounds(least: Array, most: Array, box: int) -> tuple[Array, Array]:
+    """The least and the greatest overlap of one box with each, where all corners lie within these bounds."""
+    inner = np.concatenate([most[:, :2], least[:, 2:]], axis=1)
+    outer = np.concatenate([least[:, :2], most[:, 2:]], axis=1)
+
+    def ratio(shared: Array, whole: Array) -> Array:
+        common = shared_area(shared[box], shared)
+        return np.asarray(common / np.maximum(area(whole[box]) + area(whole) - common, 1e-300))
+
+    return ratio(inner, outer), ratio(outer, inner)

@@ -3,40 +3,110 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import TypeAlias, TypeVar
+from weakref import WeakKeyDictionary
 
-from ...lowlevel.model import Graph, Model
+import numpy as np
+
+from ...lowlevel.model import Graph, Model, Value
 from ...lowlevel.model.graph import Array
+from .borrowed import RunOnCpu
+from .numbers import to_numbers
 from .simulation import Bounds, simulate
+from .trace import Trace
 from .tracer import Tracer
+
+_Item = TypeVar("_Item")
+# The inputs of each run in a sequence, which starts from the model's first state.
+Steps: TypeAlias = Sequence[Sequence[Array]]
+
+_KEPT_TRACES = 4
+
+
+@dataclass(frozen=True)
+class _Traced:
+    trace: Trace
+    wanted: list[int]  # of every step, one after another
+    places: dict[int, int]  # of the main graph's values, in the last step
 
 
 class Evaluator:
-    """Runs a model in float64. Inputs are as stored, and results are real numbers.
+    """Runs a model in float64. Inputs are as stored. Results are real numbers, or plain integers.
 
     `wanted` names values of the main graph, by default its outputs; one run gives any number of them.
-    `UnsupportedError` says what the reference lacks for the model. Any other error is a bug in it.
+    `cpu` runs each op that the reference can't know. `UnsupportedError` says what the reference lacks for
+    the model even so. Any other error is a bug in it.
     """
 
-    def __init__(self, source: Model | Graph) -> None:
-        self.graph = source.graph if isinstance(source, Model) else source
-        self._tracer = Tracer(self.graph)
+    def __init__(self, source: Model | Graph, cpu: RunOnCpu | None = None) -> None:
+        self._graphs, self._cpu = source.graphs if isinstance(source, Model) else (source,), cpu
+        self.graph = self._graphs[0]
+        self._unpacked: WeakKeyDictionary[Value, Array] = WeakKeyDictionary()
+        self._traces: dict[object, _Traced] = {}
+        # What the runs so far have met: the ops that `cpu` supplied, and remarks on the model.
+        self.borrowed: dict[str, None] = {}
+        self.notes: dict[str, None] = {}
 
     def run(self, inputs: Sequence[Array], wanted: Sequence[int] | None = None) -> list[Array]:
-        return self._tracer.trace.run(inputs, self._places(wanted))
+        return self.run_steps([inputs], wanted)[0]
+
+    def run_steps(self, steps: Steps, wanted: Sequence[int] | None = None) -> list[list[Array]]:
+        traced = self._traced(steps, wanted)
+        return _by_step(traced.trace.run(self._held(traced, steps), traced.wanted), len(steps))
 
     def bounds(
         self, inputs: Sequence[Array], precision: str, wanted: Sequence[int] | None = None
     ) -> list[Bounds]:
         """How far honest rounding at this precision can move each result."""
-        return simulate(self._tracer.trace, inputs, precision, self._places(wanted))
+        return self.bounds_steps([inputs], precision, wanted)[0]
+
+    def bounds_steps(
+        self, steps: Steps, precision: str, wanted: Sequence[int] | None = None
+    ) -> list[list[Bounds]]:
+        """Errors that a step leaves in the state count in the steps after it."""
+        traced = self._traced(steps, wanted)
+        trace, count = traced.trace, len(traced.wanted)
+        caveats = [
+            sorted(trace.caveats.get(index, ()), key=lambda caveat: caveat.op) for index in traced.wanted
+        ]
+        guards = sorted({caveat.guard for each in caveats for caveat in each if caveat.guard is not None})
+        found = simulate(trace, self._held(traced, steps), precision, [*traced.wanted, *guards])
+        firm = {
+            index for index, b in zip(guards, found[count:], strict=True) if np.array_equal(b.low, b.high)
+        }
+        results = [
+            replace(bounds, doubt=next((caveat for caveat in each if caveat.guard not in firm), None))
+            for bounds, each in zip(found, caveats, strict=False)
+        ]
+        return _by_step(results, len(steps))
 
     def shaped(self, inputs: Sequence[Array]) -> Graph:
         """The main graph, with the shapes that its values have on these inputs."""
-        values, tracer = list(self.graph.values), self._tracer
-        for index, place in tracer.places.items():
-            values[index] = replace(values[index], shape=tracer.trace.values[place].shape)
+        traced, values = self._traced([inputs], None), list(self.graph.values)
+        for index, place in traced.places.items():
+            values[index] = replace(values[index], shape=traced.trace.values[place].shape)
         return replace(self.graph, values=tuple(values))
 
-    def _places(self, wanted: Sequence[int] | None) -> list[int]:
-        return [self._tracer.place(index) for index in (self.graph.outputs if wanted is None else wanted)]
+    def _held(self, traced: _Traced, steps: Steps) -> dict[int, Array]:
+        stored = (pair for inputs in steps for pair in zip(self.graph.inputs, inputs, strict=True))
+        numbers = (to_numbers(self.graph.values[index], array) for index, array in stored)
+        return dict(zip(traced.trace.inputs, numbers, strict=True))
+
+    def _traced(self, steps: Steps, wanted: Sequence[int] | None) -> _Traced:
+        wanted = tuple(self.graph.outputs if wanted is None else wanted)
+        key = wanted, tuple(tuple(array.shape for array in inputs) for inputs in steps)
+        if (traced := self._traces.get(key)) is None:
+            tracer = Tracer(self._graphs, self._unpacked, self._cpu)
+            places = [place for inputs in steps for place in tracer.step(inputs, wanted)]
+            traced = _Traced(tracer.trace, places, tracer.places)
+            self.borrowed |= tracer.trace.borrowed
+            self.notes |= tracer.trace.notes
+            if tracer.trace.general:
+                self._traces = dict([*self._traces.items(), (key, traced)][-_KEPT_TRACES:])
+        return traced
+
+
+def _by_step(items: list[_Item], steps: int) -> list[list[_Item]]:
+    count = len(items) // steps
+    return [items[step * count : (step + 1) * count] for step in range(steps)]

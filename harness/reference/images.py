@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ...lowlevel.model.graph import Array
+from ...lowlevel.model.graph import Array, Shape
 from ...lowlevel.model.ops import Window
 
 _MOST_PATCH_ELEMENTS = 1 << 22
@@ -75,6 +75,36 @@ def transpose_conv(x: Array, weights: Array, window: Window) -> Array:
     return np.ascontiguousarray(full[:, top : top + window.output[0], left : left + window.output[1]])
 
 
+def _taps(window: Window, count: Shape) -> Iterator[tuple[Shape, tuple[slice, ...]]]:
+    """Each place in the filter, with the padded positions that it meets in `count` steps."""
+    for tap in np.ndindex(*window.size):
+        axes = zip(tap, window.dilation, window.stride, count, strict=True)
+        yield tap, (slice(None), *(slice(i * skip, i * skip + n * step, step) for i, skip, step, n in axes))
+
+
+def _canvas(
+    x: Array, window: Window, count: Shape, extents: Shape, channels: int
+) -> tuple[Array, tuple[slice, ...]]:
+    """Zeros that hold `count` steps of the filter, and where in them a volume of these extents lies."""
+    axes = zip(window.size, window.dilation, window.stride, window.pad, count, extents, strict=True)
+    shape = [max((taps - 1) * skip + n * step, pad + extent) for taps, skip, step, pad, n, extent in axes]
+    inside = (slice(pad, pad + extent) for pad, extent in zip(window.pad, extents, strict=True))
+    return np.zeros((len(x), *shape, channels), x.dtype), (slice(None), *inside)
+
+
+def conv_3d(x: Array, weights: Array, window: Window) -> Array:
+    padded, inside = _canvas(x, window, window.output, x.shape[1:4], x.shape[4])
+    padded[inside] = x
+    return np.asarray(sum(padded[met] @ weights[tap] for tap, met in _taps(window, window.output)))
+
+
+def conv_3d_transpose(x: Array, weights: Array, window: Window) -> Array:
+    full, inside = _canvas(x, window, x.shape[1:4], window.output, weights.shape[3])
+    for tap, met in _taps(window, x.shape[1:4]):
+        full[met] += x @ weights[tap].T
+    return np.ascontiguousarray(full[inside])
+
+
 def pool_counts(x: Array, window: Window) -> Array:
     """How many pixels of the image, padding aside, each window covers."""
     return np.asarray(patches(np.ones((1, *x.shape[1:3], 1), x.dtype), window).sum(axis=(3, 4)))
@@ -88,17 +118,17 @@ def max_pool_2d(x: Array, window: Window) -> Array:
     return np.asarray(patches(x, window, -np.inf).max(axis=(3, 4)))
 
 
-def _scales(x: Array, size: list[int], options: Mapping[str, Any]) -> Iterator[tuple[int, int, int, int]]:
+def _scales(shape: Shape, size: list[int], options: Mapping[str, Any]) -> Iterator[tuple[int, int, int, int]]:
     """For height and width: the axis, its new length, and the two lengths whose ratio is the scale."""
     for axis, length in zip((1, 2), size, strict=True):
         corners = bool(options.get("align_corners")) and length > 1
-        yield axis, length, x.shape[axis] - corners, length - corners
+        yield axis, length, shape[axis] - corners, length - corners
 
 
 def resize_bilinear(x: Array, size: list[int], options: Mapping[str, Any], peak: bool = False) -> Array:
     """With `peak`, the largest of the pixels around each position rather than their blend."""
     half = 0.5 if options.get("half_pixel_centers") else 0.0
-    for axis, length, source, target in _scales(x, size, options):
+    for axis, length, source, target in _scales(x.shape, size, options):
         position = np.clip((np.arange(length) + half) * source / target - half, 0, x.shape[axis] - 1)
         before = np.floor(position).astype(np.intp)
         first, second = x.take(before, axis), x.take(before + 1, axis, mode="clip")
@@ -111,11 +141,21 @@ def resize_bilinear(x: Array, size: list[int], options: Mapping[str, Any], peak:
     return x
 
 
-def resize_nearest_neighbor(x: Array, size: list[int], options: Mapping[str, Any]) -> Array:
-    half = np.float32(0.5 if options.get("half_pixel_centers") else 0)
-    for axis, length, source, target in _scales(x, size, options):
-        # In float32, because that is what decides TFLite's choice at a pixel's edge.
-        position = (np.arange(length, dtype=np.float32) + half) * (np.float32(source) / np.float32(target))
-        nearest = position.astype(np.float64) + (0.5 if options.get("align_corners") else 0)
-        x = x.take(np.floor(nearest).astype(np.intp), axis, mode="clip")
-    return x
+def nearest_pixels(shape: Shape, size: list[int], options: Mapping[str, Any], bytewise: bool) -> list[Array]:
+    """For height and width, the pixels that each way of placing them picks. TFLite's float way is first."""
+    half, corners = (
+        0.5 if options.get("half_pixel_centers") else 0,
+        0.5 if options.get("align_corners") else 0,
+    )
+    picks = []
+    for axis, length, source, target in _scales(shape, size, options):
+        places = np.arange(length)
+        in_float32 = (places + half).astype(np.float32) * (np.float32(source) / np.float32(target))
+        ways: list[Array] = [
+            in_float32.astype(np.float64) + corners,
+            (places + half) * source / target + corners,
+        ]
+        if bytewise and not half and not corners:  # the 8-bit kernel has a scale in 16.16 fixed point
+            ways.append(places * ((source << 16) // target + 1) >> 16)
+        picks.append(np.minimum(np.floor(ways), shape[axis] - 1).astype(np.intp))
+    return picks

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
 
 import numpy as np
 
@@ -35,6 +36,29 @@ def turning_at(point: float) -> BoundsRule:
 
 def hull(outcomes: Sequence[Array]) -> Interval:
     return reduce(np.minimum, outcomes), reduce(np.maximum, outcomes)
+
+
+def is_point(interval: Interval) -> Array:
+    return np.asarray(interval[0] == interval[1])
+
+
+def unknown_where(mask: Array, interval: Interval, dtype: str) -> Interval:
+    """Those elements may be anything that the type holds."""
+    if not mask.any():
+        return interval
+    ends: tuple[Any, Any] = np.nan, np.nan
+    if dtype == "bool":
+        ends = False, True
+    elif interval[0].dtype.kind in "iu":
+        ends = np.array([np.iinfo(dtype).min, np.iinfo(dtype).max], dtype)  # type: ignore[assignment]
+    return np.where(mask, ends[0], interval[0]), np.where(mask, ends[1], interval[1])
+
+
+def scrambling(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+    """For an elementwise op on bits, where nearby operands say nothing of each other's results."""
+    [result] = node.compute([low for low, _ in operands])
+    unsure = ~reduce(np.logical_and, map(is_point, operands))
+    return [unknown_where(unsure, (result, result), node.output.dtype)]
 
 
 def widened(interval: Interval, width: Array | float, keep_sign: bool = False) -> Interval:

@@ -2,14 +2,19 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from ...lowlevel.model import Value
+from ...lowlevel.model.constants import real_numbers
 from ...lowlevel.model.graph import Array
 
 
 def step_of(value: Value) -> float:
     """The quantization step, or 0."""
+    if value.blocks is not None:
+        return float(np.abs(real_numbers(value.blocks.scales)).max())  # type: ignore[arg-type]
     if value.quantization is None or "int" not in value.dtype:
         return 0.0
     return max(value.quantization.scale)
@@ -21,13 +26,28 @@ def is_exact(value: Value) -> bool:
 
 
 def to_real(value: Value, stored: Array) -> Array:
-    """As float64. Complex numbers get a last axis of two."""
+    """As float64, but for 64-bit integers, which that can't hold. Complex numbers get a last axis of two."""
+    if is_exact(value) and stored.dtype.kind in "iu" and stored.itemsize == 8:
+        return stored
     if stored.dtype.kind == "c":
         return np.stack([stored.real, stored.imag], axis=-1).astype(np.float64)
     if value.quantization is not None and step_of(value):
         return value.quantization.dequantize(stored)
     with np.errstate(invalid="ignore"):  # a signalling NaN
         return np.asarray(stored, np.float64)
+
+
+def to_numbers(value: Value, stored: Array) -> Array:
+    """What the reference computes on: plain integers and booleans keep their type."""
+    return np.asarray(stored, value.dtype) if is_exact(value) else to_real(value, stored)
+
+
+def difference(a: Array, b: Array) -> Array:
+    """a − b as float64. Integers that differ never give zero, however large they are."""
+    if a.dtype.kind in "iu" and a.dtype == b.dtype:
+        distance = np.asarray(np.maximum(a, b) - np.minimum(a, b)).view(f"u{a.itemsize}").astype(np.float64)
+        return np.where(a < b, -distance, distance)
+    return np.asarray(np.subtract(a, b, dtype=np.float64))
 
 
 def to_stored(value: Value, real: Array) -> Array:
@@ -37,3 +57,9 @@ def to_stored(value: Value, real: Array) -> Array:
         return value.quantization.quantize(real, value.dtype)
     with np.errstate(all="ignore"):
         return np.array(real, value.dtype, order="C")
+
+
+def lowest_or_highest(value: Value, sign: int) -> Array:
+    """The finite end of the tensor's range, as the reference holds it."""
+    limits: Any = np.iinfo(value.dtype) if "int" in value.dtype else np.finfo(value.dtype)
+    return to_numbers(value, np.array(limits.max if sign > 0 else limits.min, value.dtype))

@@ -1,8 +1,17 @@
-"""A number that is too large for the precision."""
+"""A number that is too large for the precision, and the elements that it spoils."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
+
+import numpy as np
+
+from ...lowlevel.model.graph import Array
+from ...lowlevel.model.ops import Role, Trait
+from .numbers import is_exact
+from .rule import Node
 
 
 @dataclass(frozen=True)
@@ -28,3 +37,26 @@ class Overflow:
             source = f"the {'input' if self.is_input else 'constant'} {self.name!r}"
         words = f"{source} reaches {self.peak:.3g}, and {self.format} ends at {self.largest:.5g}"
         return f"{words}, which a partial sum or a rounding error can exceed" if self.close else words
+
+
+def spoiled_results(node: Node, truths: Sequence[Array], spoiled: Sequence[Array | None]) -> list[Array]:
+    """Which elements of each result come from the spoiled elements of the operands."""
+    outputs = [node.values[index] for index in node.op.outputs]
+    marked = [index for index, mask in zip(node.operands, spoiled, strict=True) if mask is not None]
+    pairs = list(zip(truths, spoiled, strict=True))
+    if not (
+        node.rule.jumps
+        or node.rule.opaque
+        or any(map(is_exact, (*outputs, *(node.values[i] for i in marked))))
+    ):
+        stained = [x if mask is None else np.where(mask, np.nan, x) for x, mask in pairs]
+        return [np.asarray(np.isnan(part)) for part in node.compute(stained)]
+    if node.definition.traits & Trait.ELEMENTWISE:
+        return [
+            np.broadcast_to(reduce(np.logical_or, (m for m in spoiled if m is not None)), outputs[0].shape)
+        ]
+    data = node.having(Role.DATA)
+    if node.definition.traits & Trait.MOVES and set(marked) <= set(data):
+        masks = [np.zeros(x.shape, bool) if mask is None else mask for x, mask in pairs[: len(data)]]
+        return [part.astype(bool) for part in node.compute([*masks, *truths[len(data) :]])]
+    return [np.ones(value.shape, bool) for value in outputs]

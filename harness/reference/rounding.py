@@ -9,7 +9,9 @@ import numpy as np
 
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
+from ...lowlevel.model.ops import Role, Trait
 from .formats import Format
+from .numbers import step_of
 from .rule import ErrorRule, Node
 
 # The allowance, in standard deviations.
@@ -20,6 +22,9 @@ PER_LIMIT = 2 / SIGMAS
 LONGEST_FP16_SUM = 1024
 # Beyond this argument, exp is zero or infinite in every format.
 EXP_RANGE = 200
+# TFLite's 16-bit tables have 512 intervals, so an entry every this many steps of the operand.
+_TABLE_SPACING = 128
+_TABLE_NOISE = 2.0  # in steps of the result, from rounding the entries and the interpolation
 
 
 def storage_error(x: Array, form: Format) -> Array:
@@ -67,9 +72,24 @@ def longest_sum(form: Format) -> float:
     return LONGEST_FP16_SUM if form.sums_in_half else math.inf
 
 
+def table_error(node: Node, operands: Sequence[Array], result: Array) -> Array | float:
+    """What a 16-bit kernel loses by drawing straight lines between the entries of its table."""
+    if not (node.rule.tabulated and node.output.dtype == "int16" and step_of(node.output)):
+        return 0.0
+    error = _TABLE_NOISE * step_of(node.output)
+    if len(operands) > 1 or not node.definition.traits & Trait.ELEMENTWISE:
+        return error
+    reach = _TABLE_SPACING * step_of(node.data)
+    before, after = (node.compute([operands[0] + side * reach])[0] for side in (-1, 1))
+    whole_range = 2**16 * step_of(node.output)
+    return np.asarray(error + np.fmin(np.abs(before + after - 2 * result), whole_range) / SIGMAS)
+
+
 def step_slack(node: Node, value: Value) -> float:
     """By how many steps an integer kernel may miss the nearest one."""
-    same_scale = all(node.values[index].quantization == value.quantization for index in node.operands)
+    same_scale = all(
+        node.values[index].quantization == value.quantization for index in node.having(Role.DATA)
+    )
     if node.rule.error is exact and same_scale and node.op.activation == "NONE":
         return 0
     if node.rule.tabulated:

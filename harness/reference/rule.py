@@ -18,7 +18,7 @@ Interval: TypeAlias = tuple[Array, Array]
 
 # Takes the node and then its operands. Gives real numbers, before any fused activation.
 ResultRule: TypeAlias = Callable[..., Array | list[Array]]
-# Takes the node, its operands, its first result and the format. Gives what the op may honestly add to that
+# Takes the node, its operands, one of its results and the format. Gives what the op may honestly add to that
 # result, as a standard deviation for each element, or None for nothing.
 ErrorRule: TypeAlias = Callable[["Node", Sequence[Array], Array, Format], Array | None]
 # Gives the least and the greatest results of operands within these bounds, the op's own error aside.
@@ -43,7 +43,11 @@ class Rule:
     bounds: BoundsRule
     _: KW_ONLY
     sums: Sums | None = None
-    jumps: bool = False  # the least change in an operand can change the result by a whole step
+    jumps: bool = False  # the least change in an operand can change a float result by a whole step
+    stair: float | None = None  # how high each of those steps is, if it has many alike
+    # Whether honest kernels differ even on exact operands. `bounds` must then span what they give.
+    leeway: Callable[[Node], bool] | None = None
+    opaque: bool = False  # its bounds are a guess, so the noisy runs' spread is used where there is one
     gates: bool = False  # it lets errors through in some places only, as a ReLU does
     keeps_sign: bool = False  # its rounding never turns a result that isn't negative into one that is
     tabulated: bool = False  # integer kernels approximate it, with a table or a series
@@ -62,7 +66,9 @@ class Node(Site):
     @cached_property
     def operands(self) -> tuple[int, ...]:
         """The values that the rule takes, data first. Axes, sizes and paddings are left out."""
-        return tuple(self.having(Role.DATA, Role.WEIGHTS, Role.BIAS, Role.INDEX, Role.CONDITION))
+        return tuple(
+            self.having(Role.DATA, Role.WEIGHTS, Role.BIAS, Role.INDEX, Role.CONDITION, Role.CONTENT)
+        )
 
     def compute(self, operands: Sequence[Array]) -> list[Array]:
         result = self.rule.result(self, *operands)

@@ -1,8 +1,9 @@
-"""How far honest rounding can move a graph's results, for one input and precision.
+"""How far honest rounding can move a trace's results, for one input and precision.
 
-The graph runs in float64 beside a few copies that get each op's own error added at random. Their spread
+The trace runs in float64 beside a few copies that get each op's own error added at random. Their spread
 bounds the last op that adds many terms. From there on, bounds are carried exactly, so that an output
-behind a saturating op is in effect judged before it.
+behind a saturating op is in effect judged before it. An op that jumps is treated as an output is: its
+operands get bounds, and the hull of its outcomes goes on as bounds, or as noise in the copies.
 """
 
 from __future__ import annotations
@@ -10,29 +11,36 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import reduce
 
 import numpy as np
 
 from ...lowlevel.model.graph import Array
+from ...lowlevel.model.ops import Trait
 from .formats import FORMATS, Format, format_of
-from .intervals import widened
-from .numbers import is_exact, step_of, to_real
+from .intervals import unknown_where, widened
+from .noise import Noise, deviation
+from .numbers import is_exact, step_of
 from .ops.products import is_dynamic_range
-from .overflow import Overflow
-from .rounding import SIGMAS, exact, step_slack, storage_error
+from .overflow import Overflow, spoiled_results
+from .plan import Plan
+from .rounding import SIGMAS, exact, rounded, step_slack, storage_error, table_error
 from .rule import Interval, Node
 from .storing import finish, on_steps
-from .trace import Trace, walk
+from .trace import Caveat, Trace, walk
 
-# Bounds widen with every op that they pass, so a longer tail is simulated instead.
-_LONGEST_TAIL = 8
 # (elements that one run computes, runs): a small graph can afford a better estimate.
 _RUNS = ((100_000, 12), (1_000_000, 8), (math.inf, 4))
 # A spread from a few runs is an estimate, and errors have long tails. fp32 can afford a wide margin.
 _SPREADS = {"fp32": 24.0, "mixed": 10.0, "fp16": 8.0}
 _QUANTIZED_SPREADS = 8.0
 _DITHER = 0.1  # in steps: makes a quantized result that is near a half round either way
-_TRUNCATION = 0.75  # the mean loss from rounding towards zero, in unit roundoffs
+# A jump that may go either way is allowed this many times its first-order effect on what comes after.
+_JUMP_MARGIN = 3.0
+# What the larger of a variance and its estimate from a few runs comes to, on average.
+_ESTIMATED = 1.2
+# Masks hold float32's largest number, and adding a score to one rounds back to it.
+_FP32_HEADROOM = 1 + 2.0**-12
 
 
 @dataclass(frozen=True)
@@ -45,6 +53,7 @@ class Bounds:
     simulated: bool  # whether the bounds rest on a spread and not on stated limits alone
     overflowed: Array | None  # the elements that come from a number beyond the format's range
     overflow: Overflow | None  # the first such number
+    doubt: Caveat | None = None  # why nothing can be said of the tensor at all, its shape included
 
 
 @dataclass
@@ -53,203 +62,337 @@ class _Cell:
 
     truth: Array
     noisy: list[Array] = field(default_factory=list)
-    # The run whose errors all go one way: it truncates and flushes fp16, and never rounds to steps.
+    # The run whose errors all go one way: it truncates and flushes fp16, never rounds to steps, and takes
+    # every jump that is in doubt.
     biased: Array | None = None
     bounds: Interval | None = None
+    # Whether every backend holds exactly the truth. None, for an input or a constant, until someone asks.
+    sure: bool | None = False
     simulated: bool = False
     gated: bool = False  # whether a clamp upstream lets errors through in some places only
-    tainted: Array | None = None  # the truth with NaN wherever an overflow reaches
+    spoiled: Array | None = None  # the elements that an overflow reaches
     overflow: Overflow | None = None
 
+    def copy(self, run: int) -> Array:
+        return self.noisy[run] if self.noisy else self.truth
 
-def simulate(trace: Trace, inputs: Sequence[Array], precision: str, wanted: Sequence[int]) -> list[Bounds]:
+    @property
+    def interval(self) -> Interval:
+        return self.bounds or (self.truth, self.truth)
+
+
+def simulate(trace: Trace, inputs: dict[int, Array], precision: str, wanted: Sequence[int]) -> list[Bounds]:
     with np.errstate(all="ignore"):
         return _Simulation(trace, precision, wanted).run(inputs)
 
 
 class _Simulation:
     def __init__(self, trace: Trace, precision: str, wanted: Sequence[int]) -> None:
-        self.nodes = trace.needed(wanted)
         self.trace, self.precision, self.wanted = trace, precision, wanted
-        self.values, self.form = trace.values, FORMATS[precision]
-        self.rng = np.random.default_rng(0)
-        # fp16's noise is thousands of times float32's own, so those runs needn't be slow.
-        plain = not any(is_exact(self.values[node.operands[0]]) for node in self.nodes)
-        self.dtype = np.float32 if self.form.is_half and plain else np.float64
+        self.nodes, self.values, self.form = trace.needed(wanted), trace.values, FORMATS[precision]
+        self.plan, self.noise = Plan(self.nodes, wanted), Noise(self.form)
         quantized = any(step_of(node.output) for node in self.nodes)
-        self.has_biased_run = self.form.is_half or quantized
         coarse = quantized or any(map(is_dynamic_range, self.nodes))
+        self.has_biased_run = self.form.is_half or quantized
         self.spreads = _QUANTIZED_SPREADS if coarse else _SPREADS[precision]
         size = sum(node.output.size for node in self.nodes)
         self.runs = next(runs for most, runs in _RUNS if size <= most)
-        self.bounded = dict.fromkeys(wanted, 0)  # the values that need bounds, and the tail behind each
-        self.sampled: set[int] = set()  # the values that need noisy runs
-        self.sources: set[Node] = set()  # the ops whose bounds come from the spread
-        for node in reversed(self.nodes):
-            tails = [self.bounded[index] for index in node.op.outputs if index in self.bounded]
-            tail = max(tails, default=0) + (node.rule.error is not exact)
-            if tails and (node.rule.sums or tail > _LONGEST_TAIL):
-                self.sources.add(node)
-                self.sampled.update(node.op.outputs)
-            elif tails:
-                self.bounded |= {index: max(self.bounded.get(index, 0), tail) for index in node.operands}
-            if self.sampled.intersection(node.op.outputs):
-                self.sampled.update(node.operands)
 
-    def run(self, inputs: Sequence[Array]) -> list[Bounds]:
-        cells = {
-            index: self._enter(index, to_real(self.values[index], array))
-            for index, array in zip(self.trace.inputs, inputs, strict=True)
-        }
+    def run(self, inputs: dict[int, Array]) -> list[Bounds]:
+        cells = {index: self._enter(index, truth) for index, truth in inputs.items()}
 
         def read(index: int) -> _Cell:
-            if index in cells:
-                return cells[index]
-            return self._enter(index, self.trace.constant(index))
+            return cells[index] if index in cells else self._enter(index, self.trace.constant(index))
 
         for node in walk(self.nodes, cells, self.wanted):
-            results = self._step(node, [read(index) for index in node.operands])
+            results = self._looked_up(node, cells) or self._step(
+                node, [read(index) for index in node.operands]
+            )
             cells.update(zip(node.op.outputs, results, strict=True))
-        return [_bounds(read(index)) for index in self.wanted]
+        results = [read(index) for index in self.wanted]
+        return [Bounds(c.truth, *c.interval, c.simulated, c.spoiled, c.overflow) for c in results]
 
-    def _enter(self, index: int, truth: Array) -> _Cell:
-        """An input or a constant, as a backend holds it."""
-        value, cell = self.values[index], _Cell(truth)
-        rounds = self.form.is_half and not is_exact(value)
-        held = np.clip(truth, -self.form.largest, self.form.largest).astype(np.float16) if rounds else truth
-        if index in self.sampled:
-            cell.noisy = [np.asarray(held, self.dtype)] * self.runs
-            if self.has_biased_run:
-                cell.biased = np.asarray(truth, self.dtype)
-            if rounds:
-                cell.biased = np.where(held == truth, self._flushed(cell.noisy[0]), self._truncated(truth))
-        if index in self.bounded:
+    def _enter(self, index: int, truth: Array, source: int | None = None) -> _Cell:
+        """An input or a constant as a backend holds it, or some rows of the constant `source`."""
+        source = index if source is None else source
+        value, form = self.values[source], self.form
+        if is_exact(value):
+            return _Cell(truth, sure=True)
+        cell, held = _Cell(truth, sure=False if step_of(value) else None), truth
+        if form.is_half:
+            held = np.clip(truth, -form.largest, form.largest).astype(np.float16)
+            if index in self.plan.sampled:
+                cell.noisy = [np.asarray(held, self.noise.dtype)] * self.runs
+                cell.biased = np.where(
+                    held == truth, self.noise.flushed(cell.noisy[0]), self.noise.truncated(truth)
+                )
+        if index in self.plan.bounded:
             # A number that the format holds exactly stays exact: an exponent of 2 must stay whole.
-            kept = (held == truth) & (np.abs(truth) >= self.form.smallest) & (not step_of(value))
-            width = np.where(kept | (truth == 0) | is_exact(value), 0, storage_error(truth, self.form))
+            kept = (held == truth) & (np.abs(truth) >= form.smallest) & (not step_of(value))
+            width = np.where(kept | (truth == 0) | np.isinf(truth), 0, storage_error(truth, form))
             cell.bounds = widened((truth, truth), SIGMAS * width, keep_sign=True)
-        if not is_exact(value):
-            self._taint(cell, truth, None, self.form, index)
+        if form.is_half or value.dtype == "float64":
+            self._spoil(cell, truth, None, form, source)
         return cell
 
+    def _looked_up(self, node: Node, cells: dict[int, _Cell]) -> list[_Cell] | None:
+        """Rows of a constant table, at sure indices, are a constant themselves."""
+        constants = self.trace.constants
+        if not self.trace.looks_up(node) or is_exact(node.output) or step_of(node.output):
+            return None
+        if not all(
+            index in constants or (cells[index].sure and not cells[index].overflow) for index in node.operands
+        ):
+            return None
+        [rows] = node.compute([constants[i] if i in constants else cells[i].truth for i in node.operands])
+        return [self._enter(node.op.outputs[0], np.asarray(rows, np.float64), node.operands[0])]
+
     def _step(self, node: Node, operands: list[_Cell]) -> list[_Cell]:
-        truths = [cell.truth for cell in operands]
-        raw = node.compute(truths)
-        form = format_of(node.output, self.precision)
-        error = None if is_exact(node.output) else node.rule.error(node, truths, raw[0], form)
-        if error is not None and not math.isfinite(error.sum()):
-            error = np.where(np.isfinite(error), error, 0)
-        cells = [_Cell(finish(node, index, part)) for index, part in zip(node.op.outputs, raw, strict=True)]
-        clamps = node.op.activation != "NONE" or node.rule.gates
+        truths, outputs = [cell.truth for cell in operands], node.op.outputs
+        raw = [
+            part if is_exact(self.values[index]) else np.asarray(part, np.float64)
+            for index, part in zip(outputs, node.compute(truths), strict=True)
+        ]
+        cells = [_Cell(finish(node, index, part)) for index, part in zip(outputs, raw, strict=True)]
         for cell in cells:
-            cell.gated = clamps or any(operand.gated for operand in operands)
-        bounds: list[Interval] = []
-        if self.sampled.intersection(node.op.outputs):
-            bounds = self._sample(node, operands, raw, error, cells)
-        if node not in self.sources and any(index in self.bounded for index in node.op.outputs):
-            bounds = self._carry(node, operands, raw, error)
-        for index, cell, interval in zip(node.op.outputs, cells, bounds, strict=False):
-            cell.bounds = self._finish_bounds(node, index, interval, form)
-            cell.simulated = node in self.sources or any(operand.simulated for operand in operands)
-        if overflow := next((cell.overflow for cell in operands if cell.overflow), None):
-            tainted = node.compute([c.truth if c.tainted is None else c.tainted for c in operands])
-            for cell, part in zip(cells, tainted, strict=True):
-                spreads = np.isnan(part) | node.rule.jumps
-                cell.tainted, cell.overflow = np.where(spreads, np.nan, cell.truth), overflow
-        if error is not None:
-            self._taint(cells[0], raw[0], error, form, node)
+            cell.gated = node.op.activation != "NONE" or node.rule.gates or any(c.gated for c in operands)
+            cell.simulated = node in self.plan.sources or any(c.simulated for c in operands)
+        if overflow := _first_overflow(operands):
+            for cell, mask in zip(
+                cells, spoiled_results(node, truths, [c.spoiled for c in operands]), strict=True
+            ):
+                cell.spoiled, cell.overflow = mask, overflow
+        if self._stays_sure(node, operands, raw):
+            for cell in cells:
+                cell.sure = True
+            return cells
+        errors = [self._error(node, index, truths, part) for index, part in zip(outputs, raw, strict=True)]
+        bounds = self._carry(node, operands, errors) if node in self.plan.carriers else []
+        if node in self.plan.noisy:
+            swings = self._swings(node, operands, raw, bounds)
+            bounds = self._sample(node, operands, raw, errors, swings, cells) or bounds
+        for index, cell, interval in zip(outputs, cells, bounds, strict=False):
+            self._bound(node, index, cell, interval)
+        for index, cell, part, error in zip(outputs, cells, raw, errors, strict=True):
+            if error is not None:
+                self._spoil(cell, part, error, self._format(index), node)
         return cells
 
-    def _sample(
-        self, node: Node, operands: list[_Cell], raw: list[Array], error: Array | None, cells: list[_Cell]
-    ) -> list[Interval]:
-        """Fills in the noisy runs. Returns the bounds that they give, if the op is a source."""
-        outputs, is_source = node.op.outputs, node in self.sources
-        step = step_of(node.output) * min(step_slack(node, node.output), 1) if step_of(node.output) else 0
-        if error is not None:
-            keys = self._keys(raw[0])
-            amplitude = np.asarray(error * (math.sqrt(3) / 2**31), self.dtype)
-        squares = np.zeros(raw[0].shape if is_source else ())
-        for run in range(self.runs):
-            parts = node.compute([cell.noisy[run] for cell in operands])
-            if error is not None:
-                noise = self._scrambled(keys)
-                noise *= amplitude
-                parts[0] = np.add(noise, parts[0], out=noise)
-            if is_source:
-                squares += np.square(parts[0] - raw[0])
-            if step:
-                parts[0] = parts[0] + self._scrambled(self._keys(raw[0])) * (_DITHER * step * 3**0.5 / 2**31)
-            for index, cell, part in zip(outputs, cells, parts, strict=True):
-                cell.noisy.append(finish(node, index, part))
-        bias: Array | float = 0.0
-        if self.has_biased_run:
-            parts = node.compute([cell.biased for cell in operands if cell.biased is not None])
-            if error is not None and self.form.is_half:
-                parts[0] = self._truncated(parts[0])
-            bias = np.abs(parts[0] - raw[0]) if is_source else 0.0
-            for index, cell, part in zip(outputs, cells, parts, strict=True):
-                cell.biased = finish(node, index, part, rounded=False)
-        if not is_source:
-            return []
-        floor = (0 if error is None else np.square(error)) + self._inherited_variance(node, operands)
-        gated = any(cell.gated for cell in operands)
-        width = self.spreads * _deviation(squares / self.runs, floor, gated) + 2 * bias
-        return [(raw[0] - width, raw[0] + width)]
+    def _format(self, index: int) -> Format:
+        return format_of(self.values[index], self.precision)
 
-    def _keys(self, truth: Array) -> Array:
-        """Equal numbers round alike, so noise follows the number: on a flat image it doesn't average out."""
-        bits = truth.astype(np.float32).view(np.int32)
-        return np.asarray((bits >> 10 if self.form.is_half else bits) ^ 0x2545F491, np.int32)
+    def _stays_sure(self, node: Node, operands: list[_Cell], raw: list[Array]) -> bool:
+        """Arithmetic on masks and counts is exact, which matters once one is multiplied by 10³⁸."""
+        rule, results = node.rule, [self.values[index] for index in node.op.outputs]
+        if any(cell.sure is False for cell in operands) or any(map(step_of, results)) or not operands:
+            return False
+        if rule.jumps or rule.opaque or (rule.leeway and rule.leeway(node)) or node.op.activation == "TANH":
+            return False
+        if all(map(is_exact, results)):  # from floats, the bounds say whether the result is defined
+            return all(is_exact(self.values[index]) for index in node.operands)
+        if rule.error is not exact and (
+            rule.error is not rounded or not _fits(raw[0], self._format(node.op.outputs[0]))
+        ):
+            return False
+        for cell in operands:
+            if cell.sure is None:
+                cell.sure = _fits(cell.truth, self.form)
+        moved_integers = rule.error is exact and is_exact(node.data)
+        return all(cell.sure for cell in operands) and not moved_integers
 
-    def _scrambled(self, keys: Array) -> Array:
-        """Uniform over the range of int32."""
-        return np.array(keys * np.int32(self.rng.integers(-(2**31), 2**31) | 1), self.dtype)
+    def _error(self, node: Node, index: int, truths: list[Array], result: Array) -> Array | None:
+        if is_exact(self.values[index]):
+            return None
+        error = node.rule.error(node, truths, result, self._format(index))
+        if error is not None and node.rule.tabulated:
+            error = error + table_error(node, truths, result) if step_of(node.output) else error
+        if error is not None and not math.isfinite(error.sum()):
+            error = np.where(np.isfinite(error), error, 0)
+        return error
 
-    def _truncated(self, x: Array) -> Array:
-        return self._flushed(np.asarray(x * (1 - _TRUNCATION * self.form.unit), self.dtype))
-
-    def _flushed(self, x: Array) -> Array:
-        return np.asarray(x * (np.abs(x) >= self.form.smallest))
-
-    def _inherited_variance(self, node: Node, operands: list[_Cell]) -> Array | float:
-        """What the operands' errors would give if they were independent: too low, but steady."""
-        if node.rule.sums is None:
-            return 0.0
-        variances = [
-            None
-            if position and index in self.trace.constants
-            else np.asarray(sum(np.square(run - cell.truth) for run in cell.noisy) / self.runs)
-            for position, (index, cell) in enumerate(zip(node.operands[:2], operands, strict=False))
-        ]
-        return node.rule.sums.variance(node, [cell.truth for cell in operands], variances)
-
-    def _carry(
-        self, node: Node, operands: list[_Cell], raw: list[Array], error: Array | None
-    ) -> list[Interval]:
-        intervals = [cell.bounds for cell in operands if cell.bounds is not None]
+    def _carry(self, node: Node, operands: list[_Cell], errors: list[Array | None]) -> list[Interval]:
+        intervals = [cell.interval for cell in operands]
         bounds = node.rule.bounds(node, intervals)
-        if error is not None:
-            # The ends have their own errors, which differ much from the middle's where bounds are wide.
-            for end in bounds[0]:
-                error = np.fmax(error, storage_error(end, format_of(node.output, self.precision)))
-            bounds[0] = widened(bounds[0], SIGMAS * error, node.rule.keeps_sign)
+        for position, (index, error) in enumerate(zip(node.op.outputs, errors, strict=True)):
+            value = self.values[index]
+            if error is not None:
+                # The ends have their own errors, which differ much from the middle's where bounds are wide.
+                for end in bounds[position]:
+                    error = np.fmax(
+                        error, np.where(np.isinf(end), 0, storage_error(end, self._format(index)))
+                    )
+                bounds[position] = widened(bounds[position], SIGMAS * error, node.rule.keeps_sign)
+            elif is_exact(value) and node.definition.traits & Trait.ELEMENTWISE:
+                free = [
+                    np.isnan(low + high) & (low != -np.inf)
+                    for low, high in intervals
+                    if low.dtype.kind == "f"
+                ]
+                low, high = (np.asarray(end, value.dtype) for end in bounds[position])
+                bounds[position] = unknown_where(
+                    reduce(np.logical_or, free, np.zeros((), bool)), (low, high), value.dtype
+                )
         return bounds
 
-    def _finish_bounds(self, node: Node, index: int, interval: Interval, form: Format) -> Interval:
-        value = self.values[index]
+    def _bound(self, node: Node, index: int, cell: _Cell, interval: Interval) -> None:
+        value, form = self.values[index], self._format(index)
         low, high = (finish(node, index, end, rounded=False) for end in interval)
-        if node.op.activation == "TANH":
+        if is_exact(value):
+            wrapped = (low > cell.truth) | (high < cell.truth)
+            low, high = unknown_where(np.asarray(wrapped), (low, high), value.dtype)
+            cell.sure = np.array_equal(low, high)
+        elif node.op.activation == "TANH":
             low, high = widened((low, high), max(16 * form.unit, 2e-5))
         if step := step_of(value):
             slack = step * step_slack(node, value)
             low, high = on_steps(value, low - slack), on_steps(value, high + slack)
             if index not in self.wanted:  # a GPU holds the step's value as a float
-                return widened((low, high), SIGMAS * storage_error(np.maximum(-low, high), form), True)
-        return low, high
+                low, high = widened((low, high), SIGMAS * storage_error(np.maximum(-low, high), form), True)
+        cell.bounds = low, high
 
-    def _taint(self, cell: _Cell, raw: Array, error: Array | None, form: Format, source: Node | int) -> None:
-        if not (raw.size and np.fmax.reduce(np.abs(raw), axis=None) > form.largest / 16):
+    def _swings(
+        self, node: Node, operands: list[_Cell], raw: list[Array], carried: list[Interval]
+    ) -> list[Array | None]:
+        """How far each result moves, at most, if the jumps that are in doubt go the other way."""
+        rule = node.rule
+        whole = [is_exact(self.values[index]) for index in node.operands]
+        unsure = any(is_whole and not cell.sure for is_whole, cell in zip(whole, operands, strict=True))
+        if rule.jumps:
+            hulls = carried
+        elif unsure or (rule.leeway and rule.leeway(node)):
+            pairs = zip(whole, operands, strict=True)
+            hulls = rule.bounds(
+                node, [c.interval if is_whole else (c.truth, c.truth) for is_whole, c in pairs]
+            )
+        else:
+            return [None] * len(raw)
+        swings: list[Array | None] = []
+        for index, part, (low, high) in zip(node.op.outputs, raw, hulls, strict=True):
+            if is_exact(self.values[index]):
+                swings.append(None)
+                continue
+            reach = self.form.largest if rule.stair is None else rule.stair
+            swing = np.clip(
+                np.nan_to_num(np.where(high - part > part - low, high, low) - part), -reach, reach
+            )
+            swings.append(swing if swing.any() else None)
+        return swings
+
+    def _sample(
+        self,
+        node: Node,
+        operands: list[_Cell],
+        raw: list[Array],
+        errors: list[Array | None],
+        swings: list[Array | None],
+        cells: list[_Cell],
+    ) -> list[Interval]:
+        """Fills in the noisy runs. Returns the bounds that they give, if the op is a source."""
+        is_source, outputs = node in self.plan.sources, node.op.outputs
+        # A jump without a known height is all in its swing.
+        steady = node.rule.jumps and node.rule.stair is None
+        if steady or not any(cell.noisy for cell in operands):
+            runs = [raw]
+        elif all(cell.copy(0) is cell.copy(-1) for cell in operands):
+            runs = [node.compute([cell.copy(0) for cell in operands])]
+        else:
+            runs = [
+                node.compute([self._narrow(cell.copy(run)) for cell in operands]) for run in range(self.runs)
+            ]
+        biased = None
+        if not steady and any(cell.biased is not None for cell in operands):
+            biased = node.compute([cell.truth if cell.biased is None else cell.biased for cell in operands])
+        bounds = []
+        for position, (index, cell) in enumerate(zip(outputs, cells, strict=True)):
+            if is_exact(self.values[index]):
+                continue
+            truth, error, swing = raw[position], errors[position], swings[position]
+            far = self._biased(truth, None if biased is None else biased[position], error, swing)
+            observed = self._add_noise(
+                node, index, cell, truth, [run[position] for run in runs], error, swing
+            )
+            if far is not None and index in self.plan.sampled:
+                cell.biased = finish(node, index, far, rounded=False)
+            if is_source:
+                floor = (0 if error is None else np.square(error)) + self._inherited_variance(node, operands)
+                width = self.spreads * deviation(observed, floor, any(c.gated for c in operands))
+                if far is not None:
+                    width = width + 2 * np.abs(_apart(far, truth))
+                bounds.append((truth - width, truth + width))
+        return bounds
+
+    def _narrow(self, x: Array) -> Array:
+        return np.asarray(x, self.noise.dtype) if x.dtype.kind == "f" else x
+
+    def _biased(
+        self, truth: Array, moved: Array | None, error: Array | None, swing: Array | None
+    ) -> Array | None:
+        if moved is None and swing is None and not self.has_biased_run:
+            return None
+        far = truth if moved is None else moved
+        if swing is not None:
+            far = far + swing
+        return self.noise.truncated(far) if error is not None and self.form.is_half else far
+
+    def _add_noise(
+        self,
+        node: Node,
+        index: int,
+        cell: _Cell,
+        truth: Array,
+        runs: list[Array],
+        error: Array | None,
+        swing: Array | None,
+    ) -> Array:
+        """Adds the op's own noise to `runs`, of which one may stand for all. Returns their variance."""
+        noise, value, is_source = self.noise, self.values[index], node in self.plan.sources
+        sway = None if swing is None else np.abs(swing) * (_JUMP_MARGIN / self.spreads)
+        if len(runs) == 1 and index not in self.plan.sampled:  # what the noise would show is known
+            own = sum(np.square(part) for part in (error, sway) if part is not None)
+            return np.asarray(np.square(_apart(runs[0], truth)) + _ESTIMATED * own)
+        dither = _DITHER * step_of(value) * min(step_slack(node, value), 1) if step_of(value) else 0
+        if error is None and sway is None and not dither and not is_source and len(runs) == 1:
+            cell.noisy = [] if runs[0] is truth else [finish(node, index, runs[0])] * self.runs
+            return np.zeros(())
+        keys = noise.keys(truth) if error is not None or sway is not None or dither else truth
+        amplitude = None if error is None else noise.amplitude(error)
+        squares = np.zeros(truth.shape if is_source else ())
+        for run in range(self.runs):
+            part = runs[run % len(runs)]
+            if amplitude is not None:
+                drawn = noise.draw(keys)
+                drawn *= amplitude
+                part = np.add(drawn, part, out=drawn, casting="unsafe")
+            if sway is not None:
+                part = part + np.copysign(sway, noise.draw(keys))
+            if is_source:
+                squares += np.square(_apart(part, truth))
+            if dither:
+                part = part + noise.draw(keys) * noise.amplitude(dither)
+            cell.noisy.append(finish(node, index, part))
+            if len(runs) > 1:
+                runs[run] = truth  # frees it
+        return squares / self.runs
+
+    def _inherited_variance(self, node: Node, operands: list[_Cell]) -> Array | float:
+        """What the operands' errors would give if they were independent: too low, but steady."""
+        if node.rule.sums is None:
+            return 0.0
+        variances: list[Array | None] = []
+        for position, (index, cell) in enumerate(zip(node.operands[:2], operands, strict=False)):
+            copies = cell.noisy[:1] if cell.copy(0) is cell.copy(-1) else cell.noisy
+            if not copies or (position and index in self.trace.constants):
+                variances.append(None)
+            else:
+                variances.append(np.asarray(sum(np.square(run - cell.truth) for run in copies) / len(copies)))
+        return node.rule.sums.variance(node, [cell.truth for cell in operands], variances)
+
+    def _spoil(self, cell: _Cell, raw: Array, error: Array | None, form: Format, source: Node | int) -> None:
+        """Marks the elements that may lie beyond the format's range, at an op or in a stored tensor."""
+        if (
+            not raw.size
+            or max(np.fmax.reduce(raw, axis=None), -np.fmin.reduce(raw, axis=None)) <= form.largest / 16
+        ):
             return
         size = np.abs(raw)
         if isinstance(source, Node) and error is not None:
@@ -260,37 +403,36 @@ class _Simulation:
             size = np.fmax(size, np.abs(run) + SIGMAS * np.abs(run - cell.truth))
         if cell.bounds is not None:
             size = np.fmax(size, np.maximum(-cell.bounds[0], cell.bounds[1]))
-        beyond = (size > form.largest) & np.isfinite(raw)
-        if beyond.any():
-            cell.tainted = np.where(beyond, np.nan, cell.truth if cell.tainted is None else cell.tainted)
-            figures = float(np.abs(raw[beyond]).max()), form.name, form.largest
-            if isinstance(source, Node):
-                found = Overflow(source.origin, source.op.name, *figures)
-            else:
-                found = Overflow(None, self.values[source].name, *figures, source in self.trace.inputs)
-            # A number that is beyond the range says more than an earlier one that only comes close.
-            if cell.overflow is None or (cell.overflow.close and not found.close):
-                cell.overflow = found
+        # An infinite constant counts in fp16, where drivers make it finite, or make NaN of it.
+        counts = np.isfinite(raw) if isinstance(source, Node) or not form.is_half else ~np.isnan(raw)
+        beyond = np.asarray((size > form.largest * (1 if form.is_half else _FP32_HEADROOM)) & counts)
+        if not beyond.any():
+            return
+        cell.spoiled = beyond if cell.spoiled is None else beyond | cell.spoiled
+        figures = float(np.abs(raw[beyond]).max()), form.name, form.largest
+        if isinstance(source, Node):
+            found = Overflow(source.origin, source.op.name, *figures)
+        else:
+            found = Overflow(None, self.values[source].name, *figures, source in self.trace.inputs)
+        # A number that is beyond the range says more than an earlier one that only comes close.
+        if cell.overflow is None or (cell.overflow.close and not found.close):
+            cell.overflow = found
 
 
-def _deviation(observed: Array, floor: Array | float, gated: bool) -> Array:
-    """A few runs say little about one element, so the steady `floor` is scaled up to fit its channel."""
-
-    def by_channel(array: Array) -> Array:
-        many = array.ndim > 1 and array.size >= 8 * array.shape[-1]
-        return np.nan_to_num(array, posinf=0).reshape(-1, *array.shape[-1:] * many)
-
-    excess = by_channel(np.asarray(observed / floor)).mean(axis=0)
-    variance = np.maximum(observed, floor * np.maximum(excess, np.maximum(excess.mean() / 2, 1)))
-    if gated:
-        # A ReLU that stayed shut in every run can open on a backend. Its element is then as noisy as the
-        # rest of the channel, or, where a few places carry nearly all the noise, as one of those.
-        rows = by_channel(np.asarray(variance))
-        variance = np.maximum(variance, np.maximum(rows.mean(axis=0), rows.max(axis=0) / 16))
-    return np.asarray(np.sqrt(variance))
+def _first_overflow(operands: list[_Cell]) -> Overflow | None:
+    return next((cell.overflow for cell in operands if cell.overflow), None)
 
 
-def _bounds(cell: _Cell) -> Bounds:
-    assert cell.bounds is not None
-    overflowed = None if cell.tainted is None else np.asarray(np.isnan(cell.tainted))
-    return Bounds(cell.truth, *cell.bounds, cell.simulated, overflowed, cell.overflow)
+def _apart(x: Array, truth: Array) -> Array:
+    """Their difference, which is zero where both are the same infinity."""
+    distance = np.asarray(x - truth)
+    return distance if math.isfinite(distance.sum()) else np.where(x == truth, 0, distance)
+
+
+def _fits(x: Array, form: Format) -> bool:
+    """Whether the format holds each number exactly, and as a normal one."""
+    kind = np.float16 if form.is_half else np.float32
+    for part in (x.flat[:8], x):  # most tensors show at once that they don't
+        if not np.array_equal(part.astype(kind), part):
+            return False
+    return not np.any((x != 0) & (np.abs(x) < form.smallest))

@@ -26,10 +26,7 @@ def finish(node: Node, index: int, result: Array, rounded: bool = True) -> Array
     result = np.asarray(ACTIVATIONS[node.op.activation](result))
     if step_of(value):
         return on_steps(value, result, rounded)
-    if is_exact(value) and value.dtype != "bool":  # signed overflow is undefined
-        limits = np.iinfo(value.dtype)
-        return np.where((result < limits.min) | (result > limits.max), np.nan, result)
-    return result
+    return result.astype(value.dtype, copy=False) if is_exact(value) else result  # integers wrap around
 
 
 def on_steps(value: Value, real: Array, rounded: bool = True) -> Array:

@@ -29,10 +29,22 @@ def total_error(
         partial = np.cumsum(terms, axis=-1)
         wander = np.einsum("...k,...k", partial, partial)
         # Equal terms all round the same way, so that their errors add up rather than cancel.
-        accumulator = np.float16 if form.sums_in_half and count <= LONGEST_FP16_SUM else np.float32
-        drift = np.subtract(np.cumsum(terms, axis=-1, dtype=accumulator)[..., -1], total)
+        drift = np.subtract(np.cumsum(terms, axis=-1, dtype=accumulator_type(form, count))[..., -1], total)
+    return running_error(total, energy, count, wander, drift, form)
+
+
+def accumulator_type(form: Format, count: int) -> type[np.float16 | np.float32]:
+    return np.float16 if form.sums_in_half and count <= LONGEST_FP16_SUM else np.float32
+
+
+def running_error(
+    total: Array, energy: Array, count: Array | int, wander: Array, drift: Array, form: Format
+) -> Array:
+    """`wander` is the sum of the partial sums' squares, and `drift` what adding in order really lost."""
     wander = wander + count * energy / 2  # other orders wander elsewhere
-    variance = PER_ROUNDING * form.sum_unit**2 * wander * min(longest_sum(form) / max(count, 1), 1)
+    variance = (
+        PER_ROUNDING * form.sum_unit**2 * wander * np.minimum(longest_sum(form) / np.maximum(count, 1), 1)
+    )
     variance += form.unit**2 * (0.5 * energy + np.square(total))
     variance += np.square(np.where(np.isfinite(drift), drift, 0) * PER_LIMIT)
     return np.asarray(np.sqrt(variance))

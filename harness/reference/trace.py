@@ -10,9 +10,24 @@ import numpy as np
 
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
-from .numbers import to_real
+from ...lowlevel.model.ops import Role, Trait
+from .numbers import is_exact
 from .rule import Node
 from .storing import finish
+
+
+@dataclass(frozen=True)
+class Caveat:
+    """A random op, or with a `guard`, a value that settled a shape or the length of a loop."""
+
+    op: int  # its position in the main graph
+    name: str
+    guard: int | None = None
+
+    def __str__(self) -> str:
+        if self.guard is None:
+            return f"it comes from op {self.op} ({self.name}), which is random"
+        return f"rounding could change a shape or a turn of control at op {self.op} ({self.name})"
 
 
 @dataclass
@@ -22,33 +37,51 @@ class Trace:
     values: list[Value] = field(default_factory=list)
     nodes: list[Node] = field(default_factory=list)
     constants: dict[int, Array] = field(default_factory=dict)  # in real numbers, as compactly as they fit
-    inputs: list[int] = field(default_factory=list)
+    inputs: list[int] = field(default_factory=list)  # of every step, one after another
+    producers: dict[int, int] = field(default_factory=dict)  # the position of the node that writes a value
+    # What the shape or the content of a value rests on, beside arithmetic.
+    caveats: dict[int, frozenset[Caveat]] = field(default_factory=dict)
+    notes: dict[str, None] = field(default_factory=dict)  # for whoever reads the verdict, each once
+    borrowed: dict[str, None] = field(default_factory=dict)  # the ops that `cpu` supplies
+    general: bool = True  # whether it holds for any inputs of the same shapes
 
     def constant(self, index: int) -> Array:
-        return self.constants[index].astype(np.float64)
+        data = self.constants[index]
+        return data if is_exact(self.values[index]) else data.astype(np.float64)
+
+    def looks_up(self, node: Node) -> bool:
+        """Whether the node only takes rows from a constant table, which then needn't be widened first."""
+        if not node.definition.traits & Trait.MOVES or not node.having(Role.INDEX):
+            return False
+        return all(index in self.constants for index in node.having(Role.DATA))
 
     def needed(self, wanted: Collection[int], known: Collection[int] = ()) -> list[Node]:
         """The nodes that lead from the `known` values to the `wanted` ones."""
-        pending, found = {index for index in wanted if index not in known}, []
-        for node in reversed(self.nodes):
-            if not pending.isdisjoint(node.op.outputs):
-                pending.update(index for index in node.operands if index not in known)
-                found.append(node)
-        return found[::-1]
+        pending, found = list(wanted), set[int]()
+        while pending:
+            index = pending.pop()
+            position = None if index in known else self.producers.get(index)
+            if position is not None and position not in found:
+                found.add(position)
+                pending += self.nodes[position].operands
+        return [self.nodes[position] for position in sorted(found)]
 
-    def run(self, inputs: Sequence[Array], wanted: Sequence[int]) -> list[Array]:
-        """The real numbers in the `wanted` values, from inputs as stored."""
-        held = {i: to_real(self.values[i], array) for i, array in zip(self.inputs, inputs, strict=True)}
+    def run(self, held: dict[int, Array], wanted: Sequence[int], keep_all: bool = False) -> list[Array]:
+        """The numbers in the `wanted` values. `held` has those of the inputs, and may gain others."""
 
-        def read(index: int) -> Array:
-            return held[index] if index in held else self.constant(index)
+        def read(index: int, compact: bool = False) -> Array:
+            if index in held:
+                return held[index]
+            return self.constants[index] if compact else self.constant(index)
 
+        nodes = self.needed(wanted, held)
         with np.errstate(all="ignore"):
-            for node in walk(self.needed(wanted), held, wanted):
-                results = node.compute([read(index) for index in node.operands])
+            for node in nodes if keep_all else walk(nodes, held, wanted):
+                results = node.compute([read(index, self.looks_up(node)) for index in node.operands])
                 for index, result in zip(node.op.outputs, results, strict=True):
                     assert result.shape == self.values[index].shape, f"{node.op.name}'s rules disagree"
-                    held[index] = finish(node, index, result)
+                    wide = result if is_exact(self.values[index]) else np.asarray(result, np.float64)
+                    held[index] = finish(node, index, wide)
         return [read(index) for index in wanted]
 
 

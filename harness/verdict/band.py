@@ -4,20 +4,18 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
-from ..reference.numbers import is_exact, step_of
+from ..reference.fixed import FIXED_STEPS, fixed_allowance
+from ..reference.numbers import difference, is_exact, step_of, to_real
 from ..reference.simulation import Bounds
 
 PRECISIONS = ("fp32", "mixed", "fp16")
 
-# Without a reference: (tolerance relative to |element| + the tensor's RMS, absolute floor).
-FIXED_TOLERANCES = {"fp32": (1e-3, 1e-6), "mixed": (5e-2, 1e-3), "fp16": (1e-1, 1e-3)}
-FIXED_STEPS = 3
 # The RMS of the errors, as a share of allowances that come from a simulated spread.
 _NORM_LIMIT = 0.35
 
@@ -35,6 +33,7 @@ class Band:
     overflowed: Array | None = None
     overflow: str = ""
     overflow_op: int = -1  # the op that makes that number, or −1 for a constant or an input
+    doubt: str = ""  # why nothing can be said of the tensor, not even of its shape
 
     @classmethod
     def around(cls, expected: Array, allowance: Array | float) -> Band:
@@ -52,7 +51,7 @@ class Band:
     def ratios(self, actual: Array) -> Array:
         """Each element's error over its allowance: above 1 is wrong. Never NaN."""
         with np.errstate(all="ignore"):
-            error = actual - self.expected
+            error = difference(actual, self.expected)
             allowance = np.where(error < 0, self.below, self.above)
             ratio = np.abs(error) / allowance
         return np.where((error == 0) | np.isinf(allowance), 0.0, np.where(np.isnan(ratio), np.inf, ratio))
@@ -79,7 +78,7 @@ class Band:
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Band:
         sides = arrays["expected"], arrays["below"], arrays["above"]
         overflow = arrays.get("overflowed"), str(arrays["overflow"]), int(arrays.get("overflow_op", -1))
-        return cls(*sides, float(arrays["norm_limit"]), *overflow)
+        return cls(*sides, float(arrays["norm_limit"]), *overflow, str(arrays.get("doubt", "")))
 
 
 def pack(bands: Sequence[Band]) -> dict[str, Array]:
@@ -102,11 +101,14 @@ def rms(array: Array) -> float:
 
 
 def derived_band(value: Value, bounds: Bounds) -> Band:
-    truth = np.asarray(bounds.truth, np.float64)
+    truth = to_real(value, bounds.truth) if is_exact(value) else np.asarray(bounds.truth, np.float64)
+    if bounds.doubt is not None:
+        return replace(Band.around(truth, np.inf), doubt=str(bounds.doubt))
     with np.errstate(all="ignore"):
         # Where the output's own type overflows, infinity is the right answer and so is the largest number.
         known = np.isfinite(truth.astype(np.float32) if value.dtype == "float32" else truth)
-        below, above = (_allowance(side, known) for side in (truth - bounds.low, bounds.high - truth))
+        sides = difference(bounds.truth, bounds.low), difference(bounds.high, bounds.truth)
+        below, above = (_allowance(side, known) for side in sides)
     limit = 1.0
     if bounds.simulated and not is_exact(value):
         # Few elements don't average out, and whole steps are not noise.
@@ -123,16 +125,16 @@ def _allowance(side: Array, known: Array) -> Array:
     return np.where(known & np.isfinite(side), width, np.inf).astype(np.float32)
 
 
-def fixed_band(value: Value, expected: Array, precision: str, step: float = 0.0) -> Band:
+def fixed_band(
+    value: Value, expected: Array, precision: str, step: float = 0.0, dynamic_range: bool = False
+) -> Band:
     """`step` is that of the quantized tensor behind a float output, if there is one."""
     if is_exact(value):
         return Band.around(expected, 0.0)
     if step := step or step_of(value):
         return Band.around(expected, (FIXED_STEPS + 0.01) * step)
-    relative, floor = FIXED_TOLERANCES[
-        "mixed" if (value.dtype, precision) == ("float16", "fp32") else precision
-    ]
-    return Band.around(expected, relative * (np.abs(expected) + rms(expected)) + floor)
+    precision = "mixed" if (value.dtype, precision) == ("float16", "fp32") else precision
+    return Band.around(expected, fixed_allowance(expected, precision, dynamic_range))
 
 
 def user_band(value: Value, expected: Array, rtol: float | None, atol: float | None) -> Band:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from ...lowlevel.model import Graph, Op, ops
 from ...lowlevel.model.graph import Array
-from ..reference.boxes import Detector, area, shared_area
+from ..reference.boxes import Detector, overlap_bounds
 from .band import Band
 
 
@@ -136,6 +136,9 @@ def _settle_detections(
     arrays = [outputs[position] for position in positions]
     if [array.shape for array in arrays] != [bands[position].expected.shape for position in positions]:
         return
+    for position in positions:  # their own bounds span every near tie, in no particular order
+        near = np.full(bands[position].expected.shape, 1e-4)
+        bands[position] = replace(bands[position], below=near, above=near)
     if (count := arrays[3].flat[0]) not in range(detector.most + 1):
         return
     count = int(count)
@@ -165,11 +168,9 @@ class _Candidates:
     """Every anchor's box and scores: the least, the expected and the most."""
 
     def __init__(self, detector: Detector, encodings: Band, scores: Band, anchors: Band) -> None:
-        self.detector, ends = detector, (encodings.low, encodings.high)
-        corners = np.array([detector.decode(a, b, anchors.expected) for a in ends for b in ends])
-        middle = detector.decode(encodings.expected, encodings.expected, anchors.expected)
-        rounding = 1e-5 * (1 + np.abs(middle).max(axis=1, keepdims=True))
-        self.boxes = corners.min(axis=0) - rounding, middle, corners.max(axis=0) + rounding
+        self.detector = detector
+        least, most = detector.corner_bounds(encodings.low, encodings.high, anchors.expected)
+        self.boxes = least, detector.decode(encodings.expected, encodings.expected, anchors.expected), most
         self.scores = [
             detector.foreground(end) for end in (scores.low - 1e-6, scores.expected, scores.high + 1e-6)
         ]
@@ -195,24 +196,19 @@ class _Candidates:
     def could_give(self, picks: list[tuple[int, int]]) -> bool:
         """No pick is surely suppressed by another, and none is surely missing."""
         detector, (least_box, _, most_box), (low, _, high) = self.detector, self.boxes, self.scores
-        inner = np.concatenate([most_box[:, :2], least_box[:, 2:]], axis=1)
-        outer = np.concatenate([least_box[:, :2], most_box[:, 2:]], axis=1)
-
-        def overlaps(anchor: int, shared: Array, whole: Array) -> Array:
-            common = shared_area(shared[anchor], shared)
-            union = area(whole[anchor]) + area(whole) - common
-            return np.asarray(common > detector.most_overlap * union)
-
         missing = low > detector.least_score
         if len(picks) == detector.most:
             missing &= low > high[picks[-1]]
         for place, (anchor, label) in enumerate(picks):
             rivals = [a for a, c in picks[:place] if c == label or not detector.per_class]
-            if overlaps(anchor, inner, outer)[rivals].any():
+            surely, maybe = (
+                end > detector.most_overlap for end in overlap_bounds(least_box, most_box, anchor)
+            )
+            if surely[rivals].any():
                 return False
             columns = slice(label, label + 1) if detector.per_class else slice(None)
             beaten = low[:, columns] <= high[anchor, label]
             class_is_full = detector.per_class and len(rivals) + 1 >= detector.most_per_class
-            missing[:, columns] &= ~(beaten & (overlaps(anchor, outer, inner) | class_is_full)[:, None])
+            missing[:, columns] &= ~(beaten & (maybe | class_is_full)[:, None])
             missing[anchor, columns] = False
         return not missing.any()

@@ -36,6 +36,7 @@ class Method(Word):
     """Where the allowances come from."""
 
     DERIVED = "derived"
+    MIXED = "mixed"  # derived, except for the ops that `cpu` had to supply
     FIXED = "fixed"
     USER = "user"
 

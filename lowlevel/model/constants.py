@@ -1,12 +1,15 @@
-"""The real values of a graph's constants, whether stored as fp16, sparse or quantized."""
+"""The real values of a graph's constants, whether narrow, sparse or quantized."""
 
 from __future__ import annotations
+
+import math
+from dataclasses import replace
 
 import numpy as np
 
 from ..errors import ModelError
 from . import ops
-from .graph import NUMERIC_TYPES, Array, Graph, Op, Value
+from .graph import NARROW_BITS, NUMERIC_TYPES, Array, Blocks, Graph, Op, Quantization, Value
 
 _DENSE = 0  # DimensionType
 
@@ -25,15 +28,88 @@ def constant(graph: Graph, index: int) -> Array | None:
 
     Floats and quantized numbers come as float32, which is what TFLite unpacks them to.
     """
-    if index < 0:
+    return None if index < 0 else real_numbers(_stored(graph, index))
+
+
+def real_numbers(value: Value) -> Array | None:
+    """Those that a stored constant stands for. None if it holds no numbers."""
+    if value.data is None:
         return None
-    value = _stored(graph, index)
-    if value.data is None or value.dtype not in NUMERIC_TYPES:
+    if value.dtype in NARROW_BITS:
+        data = _widened(value.dtype, value.data)
+        data = data if value.sparsity is not None else data[: value.size].reshape(value.shape)
+    elif value.dtype in NUMERIC_TYPES:
+        data = value.data
+    else:
         return None
-    data = value.data if value.sparsity is None else _densify(value, value.data)
+    if value.sparsity is not None:
+        data = _densify(value, data)
+    if value.blocks is not None:
+        return _scaled_by_block(value, value.blocks, data)
     if value.quantization is not None and data.dtype.kind in "iu":
         return value.quantization.dequantize(data).astype(np.float32)
     return data.astype(np.float32) if data.dtype == np.float16 else data
+
+
+def as_read(site: ops.Site, position: int) -> Value:
+    """A constant operand with the type and scales that TFLite's kernels take it to have."""
+    value, role = site.operand(position), site.definition.operands(site.op)[position][1]
+    grid, weights = value.quantization, site.having(ops.Role.WEIGHTS)
+    if value.data is None or not weights:
+        return value
+    if role is ops.Role.WEIGHTS and grid and value.dtype == "uint8" and site.data.dtype == "float32":
+        # Old converters typed symmetric int8 weights as uint8.
+        symmetric = replace(grid, zero_point=(0,) * len(grid.scale))
+        return replace(value, dtype="int8", data=value.data.view(np.int8), quantization=symmetric)
+    source, kernel = site.data.quantization, site.values[weights[0]].quantization
+    if role is ops.Role.BIAS and grid is None and "int" in value.dtype and source and kernel:
+        scales = tuple(source.scale[0] * scale for scale in kernel.scale)  # those of the sum that it joins
+        if len(scales) in (1, value.size):
+            return replace(value, quantization=Quantization(scales, (0,) * len(scales), len(value.shape) - 1))
+    return value
+
+
+def _widened(dtype: str, raw: Array) -> Array:
+    """Narrow integers as int8, the lowest bits of a byte first, and narrow floats as float32."""
+    raw, bits = np.frombuffer(np.ascontiguousarray(raw), np.uint8), NARROW_BITS[dtype]
+    if "int" in dtype:
+        topmost = (raw[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)).reshape(-1)
+        return np.asarray((topmost if dtype[0] == "u" else topmost.view(np.int8)) >> 8 - bits, np.int8)
+    if dtype == "bfloat16":  # the upper half of a float32
+        return (raw[: len(raw) & ~1].view(np.uint16).astype(np.uint32) << 16).view(np.float32)
+    halves = raw.astype(np.uint16)
+    if dtype == "float8_e5m2":  # the upper half of a float16
+        return (halves << 8).view(np.float16).astype(np.float32)
+    # e4m3 has one bit less of exponent than float16, with a bias that is smaller by 8, and no infinity.
+    scaled = ((halves & 0x80) << 8 | (halves & 0x7F) << 7).view(np.float16).astype(np.float32) * 2**8
+    return np.where(raw & 0x7F == 0x7F, np.float32("nan"), scaled)
+
+
+def _scaled_by_block(value: Value, blocks: Blocks, data: Array) -> Array:
+    block = [1] * data.ndim
+    if blocks.axes is not None:
+        block = [1 if axis in blocks.axes else n for axis, n in enumerate(data.shape)]
+    if blocks.shape:
+        block = list(blocks.shape)
+    elif blocks.size and block:
+        block[-1] = blocks.size
+    damaged = ModelError(f"the model is damaged: the scales of tensor {value.name!r} don't fit its shape")
+    if len(block) != data.ndim or min(block, default=0) < 1:
+        raise damaged
+    counts = [-(-n // size) for n, size in zip(data.shape, block, strict=True)]
+
+    def spread(table: Value) -> Array:
+        numbers = real_numbers(table)
+        if numbers is None or numbers.size not in (1, math.prod(counts)):
+            raise damaged
+        if numbers.size > 1:
+            numbers = numbers.reshape(counts)
+            for axis, size in enumerate(block):
+                numbers = numbers.take(np.arange(data.shape[axis]) // size, axis)
+        return numbers.astype(np.float32)
+
+    offset = 0 if blocks.zero_points is None else spread(blocks.zero_points)
+    return np.asarray((data.astype(np.float32) - offset) * spread(blocks.scales))
 
 
 def _stored(graph: Graph, index: int) -> Value:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from functools import cached_property
 
-from .ops import Role, definition
-from .parts import NUMERIC_TYPES, Array, Op, Quantization, Shape, Value
+from .ops import Effect, Role, definition
+from .parts import NARROW_BITS, NUMERIC_TYPES, Array, Blocks, Op, Quantization, Shape, Value
 
-__all__ = ["NUMERIC_TYPES", "Array", "Graph", "Op", "Quantization", "Shape", "Value"]
+__all__ = ["NARROW_BITS", "NUMERIC_TYPES", "Array", "Blocks", "Graph", "Op", "Quantization", "Shape", "Value"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,10 +37,15 @@ class Graph:
 
     @cached_property
     def varying(self) -> frozenset[int]:
-        """The values that depend on what the inputs hold."""
+        """The values that can differ from one run to the next."""
         varying = set(self.inputs)
         for op in self.ops:
             read = (index for index, role in definition(op).operands(op) if role is not Role.TEMPLATE)
-            if varying.intersection(read):
+            # State holds earlier inputs, and a call may read some.
+            if (
+                varying.intersection(read)
+                or definition(op).effect is not Effect.NONE
+                or definition(op).callees
+            ):
                 varying.update(op.outputs)
         return frozenset(varying)

@@ -91,10 +91,17 @@ class Model:
 
     @cached_property
     def stateful(self) -> bool:
-        """Whether a run can depend on the runs before it."""
-        effects = {ops.definition(op).effect for graph in self.graphs for op in graph.ops}
+        """Whether a run can depend on the runs before it, as a random op's does too."""
+        return self.carries_state or self._has(ops.Effect.RANDOM)
+
+    @cached_property
+    def carries_state(self) -> bool:
+        """Whether a run leaves numbers behind for the next."""
         variables = any(value.variable for graph in self.graphs for value in graph.values)
-        return variables or not effects.isdisjoint((ops.Effect.WRITES_STATE, ops.Effect.RANDOM))
+        return variables or self._has(ops.Effect.WRITES_STATE)
+
+    def _has(self, effect: ops.Effect) -> bool:
+        return any(ops.definition(op).effect is effect for graph in self.graphs for op in graph.ops)
 
     @cached_property
     def inputs(self) -> tuple[Value, ...]:

@@ -18,6 +18,8 @@ NUMERIC_TYPES = frozenset(
     {"bool", "float16", "float32", "float64", "complex64", "complex128"}
     | {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 )
+# The types that only weights have, and the bits of one number. `Value.data` holds their raw bytes.
+NARROW_BITS = {"int2": 2, "int4": 4, "uint4": 4, "float8_e4m3fn": 8, "float8_e5m2": 8, "bfloat16": 16}
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,17 @@ class Quantization:
 
 
 @dataclass(frozen=True, eq=False)
+class Blocks:
+    """Quantization whose scales and zero points are tensors, with an entry for each block of weights."""
+
+    scales: Value
+    zero_points: Value | None = None
+    size: int = 0  # of a block, along the last axis
+    shape: Shape = ()  # of a block, where it spans several axes
+    axes: Shape | None = None  # those that the scales run along, in the schema's multi-axis form
+
+
+@dataclass(frozen=True, eq=False)
 class Value:
     """One tensor of a graph."""
 
@@ -58,6 +71,9 @@ class Value:
     dynamic_axes: tuple[int, ...] = ()
     variable: bool = False
     sparsity: Any = None  # the schema's SparsityParametersT
+    blocks: Blocks | None = None
+    # Fields of the schema's TensorT and of its quantization that mean nothing here, kept for the writer.
+    other_fields: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def size(self) -> int:
@@ -65,6 +81,8 @@ class Value:
 
     @property
     def nbytes(self) -> int:
+        if self.dtype in NARROW_BITS:
+            return -(-self.size * NARROW_BITS[self.dtype] // 8)
         return self.size * (np.dtype(self.dtype).itemsize if self.dtype in NUMERIC_TYPES else 1)
 
 
@@ -81,6 +99,7 @@ class Op:
     custom: bytes | None = None  # a custom op's options; None for a builtin
     version: int = 1
     intermediates: tuple[int, ...] = ()
+    other_fields: Mapping[str, Any] = field(default_factory=dict)  # of the schema's OperatorT, as in `Value`
 
     @property
     def activation(self) -> str:

@@ -9,8 +9,16 @@ from typing import Any
 import numpy as np
 
 from ..errors import ModelError
-from .graph import NUMERIC_TYPES, Array, Graph, Op, Quantization, Value
-from .schema import NAMED_OPTIONS, enum_names, schema, snake_case
+from .graph import NARROW_BITS, NUMERIC_TYPES, Array, Blocks, Graph, Op, Quantization, Value
+from .schema import (
+    NAMED_OPTIONS,
+    OTHER_OPERATOR_FIELDS,
+    OTHER_QUANTIZATION_FIELDS,
+    OTHER_TENSOR_FIELDS,
+    enum_names,
+    schema,
+    snake_case,
+)
 
 MAX_MODEL_BYTES = 2 << 30  # flatbuffers' offsets reach no further
 MAX_TENSOR_BYTES = 1 << 30
@@ -18,16 +26,24 @@ MAX_RANK = 8
 
 
 def unpack(data: bytes) -> Any:
-    """The schema's ModelT, with buffers stored behind the flatbuffer brought inside it."""
+    """The schema's ModelT, with the buffers and options stored behind the flatbuffer brought inside it."""
     try:
         root = schema().ModelT.InitFromPackedBuf(data)
     except (struct.error, ValueError, TypeError, IndexError, OverflowError, AssertionError) as error:
         raise ModelError(f"the model is cut short or damaged: {error}") from None
+
+    def outside(offset: int, size: int) -> Array:
+        if offset + size > len(data):
+            raise ModelError(f"the model is cut short: its weights end past its {len(data):,} bytes")
+        return np.frombuffer(data, np.uint8, size, offset)
+
     for buffer in root.buffers or ():
         if buffer.offset > 1:  # 0 and 1 are the converter's placeholders
-            if buffer.offset + buffer.size > len(data):
-                raise ModelError(f"the model is cut short: its weights end past its {len(data):,} bytes")
-            buffer.data = np.frombuffer(data, np.uint8, buffer.size, buffer.offset)
+            buffer.data = outside(buffer.offset, buffer.size)
+    for operator in (operator for graph in root.subgraphs or () for operator in graph.operators or ()):
+        if (offset := getattr(operator, "largeCustomOptionsOffset", 0)) > 1:
+            operator.customOptions = outside(offset, operator.largeCustomOptionsSize)
+            operator.largeCustomOptionsOffset = operator.largeCustomOptionsSize = 0
     if root.version != 3:
         raise ModelError(f"the model has schema version {root.version}; TFLite reads only version 3")
     if not root.subgraphs:
@@ -40,7 +56,9 @@ def text(raw: bytes | str | None) -> str:
 
 
 def read_graph(root: Any, subgraph: Any) -> Graph:
-    values = tuple(_value(root, tensor, index) for index, tensor in enumerate(subgraph.tensors or ()))
+    tensors = subgraph.tensors or ()
+    plain = [_value(root, tensor, index) for index, tensor in enumerate(tensors)]
+    values = tuple(_with_blocks(value, tensor, plain) for value, tensor in zip(plain, tensors, strict=True))
 
     def indices(raw: Any, owner: str, lowest: int = 0) -> tuple[int, ...]:
         found = _integers(raw)
@@ -55,7 +73,7 @@ def read_graph(root: Any, subgraph: Any) -> Graph:
         code, owner = root.operatorCodes[operator.opcodeIndex], f"op {index}"
         number = max(code.builtinCode, code.deprecatedBuiltinCode)
         name = enum_names("BuiltinOperator").get(number, f"BUILTIN_{number}")
-        custom = bytes(_integers(operator.customOptions)) if name == "CUSTOM" else None
+        custom = _bytes(operator.customOptions) if name == "CUSTOM" else None
         table = operator.builtinOptions or operator.builtinOptions2
         ops.append(
             Op(
@@ -67,6 +85,7 @@ def read_graph(root: Any, subgraph: Any) -> Graph:
                 custom,
                 code.version,
                 indices(operator.intermediates, owner),
+                _set_fields(operator, OTHER_OPERATOR_FIELDS),
             )
         )
     return Graph(
@@ -87,6 +106,34 @@ def check_size(value: Value) -> None:
 
 def _integers(raw: Any) -> tuple[int, ...]:
     return () if raw is None else tuple(np.asarray(raw).tolist())
+
+
+def _bytes(raw: Any) -> bytes:
+    return b"" if raw is None else np.asarray(raw, np.uint8).tobytes()
+
+
+def _set_fields(table: Any, names: tuple[str, ...]) -> dict[str, Any]:
+    fields = {name: getattr(table, name, None) for name in names}
+    return {name: held for name, held in fields.items() if isinstance(held, np.ndarray) or held}
+
+
+def _with_blocks(value: Value, tensor: Any, values: list[Value]) -> Value:
+    """The schema names a block's scales by their index, which a cut would leave behind."""
+    details = getattr(tensor.quantization, "details", None)
+    if not hasattr(details, "scales"):
+        return value
+    assert details is not None
+    if not (0 <= details.scales < len(values) and details.zeroPoints < len(values)):
+        raise ModelError(f"the model is damaged: the scales of tensor {value.name!r} are missing")
+    blocks = Blocks(
+        values[details.scales],
+        values[details.zeroPoints] if details.zeroPoints >= 0 else None,
+        details.blockSize,
+        _integers(getattr(details, "blockShape", None)),
+        _integers(details.quantizedDimensions) if hasattr(details, "quantizedDimensions") else None,
+    )
+    others = {name: held for name, held in value.other_fields.items() if not name.startswith("details")}
+    return replace(value, blocks=blocks, other_fields=others)
 
 
 def _options(table: Any) -> dict[str, Any]:
@@ -118,6 +165,8 @@ def _value(root: Any, tensor: Any, index: int) -> Value:
         dynamic_axes=tuple(i for i, n in enumerate(_integers(tensor.shapeSignature)[: len(shape)]) if n < 0),
         variable=tensor.isVariable,
         sparsity=tensor.sparsity,
+        other_fields=_set_fields(tensor, OTHER_TENSOR_FIELDS)
+        | _set_fields(tensor.quantization, OTHER_QUANTIZATION_FIELDS),
     )
     check_size(value)
     raw = root.buffers[tensor.buffer].data if tensor.buffer else None
@@ -125,7 +174,8 @@ def _value(root: Any, tensor: Any, index: int) -> Value:
 
 
 def _data(value: Value, raw: Array) -> Array:
-    if value.dtype not in NUMERIC_TYPES:
+    numeric = value.dtype in NUMERIC_TYPES
+    if not numeric and (value.dtype not in NARROW_BITS or value.sparsity is not None):
         return raw
     if value.sparsity is not None:
         return np.frombuffer(raw, value.dtype, len(raw) // np.dtype(value.dtype).itemsize)
@@ -133,7 +183,7 @@ def _data(value: Value, raw: Array) -> Array:
         raise ModelError(
             f"the model is damaged: tensor {value.name!r} needs {value.nbytes:,} bytes and has {len(raw):,}"
         )
-    return np.frombuffer(raw, value.dtype, value.size).reshape(value.shape)
+    return np.frombuffer(raw, value.dtype, value.size).reshape(value.shape) if numeric else raw
 
 
 def _quantization(stored: Any, name: str, shape: tuple[int, ...]) -> Quantization | None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import UsageError
 from .graph import Graph, Op, Value
-from .schema import NAMED_OPTIONS, enum_values, schema, snake_case
+from .schema import NAMED_OPTIONS, OTHER_QUANTIZATION_FIELDS, enum_values, schema, snake_case
 
 _LAST_BYTE_OPCODE = 127  # the older opcode field is one signed byte
 
@@ -46,10 +46,11 @@ def to_schema(*graphs: Graph) -> Any:
     root.version, root.description, root.subgraphs = 3, "liteprobe", []
     root.buffers = [api.BufferT()]  # buffer 0 stands for "no data"
     codes: dict[tuple[str, bool, int], int] = {}
+    shared: dict[object, int] = {}
     for number, graph in enumerate(graphs):
         subgraph = api.SubGraphT()
         subgraph.name = f"subgraph{number}" if number else "main"
-        subgraph.tensors = [_tensor(value, root.buffers) for value in graph.values]
+        subgraph.tensors = _tensors(graph, root.buffers, shared)
         subgraph.operators = [
             _operator(op, codes.setdefault((op.name, op.custom is not None, op.version), len(codes)))
             for op in graph.ops
@@ -60,7 +61,32 @@ def to_schema(*graphs: Graph) -> Any:
     return root
 
 
-def _tensor(value: Value, buffers: list[Any]) -> Any:
+def _tensors(graph: Graph, buffers: list[Any], shared: dict[object, int]) -> list[Any]:
+    """The graph's values, and then the block scales that it doesn't hold itself."""
+    values = list(graph.values)
+    numbers = {value: number for number, value in enumerate(values)}
+
+    def number_of(value: Value | None) -> int:
+        if value is not None and value not in numbers:
+            numbers[value] = len(values)
+            values.append(value)
+        return -1 if value is None else numbers[value]
+
+    tensors = []
+    for value in values:  # grows as scales are found
+        tensors.append(_tensor(value, buffers, shared))
+        if (blocks := value.blocks) is not None:
+            kind = "BlockwiseQuantization" if blocks.axes is None else "MultiAxisQuantization"
+            stored = tensors[-1].quantization
+            stored.detailsType = enum_values("QuantizationDetails")[kind]
+            details = stored.details = getattr(schema(), f"{kind}T")()
+            details.scales, details.zeroPoints = number_of(blocks.scales), number_of(blocks.zero_points)
+            details.blockSize, details.blockShape = blocks.size, list(blocks.shape) or None
+            details.quantizedDimensions = list(blocks.axes or ())
+    return tensors
+
+
+def _tensor(value: Value, buffers: list[Any], shared: dict[object, int]) -> Any:
     api = schema()
     tensor = api.TensorT()
     tensor.name, tensor.shape, tensor.hasRank = value.name, list(value.shape), True
@@ -69,11 +95,22 @@ def _tensor(value: Value, buffers: list[Any]) -> Any:
     if value.dynamic_axes:
         tensor.shapeSignature = [-1 if i in value.dynamic_axes else n for i, n in enumerate(value.shape)]
     if value.data is not None:
-        tensor.buffer = len(buffers)
-        buffers.append(api.BufferT())
-        buffers[-1].data = value.data
+        # Tied weights are views of one buffer, and stay so.
+        memory = value.data.ctypes.data, value.data.nbytes
+        tensor.buffer = shared.setdefault(memory if value.data.flags.c_contiguous else value, len(buffers))
+        if tensor.buffer == len(buffers):
+            buffers.append(api.BufferT())
+            buffers[-1].data = value.data
+    stored = api.QuantizationParametersT()
+    for name, held in value.other_fields.items():
+        setattr(stored if name in OTHER_QUANTIZATION_FIELDS else tensor, name, held)
+    if (
+        value.quantization
+        or value.blocks
+        or not value.other_fields.keys().isdisjoint(OTHER_QUANTIZATION_FIELDS)
+    ):
+        tensor.quantization = stored
     if value.quantization is not None:
-        stored = tensor.quantization = api.QuantizationParametersT()
         stored.scale, stored.zeroPoint = list(value.quantization.scale), list(value.quantization.zero_point)
         stored.quantizedDimension = value.quantization.axis
     return tensor
@@ -84,7 +121,9 @@ def _operator(op: Op, opcode: int) -> Any:
     operator = api.OperatorT()
     operator.opcodeIndex, operator.inputs, operator.outputs = opcode, list(op.inputs), list(op.outputs)
     operator.intermediates = list(op.intermediates) or None
-    operator.customOptions = list(op.custom) if op.custom else None
+    operator.customOptions = np.frombuffer(op.custom, np.uint8) if op.custom else None
+    for name, held in op.other_fields.items():
+        setattr(operator, name, held)
     if op.options_table:
         table = getattr(api, f"{op.options_table}T")()
         attributes = {snake_case(attribute): attribute for attribute in vars(table)}

@@ -143,7 +143,7 @@ def test_tolerances_can_be_overridden(plugin):
 
 
 def test_cpu_is_not_passed_against_itself():
-    cpu, xnnpack = check(models.mixed_types(), ["cpu", "xnnpack"]).results
+    cpu, xnnpack = check(models.with_strings(), ["cpu", "xnnpack"]).results
     assert (cpu.status, xnnpack.status, xnnpack.method) == ("inconclusive", "pass", "fixed")
 
 

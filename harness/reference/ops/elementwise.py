@@ -8,10 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ....lowlevel.model import Value
 from ....lowlevel.model.graph import Array
 from ..formats import Format
-from ..intervals import corners, rising, turning_at
-from ..numbers import is_exact, step_of
+from ..intervals import corners, is_point, rising, turning_at, unknown_where
+from ..numbers import is_exact, step_of, to_numbers, to_stored
 from ..rounding import EXP_RANGE, exact, log_error_near_one, rounded, ulps, within
 from ..rule import BoundsRule, ErrorRule, Interval, Node, ResultRule, Rule
 
@@ -67,6 +68,8 @@ def _conversion_error(node: Node, x: Sequence[Array], y: Array, form: Format) ->
 
 _exp_error = within(lambda _, x, y, form: _exp_ulps(x[0]) * form.ulp * y)
 _log_error = within(lambda _, x, y, form: 3 * form.ulp * y + log_error_near_one(form))
+# WGSL allows 4096 ulps in fp32, and 5 in fp16.
+_angle_error = within(lambda _, x, y, form: (5 if form.is_half else 4096) * form.ulp * y)
 # From exponentials, which cancel near zero.
 _tanh_error = within(lambda _, x, y, form: max(2 * form.ulp, 1e-5) + 2 * form.ulp * y)
 # From exp, or as (1 + tanh(x / 2)) / 2.
@@ -81,8 +84,8 @@ _hard_swish_error = within(lambda _, x, y, form: form.ulp * (y + np.where(abs(x[
 
 def _quotient_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
     [(least, most)] = corners(node, operands)
-    pole = (operands[1][0] <= 0) & (operands[1][1] >= 0)
-    return [(np.where(pole, np.nan, least), np.where(pole, np.nan, most))]
+    pole = np.asarray((operands[1][0] <= 0) & (operands[1][1] >= 0))
+    return [unknown_where(pole, (least, most), node.output.dtype)]
 
 
 def _distance_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
@@ -97,16 +100,81 @@ def _wave_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
     return [(np.maximum(least - bulge, -1), np.minimum(most + bulge, 1))]
 
 
-def _lacks_for_cast(node: Node) -> str:
-    source, target = node.data, node.output
-    if (
-        (is_exact(target) and not is_exact(source))
-        or step_of(source)
-        or step_of(target)
-        or target.dtype == "bool"
-    ):
-        return f"CAST from {source.dtype} to {target.dtype}"
-    return ""
+def _divide(node: Node, a: Array, b: Array) -> Array:
+    if a.dtype.kind not in "iu":
+        return np.asarray(a / b)
+    return np.asarray((a - np.fmod(a, b)) // b)  # towards zero
+
+
+def _remainder_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+    """Of integers. Within one period it rises, and otherwise it can be any remainder."""
+    (low, high), (least, most) = operands
+    rises = (least == most) & (low // least == high // least)
+    return [
+        (
+            np.where(rises, low % least, np.minimum(least + 1, 0)),
+            np.where(rises, high % least, np.maximum(most - 1, 0)),
+        )
+    ]
+
+
+def _power(node: Node, a: Array, b: Array) -> Array:
+    return np.asarray(np.power(a, np.maximum(b, 0) if a.dtype.kind in "iu" else b))  # TFLite refuses the rest
+
+
+def _angle_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+    [(least, most)], (y, x) = corners(node, operands), operands
+    on_cut = (y[0] <= 0) & (y[1] >= 0) & (x[0] <= 0)
+    return [(np.where(on_cut, -np.pi, least), np.where(on_cut, np.pi, most))]
+
+
+def _stored_integers(value: Value, x: Array) -> Array:
+    """CAST ignores scales."""
+    return value.quantization.quantize(x, value.dtype) if value.quantization and step_of(value) else x
+
+
+def _cast(node: Node, x: Array) -> Array:
+    x, target = _stored_integers(node.data, x), node.output
+    if target.quantization and step_of(target):
+        return target.quantization.dequantize(x.astype(target.dtype))
+    return x.astype(
+        target.dtype
+        if is_exact(target)
+        else np.result_type(x, np.float32)
+        if x.dtype.kind == "f"
+        else np.float64
+    )
+
+
+def _cast_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+    (low, high), dtype = (_stored_integers(node.data, end) for end in operands[0]), node.output.dtype
+    if dtype == "bool":
+        return [((low > 0) | (high < 0), (low != 0) | (high != 0))]
+    [result] = rising(node, operands)
+    if not is_exact(node.output):
+        return [result]
+    limits = np.iinfo(dtype)
+    outside = (low.astype(np.float64) <= limits.min - 1.0) | (high.astype(np.float64) >= limits.max + 1.0)
+    # Integers wrap around, and what a float out of range gives is undefined.
+    return [unknown_where(np.asarray(outside & ((low != high) | (low.dtype.kind == "f"))), result, dtype)]
+
+
+def _bitcast(node: Node, x: Array) -> Array:
+    flat = to_stored(node.data, x).reshape(-1).view(node.output.dtype)
+    return to_numbers(node.output, flat.reshape(node.output.shape))
+
+
+def _bitcast_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+    [result], unsure = node.compute([operands[0][0]]), ~is_point(operands[0])
+    if unsure.ndim > result.ndim:
+        unsure = np.asarray(unsure.any(axis=-1))
+    elif unsure.ndim < result.ndim:
+        unsure = unsure[..., None]
+    return [unknown_where(unsure, (result, result), node.output.dtype)]
+
+
+def _stairs(function: Any) -> Rule:
+    return Rule(_of(function), exact, rising, jumps=True, stair=1.0)
 
 
 def _of(function: Any) -> ResultRule:
@@ -126,10 +194,18 @@ RULES = {
     "ADD": Rule(_of(np.add), rounded, rising, keeps_sign=True, on_integers=True),
     "SUB": Rule(_of(np.subtract), rounded, corners, on_integers=True),
     "MUL": Rule(_of(np.multiply), rounded, corners, keeps_sign=True, on_integers=True),
-    "DIV": _curve(_of(np.divide), _division_error, _quotient_bounds, keeps_sign=True),
+    "DIV": _curve(_divide, _division_error, _quotient_bounds, keeps_sign=True, on_integers=True),
+    # On floats, these two are decomposed.
+    "FLOOR_DIV": Rule(_of(np.floor_divide), exact, _quotient_bounds, on_integers=True),
+    "FLOOR_MOD": Rule(_of(np.mod), exact, _remainder_bounds, on_integers=True),
+    "ATAN2": Rule(_of(np.arctan2), _angle_error, _angle_bounds, jumps=True),
+    "FLOOR": _stairs(np.floor),
+    "CEIL": _stairs(np.ceil),
+    "ROUND": _stairs(np.rint),
+    "SIGN": Rule(_of(np.sign), exact, rising, jumps=True, on_integers=True),
     "MAXIMUM": Rule(_of(np.maximum), exact, rising, gates=True, on_integers=True),
     "MINIMUM": Rule(_of(np.minimum), exact, rising, gates=True, on_integers=True),
-    "POW": Rule(_of(np.power), _power_error, turning_at(0)),
+    "POW": Rule(_power, _power_error, turning_at(0), on_integers=True),
     "SQUARED_DIFFERENCE": Rule(
         lambda _, a, b: np.square(a - b), ulps(1), _distance_bounds, keeps_sign=True, on_integers=True
     ),
@@ -140,7 +216,7 @@ RULES = {
     "LOG": _curve(_of(np.log), _log_error, corners),
     "SQRT": _curve(_of(np.sqrt), ulps(4.5), corners, keeps_sign=True),
     "RSQRT": _curve(lambda _, x: 1 / np.sqrt(x), ulps(3), corners),
-    "SQUARE": _curve(_of(np.square), ulps(1), turning_at(0), keeps_sign=True),
+    "SQUARE": _curve(_of(np.square), ulps(1), turning_at(0), keeps_sign=True, on_integers=True),
     "SIN": _curve(_of(np.sin), _wave_error, _wave_bounds),
     "COS": _curve(_of(np.cos), _wave_error, _wave_bounds),
     "TANH": _curve(_of(np.tanh), _tanh_error, rising),
@@ -156,5 +232,6 @@ RULES = {
     "QUANTIZE": Rule(_same, _conversion_error, rising),
     "DEQUANTIZE": Rule(_same, _conversion_error, rising),
     "DENSIFY": Rule(_same, exact, rising, on_integers=True),
-    "CAST": Rule(_same, rounded, rising, on_integers=True, lacks=_lacks_for_cast),
+    "CAST": Rule(_cast, rounded, _cast_bounds, on_integers=True),
+    "BITCAST": Rule(_bitcast, exact, _bitcast_bounds, jumps=True, on_integers=True),
 }

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ....lowlevel.model.graph import Array
-from ....lowlevel.model.ops import Role, Window
+from ....lowlevel.model.ops import Role, Site, Window
 from .. import images
 from ..formats import Format
 from ..numbers import step_of
@@ -26,10 +27,10 @@ _DIRECT_ROUNDINGS, _WINOGRAD_ROUNDINGS = 0.5, 3.0
 _WANDER = 3
 
 
-def is_dynamic_range(node: Node) -> bool:
+def is_dynamic_range(site: Site) -> bool:
     """Whether the op multiplies floats by integer weights."""
-    weights = node.having(Role.WEIGHTS)
-    return bool(weights and step_of(node.values[weights[0]]) and not step_of(node.data))
+    weights, data = site.having(Role.WEIGHTS), site.having(Role.DATA)
+    return any(step_of(site.values[index]) for index in weights) and bool(data) and not step_of(site.data)
 
 
 def _terms(node: Node) -> int:
@@ -37,7 +38,14 @@ def _terms(node: Node) -> int:
     return node.rule.sums.terms(node)
 
 
-def _error(node: Node, operands: Sequence[Array], result: Array, form: Format, tiled: bool = False) -> Array:
+def _error(
+    node: Node,
+    operands: Sequence[Array],
+    result: Array,
+    form: Format,
+    tiled: bool = False,
+    by_row: bool = False,
+) -> Array:
     """Partial sums wander as far as the terms' root sum of squares, however small the result is."""
     count, squares = _terms(node), [np.square(operand) for operand in operands]
     energy, roundings = node.compute(squares)[0], _DIRECT_ROUNDINGS
@@ -51,9 +59,12 @@ def _error(node: Node, operands: Sequence[Array], result: Array, form: Format, t
         np.minimum(energy, count * form.smallest**2) / 16 if form.is_half else form.smallest**2 * count
     )
     if is_dynamic_range(node):
-        # Dynamic-range kernels round their input to 8 bits, on a scale that spans a whole batch entry.
-        step = np.abs(operands[0][np.isfinite(operands[0])]).max(initial=0) / 127
-        variance += node.compute([np.where(operands[0] != 0, step**2 / 12, 0), squares[1]])[0]
+        # Dynamic-range kernels round their input to 8 bits, on a scale that spans a row or a batch entry.
+        x = operands[0].reshape(-1, operands[1].shape[1] if by_row else operands[0].size)
+        step = np.abs(x).max(axis=1, keepdims=True, initial=0, where=np.isfinite(x)) / 127
+        variance += node.compute([np.where(x != 0, step**2 / 12, 0).reshape(operands[0].shape), squares[1]])[
+            0
+        ]
     return np.asarray(np.sqrt(variance))
 
 
@@ -71,11 +82,11 @@ def _reach(node: Node, error: Array, form: Format) -> Array:
 
 
 def _variance(node: Node, operands: Sequence[Array], variances: Sequence[Array | None]) -> Array:
-    total = np.zeros(node.output.shape)
+    total = np.zeros(())
     if variances[0] is not None:
-        total += node.compute([variances[0], np.square(operands[1])])[0]
+        total = node.compute([variances[0], np.square(operands[1])])[0]
     if variances[1] is not None:
-        total += node.compute([np.square(operands[0]), variances[1]])[0]
+        total = total + node.compute([np.square(operands[0]), variances[1]])[0]
     return total
 
 
@@ -116,6 +127,10 @@ def _per_unit(node: Node) -> int:
     return math.prod(node.shape(1)[1:])
 
 
+def _volume_terms(node: Node) -> int:
+    return math.prod(node.window.size) * node.data.shape[-1]
+
+
 def _transposed_terms(node: Node) -> int:
     taps = (-(-size // stride) for size, stride in zip(node.window.size, node.window.stride, strict=True))
     return math.prod(taps) * node.data.shape[-1]
@@ -131,9 +146,14 @@ RULES = {
     ),
     "TRANSPOSE_CONV": _transposed,
     "Convolution2DTransposeBias": _transposed,
+    "CONV_3D": _product(lambda node, x, w: images.conv_3d(x, w, node.window), _volume_terms),
+    "CONV_3D_TRANSPOSE": _product(
+        lambda node, x, w: images.conv_3d_transpose(x, w, node.window), _volume_terms
+    ),
     "FULLY_CONNECTED": _product(
         _fully_connected,
         _per_unit,
+        partial(_error, by_row=True),
         lacks=lambda node: "FULLY_CONNECTED with shuffled weights" if node.option("weights_format") else "",
     ),
     "BATCH_MATMUL": _product(_batch_matmul, lambda node: node.shape(0)[-2 if node.option("adj_x") else -1]),

@@ -12,13 +12,65 @@ from ....lowlevel.model.graph import Array
 from ....lowlevel.model.ops.reductions import chosen_axis, reduced_axes
 from ..formats import Format
 from ..intervals import rising
+from ..numbers import lowest_or_highest, step_of
 from ..rounding import EXP_RANGE, exact, log_error_near_one, longest_sum, storage_error, within
 from ..rule import ErrorRule, Interval, Node, ResultRule, Rule, Sums
-from ..totals import total_error
+from ..totals import accumulator_type, running_error, total_error
+
+_PLACES_AT_ONCE = 256  # of a top k, each compared with every score that comes near
 
 
 def _reduced(function: Callable[..., Any]) -> ResultRule:
     return lambda node, x: np.reshape(function(x, axis=reduced_axes(node)), node.output.shape)
+
+
+def _mean(x: Array, axis: tuple[int, ...]) -> Array:
+    total, count = x.sum(axis), math.prod(x.shape[each] for each in axis)
+    return np.asarray((total - np.fmod(total, count)) // count if x.dtype.kind in "iu" else total / count)
+
+
+def _extreme(function: Callable[..., Any], sign: int) -> Rule:
+    def result(node: Node, x: Array) -> Array:
+        if x.size:
+            return np.reshape(function(x, axis=reduced_axes(node)), node.output.shape)
+        return np.full(node.output.shape, lowest_or_highest(node.output, -sign))
+
+    return Rule(result, exact, rising, on_integers=True)
+
+
+def _product_error(node: Node, operands: Sequence[Array], result: Array, form: Format) -> Array:
+    steps = 0.0
+    if step_of(node.output):  # the integer kernel rescales and rounds after every factor
+        steps = step_of(node.output) * _count(node)
+    return np.asarray(storage_error(result, form) * (1 + 2 * math.sqrt(_count(node))) + steps)
+
+
+def _product_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+    low, high = (end.astype(np.float64) for end in operands[0])
+    middle, size = node.compute([(low + high) / 2])[0], node.compute([np.abs(low + high) / 2])[0]
+    radius = node.compute([np.maximum(-low, high)])[0] - size
+    return [(middle - radius, middle + radius)]
+
+
+def _cumsum(node: Node, x: Array) -> Array:
+    axis = chosen_axis(node)
+    rows = np.moveaxis(x, axis, -1)[..., :: -1 if node.option("reverse") else 1]
+    if node.option("exclusive"):
+        rows = np.concatenate([np.zeros_like(rows[..., :1]), rows[..., :-1]], axis=-1)
+    totals = np.cumsum(rows, axis=-1, dtype=x.dtype)
+    return np.moveaxis(totals[..., :: -1 if node.option("reverse") else 1], -1, axis)
+
+
+def _length(node: Node) -> int:
+    return node.data.shape[chosen_axis(node)]
+
+
+def _cumsum_error(node: Node, operands: Sequence[Array], result: Array, form: Format) -> Array:
+    x = operands[0]
+    energy, counts = _cumsum(node, np.square(x)), _cumsum(node, np.ones_like(x))
+    wander = _cumsum(node, np.square(result)) + np.square(result)
+    drift = _cumsum(node, x.astype(accumulator_type(form, _length(node)))) - result
+    return running_error(result, energy, counts, wander, drift, form) + storage_error(result, form)
 
 
 def _count(node: Node) -> int:
@@ -46,7 +98,7 @@ def sum_variance(node: Node, operands: Sequence[Array], variances: Sequence[Arra
 
 def mean_variance(node: Node, operands: Sequence[Array], variances: Sequence[Array | None]) -> Array:
     assert node.rule.sums is not None
-    return sum_variance(node, operands, variances) / node.rule.sums.terms(node)
+    return sum_variance(node, operands, variances) / max(node.rule.sums.terms(node), 1)
 
 
 def _softmax(node: Node, x: Array) -> Array:
@@ -103,30 +155,57 @@ def _arg(sign: int) -> Rule:
     """The index of the largest element, or with a negative `sign` the smallest."""
 
     def result(node: Node, x: Array) -> Array:
-        return np.asarray((np.argmax if sign > 0 else np.argmin)(x, chosen_axis(node)), x.dtype)
+        return np.asarray((np.argmax if sign > 0 else np.argmin)(x, chosen_axis(node)))
 
     def bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
-        (low, high), axis = (sign * end for end in operands[0][::sign]), chosen_axis(node)
-        could_win = ~(high < low.max(axis, keepdims=True))
-        last = low.shape[axis] - 1 - np.flip(could_win, axis).argmax(axis)
-        return [(np.asarray(could_win.argmax(axis), float), np.asarray(last, float))]
+        (low, high), axis = operands[0], chosen_axis(node)
+        if sign < 0:
+            low, high = _reversed(high), _reversed(low)
+        places: Array = np.indices(low.shape, sparse=True)[axis]
+        best = np.expand_dims(low.argmax(axis), axis)
+        bar = np.take_along_axis(low, best, axis)
+        # Of equal integers the first wins. Equal floats are a near tie.
+        beaten = (high < bar) | ((high == bar) & (places > best) & (low.dtype.kind != "f"))
+        last = low.shape[axis] - 1 - np.flip(~beaten, axis).argmax(axis)
+        return [(np.asarray((~beaten).argmax(axis)), np.asarray(last))]
 
     return Rule(result, exact, bounds, jumps=True, on_integers=True)
 
 
+def _reversed(x: Array) -> Array:
+    """Numbers in the opposite order of size, without overflow."""
+    return np.asarray(-x if x.dtype.kind == "f" else ~x)
+
+
 def _top_k(node: Node, x: Array) -> list[Array]:
-    order = np.argsort(-x, axis=-1, kind="stable")[..., : node.integers(1)[0]]
-    return [np.take_along_axis(x, order, -1), order.astype(x.dtype)]
+    order = np.argsort(_reversed(x), axis=-1, kind="stable")[..., : node.integers(1)[0]]
+    return [np.take_along_axis(x, order, -1), order]
 
 
 def _top_k_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
-    scores, _ = rising(node, operands)
-    unknown = np.full_like(scores[0], np.nan)  # the judge holds the indices against the scores instead
-    return [scores, (unknown, unknown)]
+    """A place can go to any element that can lie within the bounds of that place's score."""
+    (low, high), count = operands[0], node.integers(1)[0]
+    if low.dtype.kind == "f":
+        low, high = np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high)
+    (least, order), (most, _) = _top_k(node, low), _top_k(node, high)
+    first, last = order.copy(), order.copy()
+    for row in np.ndindex(*low.shape[:-1]) if count else ():
+        near = np.flatnonzero(high[row] >= least[row][-1])
+        for start in range(0, count, _PLACES_AT_ONCE):
+            places = (*row, slice(start, start + _PLACES_AT_ONCE))
+            fits = (high[row][near] >= least[places][:, None]) & (low[row][near] <= most[places][:, None])
+            first[places], last[places] = near[fits.argmax(axis=1)], near[::-1][fits[:, ::-1].argmax(axis=1)]
+    return [(least, most), (first, last)]
 
 
 RULES = {
-    "MEAN": Rule(_reduced(np.mean), _total_error(averaged=True), rising, sums=Sums(_count, mean_variance)),
+    "MEAN": Rule(
+        _reduced(_mean),
+        _total_error(averaged=True),
+        rising,
+        sums=Sums(_count, mean_variance),
+        on_integers=True,
+    ),
     "SUM": Rule(
         _reduced(np.sum),
         _total_error(averaged=False),
@@ -134,10 +213,15 @@ RULES = {
         sums=Sums(_count, sum_variance),
         on_integers=True,
     ),
-    "REDUCE_MAX": Rule(_reduced(np.max), exact, rising, on_integers=True),
+    "REDUCE_MAX": _extreme(np.max, 1),
+    "REDUCE_MIN": _extreme(np.min, -1),
+    "REDUCE_ANY": Rule(_reduced(np.any), exact, rising, on_integers=True),
+    "REDUCE_ALL": Rule(_reduced(np.all), exact, rising, on_integers=True),
+    "REDUCE_PROD": Rule(_reduced(np.prod), _product_error, _product_bounds, on_integers=True),
+    "CUMSUM": Rule(_cumsum, _cumsum_error, rising, sums=Sums(_length, sum_variance), on_integers=True),
     "SOFTMAX": Rule(_softmax, _softmax_error, _softmax_bounds, tabulated=True),
     "LOG_SOFTMAX": Rule(_log_softmax, _log_softmax_error, _log_softmax_bounds, tabulated=True),
     "ARG_MAX": _arg(1),
     "ARG_MIN": _arg(-1),
-    "TOPK_V2": Rule(_top_k, exact, _top_k_bounds, jumps=True, on_integers=True),
+    "TOPK_V2": Rule(_top_k, exact, _top_k_bounds, jumps=True, stair=0.0, on_integers=True),
 }

@@ -10,10 +10,10 @@ import numpy as np
 from ....lowlevel.model.graph import Array
 from .. import images
 from ..formats import U32, Format
-from ..intervals import rising
+from ..intervals import hull, rising
 from ..numbers import step_of
 from ..rounding import exact, storage_error, within
-from ..rule import Node, Rule, Sums
+from ..rule import Interval, Node, Rule, Sums
 from ..totals import total_error
 from .reductions import mean_variance
 
@@ -46,6 +46,30 @@ def _bilinear_error(node: Node, operands: Sequence[Array], y: Array, form: Forma
     return np.asarray(3 * form.ulp * np.maximum(top, -bottom) + drift * (top - bottom))
 
 
+def _pixels(node: Node) -> list[Array]:
+    bytewise = node.data.dtype in ("int8", "uint8")
+    return images.nearest_pixels(node.data.shape, node.integers(1), node.op.options, bytewise)
+
+
+def _nearest(node: Node, x: Array) -> Array:
+    rows, columns = _pixels(node)
+    return np.asarray(x.take(rows[0], 1).take(columns[0], 2))
+
+
+def _has_close_calls(node: Node) -> bool:
+    return any((ways != ways[0]).any() for ways in _pixels(node))
+
+
+def _nearest_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+    """On the boundary between two pixels, either is right."""
+    low, high = operands[0]
+    for axis, ways in enumerate(_pixels(node), 1):
+        distinct = np.unique(ways, axis=0)
+        low = hull([low.take(way, axis) for way in distinct])[0]
+        high = hull([high.take(way, axis) for way in distinct])[1]
+    return [(low, high)]
+
+
 RULES = {
     "AVERAGE_POOL_2D": Rule(
         lambda node, x: images.average_pool_2d(x, node.window),
@@ -58,9 +82,6 @@ RULES = {
         lambda node, x: images.resize_bilinear(x, node.integers(1), node.op.options), _bilinear_error, rising
     ),
     "RESIZE_NEAREST_NEIGHBOR": Rule(
-        lambda node, x: images.resize_nearest_neighbor(x, node.integers(1), node.op.options),
-        exact,
-        rising,
-        on_integers=True,
+        _nearest, exact, _nearest_bounds, leeway=_has_close_calls, on_integers=True
     ),
 }

@@ -46,7 +46,7 @@ class Cutter:
         self.ops = passes.working_ops(model.graph)
         self._compute: Callable[[Sequence[Array], Sequence[int]], list[Array]]
         try:
-            evaluator = Evaluator(model)
+            evaluator = Evaluator(model, cpu)
             self.graph, self._compute = evaluator.shaped(inputs), evaluator.run
         except UnsupportedError:
             self._compute = partial(values_on_cpu, cpu, model)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from ..parts import Op, Value
-from . import control, detection, elementwise, indexing, movement, reductions, sources, windows
+from . import control, detection, elementwise, indexing, movement, recurrent, reductions, sources, windows
 from .base import (
     Definition,
     Effect,
@@ -20,6 +20,7 @@ from .base import (
 
 __all__ = [
     "DEFINITIONS",
+    "OPAQUE",
     "Definition",
     "Effect",
     "OperandError",
@@ -34,18 +35,18 @@ __all__ = [
     "site",
 ]
 
-_FAMILIES = (elementwise, windows, reductions, movement, indexing, sources, detection, control)
+_FAMILIES = (elementwise, windows, reductions, movement, indexing, recurrent, sources, detection, control)
 DEFINITIONS: Mapping[str, Definition] = {
     item.name: item for family in _FAMILIES for item in family.DEFINITIONS
 }
 
-_OPAQUE = Definition("", (Role.DATA,), known_at_run_time, optional=1, variadic=True)
+OPAQUE = Definition("", (Role.DATA,), known_at_run_time, optional=1, variadic=True)
 
 
 def definition(op: Op) -> Definition:
     """An op that liteprobe doesn't know gets one without a name, which claims nothing."""
-    found = DEFINITIONS.get(op.name, _OPAQUE)
-    return found if found.custom == (op.custom is not None) else _OPAQUE
+    found = DEFINITIONS.get(op.name, OPAQUE)
+    return found if found.custom == (op.custom is not None) else OPAQUE
 
 
 def has(op: Op, traits: Trait) -> bool:

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from ...errors import UnsupportedError
-from ..parts import Op, Shape, Value
+from ..parts import Array, Op, Shape, Value
 
 
 class OperandError(UnsupportedError):
@@ -33,12 +33,13 @@ class Role(Enum):
     STATE = auto()  # a variable tensor, which the op reads and then overwrites
     GEOMETRY = auto()  # axes, paddings or counts, on which the result's shape rests
     SIZE = auto()  # geometry that spells out the result's shape, or a part of it
+    CONTENT = auto()  # data whose very numbers decide the result's shape
     TEMPLATE = auto()  # only its shape is read
     HANDLE = auto()  # names a resource variable or a table
 
     @property
     def shapes_result(self) -> bool:
-        return self in (Role.GEOMETRY, Role.SIZE)
+        return self in (Role.GEOMETRY, Role.SIZE, Role.CONTENT)
 
 
 class Trait(Flag):
@@ -53,6 +54,12 @@ class Trait(Flag):
     SATURATES = auto()  # its result hardly moves once its operand is far from zero
     UNDEFINED_AT_ZERO = auto()  # zeros in every operand can give NaN or infinity
     NEEDS_POSITIVE = auto()  # a negative first operand can give NaN
+    ADDS = auto()
+    CLAMPS_INDEX = auto()  # an index out of range stands for the nearest valid one
+    SORTED_INDEX = auto()  # its second operand must not fall
+    ANY_TRUE = auto()  # one true element settles a result
+    ALL_TRUE = auto()  # one false element does
+    COMPARES = auto()  # it gives a boolean for each pair of elements
     DIVIDES = auto()  # its second operand must not be zero
 
 
@@ -172,12 +179,17 @@ class Site:
 
     def numbers(self, position: int, count: int | None = None) -> list[Any]:
         """An operand that must be known beforehand, flattened."""
-        value = self.operand(position)
-        if value.data is None:
+        data = self.contents(position)
+        if count not in (None, data.size):
+            raise OperandError(f"operand {position} holds {data.size} numbers and needs {count}")
+        return list(data.reshape(-1).tolist())
+
+    def contents(self, position: int) -> Array:
+        """An operand that must be known beforehand, as stored."""
+        data = self.operand(position).data
+        if data is None:
             raise UnknownShapeError(f"{self.op.name} with operand {position} computed at run time")
-        if count not in (None, value.data.size):
-            raise OperandError(f"operand {position} holds {value.data.size} numbers and needs {count}")
-        return list(value.data.reshape(-1).tolist())
+        return data
 
     def integers(self, position: int, count: int | None = None) -> list[int]:
         """An operand that holds axes, sizes or paddings."""

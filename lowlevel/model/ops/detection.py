@@ -55,7 +55,28 @@ def _detections(site: Site) -> list[Shape]:
     return [(1, rows, 4), (1, rows), (1, rows), (1,)]
 
 
+def _selected(site: Site) -> Shape:
+    fits = site.shape(0, 2) == (*site.shape(1, 1), 4)
+    site.require(
+        fits and all(site.numbers(i, 1) for i in range(3, len(site.op.inputs))),
+        "it needs a score for each box",
+    )
+    return (site.integers(2, 1)[0],)
+
+
+# Boxes, scores, the most to select, the overlap that suppresses, and the score to exceed.
+_SUPPRESSION = (Role.DATA, Role.DATA, Role.GEOMETRY, Role.GEOMETRY, Role.GEOMETRY)
+
 DEFINITIONS = (
+    Definition(
+        "NON_MAX_SUPPRESSION_V4", _SUPPRESSION, lambda site: [_selected(site), ()], types=of_type("int32")
+    ),
+    Definition(
+        "NON_MAX_SUPPRESSION_V5",
+        (*_SUPPRESSION, Role.GEOMETRY),  # soft suppression's sigma
+        lambda site: [_selected(site), _selected(site), ()],
+        types=of_type("int32", "float32", "int32"),
+    ),
     Definition(
         "TFLite_Detection_PostProcess", (Role.DATA,) * 3, _detections, types=of_type("float32"), custom=True
     ),

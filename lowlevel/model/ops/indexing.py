@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from ..parts import Shape
-from .base import Definition, Role, Site, Trait, shape_of_data
+from ..schema import type_name
+from .base import Definition, Role, Site, Trait, of_type, shape_of_data
 
 
 def gather_axes(site: Site) -> tuple[int, int]:
@@ -65,6 +68,51 @@ def _dynamic_update_slice(site: Site) -> list[Shape]:
     return shape_of_data(site)
 
 
+def _hashtable_lookup(site: Site) -> list[Shape]:
+    table = site.shape(2, least_rank=1)
+    site.require(site.shape(1, 1) == table[:1], "its keys and values differ in number")
+    return [(*site.shape(0, 1), *table[1:]), site.shape(0)]
+
+
+def _sparse_lookup(site: Site) -> list[Shape]:
+    (count,), dense = site.shape(0, 1), site.integers(2)
+    fits = dense and site.shape(1, 2) == (count, len(dense)) and site.shape(3) == (count,)
+    site.require(fits, "its ids, indices and weights don't go together")
+    return [(*dense[:-1], *site.shape(4, least_rank=2)[1:])]
+
+
+def _reverse_sequence(site: Site) -> list[Shape]:
+    shape = site.shape(0)
+    along, batch = (site.axis(site.option(key), len(shape)) for key in ("seq_dim", "batch_dim"))
+    site.require(along != batch and site.shape(1) == (shape[batch],), "it needs a length for each sequence")
+    return [shape]
+
+
+def _segment_sum(site: Site) -> list[Shape]:
+    shape = site.shape(0, least_rank=1)
+    site.require(site.shape(1) == shape[:1], "it needs a segment for each row")
+    return [(max(site.integers(1), default=-1) + 1, *shape[1:])]
+
+
+def _segments(site: Site) -> list[Shape]:
+    shape, ids = site.shape(0), site.shape(1)
+    site.require(shape[: len(ids)] == ids, "it needs a segment for each row")
+    return [(site.integers(2, 1)[0], *shape[len(ids) :])]
+
+
+def _unsorted(name: str) -> Definition:
+    roles = Role.DATA, Role.INDEX, Role.GEOMETRY
+    return Definition(name, roles, _segments, extents=lambda site: site.output.shape[:1])
+
+
+def _where(site: Site) -> list[Shape]:
+    return [(int(np.count_nonzero(site.contents(0))), len(site.shape(0)))]
+
+
+def _unique(site: Site) -> list[Shape]:
+    return [(len(np.unique(site.contents(0))),), site.shape(0, 1)]
+
+
 _DATA, _INDEX = Role.DATA, Role.INDEX
 
 DEFINITIONS = (
@@ -118,7 +166,43 @@ DEFINITIONS = (
         "DYNAMIC_UPDATE_SLICE",
         (_DATA, _DATA, _INDEX),
         _dynamic_update_slice,
-        traits=Trait.MOVES,
+        traits=Trait.MOVES | Trait.CLAMPS_INDEX,
         extents=_update_room,
+    ),
+    Definition(
+        "HASHTABLE_LOOKUP",
+        (_INDEX, _INDEX, _DATA),
+        _hashtable_lookup,
+        types=lambda site: [site.data.dtype, "uint8"],
+    ),
+    Definition(
+        "EMBEDDING_LOOKUP_SPARSE",
+        (_INDEX, Role.GEOMETRY, Role.GEOMETRY, _DATA, _DATA),
+        _sparse_lookup,
+        table="EmbeddingLookupSparseOptions",
+        defaults={"combiner": 0},
+        extents=lambda site: site.shape(4)[:1],
+    ),
+    Definition(
+        "REVERSE_SEQUENCE",
+        (_DATA, _INDEX),
+        _reverse_sequence,
+        table="ReverseSequenceOptions",
+        traits=Trait.MOVES,
+        extents=lambda site: (_reverse_sequence(site)[0][site.option("seq_dim")] + 1,),
+    ),
+    Definition("SEGMENT_SUM", (_DATA, Role.CONTENT), _segment_sum, traits=Trait.SORTED_INDEX),
+    _unsorted("UNSORTED_SEGMENT_SUM"),
+    _unsorted("UNSORTED_SEGMENT_PROD"),
+    _unsorted("UNSORTED_SEGMENT_MAX"),
+    _unsorted("UNSORTED_SEGMENT_MIN"),
+    Definition("WHERE", (Role.CONTENT,), _where, types=of_type("int64")),
+    Definition(
+        "UNIQUE",
+        (Role.CONTENT,),
+        _unique,
+        types=lambda site: [site.operand(0).dtype, type_name(site.option("idx_out_type"), "int32")],
+        table="UniqueOptions",
+        defaults={"idx_out_type": 2},  # TensorType.INT32
     ),
 )

@@ -10,6 +10,7 @@ from .base import Definition, Role, ShapeRule, Site, Trait, pairs, with_axis
 
 # A NumPy index. None adds an axis, and an integer takes one away.
 Index: TypeAlias = tuple[slice | int | None, ...]
+SYMMETRIC = 1  # MirrorPadMode
 
 
 def _concatenation(site: Site) -> list[Shape]:
@@ -39,6 +40,15 @@ def _split_v(site: Site) -> list[Shape]:
     return [with_axis(whole, axis, length) for length in lengths]
 
 
+def _pack(site: Site) -> list[Shape]:
+    shape, count = site.shape(0), len(site.op.inputs)
+    site.require(
+        all(site.shape(position) == shape for position in range(count)), "its operands differ in shape"
+    )
+    axis = site.axis(site.option("axis"), len(shape) + 1)
+    return [(*shape[:axis], count, *shape[axis:])]
+
+
 def _unpack(site: Site) -> list[Shape]:
     shape = site.shape(0)
     axis = site.axis(site.option("axis"), len(shape))
@@ -55,6 +65,51 @@ def paddings(site: Site) -> list[tuple[int, int]]:
 def _pad(site: Site) -> list[Shape]:
     site.require(not site.given(2) or site.operand(2).size == 1, "it pads with more than one number")
     return [tuple(n + sum(amounts) for n, amounts in zip(site.shape(0), paddings(site), strict=True))]
+
+
+def _mirror_pad(site: Site) -> list[Shape]:
+    edge = 0 if site.option("mode") == SYMMETRIC else 1  # REFLECT doesn't repeat the edge
+    fits = all(
+        max(amounts) <= max(n - edge, 0) for n, amounts in zip(site.shape(0), paddings(site), strict=True)
+    )
+    site.require(fits, "it mirrors more than there is")
+    return _pad(site)
+
+
+def spacing(site: Site) -> list[tuple[int, int, int]]:
+    """Of STABLEHLO_PAD: what each axis gets before, after and between its elements. Edges may be negative."""
+    keys = "edge_padding_low", "edge_padding_high", "interior_padding"
+    before, after, between = (site.option(key) or () for key in keys)
+    fits = len(before) == len(after) == len(between) == len(site.shape(0)) and min(between, default=0) >= 0
+    site.require(fits and site.operand(1).size == 1, "its paddings don't fit its operand")
+    return list(zip(before, after, between, strict=True))
+
+
+def _spaced(site: Site) -> list[Shape]:
+    axes = zip(site.shape(0), spacing(site), strict=True)
+    return [tuple(before + n + max(n - 1, 0) * between + after for n, (before, after, between) in axes)]
+
+
+def _dilate(site: Site) -> list[Shape]:
+    shape = site.shape(0)
+    steps = site.integers(1, len(shape))
+    site.require(min(steps, default=1) > 0 and site.operand(2).size == 1, f"its dilations are {steps}")
+    return [tuple(max((n - 1) * step + 1, 0) for n, step in zip(shape, steps, strict=True))]
+
+
+def reversed_axes(site: Site) -> tuple[int, ...]:
+    return tuple({site.axis(axis, len(site.shape(0))) for axis in site.integers(1)})
+
+
+def _reverse(site: Site) -> list[Shape]:
+    reversed_axes(site)
+    return [site.shape(0)]
+
+
+def _set_diagonal(site: Site) -> list[Shape]:
+    shape = site.shape(0, least_rank=2)
+    site.require(site.shape(1) == (*shape[:-2], min(shape[-2:])), "its diagonal has the wrong shape")
+    return [shape]
 
 
 def _reshape(site: Site) -> list[Shape]:
@@ -215,10 +270,16 @@ DEFINITIONS = (
     _move("CONCATENATION", _concatenation, _DATA, variadic=True, table="ConcatenationOptions"),
     _move("SPLIT", _split, _GEOMETRY, _DATA, table="SplitOptions"),
     _move("SPLIT_V", _split_v, _DATA, _GEOMETRY, _GEOMETRY, table="SplitVOptions"),
+    _move("PACK", _pack, _DATA, variadic=True, table="PackOptions"),
     _move("UNPACK", _unpack, _DATA, table="UnpackOptions"),
     _move("PAD", _pad, _DATA, _GEOMETRY, _DATA, optional=1),
     _move("PADV2", _pad, _DATA, _GEOMETRY, _DATA, optional=1),
-    _move("MIRROR_PAD", _pad, _DATA, _GEOMETRY, table="MirrorPadOptions", defaults={"mode": 0}),
+    _move("MIRROR_PAD", _mirror_pad, _DATA, _GEOMETRY, table="MirrorPadOptions", defaults={"mode": 0}),
+    _move("STABLEHLO_PAD", _spaced, _DATA, _DATA, table="StablehloPadOptions"),
+    _move("DILATE", _dilate, _DATA, _GEOMETRY, _DATA),
+    _move("REVERSE_V2", _reverse, _DATA, _GEOMETRY),
+    _move("MATRIX_DIAG", lambda site: [site.shape(0, least_rank=1) + site.shape(0)[-1:]], _DATA),
+    _move("MATRIX_SET_DIAG", _set_diagonal, _DATA, _DATA),
     _move("TRANSPOSE", _transpose, _DATA, _GEOMETRY),
     _move("SLICE", lambda site: _sliced(site.shape(0), slice_index(site)), _DATA, _GEOMETRY, _GEOMETRY),
     _move(

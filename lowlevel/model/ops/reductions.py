@@ -6,7 +6,7 @@ from typing import Any
 
 from ..parts import Shape
 from ..schema import type_name
-from .base import Definition, Role, Site, Trait, with_axis
+from .base import Definition, Role, Site, Trait, of_type, with_axis
 
 _ALONG = (Role.DATA, Role.GEOMETRY)
 
@@ -43,6 +43,31 @@ def _top_k(site: Site) -> list[Shape]:
     return [(*rows, count)] * 2
 
 
+def _cumsum(site: Site) -> list[Shape]:
+    chosen_axis(site)
+    return [site.shape(0)]
+
+
+def _spectrum(site: Site) -> list[Shape]:
+    height, width = site.integers(1, 2)
+    site.require(min(height, width) > 0, f"its transform has the size {[height, width]}")
+    return [(*site.shape(0, least_rank=2)[:-2], height, width // 2 + 1)]
+
+
+def window_count(site: Site, shape: Shape, size: Shape, stride: Shape, dilation: Shape) -> Shape:
+    """How many windows of a REDUCE_WINDOW fit along each axis."""
+    site.require(len(size) == len(stride) == len(dilation) == len(shape), "its window has another rank")
+    site.require(
+        min((*size, *stride, *dilation), default=1) > 0, "its window, strides and dilations must be positive"
+    )
+    axes = zip(shape, size, stride, dilation, strict=True)
+    return tuple(max((n - (taps - 1) * skip - 1) // step + 1, 0) for n, taps, step, skip in axes)
+
+
+def _reduce_window(site: Site) -> list[Shape]:
+    return [window_count(site, site.shape(0), *(tuple(site.integers(position)) for position in (2, 3, 4)))]
+
+
 def _reduction(name: str, traits: Trait = Trait.NONE) -> Definition:
     fields: dict[str, Any] = {"table": "ReducerOptions", "defaults": {"keep_dims": False}}
     return Definition(name, _ALONG, _reduced, traits=traits, **fields)
@@ -59,6 +84,28 @@ DEFINITIONS = (
     _reduction("MEAN"),
     _reduction("SUM"),
     _reduction("REDUCE_MAX", Trait.PICKS),
+    _reduction("REDUCE_MIN", Trait.PICKS),
+    _reduction("REDUCE_PROD"),
+    _reduction("REDUCE_ANY", Trait.PICKS | Trait.ANY_TRUE),
+    _reduction("REDUCE_ALL", Trait.PICKS | Trait.ALL_TRUE),
+    Definition("CUMSUM", _ALONG, _cumsum, table="CumsumOptions", defaults={"exclusive": False}),
+    Definition(
+        "REDUCE_WINDOW",
+        (Role.DATA, Role.DATA, *[Role.GEOMETRY] * 3),
+        _reduce_window,
+        table="ReduceWindowOptions",
+    ),
+    Definition("RFFT2D", _ALONG, _spectrum, types=of_type("complex64")),
+    Definition(
+        "L2_NORMALIZATION",
+        (Role.DATA,),
+        _rows,
+        table="L2NormOptions",
+        defaults={"fused_activation_function": "NONE"},
+    ),
+    Definition(
+        "LOCAL_RESPONSE_NORMALIZATION", (Role.DATA,), _rows, table="LocalResponseNormalizationOptions"
+    ),
     Definition("SOFTMAX", (Role.DATA,), _rows, table="SoftmaxOptions", defaults={"beta": 1.0}),
     Definition("LOG_SOFTMAX", (Role.DATA,), _rows),
     _arg("ARG_MAX", "ArgMaxOptions"),

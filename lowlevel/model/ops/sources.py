@@ -20,6 +20,10 @@ def _range(site: Site) -> list[Shape]:
     return [(math.ceil((np.float32(limit) - np.float32(start)) / np.float32(delta)),)]
 
 
+def broadcast_arguments(site: Site) -> Shape:
+    return site.broadcast(tuple(site.integers(0)), tuple(site.integers(1)))
+
+
 def _random(name: str) -> Definition:
     return Definition(
         name,
@@ -42,6 +46,18 @@ DEFINITIONS = (
         defaults={"out_type": 2},  # TensorType.INT32
     ),
     Definition("RANK", (Role.TEMPLATE,), lambda site: [()], types=of_type("int32")),
+    Definition(
+        "ZEROS_LIKE",
+        (Role.TEMPLATE,),
+        lambda site: [site.shape(0)],
+        types=lambda site: [site.operand(0).dtype],
+    ),
+    Definition(
+        "BROADCAST_ARGS",
+        (Role.GEOMETRY,) * 2,
+        lambda site: [(len(broadcast_arguments(site)),)],
+        types=lambda site: [site.operand(0).dtype],
+    ),
     Definition("RANGE", (Role.GEOMETRY,) * 3, _range, types=lambda site: [site.operand(0).dtype]),
     _random("RANDOM_UNIFORM"),
     _random("RANDOM_STANDARD_NORMAL"),

@@ -5,12 +5,14 @@ from __future__ import annotations
 import math
 import struct
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from ..parts import Shape
 from .base import Definition, Role, Site, Trait, Window
 
 _STEP = {"padding": "SAME", "stride_h": 1, "stride_w": 1}
+_VOLUME_STEP = {**_STEP, "stride_d": 1}
 _LAYER = (Role.DATA, Role.WEIGHTS, Role.BIAS)
 # MediaPipe's transposed convolution stores a C struct: the padding, then the strides, width first.
 _MEDIAPIPE_OPTIONS, _MEDIAPIPE_SAME = struct.Struct("<3i"), 1
@@ -37,10 +39,13 @@ def _pool_window(site: Site) -> Window:
     return _sliding(site, site.shape(0, 4)[1:3], (site.option("filter_height"), site.option("filter_width")))
 
 
-def _transposed_window(site: Site) -> Window:
-    output = tuple(site.integers(0, 4)[1:3])
-    forward = _sliding(site, output, site.shape(1, 4)[1:3])
-    return Window(forward.size, forward.stride, forward.dilation, forward.pad, output)
+def _volume_window(site: Site) -> Window:
+    return _sliding(site, site.shape(0, 5)[1:4], site.shape(1, 5)[:3])
+
+
+def _transposed(site: Site, size: Shape) -> Window:
+    output = tuple(site.integers(0, len(size) + 2)[1:-1])
+    return replace(_sliding(site, output, size), output=output)
 
 
 def _mediapipe_window(site: Site) -> Window:
@@ -85,6 +90,18 @@ def _depthwise_conv_2d(site: Site) -> list[Shape]:
 def _transpose_conv(site: Site) -> list[Shape]:
     image, (units, _, _, depth) = site.data.shape, site.shape(1, 4)
     site.require(image[3:] == (depth,), f"its weights are for {depth} channels, not for {list(image)}")
+    return _convolved(site, units)
+
+
+def _conv_3d(site: Site) -> list[Shape]:
+    channels, (*_, depth, units) = site.shape(0, 5)[4], site.shape(1, 5)
+    site.require(depth == channels, f"its weights are for {depth} channels, not {channels}")
+    return _convolved(site, units)
+
+
+def _conv_3d_transpose(site: Site) -> list[Shape]:
+    channels, (*_, units, depth) = site.shape(2, 5)[4], site.shape(1, 5)
+    site.require(depth == channels, f"its weights are for {depth} channels, not {channels}")
     return _convolved(site, units)
 
 
@@ -155,7 +172,16 @@ DEFINITIONS = (
         (Role.SIZE, Role.WEIGHTS, Role.DATA, Role.BIAS),
         table="TransposeConvOptions",
         defaults=_STEP,
-        window=_transposed_window,
+        window=lambda site: _transposed(site, site.shape(1, 4)[1:3]),
+    ),
+    _layer("CONV_3D", _conv_3d, table="Conv3DOptions", defaults=_VOLUME_STEP, window=_volume_window),
+    _layer(
+        "CONV_3D_TRANSPOSE",
+        _conv_3d_transpose,
+        (Role.SIZE, Role.WEIGHTS, Role.DATA, Role.BIAS),
+        table="Conv3DOptions",
+        defaults=_VOLUME_STEP,
+        window=lambda site: _transposed(site, site.shape(1, 5)[:3]),
     ),
     _layer("Convolution2DTransposeBias", _transpose_conv, custom=True, window=_mediapipe_window),
     _layer(
@@ -172,6 +198,7 @@ DEFINITIONS = (
         defaults={"adj_x": False},
     ),
     _pool("AVERAGE_POOL_2D"),
+    _pool("L2_POOL_2D"),
     _pool("MAX_POOL_2D", Trait.PICKS),
     _resize("RESIZE_BILINEAR", "ResizeBilinearOptions"),
     _resize("RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighborOptions", Trait.MOVES),

@@ -92,10 +92,12 @@ def test_shapes_follow_a_resized_input_past_an_op_outside_the_set():
 
 def test_what_is_lacking_is_named():
     b = GraphBuilder()
-    with pytest.raises(UnsupportedError, match="FLOOR"):
-        Evaluator(b.graph(b.op("FLOOR", b.input((4,)), outputs=[Value("y", (4,))])))
-    with pytest.raises(UnsupportedError, match="DIV on integers"):
-        Evaluator(b.graph(b.op("DIV", b.input((4,), "int32"), [3])))
+    unknown = b.op("Unheard", b.input((4,)), custom=b"", outputs=[Value("y", (4,))])
+    with pytest.raises(UnsupportedError, match="Unheard"):
+        Evaluator(b.graph(unknown)).run([np.ones(4, "f4")])
+    b = GraphBuilder()
+    with pytest.raises(UnsupportedError, match="EXP on integers"):
+        Evaluator(b.graph(b.op("EXP", b.input((4,), "int32")))).run([np.ones(4, "i4")])
 
 
 def test_intermediates_are_freed_as_they_die():

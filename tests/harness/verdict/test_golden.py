@@ -40,7 +40,7 @@ def test_a_golden_judges_as_its_oracle_does_without_computing(model, tmp_path, m
     with open_runner(model, "cpu") as runner, make_oracle(model) as oracle:
         save_golden(oracle, model, tmp_path / "g.npz")
         wanted = verdicts(oracle)
-        monkeypatch.delattr(Evaluator, "bounds")
+        monkeypatch.delattr(Evaluator, "bounds_steps")
         with load_golden(tmp_path / "g.npz", model) as loaded:
             assert verdicts(loaded) == wanted
 

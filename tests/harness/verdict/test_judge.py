@@ -6,8 +6,9 @@ import pytest
 from liteprobe.harness.verdict import Judge, make_oracle
 from liteprobe.lowlevel import open_runner
 from liteprobe.lowlevel.errors import UsageError
-from liteprobe.lowlevel.model import GraphBuilder, Model, Value
+from liteprobe.lowlevel.model import GraphBuilder, Model
 from liteprobe.lowlevel.poison import poison_for
+from tests import models
 from tests.harness.verdict.helpers import conv, judged, network, verdict_of
 
 
@@ -205,11 +206,11 @@ def test_an_unwritten_integer_output_is_told_from_one_with_that_value():
     assert "never written" in verdict_of(model, spoil=lambda y: [np.full_like(y[0], 0xA5)]).reason
 
 
-def test_an_op_that_the_reference_lacks_is_judged_against_cpu():
-    model = network(head=lambda b, x: [b.op("SIGN", x, outputs=[Value("y", b.values[x].shape)])])
+def test_a_model_that_the_reference_cannot_follow_is_judged_against_cpu():
+    model = models.with_strings()
     with make_oracle(model) as oracle, open_runner(model, "xnnpack") as runner:
         assert (oracle.method, oracle.reference) == ("fixed", "cpu")
-        assert "SIGN" in oracle.notes[0]
+        assert "string tensors" in oracle.notes[0]
         assert judged(oracle, runner.infer).status == "pass"
 
         def scaled(inputs):

@@ -12,8 +12,8 @@ from tests.harness.verdict.helpers import judged, network, verdict_of
 
 
 def test_each_expectation_is_computed_once_for_all_threads(monkeypatch):
-    calls, simulate = [], Evaluator.bounds
-    monkeypatch.setattr(Evaluator, "bounds", lambda *args: calls.append(args[2]) or simulate(*args))
+    calls, simulate = [], Evaluator.bounds_steps
+    monkeypatch.setattr(Evaluator, "bounds_steps", lambda *args: calls.append(args[2]) or simulate(*args))
     with make_oracle(network()) as oracle, ThreadPoolExecutor(6) as pool:
         bands = list(pool.map(lambda number: oracle.bands(number % 3, "fp32")[0], range(18)))
     assert calls == ["fp32"] * 3

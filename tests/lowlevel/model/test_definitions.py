@@ -49,7 +49,7 @@ def test_a_padding_that_disagrees_with_the_declared_shape_is_refused(tmp_path):
 @pytest.mark.parametrize(
     ("name", "good", "bad"),
     [
-        ("MIRROR_PAD", [[1, 1]] * 4, [[0, 1]] * 4),
+        ("MIRROR_PAD", [[0, 0]] + [[1, 1]] * 3, [[0, 0]] + [[0, 1]] * 3),
         ("RESIZE_BILINEAR", [4, 4], [40000, 4]),
         ("TILE", [1, 2, 1, 1], [9, 9, 9, 9]),
         ("BROADCAST_TO", [2, 2, 3, 4], [3, 2, 3, 4]),

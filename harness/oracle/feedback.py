@@ -1,0 +1,30 @@
+"""State that leaves a model as outputs and comes back as inputs, as a decoder's KV cache does."""
+
+from __future__ import annotations
+
+import re
+
+from ...lowlevel.model import Model, Value
+
+# Words that only say which way the state goes, and words that mark a name as that of state.
+_DIRECTIONS = re.compile(
+    r"past_key_values|(?<![a-z])(in|input|out|output|past|prev|present|new|next|updated)(?![a-z])"
+)
+_STATE = re.compile("cache|state|key|value|kv")
+
+
+def fed_back(model: Model) -> dict[int, int]:
+    """The position of the output behind each such input. They go by their names in the signature."""
+    if not any(signature.subgraph == 0 for signature in model.signatures.values()):
+        return {}
+    outputs = {_identity(value): position for position, value in enumerate(model.outputs)}
+    return {
+        i: outputs[_identity(value)] for i, value in enumerate(model.inputs) if _identity(value) in outputs
+    }
+
+
+def _identity(value: Value) -> tuple[object, ...]:
+    name = value.name.lower()
+    if _STATE.search(name):
+        name = " ".join(re.findall("[a-z]+|[0-9]+", _DIRECTIONS.sub("", name)))
+    return name, value.shape, value.dtype

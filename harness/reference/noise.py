@@ -1,0 +1,60 @@
+"""The random errors of the noisy runs, and the spread that they show."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from ...lowlevel.model.graph import Array
+from .formats import Format
+
+_TRUNCATION = 0.75  # the mean loss from rounding towards zero, in unit roundoffs
+_KEY_MASK = 0x2545F491  # any odd number with mixed bits, so that zero gets noise too
+
+
+class Noise:
+    """Equal numbers round alike, so noise follows the number: on a flat image it doesn't average out."""
+
+    def __init__(self, form: Format) -> None:
+        self._form, self._rng = form, np.random.default_rng(0)
+        # fp16's noise is thousands of times float32's own, so those runs needn't be slow.
+        self.dtype = np.float32 if form.is_half else np.float64
+
+    def keys(self, truth: Array) -> Array:
+        bits = truth.astype(np.float32).view(np.int32)
+        return np.asarray((bits >> 10 if self._form.is_half else bits) ^ _KEY_MASK, np.int32)
+
+    def amplitude(self, deviation: Array | float) -> Array:
+        """The factor that gives `draw` this standard deviation."""
+        return np.asarray(deviation * (math.sqrt(3) / 2**31), self.dtype)
+
+    def draw(self, keys: Array) -> Array:
+        """Uniform over the range of int32."""
+        return np.array(keys * np.int32(self._rng.integers(-(2**31), 2**31) | 1), self.dtype)
+
+    def truncated(self, x: Array) -> Array:
+        return self.flushed(np.asarray(x * (1 - _TRUNCATION * self._form.unit), self.dtype))
+
+    def flushed(self, x: Array) -> Array:
+        return np.asarray(x * (np.abs(x) >= self._form.smallest))
+
+
+def deviation(observed: Array, floor: Array | float, gated: bool) -> Array:
+    """A few runs say little about one element, so the steady `floor` is scaled up to fit its channel."""
+
+    if not observed.size:
+        return observed
+
+    def by_channel(array: Array) -> Array:
+        many = array.ndim > 1 and array.size >= 8 * array.shape[-1]
+        return np.nan_to_num(array, posinf=0).reshape(-1, *array.shape[-1:] * many)
+
+    excess = by_channel(np.asarray(observed / floor)).mean(axis=0)
+    variance = np.maximum(observed, floor * np.maximum(excess, np.maximum(excess.mean() / 2, 1)))
+    if gated:
+        # A ReLU that stayed shut in every run can open on a backend. Its element is then as noisy as the
+        # rest of the channel, or, where a few places carry nearly all the noise, as one of those.
+        rows = by_channel(np.asarray(variance))
+        variance = np.maximum(variance, np.maximum(rows.mean(axis=0), rows.max(axis=0) / 16))
+    return np.asarray(np.sqrt(variance))

@@ -1,0 +1,48 @@
+"""Which values of a trace need bounds, and which need noisy runs."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from .numbers import is_exact
+from .rounding import exact
+from .rule import Node
+
+# Bounds widen with every op that they pass, so a longer tail is simulated instead.
+_LONGEST_TAIL = 8
+
+
+class Plan:
+    """Plain integers and booleans have no noisy runs: where they are in doubt, their bounds say so."""
+
+    def __init__(self, nodes: Sequence[Node], wanted: Sequence[int]) -> None:
+        self.bounded = dict.fromkeys(wanted, 0)  # the values that need bounds, and the tail behind each
+        self.sampled: set[int] = set()  # the values whose noisy runs a later op reads
+        self.sources: set[Node] = set()  # the ops whose bounds come from the spread
+        self.carriers: set[Node] = set()  # the ops whose bounds come from their operands'
+        self.noisy: set[Node] = set()  # the ops that run with noise
+        for node in reversed(nodes):
+            self._add(node)
+
+    def _add(self, node: Node) -> None:
+        rule, outputs = node.rule, node.op.outputs
+        tails = [self.bounded[index] for index in outputs if index in self.bounded]
+        tail = max(tails, default=0) + (rule.error is not exact)
+        is_read = not self.sampled.isdisjoint(outputs)
+        if rule.jumps or any(is_exact(node.values[index]) for index in outputs):
+            # Which way it goes is settled by its operands' bounds, whatever comes after it.
+            self.carriers.add(node)
+            self._bound(node.operands, 0)
+        elif tails and (rule.sums or rule.opaque or tail > _LONGEST_TAIL):
+            self.sources.add(node)
+        elif tails:
+            self.carriers.add(node)
+            self._bound(node.operands, tail)
+        if is_read or node in self.sources:
+            self.noisy.add(node)
+            self._bound([index for index in node.operands if is_exact(node.values[index])], 0)
+            self.sampled.update(index for index in node.operands if not is_exact(node.values[index]))
+
+    def _bound(self, indices: Sequence[int], tail: int) -> None:
+        for index in indices:
+            self.bounded[index] = max(self.bounded.get(index, 0), tail)
