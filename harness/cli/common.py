@@ -174,6 +174,9 @@ input_options = _grouped(
         ),
         "signature": click.option("--signature", metavar="KEY", help="One signature of the model."),
         "samples": click.option("--samples", default=3, show_default=True, help="How many inputs to try."),
+        "steps": click.option(
+            "--steps", type=int, help="The length of each sequence, for a model with state.  [default: 4]"
+        ),
         "seed": click.option("--seed", default=0, show_default=True, help="The seed of generated inputs."),
         "rtol": click.option("--rtol", type=float, help="A relative tolerance in place of the derived one."),
         "atol": click.option("--atol", type=float, help="An absolute tolerance in place of the derived one."),

@@ -136,8 +136,8 @@ def _open(folders: _Folders, header: dict[str, Any], model: Model) -> Oracle:
     golden.notes = list(map(str, header["notes"]))
     golden.files = {int(sample): str(name) for sample, name in header.get("files", ())}
     golden.steps, golden.extras = int(header.get("steps", 1)), set(header.get("extras", ()))
-    if golden.steps < 1 or len(golden) % golden.steps:
-        raise ValueError("its samples are no whole sequences")
+    if golden.steps < 1:
+        raise ValueError("its sequences have no length")
     golden.verify()
     pieces: dict[int, Oracle] = {}
     for index, count in header.get("pieces", ()):

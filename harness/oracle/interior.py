@@ -60,9 +60,10 @@ class ComputedInterior(Interior):
         self._store.close()
 
     @property
-    def _ends(self) -> range:
+    def _ends(self) -> list[int]:
         """The last step of each sequence, where a model's state has had time to fill."""
-        return range(self._whole.steps - 1, len(self._whole), self._whole.steps)
+        count, steps = len(self._whole), self._whole.steps
+        return [min(start + steps, count) - 1 for start in range(0, count, steps)]
 
     @property
     def _samples(self) -> tuple[int, int]:

@@ -74,6 +74,7 @@ def check(
     std: float | Sequence[float] | None = None,
     pieces: str = "auto",
     strict: bool = False,
+    steps: int | None = None,
 ) -> Report:
     """Checks one or more models (paths, folders, bytes) on `backends`, or on all that are available.
 
@@ -93,6 +94,7 @@ def check(
         atol,
         mean=as_numbers(mean),
         std=as_numbers(std),
+        steps=steps,
     )
     named = named_backends(backends)
     settings = CheckOptions(

@@ -77,7 +77,8 @@ def pieces_to_record(oracle: Oracle, mode: Pieces) -> list[int]:
     evidence = [Evidence(value) for value in oracle.model.outputs]
     for sample in range(len(oracle)):
         for seen, band in zip(evidence, oracle.bands(sample, "fp32"), strict=False):
-            seen.add(sample, band)
+            if not band.doubt:
+                seen.add(sample, band)
     sharp = [position for position, seen in enumerate(evidence) if _is_sharp(seen)]
     return _ops_needing_pieces(oracle, "fp32", sharp, everyone)
 

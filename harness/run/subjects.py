@@ -15,7 +15,7 @@ from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array, Shape
 from ...lowlevel.model.model import check_shape
 from ...lowlevel.model.reader import check_size
-from ..oracle.computed import Sampling
+from ..oracle.computed import MOST_STEPS, Sampling
 from ..oracle.generate import Range
 from ..oracle.given import Dataset, InputKey, Ports, rows_of
 from ..oracle.media import Scaling
@@ -37,11 +37,14 @@ class InputOptions:
     atol: float | None = None
     mean: Sequence[float] = ()  # of an image, by channel
     std: Sequence[float] = ()
+    steps: int | None = None  # of each sequence, for a model with state
 
     def __post_init__(self) -> None:
         self._check_types()
         if self.samples < 1:
             raise UsageError(f"samples must be at least 1, not {self.samples}")
+        if self.steps is not None and not 1 <= self.steps <= MOST_STEPS:
+            raise UsageError(f"steps must be from 1 to {MOST_STEPS:,}, not {self.steps}")
         for name, tolerance in (("rtol", self.rtol), ("atol", self.atol)):
             if tolerance is not None and not 0 <= tolerance < math.inf:
                 raise UsageError(f"{name} must be a finite number, 0 or more, not {tolerance}")
@@ -57,6 +60,7 @@ class InputOptions:
             if not _is_list_of(numbers, Real):
                 raise UsageError(f"{name} must be a number or a list of them, not {numbers!r:.40}")
         require_type("samples", self.samples, Integral, "a whole number")
+        require_type("steps", self.steps, Integral | None, "a whole number")
         require_type("seed", self.seed, Integral, "a whole number")
         require_type("signature", self.signature, str | None, "a signature's key")
         require_type("rtol", self.rtol, Real | None, "a number")
@@ -99,6 +103,7 @@ class Subject:
             options.rtol,
             options.atol,
             dataset=self.dataset,
+            steps=options.steps,
         )
 
 

@@ -125,6 +125,10 @@ class Judge:
 
     def _add_one(self, position: int, record: _Record, sample: int, band: Band, stored: Array) -> None:
         value = record.value
+        if band.doubt:
+            record.evidence.unknowable = band.doubt
+            record.worst = record.worst or OutputResult(value.name, value.shape, value.dtype)
+            return
         actual = to_real(value, stored) if stored.dtype == value.dtype else None
         if actual is None or actual.shape != band.expected.shape:
             reason = (

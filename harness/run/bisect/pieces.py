@@ -72,10 +72,10 @@ class Cutter:
 class _FirstSample(Oracle):
     def __init__(self, whole: Oracle) -> None:
         super().__init__(whole.model, whole.method, whole.reference, whole.notes)
-        self._whole = whole
+        self._whole, self.steps = whole, whole.steps
 
     def __len__(self) -> int:
-        return 1
+        return self.steps
 
     def inputs(self, sample: int) -> list[Array]:
         return self._whole.inputs(sample)
@@ -102,7 +102,9 @@ class Trials:
 
     def oracle(self, piece: Piece) -> Oracle:
         given, rtol, atol = dict(enumerate(piece.inputs)), self._options.rtol, self._options.atol
-        return compute_oracle(piece.model, Sampling(2, given=given, rtol=rtol, atol=atol), self.cpu)
+        return compute_oracle(
+            piece.model, Sampling(2, given=given, steps=self._options.steps, rtol=rtol, atol=atol), self.cpu
+        )
 
     def check(self, piece: Piece, quick: bool = False) -> Result:
         """A `quick` check tries the piece's own input alone. It can show a fault, but prove nothing."""
