@@ -32,7 +32,11 @@ kLiteRtHwAcceleratorCpu = 1
 kLiteRtHwAcceleratorGpu = 2
 kLiteRtDelegatePrecisionFp16 = 1
 kLiteRtDelegatePrecisionFp32 = 2
+kLiteRtGpuBackendOpenCl = 1
 kLiteRtGpuBackendWebGpu = 2
+kLiteRtDelegateBufferStorageTypeDefault = 0
+kLiteRtDelegateBufferStorageTypeBuffer = 1
+kLiteRtDelegateBufferStorageTypeTexture2D = 2
 kLiteRtTensorBufferLockModeRead = 0
 kLiteRtTensorBufferLockModeWrite = 1
 kLiteRtAnyTypeInt = 2
@@ -43,6 +47,7 @@ kLiteRtLogSeverityError = 3
 LITERT_TENSOR_MAX_RANK = 8
 
 WGPUStatus_Success = 1
+WGPUAdapterType_CPU = 3
 
 
 class LiteRtApiVersion(Structure):
@@ -135,6 +140,7 @@ class LiteRt(TfLiteLibrary):
     LrtDestroyGpuOptions = Function(None, c_void_p)
     LrtSetGpuOptionsGpuBackend = Function(LiteRtStatus, c_void_p, c_int)
     LrtSetGpuAcceleratorCompilationOptionsPrecision = Function(LiteRtStatus, c_void_p, c_int)
+    LrtSetGpuAcceleratorCompilationOptionsUseBufferStorageType = Function(LiteRtStatus, c_void_p, c_int)
     LrtGetOpaqueGpuOptionsData = Function(LiteRtStatus, c_void_p, Out, Out, Out)
 
     LrtCreateRuntimeOptions = Function(LiteRtStatus, Out)

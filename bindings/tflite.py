@@ -166,6 +166,7 @@ class TfLite(TfLiteLibrary):
     TfLiteVersion = Function(c_char_p)
     TfLiteSchemaVersion = Function(c_int)
 
+    TfLiteModelCreate = Function(c_void_p, c_void_p, c_size_t)
     TfLiteModelCreateWithErrorReporter = Function(c_void_p, c_void_p, c_size_t, ErrorReporter, c_void_p)
     TfLiteModelDelete = Function(None, c_void_p)
 

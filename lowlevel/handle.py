@@ -16,6 +16,7 @@ __all__ = ["Handle", "live_handles"]
 
 _HandleT = TypeVar("_HandleT", bound="Handle")
 _lock = threading.RLock()  # re-entrant: the garbage collector may close a handle while it is held
+_LASTING = "lasting handle"
 _live: Counter[str] = Counter()
 _staying: set[_Lifetime] = set()  # those that a forked child can't take along
 
@@ -23,7 +24,7 @@ _staying: set[_Lifetime] = set()  # those that a forked child can't take along
 def live_handles() -> dict[str, int]:
     """How many handles of each class are open."""
     with _lock:
-        return {kind: count for kind, count in list(_live.items()) if count}
+        return {kind: count for kind, count in list(_live.items()) if count and kind != _LASTING}
 
 
 class _Lifetime:
@@ -127,6 +128,13 @@ class Handle:
     def stay_with_process(self) -> None:
         """In a forked child this handle and its children count as closed, and are never freed."""
         _staying.add(self._life)
+
+    def keep_for_process(self) -> None:
+        """For a handle that lasts as long as the process, like a loaded library: it is never a leak."""
+        with _lock:
+            _live[self._life.kind] -= 1
+            self._life.kind = _LASTING
+            _live[_LASTING] += 1
 
     def add_parent(self, parent: Handle) -> None:
         """Close this handle before `parent`."""

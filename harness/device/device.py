@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import signal
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...lowlevel.errors import LiteprobeError, UsageError
+from ...lowlevel.errors import LiteprobeError, UnavailableError, UsageError
 from ...lowlevel.runners.spec import split
+from ...lowlevel.tflite import ml_drift
 from .connection import Connection
 
 # With the host's own search path, so that the agent is the same liteprobe.
@@ -34,6 +36,14 @@ class Device:
     def command(self) -> list[str]:
         """Starts an agent that speaks on the command's standard input and output."""
         return [sys.executable, "-c", _BOOT, *map(os.fspath, sys.path)]
+
+    def prepare(self, backends: Sequence[str]) -> None:
+        """Sets up what these specs need, in plain sight and outside any time limit."""
+        if any(split(spec)[0] == "litert-gpu" for spec in backends):
+            with contextlib.suppress(UnavailableError):  # the backend's result will say so
+                ml_drift.set_up()
+        for spec in backends:
+            self.placed_spec(spec)
 
     def placed_libraries(self) -> dict[str, str]:
         """`libraries`, with paths that the agent can open."""

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from ...lowlevel.errors import UsageError
+from ...lowlevel.errors import UnavailableError, UsageError
 from ...lowlevel.runners.spec import join, split
 from ..agent.protocol import LINK_CLOSED, ProtocolError
 from . import libraries as own
@@ -37,7 +37,7 @@ _MOST_JOBS = 4  # a device has one GPU, and little memory
 
 
 class Remote(Device):
-    """`connect` comes before all else."""
+    """`prepare` comes before all else."""
 
     def __init__(self, target: str, agent: str = "auto", libraries: Mapping[str, str] | None = None) -> None:
         super().__init__(libraries)
@@ -48,7 +48,7 @@ class Remote(Device):
         self._placed: dict[object, str] = {}
         self._turn = threading.RLock()
 
-    def connect(self) -> None:
+    def _connect(self) -> None:
         """Finds out what the device is, and puts an agent there if it has none."""
         if self._program:
             return
@@ -69,11 +69,15 @@ class Remote(Device):
                 "glibc on aarch64, x86-64 or armv7; install liteprobe there to use the Python agent"
             )
         else:
-            self.native = True
-            self._program = [self.store.push("liteprobe-agent", build_agent(facts.platform).read_bytes())]
+            try:
+                program = build_agent(facts.platform)
+            except UnavailableError as error:
+                raise DeviceError(f"{self.target} needs the native agent, and {error}") from None
+            self.native, self._program = True, [self.store.push(program.name, program.read_bytes())]
 
     def prepare(self, backends: Sequence[str]) -> None:
-        """Pushes the user's libraries now, so that a wrong one is found before the work starts."""
+        """Connects and pushes the user's libraries, so that a wrong one is found before the work starts."""
+        self._connect()
         self.placed_libraries()
         for spec in backends:
             self.placed_spec(spec)

@@ -18,6 +18,7 @@ from .explain.words import read_refusal, rewrite_for
 from .trial import Trial
 
 _TFLITE_ALONE = ("cpu", "tflite-runtime")  # no delegate of the user's is involved
+_SOFTWARE = "this verdict comes from a software driver, and says nothing of a GPU's"
 
 
 class Partial(Enum):
@@ -55,6 +56,8 @@ def result_of(
     if (info := trial.info) is not None:
         result.device, result.precision, result.notes = info.device, info.precision, list(info.notes)
         result.delegated_ops, result.total_ops = info.delegated_ops, info.total_ops
+        if info.software:
+            result.notes.append(_SOFTWARE)
     if trial.verdict is not None and trial.oracle is not None:
         result.outputs, result.method = list(trial.verdict.outputs), trial.oracle.method
         result.notes += [*trial.oracle.notes, *trial.verdict.notes]

@@ -6,8 +6,7 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import replace
 
-from ...lowlevel.errors import UnavailableError
-from ..device.device import DeviceError
+from ..device.device import Device, DeviceError
 from ..reports.result import Report, column_of
 from .jobs import JobRunner, Progress
 from .options import RunOptions
@@ -21,40 +20,22 @@ class Fleet:
         self.tell: Callable[[str], object] = lambda news: None
         self.runners: list[JobRunner] = []
         self._interruption: BaseException | None = None
-        self._connecting = False
+        self._preparing = False
 
     def run(self, work: Callable[[JobRunner], Report], backends: Sequence[str] = ()) -> Report:
         """`backends` are the specs that the user named."""
         if not self.options.remotes:
-            return work(self._add(self.options))
-        reports = {}
-        for remote in self.options.remotes:
-            runner = self._add(replace(self.options, device=remote))
-            self._connecting = True
-            try:
-                if runner.cause is None:
-                    remote.connect()
-                    remote.prepare(backends)
-                self._connecting = False
-            except BaseException as error:
-                self._connecting = False
-                if isinstance(error, UnavailableError):
-                    error = DeviceError(f"no agent for {remote.target}: {error}")
-                elif isinstance(error, Exception) and not isinstance(error, DeviceError):
-                    raise
-                runner.cut(error)
-            reports[remote.link.target] = runner.report([], ()) if runner.cause else work(runner)
-            runner.close_agents()
-            if not isinstance(runner.cause, DeviceError | None):
-                self._interruption = runner.cause
-        return _joined(reports)
+            return self._run_on(self.options.device, work, backends)
+        return _joined(
+            {remote.link.target: self._run_on(remote, work, backends) for remote in self.options.remotes}
+        )
 
     def cut(self, cause: BaseException) -> None:
         """Ends the run early. A signal handler may call it."""
         self._interruption = self._interruption or cause
         for runner in self.runners[-1:]:
             runner.cut(cause)
-        if self._connecting:  # nothing is there to lose, and a link may take minutes to give up
+        if self._preparing:  # nothing is there to lose, and a link may take minutes to give up
             raise cause
 
     @property
@@ -74,12 +55,29 @@ class Fleet:
                 causes[0] if len(causes) == 1 else DeviceError("; ".join(map(str, causes)))
             )
 
-    def _add(self, options: RunOptions) -> JobRunner:
-        self.runners.append(runner := JobRunner(options, self.progress))
+    def _run_on(self, device: Device, work: Callable[[JobRunner], Report], backends: Sequence[str]) -> Report:
+        self.runners.append(runner := JobRunner(replace(self.options, device=device), self.progress))
         runner.tell = self.tell
-        if self._interruption is not None:
-            runner.cut(self._interruption)
-        return runner
+        if cause := self._interruption or self._prepare(device, backends):
+            runner.cut(cause)
+        report = runner.report([], ()) if cause else work(runner)
+        runner.close_agents()
+        if not isinstance(runner.cause, DeviceError | None):
+            self._interruption = runner.cause
+        return report
+
+    def _prepare(self, device: Device, backends: Sequence[str]) -> BaseException | None:
+        """Returns what keeps the work from starting, unless that is bad usage."""
+        self._preparing = True
+        try:
+            device.prepare(backends)
+        except BaseException as error:
+            if isinstance(error, DeviceError) or not isinstance(error, Exception):
+                return error
+            raise
+        finally:
+            self._preparing = False
+        return None
 
 
 def _joined(reports: dict[str, Report]) -> Report:

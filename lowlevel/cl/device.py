@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import os
 import threading
-from ctypes import byref, c_size_t, c_uint32, c_uint64, c_void_p
+from collections.abc import Iterable, Mapping, Sequence
+from ctypes import byref, c_char, c_uint32, c_void_p
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -14,13 +15,33 @@ from ...bindings.opencl import OpenCL
 from ..errors import UnavailableError
 from ..fork import OPENCL
 from . import pocl
-from .calls import ClError, pointer_of, query, query_text
+from .calls import ClError, pointer_of, query_list, query_text
 
 _TYPES = {
     cl.CL_DEVICE_TYPE_GPU: "gpu",
     cl.CL_DEVICE_TYPE_ACCELERATOR: "accelerator",
     cl.CL_DEVICE_TYPE_CPU: "cpu",
 }
+DEVICE_QUERIES = (
+    cl.CL_DRIVER_VERSION,
+    cl.CL_DEVICE_PLATFORM,
+    cl.CL_DEVICE_NAME,
+    cl.CL_DEVICE_TYPE,
+    cl.CL_DEVICE_VENDOR,
+    cl.CL_DEVICE_VERSION,
+    cl.CL_DEVICE_EXTENSIONS,
+    cl.CL_DEVICE_MAX_COMPUTE_UNITS,
+    cl.CL_DEVICE_MAX_CLOCK_FREQUENCY,
+    cl.CL_DEVICE_PREFERRED_VECTOR_WIDTH_FLOAT,
+    cl.CL_DEVICE_MAX_WORK_GROUP_SIZE,
+    cl.CL_DEVICE_LOCAL_MEM_SIZE,
+    cl.CL_DEVICE_MAX_MEM_ALLOC_SIZE,
+    cl.CL_DEVICE_MEM_BASE_ADDR_ALIGN,
+    cl.CL_DEVICE_IMAGE_SUPPORT,
+    cl.CL_DEVICE_IMAGE2D_MAX_WIDTH,
+    cl.CL_DEVICE_IMAGE2D_MAX_HEIGHT,
+    cl.CL_DEVICE_SINGLE_FP_CONFIG,
+)
 _discovery = threading.Lock()  # drivers start up inside the first query, and not all of them guard it
 
 
@@ -46,10 +67,16 @@ class ClDevice:
     raw: int = field(repr=False)
     raw_platform: int = field(repr=False)
     library: str = field(repr=False)
+    clock_mhz: int = 0
 
     @property
     def api(self) -> OpenCL:
         return OpenCL.get(self.library)
+
+    @property
+    def software(self) -> bool:
+        """Whether the CPU does the work. rusticl on llvmpipe calls itself a GPU in some releases."""
+        return self.type == "cpu" or "llvmpipe" in self.name
 
     @property
     def identity(self) -> str:
@@ -74,9 +101,13 @@ def list_devices() -> list[ClDevice]:
         # Some ICD loaders split this list in place, and child processes would inherit its first driver alone.
         if "OCL_ICD_FILENAMES" in os.environ:
             os.putenv("OCL_ICD_FILENAMES", os.environ["OCL_ICD_FILENAMES"])
+    return ranked(found)
+
+
+def ranked(devices: Iterable[ClDevice]) -> list[ClDevice]:
     order = [*_TYPES.values(), "other"]
     # Among CPU drivers, one that vectorizes is many times quicker than one that emulates a GPU.
-    return sorted(found, key=lambda d: (order.index(d.type), d.type == "cpu" and d.vector_width == 1))
+    return sorted(devices, key=lambda d: (order.index(d.type), d.type == "cpu" and d.vector_width == 1))
 
 
 def choose_device(wanted: Any = None) -> ClDevice:
@@ -86,9 +117,16 @@ def choose_device(wanted: Any = None) -> ClDevice:
     if not (wanted is None or isinstance(wanted, str | int)):
         return describe_device(OpenCL.get(), pointer_of(wanted, "Device"))
     devices = list_devices()
+    if not devices and (problem := pocl.cache_problem()):
+        raise UnavailableError(f"no OpenCL device was found: {problem}")
+    return choose_among(devices, wanted)
+
+
+def choose_among(devices: Sequence[ClDevice], wanted: str | int | None) -> ClDevice:
     if not devices:
-        cure = pocl.cache_problem() or "install your GPU's driver, or pocl-opencl-icd to use the CPU"
-        raise UnavailableError(f"no OpenCL device was found: {cure}")
+        raise UnavailableError(
+            "no OpenCL device was found: install your GPU's driver, or pocl-opencl-icd to use the CPU"
+        )
     word = "" if wanted is None else str(wanted).lower()
     for index, device in enumerate(devices):
         if word.isdecimal():
@@ -105,38 +143,42 @@ def choose_device(wanted: Any = None) -> ClDevice:
 
 def describe_device(api: OpenCL, raw: int) -> ClDevice:
     OPENCL.enter()
+    answers = {name: bytes(query_list(api, "clGetDeviceInfo", c_char, raw, name)) for name in DEVICE_QUERIES}
+    platform = int.from_bytes(answers[cl.CL_DEVICE_PLATFORM], "little")
+    name = query_text(api, "clGetPlatformInfo", platform, cl.CL_PLATFORM_NAME)
+    return device_from(answers, name, raw, api.path)
 
-    def number(kind: Any, name: int) -> int:
-        return int(query(api, "clGetDeviceInfo", kind, raw, name))
+
+def device_from(answers: Mapping[int, bytes], platform: str, raw: int, library: str) -> ClDevice:
+    """`answers` has what clGetDeviceInfo gave for each of `DEVICE_QUERIES`, here or on another machine."""
+
+    def number(name: int) -> int:
+        return int.from_bytes(answers[name], "little")
 
     def text(name: int) -> str:
-        return query_text(api, "clGetDeviceInfo", raw, name)
+        return answers[name].partition(b"\0")[0].decode(errors="replace").strip()
 
-    platform, bits = number(c_void_p, cl.CL_DEVICE_PLATFORM), number(c_uint64, cl.CL_DEVICE_TYPE)
-    image = (
-        number(c_size_t, cl.CL_DEVICE_IMAGE2D_MAX_WIDTH),
-        number(c_size_t, cl.CL_DEVICE_IMAGE2D_MAX_HEIGHT),
-    )
-    arithmetic = number(c_uint64, cl.CL_DEVICE_SINGLE_FP_CONFIG)
+    image = number(cl.CL_DEVICE_IMAGE2D_MAX_WIDTH), number(cl.CL_DEVICE_IMAGE2D_MAX_HEIGHT)
     return ClDevice(
-        platform=query_text(api, "clGetPlatformInfo", platform, cl.CL_PLATFORM_NAME),
+        platform=platform,
         name=text(cl.CL_DEVICE_NAME),
-        type=next((name for bit, name in _TYPES.items() if bits & bit), "other"),
+        type=next((name for bit, name in _TYPES.items() if number(cl.CL_DEVICE_TYPE) & bit), "other"),
         vendor=text(cl.CL_DEVICE_VENDOR),
         version=text(cl.CL_DEVICE_VERSION),
         driver_version=text(cl.CL_DRIVER_VERSION),
         extensions=tuple(text(cl.CL_DEVICE_EXTENSIONS).split()),
-        compute_units=number(c_uint32, cl.CL_DEVICE_MAX_COMPUTE_UNITS),
-        vector_width=number(c_uint32, cl.CL_DEVICE_PREFERRED_VECTOR_WIDTH_FLOAT),
-        max_work_group=number(c_size_t, cl.CL_DEVICE_MAX_WORK_GROUP_SIZE),
-        local_memory=number(c_uint64, cl.CL_DEVICE_LOCAL_MEM_SIZE),
-        max_allocation=number(c_uint64, cl.CL_DEVICE_MAX_MEM_ALLOC_SIZE),
-        alignment=number(c_uint32, cl.CL_DEVICE_MEM_BASE_ADDR_ALIGN) // 8,
-        max_image=image if number(c_uint32, cl.CL_DEVICE_IMAGE_SUPPORT) else None,
-        exact_division=bool(arithmetic & cl.CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT),
+        compute_units=number(cl.CL_DEVICE_MAX_COMPUTE_UNITS),
+        vector_width=number(cl.CL_DEVICE_PREFERRED_VECTOR_WIDTH_FLOAT),
+        max_work_group=number(cl.CL_DEVICE_MAX_WORK_GROUP_SIZE),
+        local_memory=number(cl.CL_DEVICE_LOCAL_MEM_SIZE),
+        max_allocation=number(cl.CL_DEVICE_MAX_MEM_ALLOC_SIZE),
+        alignment=number(cl.CL_DEVICE_MEM_BASE_ADDR_ALIGN) // 8,
+        max_image=image if number(cl.CL_DEVICE_IMAGE_SUPPORT) else None,
+        exact_division=bool(number(cl.CL_DEVICE_SINGLE_FP_CONFIG) & cl.CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT),
         raw=raw,
-        raw_platform=platform,
-        library=api.path,
+        raw_platform=number(cl.CL_DEVICE_PLATFORM),
+        library=library,
+        clock_mhz=number(cl.CL_DEVICE_MAX_CLOCK_FREQUENCY),
     )
 
 

@@ -10,6 +10,12 @@ from ...bindings.files import can_write, writable_cache_root
 
 PLATFORM = "Portable Computing Language"
 _VARIABLE = "POCL_CACHE_DIR"
+SPECIALIZATION = "POCL_WORK_GROUP_SPECIALIZATION"
+
+
+def compile_kernels_once() -> None:
+    """Google's accelerators try many work-group sizes, and PoCL would take minutes to compile for each."""
+    os.environ.setdefault(SPECIALIZATION, "0")
 
 
 def give_cache_folder() -> None:

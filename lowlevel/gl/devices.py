@@ -12,6 +12,7 @@ from ...bindings import gles
 from ..errors import UnavailableError, UsageError
 from ..fork import GL
 from .api import CheckedEgl, CheckedGles, GlError
+from .displays import usual_displays, vendor_displays
 from .egl_context import EglContext, egl_extensions
 
 _SOFTWARE = ("llvmpipe", "softpipe", "swiftshader", "software rasterizer")
@@ -73,7 +74,7 @@ def choose_device(wanted: GlDevice | int | str | None = None) -> GlDevice:
 
 def display_of(device: GlDevice) -> int:
     assert device.index is not None
-    return _displays()[device.index][0]
+    return _display(device.index)
 
 
 def describe_current(index: int | None) -> GlDevice:
@@ -112,28 +113,23 @@ def describe_current(index: int | None) -> GlDevice:
     )
 
 
-@cache
-def _displays() -> list[tuple[int, bool]]:
-    """Each device's display, and whether EGL calls it software. Without any, what the platform offers."""
-    egl, offered = c.Egl.get(), egl_extensions(None)
-    found = []
-    if offered & {"EGL_EXT_device_enumeration", "EGL_EXT_device_base"}:
-        devices, count = (c.EGLDevice * 64)(), c.EGLint()
-        egl.eglQueryDevicesEXT(len(devices), devices, count)
-        for device in devices[: count.value]:
-            software = b"EGL_MESA_device_software" in (
-                egl.eglQueryDeviceStringEXT(device, c.EGL_EXTENSIONS) or b""
-            )
-            found.append((egl.eglGetPlatformDisplayEXT(c.EGL_PLATFORM_DEVICE_EXT, device, None), software))
-    if not found and "EGL_MESA_platform_surfaceless" in offered:
-        found.append((egl.eglGetPlatformDisplayEXT(c.EGL_PLATFORM_SURFACELESS_MESA, None, None), False))
-    return [entry for entry in found or [(egl.eglGetDisplay(None), False)] if entry[0]]
+def _display(index: int) -> int:
+    usual = usual_displays()
+    return (usual[index] if index < len(usual) else vendor_displays()[index - len(usual)]).raw
 
 
 def _working() -> Iterator[GlDevice]:
+    """The vendors' displays are a last try for hardware: Mesa would offer its software driver there again."""
     GL.enter()
-    order = sorted(range(len(_displays())), key=lambda index: _displays()[index][1])
-    return (found for found in map(_probe, order) if isinstance(found, GlDevice))
+    usual, found = usual_displays(), list[GlDevice]()
+    for index in sorted(range(len(usual)), key=lambda index: usual[index].software):
+        if isinstance(device := _probe(index), GlDevice):
+            found.append(device)
+            yield device
+    if all(device.software for device in found):
+        for index, _ in enumerate(vendor_displays(), len(usual)):
+            if isinstance(device := _probe(index), GlDevice) and not (device.software and found):
+                yield device
 
 
 @cache
@@ -142,7 +138,7 @@ def _probe(index: int) -> GlDevice | str:
 
     def ask() -> GlDevice | str:
         try:
-            context = EglContext(_displays()[index][0])
+            context = EglContext(_display(index))
             context.current.restore()
             return describe_current(index)
         except (GlError, UsageError) as error:
@@ -155,7 +151,9 @@ def _probe(index: int) -> GlDevice | str:
 
 
 def _no_device() -> UnavailableError:
-    why = "; ".join(f"device {index}: {_probe(index)}" for index in range(len(_displays())))
+    why = "; ".join(
+        f"device {index}: {_probe(index)}" for index in range(len(usual_displays()) + len(vendor_displays()))
+    )
     return UnavailableError(
         f"no EGL device runs OpenGL ES 3.1 ({why or 'EGL found no driver'}): {c.Egl.cure}"
     )

@@ -82,7 +82,15 @@ class ClRunner(Runner):
             self._io = ResidentIo(builder, stack, "ssbo", private=self.gl is None)
         ops = len(self.model.graph.ops)
         notes = (*environment.notes, *builder.notes)
-        return RunnerInfo(str(environment.device), builder.precision, ops, ops, notes, ())
+        return RunnerInfo(
+            str(environment.device),
+            builder.precision,
+            ops,
+            ops,
+            notes,
+            (),
+            software=environment.device.software,
+        )
 
     def _infer(self, arrays: list[Array]) -> list[Array]:
         return self._io.infer(arrays)

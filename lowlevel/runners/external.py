@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 
 from ...bindings.external import ExternalDelegateLibrary
+from ..cl.options import PRECISIONS
 from ..errors import UnavailableError
 from ..tflite.delegates import ExternalDelegate
 from .interpreted import InterpretedRunner
-from .spec import Key, Spec
+from .spec import Key, Spec, choice
 
 
 class ExternalRunner(InterpretedRunner):
-    keys = {"lib": Key(required=True)}
+    keys = {"lib": Key(required=True), "assume_precision": Key(choice(*PRECISIONS).parse)}
     open_ended = True
 
     @classmethod
@@ -23,10 +24,17 @@ class ExternalRunner(InterpretedRunner):
         return os.path.basename(plugin.path)
 
     def _delegate(self) -> ExternalDelegate:
-        options = {key: value for key, value in self.spec.options.items() if key != "lib"}
-        return ExternalDelegate(self.spec["lib"], options)
+        return ExternalDelegate(self.spec["lib"], plugin_options(self.spec))
 
     def _precision(self) -> tuple[str, tuple[str, ...]]:
-        # The ABI has no way to ask, so the plugin is held to what the user told it.
-        asked = str(self.spec.options.get("precision", "")).lower()
-        return (asked if asked in ("fp16", "mixed") else "fp32"), ()
+        return stated_precision(self.spec), ()
+
+
+def plugin_options(spec: Spec) -> dict[str, str]:
+    return {key: value for key, value in spec.options.items() if key not in ExternalRunner.keys}
+
+
+def stated_precision(spec: Spec) -> str:
+    """The ABI has no way to ask, so the plugin is held to what the user told us, or else told it."""
+    told = spec["assume_precision"] or str(spec.options.get("precision", "")).lower()
+    return told if told in PRECISIONS else "fp32"

@@ -7,6 +7,7 @@ import platform
 from contextlib import ExitStack
 from functools import cache
 
+from ..model import Model
 from ..model.graph import Array
 from ..tflite.delegates import Delegate
 from ..tflite.interpreter import Interpreter
@@ -20,6 +21,13 @@ def processor_name() -> str:
             if line.startswith(("model name", "Hardware")):
                 return line.partition(":")[2].strip()
     return f"{platform.machine()} CPU"
+
+
+def infer_once(delegate: Delegate, model: Model, arrays: list[Array]) -> list[Array]:
+    with Interpreter(model) as interpreter:
+        interpreter.apply(delegate)
+        interpreter.allocate()
+        return interpreter.infer(arrays)
 
 
 class InterpretedRunner(Runner):

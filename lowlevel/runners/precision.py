@@ -1,4 +1,4 @@
-"""Finds out by experiment whether a delegate that was asked for fp16 really uses it."""
+"""Finds out by experiment whether a delegate really computes in fp32 or in fp16."""
 
 from __future__ import annotations
 
@@ -6,13 +6,36 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..model import GraphBuilder, Model
+from ..model import GraphBuilder, Model, reader, writer
 from ..model.graph import Array
+from ..model.schema import schema
 
 FELL_BACK = "fp16 was asked for, but the device lacks it and the delegate ran at fp32"
+SWITCHED_TO_FP16 = (
+    "XNNPACK switched to fp16 by itself, since the model's metadata allows it and the CPU has it"
+)
+
+_HINT = b"reduced_precision_support"
 
 
-def computes_in_fp32(infer: Callable[[Model, list[Array]], list[Array]]) -> bool:
+def reduced_precision_hint(model: Model) -> bytes | None:
+    """The metadata by which a model allows a lower precision, if it has any."""
+    if _HINT not in model.data:
+        return None
+    root = reader.unpack(model.data)
+    entry = next((entry for entry in root.metadata or () if entry.name == _HINT), None)
+    data = None if entry is None or entry.buffer >= len(root.buffers) else root.buffers[entry.buffer].data
+    return None if data is None else bytes(data)
+
+
+def with_hint(model: Model, hint: bytes) -> Model:
+    root = reader.unpack(model.data)
+    root.metadata = [*(root.metadata or ()), schema().MetadataT(_HINT, len(root.buffers))]
+    root.buffers.append(schema().BufferT(np.frombuffer(hint, np.uint8)))
+    return Model(writer.pack(root), model.name)
+
+
+def computes_in_fp32(infer: Callable[[Model, list[Array]], list[Array]], hint: bytes | None = None) -> bool:
     """Sends numbers that fp16 can't hold through two convolutions that only copy them."""
     identity = np.zeros((4, 3, 3, 4))
     identity[range(4), 1, 1, range(4)] = 1
@@ -22,5 +45,6 @@ def computes_in_fp32(infer: Callable[[Model, list[Array]], list[Array]]) -> bool
         value = builder.op("CONV_2D", value, identity, np.zeros(4))
     value = builder.op("ADD", value, np.zeros((1, 4, 4, 4)))  # a delegate without convolutions takes this
     probe = np.full((1, 4, 4, 4), 1 + 2.0**-13, np.float32)
-    (result,) = infer(builder.model(value), [probe])
+    model = builder.model(value)
+    (result,) = infer(model if hint is None else with_hint(model, hint), [probe])
     return bool(np.abs(result - probe).max() < 2.0**-18)

@@ -21,6 +21,7 @@ BACKENDS = {
     "gl": "gl.GlRunner",
     "cl": "cl.ClRunner",
     "webgpu": "webgpu.WebGpuRunner",
+    "litert-gpu": "litert_gpu.LiteRtGpuRunner",
     "gpu": "gpu.GpuRunner",
     "external": "external.ExternalRunner",
     "nnapi": "nnapi.NnapiRunner",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import os
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from ...bindings import gpu_delegate as v2
@@ -36,9 +37,11 @@ class XnnpackDelegate(Delegate):
 
     def __init__(self, threads: int = 1) -> None:
         api = Xnnpack.get()
-        options = api.TfLiteXNNPackDelegateOptionsDefault()
+        options = api.default_options()
         options.num_threads = threads
-        super().__init__(api.TfLiteXNNPackDelegateCreate(options), api.TfLiteXNNPackDelegateDelete)
+        super().__init__(
+            api.TfLiteXNNPackDelegateCreate(ctypes.byref(options)), api.TfLiteXNNPackDelegateDelete
+        )
         if threads > 1:
             self.stay_with_process()
 
@@ -66,29 +69,41 @@ class GlDelegate(Delegate):
             raise DriverError(f"the GL delegate can't bind buffer {buffer_name} to tensor {tensor_index}")
 
 
-class GpuDelegate(Delegate):
-    """The V2 delegate, held to one API so that it can't fall back to the other unseen."""
+@dataclass(frozen=True)
+class GpuDelegateSettings:
+    api: str
+    fp16: bool
+    usage: int
 
-    title = "the V2 GPU delegate"
-
-    def __init__(
-        self, lib: str | None, api: str, fp16: bool, usage: int, cache_dir: str | None, model_token: str
-    ) -> None:
-        (OPENCL if api == "cl" else GL).enter()
-        library = v2.GpuDelegateLibrary.get(lib)
-        options = library.TfLiteGpuDelegateOptionsV2Default()
+    @property
+    def priorities(self) -> tuple[int, int, int]:
         precision = v2.TFLITE_GPU_INFERENCE_PRIORITY_MAX_PRECISION
         latency = v2.TFLITE_GPU_INFERENCE_PRIORITY_MIN_LATENCY
         memory = v2.TFLITE_GPU_INFERENCE_PRIORITY_MIN_MEMORY_USAGE
-        options.is_precision_loss_allowed, options.inference_preference = -1, usage
+        return (latency, memory, precision) if self.fp16 else (precision, latency, memory)
+
+    @property
+    def flags(self) -> int:
+        """They hold the delegate to one API, so that it can't fall back to the other unseen."""
+        if self.api == "cl":
+            return v2.TFLITE_GPU_EXPERIMENTAL_FLAGS_CL_ONLY
+        return v2.TFLITE_GPU_EXPERIMENTAL_FLAGS_GL_ONLY
+
+
+class GpuDelegate(Delegate):
+    title = "the V2 GPU delegate"
+
+    def __init__(
+        self, lib: str | None, settings: GpuDelegateSettings, cache_dir: str | None, model_token: str
+    ) -> None:
+        (OPENCL if settings.api == "cl" else GL).enter()
+        library = v2.GpuDelegateLibrary.get(lib)
+        options = library.TfLiteGpuDelegateOptionsV2Default()
+        options.is_precision_loss_allowed, options.inference_preference = -1, settings.usage
         options.inference_priority1, options.inference_priority2, options.inference_priority3 = (
-            (latency, memory, precision) if fp16 else (precision, latency, memory)
+            settings.priorities
         )
-        options.experimental_flags |= (
-            v2.TFLITE_GPU_EXPERIMENTAL_FLAGS_CL_ONLY
-            if api == "cl"
-            else v2.TFLITE_GPU_EXPERIMENTAL_FLAGS_GL_ONLY
-        )
+        options.experimental_flags |= settings.flags
         if cache_dir:
             options.experimental_flags |= v2.TFLITE_GPU_EXPERIMENTAL_FLAGS_ENABLE_SERIALIZATION
             options.serialization_dir, options.model_token = os.fsencode(cache_dir), model_token.encode()
@@ -117,13 +132,15 @@ class ExternalDelegate(Delegate):
 class NnapiDelegate(Delegate):
     title = "the NNAPI delegate"
 
-    def __init__(self, accelerator: str | None, cache_dir: str | None, model_token: str | None) -> None:
+    def __init__(
+        self, accelerator: str | None, cache_dir: str | None, model_token: str | None, fp16: bool = False
+    ) -> None:
         api = Nnapi.get()
         options = api.TfLiteNnapiDelegateOptionsDefault()
         options.accelerator_name, options.cache_dir, options.model_token = (
             os.fsencode(text) if text else None for text in (accelerator, cache_dir, model_token)
         )
         # NNAPI's own CPU implementation would pass for the accelerator.
-        options.disallow_nnapi_cpu, options.allow_fp16 = accelerator != "nnapi-reference", False
+        options.disallow_nnapi_cpu, options.allow_fp16 = accelerator != "nnapi-reference", fp16
         super().__init__(api.TfLiteNnapiDelegateCreate(options), api.TfLiteNnapiDelegateDelete, options)
         self.stay_with_process()

@@ -38,9 +38,12 @@ class Interpreter(Handle):
         self.delegation: Delegation | None = None  # what the delegate runs, as of the last allocate()
         registrations, self._unresolved = custom_ops.resolve(model)
 
-        flatbuffer = api.TfLiteModelCreateWithErrorReporter(
-            model.data, len(model.data), self._log.reporter, None
-        )
+        if api.exported("TfLiteModelCreateWithErrorReporter"):
+            flatbuffer = api.TfLiteModelCreateWithErrorReporter(
+                model.data, len(model.data), self._log.reporter, None
+            )
+        else:  # TFLite 2.9
+            flatbuffer = api.TfLiteModelCreate(model.data, len(model.data))
         if not flatbuffer:
             raise UnsupportedError(f"TFLite can't read the model: {self._log.take()}")
         options = api.TfLiteInterpreterOptionsCreate()

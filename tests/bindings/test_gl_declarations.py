@@ -2,6 +2,8 @@
 
 import ctypes
 import importlib
+import re
+from pathlib import Path
 
 import pytest
 
@@ -30,7 +32,10 @@ def khronos():
 def test_constants(khronos, module):
     ours = {name: value for name, value in vars(module).items() if name.startswith(("GL_", "EGL_"))}
     ours |= {name: code for code, name in getattr(module, "ERROR_NAMES", {}).items()}
-    ours.pop("EGL_PLATFORM_SURFACELESS_MESA", None)  # PyOpenGL doesn't know it
+    header = Path("/usr/include/EGL/eglext.h").read_text()  # for those that PyOpenGL doesn't know
+    khronos |= {
+        name: int(code, 16) for name, code in re.findall(r"#define (EGL_PLATFORM_\w+) +(0x\w+)", header)
+    }
     assert ours
     assert ours == {name: int(khronos[name]) % 2**64 for name in ours}
 

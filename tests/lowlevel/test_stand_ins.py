@@ -21,7 +21,7 @@ def test_gpu_options_arrive(compile_c, tmp_path, flags):
     assert (plain.status, cached.status) == ("pass", "pass")
     assert "loss=-1 usage=1 priorities=123 flags=3 partitions=1 dir=- token=-" in plain.stderr
     assert (
-        f"usage=0 priorities=123 flags=13 partitions=1 dir={tmp_path}/new token={model.sha256}"
+        f"usage=0 priorities=123 flags=13 partitions=1 dir={tmp_path}/new token={model.sha256}-"
         in cached.stderr
     )
 
