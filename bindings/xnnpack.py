@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from ctypes import POINTER, Structure, c_bool, c_byte, c_char_p, c_int, c_int32, c_uint32, c_void_p
-from typing import Any
 
 from .loader import Function
 from .tflite import TfLiteLibrary
@@ -14,6 +13,7 @@ __all__ = ["TfLiteXNNPackDelegateOptions", "Xnnpack"]
 TFLITE_XNNPACK_DELEGATE_FLAG_QS8 = 0x1
 TFLITE_XNNPACK_DELEGATE_FLAG_QU8 = 0x2
 TFLITE_XNNPACK_DELEGATE_FLAG_FORCE_FP16 = 0x4
+OLD_DEFAULT_FLAGS = TFLITE_XNNPACK_DELEGATE_FLAG_QS8 | TFLITE_XNNPACK_DELEGATE_FLAG_QU8
 
 
 class TfLiteXNNPackDelegateOptions(Structure):
@@ -33,26 +33,21 @@ class TfLiteXNNPackDelegateOptions(Structure):
     )
 
 
-class OldXnnpackOptions(Structure):
-    """Up to TFLite 2.12. Until then they could be small enough to come back in registers."""
-
-    _fields_ = (("num_threads", c_int32), ("flags", c_uint32), ("reserved", c_void_p * 4))
-
-
 class Xnnpack(TfLiteLibrary):
     TfLiteVersion = Function(c_char_p)
     TfLiteXNNPackDelegateOptionsDefault = Function(TfLiteXNNPackDelegateOptions)
-    TfLiteXNNPackDelegateCreate = Function(c_void_p, c_void_p)
+    TfLiteXNNPackDelegateCreate = Function(c_void_p, POINTER(TfLiteXNNPackDelegateOptions))
     TfLiteXNNPackDelegateGetOptions = Function(POINTER(TfLiteXNNPackDelegateOptions), c_void_p)
     TfLiteXNNPackDelegateDelete = Function(None, c_void_p)
 
-    def default_options(self) -> Any:
-        """The right struct for this library's version."""
-        if not has_old_options(self.TfLiteVersion().decode()):
-            return self.TfLiteXNNPackDelegateOptionsDefault()
-        return OldXnnpackOptions(1, TFLITE_XNNPACK_DELEGATE_FLAG_QS8 | TFLITE_XNNPACK_DELEGATE_FLAG_QU8)
+    def default_options(self) -> TfLiteXNNPackDelegateOptions:
+        if has_old_options(self.TfLiteVersion().decode()):
+            return TfLiteXNNPackDelegateOptions(1, OLD_DEFAULT_FLAGS)
+        options: TfLiteXNNPackDelegateOptions = self.TfLiteXNNPackDelegateOptionsDefault()
+        return options
 
 
 def has_old_options(version: str) -> bool:
+    """Up to TFLite 2.12 the flags are the second field, and the defaults may come back in registers."""
     found = re.match(r"2\.(\d+)", version)
     return found is not None and int(found[1]) <= 12

@@ -10,7 +10,7 @@ from ...lowlevel.runners.registry import parse_spec, runner_class
 
 FOLDER_PREFIX = "liteprobe-caches-"
 
-_VARIABLES = (
+VARIABLES = (
     "MESA_SHADER_CACHE_DIR",
     "__GL_SHADER_DISK_CACHE_PATH",  # NVIDIA's GL and Vulkan
     "CUDA_CACHE_PATH",  # NVIDIA's OpenCL
@@ -22,7 +22,7 @@ _QUIET = 0.1  # seconds without a change after which a cache counts as written
 
 def redirect(folder: str) -> None:
     """Call it in a new process, before any driver loads."""
-    os.environ.update(dict.fromkeys(_VARIABLES, folder))
+    os.environ.update(dict.fromkeys(VARIABLES, folder))
 
 
 def options_for(backend: str, folder: str | None) -> dict[str, object]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from importlib import metadata
 from typing import Any
@@ -13,11 +13,11 @@ from ...bindings.gl_delegate import GlDelegateLibrary
 from ...bindings.litert import LiteRt
 from ...bindings.mediapipe_ops import VERSIONS, MediaPipeOps
 from ...bindings.tflite import TfLite
-from ...lowlevel import gl
+from ...lowlevel import cl, gl
 from ...lowlevel.errors import UnavailableError
 
 _PACKAGES = ("liteprobe", "numpy", "litert-lm-api", "mediapipe", "ai-edge-litert", "tflite-runtime")
-_DRIVER_VARIABLES = (
+DRIVER_VARIABLES = (
     "LITEPROBE_",
     "VK_",
     "OCL_",
@@ -42,7 +42,7 @@ def environment() -> dict[str, Any]:
         "platform": platform.platform(),
         "python": platform.python_version(),
         "packages": packages,
-        "variables": {key: value for key, value in os.environ.items() if key.startswith(_DRIVER_VARIABLES)},
+        "variables": {key: value for key, value in os.environ.items() if key.startswith(DRIVER_VARIABLES)},
     }
 
 
@@ -77,14 +77,16 @@ def _gl_devices() -> list[dict[str, Any]]:
     return [asdict(device) for device in gl.list_devices()]
 
 
-def _cl_devices() -> list[dict[str, Any]]:
-    from ...lowlevel import cl
-
+def listed(devices: Sequence[cl.ClDevice]) -> list[dict[str, Any]]:
     return [
         {"index": index, **{key: value for key, value in asdict(device).items() if not key.startswith("raw")}}
-        for index, device in enumerate(cl.list_devices())
+        for index, device in enumerate(devices)
     ]
 
 
 # Each loads a driver, which can crash, so each is asked for on its own.
-SURVEYS = {"libraries": _libraries, "gl": _gl_devices, "opencl": _cl_devices}
+SURVEYS: dict[str, Callable[[], list[dict[str, Any]]]] = {
+    "libraries": _libraries,
+    "gl": _gl_devices,
+    "opencl": lambda: listed(cl.list_devices()),
+}

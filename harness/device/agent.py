@@ -196,7 +196,7 @@ class Agent:
             reason = self._explain(error, "starting", _START_TIMEOUT)[1]
             where = f"on {device.target}, " if device.target else ""
             raise DeviceError(where + reason + last_words) from None
-        device.environment = device.environment or environment
+        device.environment = {**environment, **device.environment}
         return connection
 
     @contextlib.contextmanager

@@ -32,8 +32,9 @@ _QUESTIONS = {
     "android": "getprop ro.build.version.release",
     "model": "getprop ro.product.model",
     "cpu": "grep -E '^(model name|Hardware)' /proc/cpuinfo | head -n 1",
+    "opencl": 'printf %s "$LITEPROBE_OPENCL_LIB"',
     "cores": "grep -c ^processor /proc/cpuinfo",
-    "loaders": f"for f in {shlex.join(set(_LOADERS.values()))}; do [ -e $f ] && printf '%s ' $f; done",
+    "loaders": f"for f in {shlex.join(_LOADERS.values())}; do [ -e $f ] && printf '%s ' $f; done",
 }
 
 
@@ -47,6 +48,7 @@ class Facts:
     cores: int
     platform: Platform | None
     python: str
+    opencl: str  # the library that the device's environment names, if any
 
 
 def find_facts(link: Link, pythons: list[str]) -> Facts:
@@ -77,6 +79,7 @@ def find_facts(link: Link, pythons: list[str]) -> Facts:
         int(said["cores"]) if said["cores"].isdecimal() else 1,
         platform,
         said.get("python", ""),
+        said["opencl"],
     )
 
 

@@ -8,7 +8,10 @@ import shlex
 import threading
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from pathlib import Path
+from typing import Any, TypeVar
 
+from ...bindings.platforms import Platform
 from ...lowlevel.errors import UnavailableError, UsageError
 from ...lowlevel.runners.spec import join, split
 from ..agent.protocol import LINK_CLOSED, ProtocolError
@@ -29,6 +32,7 @@ _ENTRY_POINTS = {
     "gpu": "TfLiteGpuDelegateV2Create",
     "external": "tflite_plugin_create_delegate",
 }
+_T = TypeVar("_T")
 _EXITED = "liteprobe agent: exit code "
 _EXIT_LINE = re.compile(rf"{_EXITED}(\d+)$", re.MULTILINE)
 _SIGNALLED = 128  # a shell adds it to the number of the signal that ended a command
@@ -45,8 +49,8 @@ class Remote(Device):
         self.store = Store(self.link)
         self.facts: Facts
         self._program: list[str] = []
-        self._placed: dict[object, str] = {}
-        self._turn = threading.RLock()
+        self._known: dict[object, Any] = {}
+        self._turns: dict[object, threading.Lock] = {}
 
     def _connect(self) -> None:
         """Finds out what the device is, and puts an agent there if it has none."""
@@ -73,6 +77,12 @@ class Remote(Device):
                 program = build_agent(facts.platform)
             except UnavailableError as error:
                 raise DeviceError(f"{self.target} needs the native agent, and {error}") from None
+            self.environment = {
+                "platform": facts.system,
+                "agent": f"native, {facts.platform}",
+                "python": None,
+                "packages": {},
+            }
             self.native, self._program = True, [self.store.push(program.name, program.read_bytes())]
 
     def prepare(self, backends: Sequence[str]) -> None:
@@ -101,16 +111,35 @@ class Remote(Device):
             return spec
         return join(name, {**pairs, "lib": self._place(pairs["lib"], _ENTRY_POINTS[name])})
 
-    def push_once(self, key: object, read: Callable[[], tuple[str, bytes]]) -> str:
-        """The path on the device of the file whose name and content `read` gives."""
-        with self._turn:
-            if key not in self._placed:
-                self._placed[key] = self.store.push(*read())
-            return self._placed[key]
+    @property
+    def platform(self) -> Platform:
+        """Of a device with the native agent."""
+        assert self.facts.platform is not None
+        return self.facts.platform
+
+    def remembered(self, key: object, find: Callable[[], _T]) -> _T:
+        """What `find` gives. Once it has succeeded, no agent of this device calls it again."""
+        with self._turns.setdefault(key, threading.Lock()):
+            if key not in self._known:
+                self._known[key] = find()
+            found: _T = self._known[key]
+            return found
+
+    def push_made(self, key: str, make: Callable[[], Path]) -> str:
+        """The path on the device of a file that the host fetches or builds."""
+
+        def push() -> str:
+            path = make()
+            return self.store.push(path.name, path.read_bytes())
+
+        return self.remembered(key, push)
+
+    def garbled(self, doing: str, error: ProtocolError) -> DeviceError:
+        return DeviceError(f"the reply from {self.target} was garbled while {doing} ({error})")
 
     def blame(self, error: Exception, connection: Connection, doing: str) -> Exception:
         if isinstance(error, ProtocolError):
-            raise DeviceError(f"the reply from {self.target} was garbled while {doing} ({error})")
+            raise self.garbled(doing, error)
         log = connection.log
         if LINK_CLOSED not in log and (exited := _EXIT_LINE.search(log)):
             code = int(exited[1])
@@ -128,9 +157,8 @@ class Remote(Device):
     def _place(self, path: str, symbol: str) -> str:
         if not own.is_on_host(path):
             return path.removeprefix(own.ON_DEVICE)
-        return self.push_once(
-            (path, symbol), partial(own.read_library, path, symbol, self.facts.platform, self.link.target)
-        )
+        read = partial(own.read_library, path, symbol, self.facts.platform, self.link.target)
+        return self.remembered((path, symbol), lambda: self.store.push(*read()))
 
 
 def remotes(on: str | Sequence[str] | None, agent: str, libraries: Mapping[str, str]) -> tuple[Remote, ...]:

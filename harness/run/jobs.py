@@ -17,6 +17,7 @@ from ...lowlevel.runners.spec import split
 from ..agent.machine import environment
 from ..device.agent import Agent, Cancelled
 from ..device.device import Device, DeviceError
+from ..device.native.agent import agent_on
 from ..oracle.fingerprint import fingerprint
 from ..reports.result import Report, Result
 from ..verdict.status import Status
@@ -121,7 +122,7 @@ class JobRunner:
 
     def new_agent(self, device: Device | None = None) -> Agent:
         """By default on the run's device. It ends with the run, if its user hasn't closed it before."""
-        agent = Agent(self.options.timeout, device or self.options.device)
+        agent = agent_on(device or self.options.device, self.options.timeout)
         with self._lock:
             if self._closed:
                 raise Cancelled("the run has ended")

@@ -12,19 +12,16 @@ from ...bindings.files import write_atomically
 from ..errors import ModelError, UsageError
 from ..gl.context import GlContext
 from ..model import Model
-from ..model.graph import Array, Graph
-from ..model.shapes import with_inferred_shapes
+from ..model.graph import Array
 from . import serialization
 from .cache import Entry
-from .compiler.build import compile_graph
-from .compiler.lower import check_op_set
-from .compiler.plan import DeviceTraits, Plan, Port
+from .compiler.plan import Plan, Port
 from .environment import ClEnvironment
 from .executor import ClExecutor
-from .folding import fold_constants
 from .inference import ClInference, item_at
 from .objects import ObjectDef, TensorDef
 from .options import ClOptions, choose_target
+from .planning import Planner
 from .program import ClKernel
 from .serialization import Built
 from .ties import Site, choose_tie
@@ -48,11 +45,11 @@ class ClBuilder:
     ) -> None:
         self._enter(environment, cache_dir)
         options, graph = options or ClOptions(), Model.load(model).graph
-        check_op_set(graph)
         target, notes = choose_target(environment.context, options)
-        plan = self._compile(fold_constants(with_inferred_shapes(graph), self._evaluate), target, notes)
-        if target.max_image and (left := sum(scratch.extent is None for scratch in plan.scratch)):
-            notes.append(f"{left} tensor(s) exceed the device's largest image, and are buffers")
+        planner = Planner(
+            self._group_limits, self._run_once, choose_target(environment.context, ClOptions())[0]
+        )
+        plan = planner.plan(graph, target, notes)
         storage = "texture" if target.max_image else "buffer"
         self._take(
             Built(plan, environment.device.identity, target.precision, storage, options.usage, (*notes,))
@@ -161,23 +158,16 @@ class ClBuilder:
         choose_tie(tensor, self.environment, self.gl)
         return tensor
 
-    def _compile(self, graph: Graph, target: DeviceTraits, notes: list[str]) -> Plan:
-        """Mobile GPUs allow a kernel that needs many registers a smaller work group than they advertise."""
-        plan, programs = compile_graph(graph, target), self.environment.programs
-        fixed = {step.kernel: step.group for step in plan.launches if not step.tunable and step.group > 1}
-        if not fixed:
-            return plan
+    def _group_limits(self, plan: Plan, kernels: Sequence[str]) -> list[int]:
+        programs, limits = self.environment.programs, []
         program, entry = programs.get(plan.source, self._cache_dir, self.notes)
-        for name, group in fixed.items():
+        for name in kernels:
             with ClKernel(program, name) as kernel:
-                allowed = kernel.max_work_group
-            if 0 < allowed < group:
-                programs.save(entry, self._cache_dir, self.notes)
-                notes.append(
-                    f"work groups are limited to {allowed}, the most that the driver allows a kernel"
-                )
-                return self._compile(graph, replace(target, max_work_group=allowed), notes)
-        return plan
+                limits.append(kernel.max_work_group)
+        allowed = dict(zip(kernels, limits, strict=True))
+        if any(0 < allowed.get(step.kernel, 0) < step.group for step in plan.launches):
+            programs.save(entry, self._cache_dir, self.notes)  # it will never run, which would save it
+        return limits
 
     def _start(self) -> tuple[ClExecutor, Entry]:
         self.environment.check_open()
@@ -195,9 +185,8 @@ class ClBuilder:
             stack.pop_all()
         return executor, entry
 
-    def _evaluate(self, graph: Graph) -> list[Array]:
+    def _run_once(self, plan: Plan) -> list[Array]:
         environment = self.environment
-        plan = self._compile(graph, choose_target(environment.context, ClOptions())[0], [])
         program, entry = environment.programs.get(plan.source, self._cache_dir, self.notes)
         with ClExecutor(environment, plan, program) as executor:
             results = executor.infer([])

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import Protocol
 
 from ..errors import UsageError
 from ..words import among
 from .compiler.plan import DeviceTraits
-from .context import ClContext
+from .device import ClDevice
 
 USAGES = ("single", "sustained")
 PRECISIONS = ("fp32", "mixed", "fp16")  # for precision ranked first, second and third
@@ -61,7 +62,17 @@ def check_word(what: str, word: object, known: tuple[str, ...]) -> None:
         raise UsageError(f"unknown {what} {word!r}{among(str(word), known)}")
 
 
-def choose_target(context: ClContext, options: ClOptions) -> tuple[DeviceTraits, list[str]]:
+class Abilities(Protocol):
+    """A `ClContext`, or what stands for one on another machine."""
+
+    @property
+    def device(self) -> ClDevice: ...
+
+    @property
+    def image_types(self) -> frozenset[str]: ...
+
+
+def choose_target(context: Abilities, options: ClOptions) -> tuple[DeviceTraits, list[str]]:
     """The compiler's target, and a note for each fall-back."""
     device, ranking, notes = context.device, options.ranking, []
     precision = options.precision or PRECISIONS[ranking.index("precision")]

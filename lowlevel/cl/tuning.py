@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from .device import ClDevice
 from .executor import ClExecutor, grid
 from .queue import ClQueue
 
@@ -10,14 +11,18 @@ from .queue import ClQueue
 _EFFORT = {"single": ((64, 256), 1), "sustained": ((32, 64, 128, 256, 512), 5)}
 
 
+def effort_for(device: ClDevice, usage: str) -> tuple[tuple[int, ...], int]:
+    """None on a CPU driver, where each size costs a compilation."""
+    return ((), 0) if device.type == "cpu" else _EFFORT[usage]
+
+
 def tune(executor: ClExecutor, usage: str) -> dict[str, int]:
     """The quickest size for each tunable kernel."""
     pairs = zip(executor.plan.launches, executor.kernels, strict=True)
     tunable = {launch.kernel: (launch, kernel) for launch, kernel in pairs if launch.tunable}
-    # On a CPU driver, each size costs a compilation.
-    if not tunable or executor.queue.context.device.type == "cpu":
+    sizes, repeats = effort_for(executor.queue.context.device, usage)
+    if not tunable or not sizes:
         return {}
-    sizes, repeats = _EFFORT[usage]
     best = {}
     executor.queue.finish()
     with ClQueue(executor.queue.context, profiling=True) as queue:

@@ -65,7 +65,7 @@ class ClRunner(Runner):
             raise UsageError(
                 f"device={spec['device']} is not that of the given environment, {environment.device}"
             )
-        options = ClOptions(usage=spec["usage"], precision=spec["precision"], storage=spec["storage"])
+        options = options_of(spec)
         builder = ClBuilder(
             environment, self.model, options, cache_dir=make_folder(spec["cache_dir"] or None)
         )
@@ -100,3 +100,7 @@ class ClRunner(Runner):
 
     def _poison(self) -> None:
         self._io.poison()
+
+
+def options_of(spec: Spec) -> ClOptions:
+    return ClOptions(usage=spec["usage"], precision=spec["precision"], storage=spec["storage"])

@@ -11,6 +11,8 @@ from .base import RunnerInfo
 from .interpreted import InterpretedRunner, processor_name
 from .spec import THREADS, Spec
 
+OWN_DELEGATE = "this TFLite build applies a delegate of its own, so not all kernels are built-in"
+
 
 class CpuRunner(InterpretedRunner):
     keys = {"threads": THREADS}
@@ -25,7 +27,7 @@ class CpuRunner(InterpretedRunner):
         self._interpreter.allocate()
         notes: tuple[str, ...] = ()
         if any(step.delegated for plan in self._interpreter.read_plan().plans for step in plan):
-            notes = ("this TFLite build applies a delegate of its own, so not all kernels are built-in",)
+            notes = (OWN_DELEGATE,)
         total = self.model.total_ops
         return RunnerInfo(processor_name(), "fp32", total, total, notes, ())
 

@@ -19,7 +19,7 @@ class NnapiRunner(InterpretedRunner):
     @classmethod
     def describe(cls, spec: Spec) -> str:
         Nnapi.get().TfLiteNnapiDelegateOptionsDefault()
-        return f"NNAPI ({spec['accelerator'] or 'accelerators of its own choice'})"
+        return device_name(spec)
 
     def _delegate(self) -> NnapiDelegate:
         cache_dir = make_folder(self.spec["cache_dir"])
@@ -28,3 +28,7 @@ class NnapiRunner(InterpretedRunner):
 
     def _precision(self) -> tuple[str, tuple[str, ...]]:
         return self.spec["precision"], ()
+
+
+def device_name(spec: Spec) -> str:
+    return f"NNAPI ({spec['accelerator'] or 'accelerators of its own choice'})"

@@ -18,6 +18,8 @@ from ..errors import DriverError, UnavailableError
 from ..fork import GL, OPENCL
 from ..handle import Handle
 
+NNAPI_REFERENCE = "nnapi-reference"  # its own implementation, on the CPU
+
 
 class Delegate(Handle):
     """Closing it first closes the interpreters that it was applied to."""
@@ -39,9 +41,7 @@ class XnnpackDelegate(Delegate):
         api = Xnnpack.get()
         options = api.default_options()
         options.num_threads = threads
-        super().__init__(
-            api.TfLiteXNNPackDelegateCreate(ctypes.byref(options)), api.TfLiteXNNPackDelegateDelete
-        )
+        super().__init__(api.TfLiteXNNPackDelegateCreate(options), api.TfLiteXNNPackDelegateDelete)
         if threads > 1:
             self.stay_with_process()
 
@@ -141,6 +141,6 @@ class NnapiDelegate(Delegate):
             os.fsencode(text) if text else None for text in (accelerator, cache_dir, model_token)
         )
         # NNAPI's own CPU implementation would pass for the accelerator.
-        options.disallow_nnapi_cpu, options.allow_fp16 = accelerator != "nnapi-reference", fp16
+        options.disallow_nnapi_cpu, options.allow_fp16 = accelerator != NNAPI_REFERENCE, fp16
         super().__init__(api.TfLiteNnapiDelegateCreate(options), api.TfLiteNnapiDelegateDelete, options)
         self.stay_with_process()

@@ -10,6 +10,7 @@ from ....lowlevel.model import Graph, Model, ops
 
 _DYNAMIC = re.compile(r"tensor#(-?\d+) is a dynamic-sized tensor")
 _FAILED = re.compile(r"TfLiteGpuDelegate (?:Prepare|Init): (.+?)(?= TfLiteGpuDelegate |$)", re.MULTILINE)
+_ACCELERATOR = re.compile(r"^E\d{4} [^]\n]*\] Failed to create \S+: (?:[A-Z_]+: )?(.+)$", re.MULTILINE)
 _ERROR = re.compile(r"^ERROR: (?:\[\S+\] )?(.+)$", re.MULTILINE)
 # The GPU delegates list the ops that they leave, and end with a count. A long list may be cut short.
 _LIST = re.compile(r"not supported by GPU delegate:(.*?)(?:(?:No|\d+) operations will run|\Z)", re.DOTALL)
@@ -51,7 +52,7 @@ def rewrite_for(words: str) -> str | None:
 def read_refusal(model: Model, log: str) -> Refusal:
     if found := _DYNAMIC.search(log):
         return Refusal(_dynamic_shape(model, int(found[1])), whole=True)
-    if found := _FAILED.search(log):
+    if found := _FAILED.search(log) or _ACCELERATOR.search(log):
         return Refusal(found[1].strip().rstrip("."), whole=True)
     if left := ops_left(model, log):
         return Refusal(_summary(model, left))

@@ -1,0 +1,260 @@
+/* The engine for LiteRT's GPU accelerator, after lowlevel/tflite/litert.py and compiled_model.py. */
+#include "engine.h"
+#include "opencl.h"
+#include "plan.h"
+
+/* litert/c/. Every function returns a status, which is 0 for success. */
+enum { CPU = 1, GPU = 2, BACKEND_OPENCL = 1, FOR_READING = 0, FOR_WRITING = 1, ANY_INT = 2 };
+enum { AUTO_REGISTER_ACCELERATORS = 24, REPORT_TO_BUFFER = 2, LOG_ERRORS = 3 };
+
+typedef struct { unsigned rank : 7, has_strides : 1; int32_t dimensions[MOST_RANK]; uint32_t strides[MOST_RANK]; } Layout;
+typedef struct { int element_type; Layout layout; } TensorType;
+typedef struct { int tag; struct { int type; int64_t value; } any; } EnvironmentOption;
+typedef int (*Serializer)(void *, void **, void **, void **);
+typedef int (*RequirementsGetter)(void *, size_t, size_t, void **);
+
+#define FUNCTIONS(F)                                                                                        \
+  F(const char *, LiteRtGetStatusString, int)                                                               \
+  F(void *, LiteRtGetDefaultLogger, void)                                                                   \
+  F(int, LiteRtSetMinLoggerSeverity, void *, signed char)                                                   \
+  F(int, LiteRtCreateEnvironment, int, const EnvironmentOption *, void **)                                  \
+  F(int, LiteRtCreateAccelerator, void **)                                                                  \
+  F(int, LiteRtSetAcceleratorGetName, void *, int (*)(void *, const char **))                               \
+  F(int, LiteRtSetAcceleratorGetVersion, void *, int (*)(void *, int *))                                    \
+  F(int, LiteRtSetAcceleratorGetHardwareSupport, void *, int (*)(void *, int *))                            \
+  F(int, LiteRtSetDelegateFunction, void *, int (*)(void *, void *, void *, void *, void **))               \
+  F(int, LiteRtRegisterAccelerator, void *, void *, void *, void *)                                         \
+  F(int, LiteRtWrapDelegate, void *, void (*)(void *), void **)                                             \
+  F(int, LiteRtCreateModelFromBuffer, void *, const void *, size_t, void **)                                \
+  F(void, LiteRtDestroyModel, void *)                                                                       \
+  F(int, LiteRtCreateOptions, void **)                                                                      \
+  F(void, LiteRtDestroyOptions, void *)                                                                     \
+  F(int, LiteRtSetOptionsHardwareAccelerators, void *, int)                                                 \
+  F(int, LiteRtCreateOpaqueOptions, void *, void *, void *, void **)                                        \
+  F(int, LiteRtAddOpaqueOptions, void *, void *)                                                            \
+  F(int, LrtCreateGpuOptions, void **)                                                                      \
+  F(void, LrtDestroyGpuOptions, void *)                                                                     \
+  F(int, LrtSetGpuOptionsGpuBackend, void *, int)                                                           \
+  F(int, LrtSetGpuAcceleratorCompilationOptionsPrecision, void *, int)                                      \
+  F(int, LrtSetGpuAcceleratorCompilationOptionsUseBufferStorageType, void *, int)                           \
+  F(int, LrtGetOpaqueGpuOptionsData, void *, void **, void **, void **)                                     \
+  F(int, LrtCreateRuntimeOptions, void **)                                                                  \
+  F(void, LrtDestroyRuntimeOptions, void *)                                                                 \
+  F(int, LrtSetRuntimeOptionsErrorReporterMode, void *, int)                                                \
+  F(int, LrtGetOpaqueRuntimeOptionsData, void *, void **, void **, void **)                                 \
+  F(int, LiteRtCreateCompiledModel, void *, void *, void *, void **)                                        \
+  F(void, LiteRtDestroyCompiledModel, void *)                                                               \
+  F(int, LiteRtCompiledModelGetErrorMessages, void *, char **)                                              \
+  F(int, LiteRtGetCompiledModelInputBufferRequirements, void *, size_t, size_t, void **)                    \
+  F(int, LiteRtGetCompiledModelOutputBufferRequirements, void *, size_t, size_t, void **)                   \
+  F(int, LiteRtGetCompiledModelOutputTensorLayouts, void *, size_t, size_t, Layout *, bool)                 \
+  F(int, LiteRtRunCompiledModel, void *, size_t, size_t, void **, size_t, void **)                          \
+  F(int, LiteRtCreateManagedTensorBufferFromRequirements, void *, const TensorType *, void *, void **)      \
+  F(int, LiteRtGetTensorBufferPackedSize, void *, size_t *)                                                 \
+  F(int, LiteRtLockTensorBuffer, void *, void **, int)                                                      \
+  F(int, LiteRtUnlockTensorBuffer, void *)                                                                  \
+  F(void, LiteRtDestroyTensorBuffer, void *)
+
+#define DECLARE(result, name, ...) static result (*name)(__VA_ARGS__);
+#define LIST(result, name, ...) IMPORT(name),
+FUNCTIONS(DECLARE)
+static const Import IMPORTS[] = {FUNCTIONS(LIST){0}};
+
+static bool succeeded(int status, const char *name) {
+  return !status || fail("error", "%s failed with %s", name, LiteRtGetStatusString(status));
+}
+#define CALL(name, ...) succeeded(name(__VA_ARGS__), #name)
+
+/* It lasts as long as the process, on the first device that it is asked for. */
+static void *environment;
+static TfLiteDelegate *watcher;
+
+/* The lists hold the inputs and then the outputs. A tensor that is listed twice has one buffer. */
+static struct {
+  void *model, *options, *gpu, *runtime, *compiled, **buffers;
+  size_t inputs, outputs, *tensors;
+  Layout *layouts;
+} built;
+
+static int watcher_name(void *self, const char **name) { return (void)self, *name = "plan reader", 0; }
+static int watcher_version(void *self, int *parts) { return (void)self, parts[0] = 1, parts[1] = parts[2] = 0; }
+static int watcher_hardware(void *self, int *hardware) { return (void)self, *hardware = CPU, 0; }
+static void keep(void *delegate) { (void)delegate; }
+
+static int wrap_watcher(void *context, void *env, void *self, void *options, void **wrapper) {
+  (void)context, (void)env, (void)self, (void)options;
+  return LiteRtWrapDelegate(watcher, keep, wrapper);
+}
+
+/* Accelerators are applied in the order of registration, so the watcher sees what the GPU left. */
+static bool start_environment(void) {
+  /* Left to itself LiteRT adds XNNPACK, whose nodes would count as delegated. */
+  const EnvironmentOption only_gpu = {AUTO_REGISTER_ACCELERATORS, {ANY_INT, GPU}};
+  void *accelerator;
+  LiteRtSetMinLoggerSeverity(LiteRtGetDefaultLogger(), LOG_ERRORS);
+  return CALL(LiteRtCreateEnvironment, 1, &only_gpu, &environment) && CALL(LiteRtCreateAccelerator, &accelerator) &&
+         CALL(LiteRtSetAcceleratorGetName, accelerator, watcher_name) &&
+         CALL(LiteRtSetAcceleratorGetVersion, accelerator, watcher_version) &&
+         CALL(LiteRtSetAcceleratorGetHardwareSupport, accelerator, watcher_hardware) &&
+         CALL(LiteRtSetDelegateFunction, accelerator, wrap_watcher) &&
+         CALL(LiteRtRegisterAccelerator, environment, accelerator, NULL, NULL);
+}
+
+/* Under glibc, the Android library needs bindings/bionic, which also chooses its device. */
+static bool load_shim(const Json *shim) {
+  void (*liteprobe_use_opencl)(const char *, void *, void *, int);
+  const char *path = string_at(shim, "library");
+  const ClDevice *device = opencl_device(shim);
+  if (!device || !import_all(open_library(path), path, (Import[]){IMPORT(liteprobe_use_opencl), {0}})) return false;
+  liteprobe_use_opencl(opencl_library(), device->platform, device->id, boolean_at(shim, "drop_standard"));
+  return true;
+}
+
+static bool attach(Serializer serialize, void *source) {
+  void *identifier, *payload, *deleter, *opaque;
+  return CALL(serialize, source, &identifier, &payload, &deleter) &&
+         CALL(LiteRtCreateOpaqueOptions, identifier, payload, deleter, &opaque) &&
+         CALL(LiteRtAddOpaqueOptions, built.options, opaque);
+}
+
+static bool compile(const Json *request, bool buffered_log) {
+  Bytes file = bytes_at(request, "model");
+  watcher = watch(NULL);
+  if (!(CALL(LiteRtCreateModelFromBuffer, environment, file.data, file.size, &built.model) &&
+        CALL(LiteRtCreateOptions, &built.options) &&
+        CALL(LiteRtSetOptionsHardwareAccelerators, built.options, GPU | CPU) && CALL(LrtCreateGpuOptions, &built.gpu) &&
+        CALL(LrtSetGpuAcceleratorCompilationOptionsPrecision, built.gpu, int_at(request, "precision")) &&
+        CALL(LrtSetGpuOptionsGpuBackend, built.gpu, BACKEND_OPENCL) &&
+        CALL(LrtSetGpuAcceleratorCompilationOptionsUseBufferStorageType, built.gpu, int_at(request, "storage")) &&
+        attach(LrtGetOpaqueGpuOptionsData, built.gpu)))
+    return false;
+  if (buffered_log && !(CALL(LrtCreateRuntimeOptions, &built.runtime) &&
+                        CALL(LrtSetRuntimeOptionsErrorReporterMode, built.runtime, REPORT_TO_BUFFER) &&
+                        attach(LrtGetOpaqueRuntimeOptionsData, built.runtime)))
+    return false;
+  return CALL(LiteRtCreateCompiledModel, environment, built.model, built.options, &built.compiled);
+}
+
+/* The first slot that holds the same tensor as this one. */
+static size_t owner_of(size_t slot) {
+  size_t first = 0;
+  while (built.tensors[first] != built.tensors[slot]) first++;
+  return first;
+}
+
+static bool make_buffer(size_t slot, const Json *port, RequirementsGetter get_requirements, size_t index) {
+  built.tensors[slot] = size_at(port, "tensor");
+  built.buffers[slot] = built.buffers[owner_of(slot)];
+  if (built.buffers[slot]) return true;
+  TensorType type = {int_at(port, "type"), built.layouts[slot]};
+  for (size_t axis = 0; axis < type.layout.rank && axis < MOST_RANK; axis++)
+    if (!type.layout.dimensions[axis]) return fail("unsupported", "LiteRT makes no buffer for an empty tensor");
+  void *requirements;
+  return CALL(get_requirements, built.compiled, 0, index, &requirements) &&
+         CALL(LiteRtCreateManagedTensorBufferFromRequirements, environment, &type, requirements, &built.buffers[slot]);
+}
+
+static bool make_buffers(const Json *inputs, const Json *outputs) {
+  size_t slot = 0, count = inputs->count + outputs->count;
+  built.inputs = inputs->count;
+  built.outputs = outputs->count;
+  built.buffers = allocate(count, sizeof *built.buffers);
+  built.tensors = allocate(count, sizeof *built.tensors);
+  built.layouts = allocate(count, sizeof *built.layouts);
+  if (!CALL(LiteRtGetCompiledModelOutputTensorLayouts, built.compiled, 0, built.outputs, built.layouts + built.inputs, false))
+    return false;
+  EACH(port, inputs) {
+    built.layouts[slot].rank = shape_of(port, built.layouts[slot].dimensions) & 0x7F;
+    if (!make_buffer(slot, port, LiteRtGetCompiledModelInputBufferRequirements, slot)) return false;
+    slot++;
+  }
+  EACH(port, outputs) {
+    if (!make_buffer(slot, port, LiteRtGetCompiledModelOutputBufferRequirements, slot - built.inputs)) return false;
+    slot++;
+  }
+  return !failure.stop;
+}
+
+static void close_litert(void) {
+  for (size_t slot = 0; slot < built.inputs + built.outputs; slot++)
+    if (built.buffers[slot] && owner_of(slot) == slot) LiteRtDestroyTensorBuffer(built.buffers[slot]);
+  if (built.compiled) LiteRtDestroyCompiledModel(built.compiled);
+  if (built.runtime) LrtDestroyRuntimeOptions(built.runtime);
+  if (built.gpu) LrtDestroyGpuOptions(built.gpu);
+  if (built.options) LiteRtDestroyOptions(built.options);
+  if (built.model) LiteRtDestroyModel(built.model);
+  free(built.buffers);
+  free(built.tensors);
+  free(built.layouts);
+  memset(&built, 0, sizeof built);
+}
+
+/* The caller frees it. */
+static char *take_log(void) {
+  char *log = NULL;
+  return LiteRtCompiledModelGetErrorMessages(built.compiled, &log) || !log ? allocate(1, 1) : log;
+}
+
+static bool open_litert(const Json *request) {
+  const char *path = string_at(request, "library");
+  const Json *shim = optional(request, "shim");
+  if ((shim && !load_shim(shim)) || !import_all(open_library(path), path, IMPORTS)) return false;
+  if (!environment && !start_environment()) return false;
+  if (!compile(request, true)) {
+    put_string("failed_to", "apply");
+    put_string("log", text_of(&failure.reason));
+    /* The buffered log went down with the compiled model, so let a second try write to stderr. */
+    close_litert();
+    compile(request, false);
+    failure.stop = NULL;
+    return false;
+  }
+  char *log = take_log();
+  put_string("log", log);
+  free(log);
+  put_plans();
+  return make_buffers(list_at(request, "inputs"), list_at(request, "outputs"));
+}
+
+static bool lock(size_t slot, int mode, void **memory, size_t *size) {
+  return CALL(LiteRtGetTensorBufferPackedSize, built.buffers[slot], size) &&
+         CALL(LiteRtLockTensorBuffer, built.buffers[slot], memory, mode);
+}
+
+static bool unlock(size_t slot) { return CALL(LiteRtUnlockTensorBuffer, built.buffers[slot]) && !failure.stop; }
+
+static bool write_input(size_t index, Bytes bytes) {
+  void *memory;
+  size_t size;
+  if (!lock(index, FOR_WRITING, &memory, &size)) return false;
+  if (check_input_size(index, bytes.size, size)) memcpy(memory, bytes.data, size);
+  return unlock(index);
+}
+
+static bool poison_output(size_t index, const Json *port) {
+  void *memory;
+  size_t size;
+  if (!lock(built.inputs + index, FOR_WRITING, &memory, &size)) return false;
+  fill_with_poison(memory, size, port);
+  return unlock(built.inputs + index);
+}
+
+static bool invoke(void) {
+  int status = LiteRtRunCompiledModel(built.compiled, 0, built.inputs, built.buffers, built.outputs,
+                                      built.buffers + built.inputs);
+  if (!status) return true;
+  char *log = take_log();
+  fail("error", "LiteRtRunCompiledModel failed with %s: %s", LiteRtGetStatusString(status), *log ? log : "it gave no reason");
+  free(log);
+  return false;
+}
+
+static bool put_output(size_t index, const Json *port) {
+  void *memory;
+  size_t size, slot = built.inputs + index;
+  if (!lock(slot, FOR_READING, &memory, &size)) return false;
+  put_tensor(port, built.layouts[slot].rank, built.layouts[slot].dimensions, memory, size);
+  return unlock(slot);
+}
+
+const Engine LITERT = {"litert", open_litert, write_input, poison_output, invoke, put_output, close_litert, NULL, NULL};
