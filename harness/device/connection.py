@@ -84,7 +84,7 @@ class Connection:
 
     @property
     def log(self) -> str:
-        """The end of what the process has printed since `clear_log`."""
+        """The start and end of what the process has printed since `clear_log`."""
         return self._log.tail()
 
     def clear_log(self) -> None:
@@ -135,8 +135,13 @@ class _Log:
         with self._turn:
             if self._reader.closed:
                 return ""
-            self._reader.seek(max(self._reader.seek(0, os.SEEK_END) - _LOG_BYTES, 0))
-            return self._reader.read(_LOG_BYTES).decode(errors="replace").strip()
+            size, half = self._reader.seek(0, os.SEEK_END), _LOG_BYTES // 2
+            self._reader.seek(0)
+            if size <= _LOG_BYTES:
+                return self._reader.read(size).decode(errors="replace").strip()
+            start = self._reader.read(half)  # a shader's error comes first, and then the flood
+            self._reader.seek(size - half)
+            return (start + b"\n[...]\n" + self._reader.read(half)).decode(errors="replace").strip()
 
     def clear(self) -> None:
         with self._turn:

@@ -32,6 +32,11 @@ def webgpu(stack):
     use(stack, "webgpu")
 
 
+@leak_case(runner_class("litert-gpu"))
+def litert_gpu(stack):
+    use(stack, "litert-gpu")
+
+
 @leak_case(runner_class("tflite-runtime"))
 def python_interpreter(stack):
     use(stack, "tflite-runtime")
