@@ -87,7 +87,7 @@ def _op_chips(result: Result) -> list[dict[str, Any]]:
             marks[entry["index"]] = "cpu", entry["why"]
     for entry in result.refused_ops or ():
         marks[entry["index"]] = "refused", entry["why"]
-    for entry in getattr(result, "unproved_ops", None) or ():
+    for entry in result.unproved_ops or ():
         marks[entry["index"]] = "unproved", "no input showed that it matters"
     if result.culprit and result.status in FAILURES:
         for index in (result.culprit["index"], *result.culprit.get("others", ())):

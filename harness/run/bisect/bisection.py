@@ -190,7 +190,7 @@ def _find(cutter: Cutter, trials: Trials, out: str | os.PathLike[str] | None) ->
         "the rest of the model "
         + ("shows no fault" if explained else "still goes wrong, so there is more to find")
     )
-    name_known_fault(whole, first.piece.model.graph, first.result.status, first.piece.inputs)
+    name_known_fault(whole, first.piece.model.graph, first.result, first.piece.inputs)
     if out is not None:
         whole.reproducer = reproducer.write(out, *_smallest(first, trials), trials, words)
 

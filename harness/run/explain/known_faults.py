@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 
 from ....lowlevel.errors import UnsupportedError
 from ....lowlevel.model import Graph, Op, ops
@@ -13,7 +14,14 @@ from ....lowlevel.model.ops import Role, Site, Trait
 from ....lowlevel.model.ops.reductions import reduced_axes
 from ....lowlevel.model.passes import ancestors
 from ....lowlevel.runners.spec import split
-from ...verdict.status import WRONG_NUMBERS, Status
+from ...reports.result import Result
+from ...verdict.status import WRONG_NUMBERS, Diagnosis, Status
+
+
+class Symptom(Enum):
+    WRONG = auto()
+    NAN = auto()
+    CRASH = auto()
 
 
 @dataclass(frozen=True)
@@ -55,7 +63,7 @@ class KnownFault:
     words: str
     case: str  # of the sweep, after "ops/"
     applies: Callable[[Suspect], object] = lambda suspect: True
-    crashes: bool = False
+    symptom: Symptom = Symptom.WRONG
 
 
 def _read_and_returned(s: Suspect) -> bool:
@@ -101,6 +109,7 @@ KNOWN_FAULTS = (
         "NaN in the padding lanes spreads through the next convolution",
         "DIV/1x5x6x3-1x5x6x3-then-conv",
         _padding_lanes,
+        Symptom.NAN,
     ),
     KnownFault(
         "transpose-conv-same",
@@ -165,6 +174,7 @@ KNOWN_FAULTS = (
         "a negative base gives NaN",
         "POW/negative-base-power-2",
         lambda s: s.lowest() < 0,
+        Symptom.NAN,
     ),
     KnownFault(
         "softmax-negative",
@@ -172,7 +182,8 @@ KNOWN_FAULTS = (
         ("SOFTMAX",),
         "logits far below zero give NaN",
         "SOFTMAX/1x5x6x3-negative",
-        lambda s: s.lowest() < -80,
+        lambda s: s.lowest() < -80,  # near where exp underflows
+        Symptom.NAN,
     ),
     KnownFault(
         "max-pool-floor",
@@ -237,7 +248,7 @@ KNOWN_FAULTS = (
         "a broadcast between two run-time operands aborts",
         "SUB/1x4x6x5-1x4x6x1",
         _broadcasts_at_run_time,
-        crashes=True,
+        Symptom.CRASH,
     ),
     KnownFault(
         "prelu-run-time-alpha",
@@ -246,7 +257,7 @@ KNOWN_FAULTS = (
         "an alpha that arrives at run time crashes",
         "PRELU/1x5x6x3-1x1x3",
         lambda s: not s.is_constant(1),
-        crashes=True,
+        Symptom.CRASH,
     ),
     KnownFault(
         "mean-overrun",
@@ -255,24 +266,30 @@ KNOWN_FAULTS = (
         "the shader writes past its shared memory",
         "MEAN/1x32x32x8-axes1.2-keep",
         lambda s: _tiled_mean(s, False),
-        crashes=True,
+        Symptom.CRASH,
     ),
 )
 
 
-def matches(
-    graph: Graph, spec: str, status: Status, inputs: Sequence[Array] = ()
-) -> Iterator[tuple[KnownFault, int]]:
-    """Each known fault that could have given this status, with the first op that it applies to."""
-    backend = split(spec)[0]
+def matches(graph: Graph, result: Result, inputs: Sequence[Array] = ()) -> Iterator[tuple[KnownFault, int]]:
+    """Each known fault that could have given this result, with the first op that it applies to."""
+    on_cpu = {entry["index"] for entry in result.cpu_ops or () if "subgraph" not in entry}
     for fault in KNOWN_FAULTS:
-        if backend in fault.backends and (
-            status == Status.CRASH if fault.crashes else status in WRONG_NUMBERS
-        ):
+        if split(result.backend)[0] in fault.backends and _shows(fault.symptom, result):
             for index, op in enumerate(graph.ops):
-                if _applies(fault, Suspect(graph, op, inputs)):
+                if index not in on_cpu and _applies(fault, Suspect(graph, op, inputs)):
                     yield fault, index
                     break
+
+
+def _shows(symptom: Symptom, result: Result) -> bool:
+    match symptom:
+        case Symptom.CRASH:
+            return result.status == Status.CRASH
+        case Symptom.WRONG:
+            return result.status in WRONG_NUMBERS
+        case Symptom.NAN:
+            return any(output.diagnosis == Diagnosis.NOT_FINITE for output in result.outputs)
 
 
 def _applies(fault: KnownFault, suspect: Suspect) -> bool:

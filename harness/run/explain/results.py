@@ -26,7 +26,7 @@ def explain(result: Result, trial: Trial, agent: Agent) -> None:
         explain_fallback(result, agent, model, trial.info)
     elif stop is not None and stop.status == Status.UNSUPPORTED:
         _ask_again(result, trial, stop, agent)
-    for fault, index in list(matches(model.graph, trial.spec, result.status))[:_MOST_SUSPECTS]:
+    for fault, index in list(matches(model.graph, result))[:_MOST_SUSPECTS]:
         op = f"op {index} ({model.graph.ops[index].name})"
         result.notes.append(f"{op} fits the known fault {fault.name}: {fault.words}; bisect can confirm it")
 
@@ -40,9 +40,9 @@ def _ask_again(result: Result, trial: Trial, stop: Stopped, agent: Agent) -> Non
             result.log, result.rewrite = again.stop.reason, again.refusal.rewrite
 
 
-def name_known_fault(result: Result, graph: Graph, status: Status, inputs: Sequence[Array] = ()) -> None:
-    """`graph` holds just the few ops that went wrong, so a fault that fits is the one."""
-    for fault, _ in matches(graph, result.backend, status, inputs):
+def name_known_fault(result: Result, graph: Graph, own: Result, inputs: Sequence[Array]) -> None:
+    """`graph` holds just the ops that went wrong, so a fault that fits is the one. `own` is their result."""
+    for fault, _ in matches(graph, own, inputs):
         result.known_fault = fault.name
         result.notes.append(f"this is the known fault {fault.name}: {fault.words}")
         return

@@ -23,7 +23,7 @@ REWRITES = {
     "has a dynamic shape": "export the model with fixed shapes, a fixed batch size included",
     "int(8|16) isn't supported": "use the float model on this backend; its weights may be fp16",
     "Mean calculation is supported only for height and width": "reshape so that the axis is the width of "
-    "an image and take the mean over height and width, or multiply by a constant matrix",
+    "an image, and take the mean over height and width",
     "No shader implementation for split": "take each part with a STRIDED_SLICE",
     "No shader implementation for reduce_sum": "sum over channels with a 1×1 CONV_2D of ones",
     "does not support shrink_axis_mask": "slice a range of length 1, and then RESHAPE",
@@ -65,11 +65,15 @@ def ops_left(model: Model, log: str) -> dict[str, list[str]]:
     """What the delegate said of each kind of op that it left."""
     names = {op.name for graph in model.graphs for op in graph.ops}
     starts = re.compile(rf"(?:^|\s)(?:CUSTOM )?({'|'.join(map(re.escape, sorted(names)))}): ")
+    tensors = [value.name for graph in model.graphs for value in graph.values]
     left: dict[str, list[str]] = {}
     for listing in _LIST.findall(log) if names else ():
         _, *parts = starts.split(listing)
         for name, words in zip(parts[::2], parts[1::2], strict=True):
-            left.setdefault(name, []).append(" ".join(words.split()).rstrip("."))
+            # Some lines end with a tensor's name, which a converter may have made 300 characters long.
+            sentence, _, last = " ".join(words.split()).rpartition(". ")
+            named = sentence and any(tensor.startswith(last) for tensor in tensors)
+            left.setdefault(name, []).append(sentence if named else " ".join(words.split()).rstrip("."))
     return {name: list(dict.fromkeys(words)) for name, words in left.items()}
 
 

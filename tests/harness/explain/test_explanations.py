@@ -4,11 +4,12 @@ import json
 import shlex
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
-from liteprobe.harness import check
+from liteprobe.harness import Result, check
 from liteprobe.harness.cases import Draft, finished
 from liteprobe.harness.cases.catalogue import all_cases
 from liteprobe.harness.cases.number_types import INT8
@@ -16,9 +17,10 @@ from liteprobe.harness.cases.quantize import quantized_model
 from liteprobe.harness.device.agent import Agent
 from liteprobe.harness.oracle.generate import Recipe, generate
 from liteprobe.harness.run.explain.alone import offer
-from liteprobe.harness.run.explain.known_faults import KNOWN_FAULTS, matches
+from liteprobe.harness.run.explain.known_faults import KNOWN_FAULTS, Symptom, matches
 from liteprobe.harness.run.explain.words import REWRITES, rewrite_for
-from liteprobe.harness.verdict.status import Status
+from liteprobe.harness.verdict.output import OutputResult
+from liteprobe.harness.verdict.status import Diagnosis, Status
 from liteprobe.lowlevel.model import Model, Value
 from tests import models
 
@@ -171,9 +173,11 @@ def test_bisect_traces_a_refusal_and_goes_on_to_the_others(cli, tmp_path):
 @pytest.mark.parametrize("fault", KNOWN_FAULTS, ids=lambda fault: fault.name)
 def test_a_known_fault_fits_its_case_and_is_documented(fault, request):
     model, ranges = next(case for case in all_cases() if case.id == f"ops/{fault.case}").make()
-    status, inputs = Status.CRASH if fault.crashes else Status.FAIL, generate(model, Recipe(0, 0), ranges)
-    assert next(matches(model.graph, fault.backends[0], status, inputs))[0] is fault
-    assert not list(matches(model.graph, "cl", status, inputs))
+    result = Result("", fault.backends[0], Status.CRASH if fault.symptom is Symptom.CRASH else Status.FAIL)
+    result.outputs = [OutputResult("", (), "float32", diagnosis=Diagnosis.NOT_FINITE)]
+    inputs = generate(model, Recipe(0, 0), ranges)
+    assert next(matches(model.graph, result, inputs))[0] is fault
+    assert not list(matches(model.graph, replace(result, backend="cl"), inputs))
     assert f"`{fault.name}`" in (request.config.rootpath / "docs/delegate-faults.md").read_text()
 
 
