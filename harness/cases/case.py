@@ -19,11 +19,16 @@ class Case:
 
     op: str
     variant: str
-    build: Callable[[Draft], Tensor] = field(repr=False)
+    build: Callable[[Draft], Tensor | list[Tensor]] = field(repr=False)
     traits: tuple[str, ...] = ()
     quick: bool = False
     also_output: bool = False
     number_type: NumberType = FLOAT
+    stored_as: NumberType | None = None  # for a float draft that `build` quantizes by itself
+
+    @property
+    def type_name(self) -> str:
+        return (self.stored_as or self.number_type).name
 
     @property
     def id(self) -> str:
@@ -38,9 +43,9 @@ class Case:
         """The model, and the ranges of its inputs by position."""
         draft = Draft(self.seed, self.number_type)
         result = self.build(draft)
-        outputs = draft.results(result)
+        outputs = result if isinstance(result, list) else draft.results(result)
         if self.also_output:
-            outputs.append(draft.op("TANH", result))
+            outputs.append(draft.op("TANH", outputs[0]))
         return finished(draft, *outputs, name=self.id), draft.ranges
 
 

@@ -13,28 +13,39 @@ from ...lowlevel.errors import UsageError
 from . import generated, picked
 from .case import Case
 
+_BY_TYPE = "type="
+
 
 @cache
 def all_cases() -> tuple[Case, ...]:
-    """The picked cases, then generated ones for the ops that have none."""
+    """The picked cases, then the generated ones, then the patterns."""
     chosen = tuple(picked.cases())
-    covered = {case.op for case in chosen}
-    return (*chosen, *(case for case in generated.cases() if case.op not in covered))
+    return (*chosen, *generated.cases({case.op for case in chosen}))
+
+
+@cache
+def _types_by_id() -> dict[str, str]:
+    return {case.id: case.type_name for case in all_cases()}
 
 
 @dataclass(frozen=True)
 class Selection:
-    """A filter is a part of an id, with `*` for anything. A shard is (i, n), with i from 1."""
+    """A filter is a part of an id, with `*` for anything, or `type=NAME`. A shard is (i, n), with i from 1.
+
+    A case must match one of the filters of each kind.
+    """
 
     filters: Sequence[str] = ()
     quick: bool = False
     shard: tuple[int, int] = (1, 1)
 
     def matches(self, identifier: str) -> bool:
-        text = f"{identifier.lower()}$"
-        return not self.filters or any(
-            fnmatch.fnmatchcase(text, f"*{part.lower()}*") for part in self.filters
-        )
+        filters = [part.lower() for part in self.filters]
+        types = [part.removeprefix(_BY_TYPE) for part in filters if part.startswith(_BY_TYPE)]
+        parts = [part for part in filters if not part.startswith(_BY_TYPE)]
+        if types and _types_by_id().get(identifier) not in types:
+            return False
+        return not parts or any(fnmatch.fnmatchcase(f"{identifier.lower()}$", f"*{part}*") for part in parts)
 
     def __call__(self, identifier: str) -> bool:
         """Shards go by a hash of the id, so that a new case moves no other."""

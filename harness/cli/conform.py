@@ -33,7 +33,7 @@ from .running import conduct, files_read
     "filters",
     multiple=True,
     metavar="TEXT",
-    help="Only ids that contain it; * is anything, $ the end.",
+    help="Only ids that contain it; * is anything, $ the end. Or type=int8, for one type.",
 )
 @click.option("--quick", is_flag=True, help="A few cases per op, and fewer repeats.")
 @click.option("--shard", default="1/1", metavar="I/N", help="The I-th of N parts, from 1.")
@@ -91,7 +91,7 @@ def _export(cases: Sequence[Case], folder: str) -> None:
     """Prints, for each file, the command that runs it on the case's own inputs."""
     for case in cases:
         model, ranges = case.make()
-        path = os.path.join(folder, f"{case.op}-{case.variant}.tflite")
+        path = os.path.join(folder, f"{case.op}-{case.variant.replace('/', '-')}.tflite")
         write_atomically(path, model.data)
         flags = [f"--range={model.inputs[i].name}={low:g},{high:g}" for i, (low, high) in ranges.items()]
         click.echo(shlex.join(["liteprobe", "check", path, f"--seed={case.seed}", *flags]))

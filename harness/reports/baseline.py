@@ -1,6 +1,7 @@
 """Baselines: the known results, so that only changes fail CI.
 
-A result without a line is expected to pass with all of its ops delegated.
+A result without a line is expected to pass with all of its ops delegated. The exception is a case that
+the sweep gained after the first release: without a line it is new, so passing ones have lines too.
 """
 
 from __future__ import annotations
@@ -9,14 +10,16 @@ import os
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 
 import filelock
 
 from ...lowlevel.errors import UsageError
 from ...lowlevel.runners.spec import split
-from ..verdict.status import Status
+from ..verdict.status import FAILURES, Status
 from . import baseline_file
 from .baseline_file import Entry
+from .case_ids import folded, is_later_case, unfolded
 from .changes import Outcome, describe_change
 from .result import Change, Result, file_of
 from .text import printable
@@ -41,6 +44,8 @@ class Baseline:
         return _canonical(backend, on) in self._backends
 
     def expected(self, result: Result) -> Outcome | None:
+        if is_later_case(result.model):
+            return self._cases.get((_canonical(result.backend, result.on), result.model), (0, None))[1]
         number = self._find(result)
         return None if number is None else self._entries[number].outcome
 
@@ -49,6 +54,10 @@ class Baseline:
         for result in results:
             if result.status == Status.UNAVAILABLE and not self.lists(result.backend, result.on):
                 continue  # nothing says that this machine ever had it
+            if self.expected(result) is None and is_later_case(result.model):
+                words = ": ".join(filter(None, (f"new case, {result.status}", result.reason)))
+                changes.append(replace(Change.of(result, words, False), new=result.status))
+                continue
             expected = self.expected(result) or Outcome(Status.PASS, result.total_ops)
             if found := describe_change(expected, Outcome.of(result), result.reason):
                 changes.append(Change.of(result, *found))
@@ -64,13 +73,16 @@ class Baseline:
 
     def _updated(self, results: Iterable[Result]) -> list[str]:
         lines: dict[object, str] = dict(enumerate(self._lines))
-        needs_new_format = False
+        needs_new_format, cases = False, list[Result]()
         for result in results:
             # Recording this would let a machine without the driver go green.
             if result.status == Status.UNAVAILABLE:
                 continue
             number, known = self._find(result), self.expected(result)
             if known is not None and describe_change(known, Outcome.of(result), "") is None:
+                continue
+            if is_later_case(result.model):
+                cases.append(result)
                 continue
             place = (_canonical(result.backend, result.on), self._name(result)) if number is None else number
             if result.status == Status.PASS and result.delegated_ops >= result.total_ops:
@@ -80,8 +92,33 @@ class Baseline:
             entry = Entry(result.backend, self._name(result), Outcome(Status(result.status), ops), result.on)
             lines[place] = entry.line(_comment(result))
             needs_new_format |= entry.needs_escapes or entry.on is not None
+        for column in dict.fromkeys((result.backend, result.on) for result in cases):
+            self._refold(
+                lines, *column, [result for result in cases if (result.backend, result.on) == column]
+            )
         kept = list(lines.values())
-        return baseline_file.with_newest_format(kept) if needs_new_format else kept
+        return baseline_file.with_newest_format(kept) if needs_new_format or cases else kept
+
+    def _refold(self, lines: dict[object, str], backend: str, on: str | None, changed: list[Result]) -> None:
+        """Writes anew those of a backend's lines of later cases that have a changed case, or no comment."""
+        key = _canonical(backend, on)
+        known = {case: found for (other, case), found in self._cases.items() if other == key}
+        comments = {number: baseline_file.comment_of(self._lines[number]) for number, _ in known.values()}
+        touched = {known[result.model][0] for result in changed if result.model in known}
+        touched |= {number for number, comment in comments.items() if not comment}
+        said = {
+            case: (outcome.status, comments[number])
+            for case, (number, outcome) in known.items()
+            if number in touched
+        }
+        for result in changed:
+            reason = (result.known_fault or result.cause or "") if result.status in FAILURES else ""
+            said[result.model] = Status(result.status), " ".join(printable(reason).split())
+        for number in touched:
+            del lines[number]
+        for status, comment in sorted(set(said.values())):
+            for name in folded(case for case in said if said[case] == (status, comment)):
+                lines[key, name] = Entry(backend, name, Outcome(status), on).line(comment)
 
     def _find(self, result: Result) -> int | None:
         """The number of the result's line."""
@@ -118,18 +155,26 @@ class Baseline:
         self._lines = list(lines)
         self._entries: dict[int, Entry] = {}  # by line number, from 0
         self._numbers: dict[tuple[str, str], int] = {}  # by backend and model
+        self._cases: dict[tuple[str, str], tuple[int, Outcome]] = {}  # the later ones, with their line
         for number, line in enumerate(lines):
             try:
                 if entry := baseline_file.parse_line(line):
                     self._add(number, entry)
             except ValueError as error:
                 raise UsageError(f"{self.path}, line {number + 1}: {error}") from None
-        self._backends = {backend for backend, _ in self._numbers}
+        self._backends = {backend for backend, _ in (*self._numbers, *self._cases)}
         self._numbers_composed = {
             (backend, _composed(model)): number for (backend, model), number in self._numbers.items()
         }
 
     def _add(self, number: int, entry: Entry) -> None:
+        if is_later_case(entry.model):
+            backend = _canonical(entry.backend, entry.on)
+            for case in unfolded(entry.model):
+                first = self._cases.setdefault((backend, case), (number, entry.outcome))[0]
+                if first != number:
+                    raise ValueError(f"{case} on {entry.backend} is already on line {first + 1}")
+            return
         first = self._numbers.setdefault((_canonical(entry.backend, entry.on), entry.model), number)
         if first != number:
             raise ValueError(f"{entry.model} on {entry.backend} is already on line {first + 1}")

@@ -6,7 +6,7 @@
 
 Format 2 adds two words after the model. `on=TARGET` is for a result from another machine. `escaped` is for
 names that can't stand in a line of text; the backend, model and target are then percent-encoded, as in a
-URL. A file stays at format 1 until it needs either.
+URL. It also has braces in the ids of cases (see `case_ids`). A file stays at format 1 until it needs more.
 """
 
 from __future__ import annotations
@@ -53,7 +53,7 @@ class Entry:
         names = [self.backend, self.model, self.on or ""]
         if self.needs_escapes:
             names = [quote(name, safe="/:=,", errors="surrogateescape") for name in names]
-        fields = [f"{self.outcome.status:<12} {shlex.quote(names[0])}", shlex.quote(names[1])]
+        fields = [f"{self.outcome.status:<12} {shlex.quote(names[0])}", _quoted_model(names[1])]
         if self.on is not None:
             fields.append(f"on={shlex.quote(names[2])}")
         if self.outcome.delegated_ops is not None:
@@ -63,6 +63,10 @@ class Entry:
         if comment:
             fields.append(f"# {comment}")
         return "  ".join(fields)
+
+
+def _quoted_model(name: str) -> str:
+    return name if re.fullmatch(r"ops/[\w{},./-]+", name, re.ASCII) else shlex.quote(name)
 
 
 def parse_line(line: str) -> Entry | None:
@@ -98,6 +102,11 @@ def parse_line(line: str) -> Entry | None:
     return Entry(
         backend, os.path.normpath(model), Outcome(Status(status), int(ops[1]) if ops[1] else None), on or None
     )
+
+
+def comment_of(line: str) -> str:
+    found = _FIELDS.match(line)
+    return line[found.end() + 1 :].strip() if found else ""
 
 
 def with_newest_format(lines: Sequence[str]) -> list[str]:

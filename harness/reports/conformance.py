@@ -7,24 +7,23 @@ from collections import Counter
 from rich.console import Console
 from rich.text import Text
 
-from .matrix import KINDS, failure_groups, is_case, support_matrix
+from .matrix import KINDS, MARKS, Support, failure_groups, is_case, support_matrix
 from .result import Report
 from .terminal import indented, make_table, plain, show_ending, status_text
+from .text import printable
 
 _STYLES = {"right": "green", "wrong": "bold red", "refused": "yellow", "unproven": "yellow"}
 
 
 def show_conformance(console: Console, report: Report) -> None:
     if matrix := support_matrix(report.results):
-        backends = list(next(iter(matrix.values())))
-        table = make_table("op", *backends)
-        for op, row in matrix.items():
-            table.add_row(op, *(_cell(row[backend]) for backend in backends))
-        table.add_section()
-        table.add_row(
-            "all", *(_cell(sum((row[b] for row in matrix.values()), Counter[str]())) for b in backends)
-        )
-        console.print(table, "")
+        for backend, support in matrix.items():
+            _show_support(console, backend, support)
+        console.print(plain(", ".join(f"{MARKS[kind]} {kind}" for kind in KINDS), "dim"))
+        for backend, support in matrix.items():
+            counts = (plain(f"{support.total[k]:,} {k}", _STYLES[k]) for k in KINDS if support.total[k])
+            console.print(plain(f"{backend}: ") + Text(", ").join(counts))
+        console.print()
     if groups := failure_groups(report.results):
         console.print(plain("Failures by likely cause", "bold"))
         for backend, cause, members in groups:
@@ -43,5 +42,21 @@ def show_conformance(console: Console, report: Report) -> None:
     show_ending(console, report)
 
 
+def _show_support(console: Console, backend: str, support: Support) -> None:
+    """Ops that were refused in every case would fill most of the table, so they are listed below it."""
+    types, refused = support.types, []
+    table = make_table(printable(backend), *types)
+    table.padding = (0, 0)
+    for op, row in support.rows.items():
+        if all(set(counts) == {"refused"} for counts in row.values()):
+            refused.append(op)
+        else:
+            table.add_row(op, *(_cell(row.get(name, Counter())) for name in types))
+    console.print(table)
+    if refused:
+        console.print(plain(f"Refused in every case: {', '.join(refused)}", "yellow"))
+    console.print()
+
+
 def _cell(counts: Counter[str]) -> Text:
-    return Text(", ").join(plain(f"{counts[kind]} {kind}", _STYLES[kind]) for kind in KINDS if counts[kind])
+    return Text(" ").join(plain(f"{counts[k]}{MARKS[k]}", _STYLES[k]) for k in KINDS if counts[k])

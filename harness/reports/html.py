@@ -12,7 +12,7 @@ from markupsafe import Markup
 
 from ..verdict.status import FAILURES, Status
 from . import wording
-from .matrix import KINDS, failure_groups, is_case, kind, support_matrix
+from .matrix import KINDS, MARKS, failure_groups, is_case, kind, support_matrix
 from .result import Report, Result
 from .text import number, printable
 
@@ -50,6 +50,7 @@ def html(report: Report) -> str:
     ).render(
         report=report,
         kinds=KINDS,
+        marks=MARKS,
         failures=FAILURES,
         grid=grid,
         grid_backends=list(dict.fromkeys(backend for row in grid.values() for backend in row)),

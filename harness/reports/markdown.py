@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import re
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from ..verdict.status import FAILURES, Status
 from . import wording
-from .matrix import KINDS, failure_groups, is_case, kind
+from .matrix import KINDS, failure_groups, is_case, support_matrix
 from .result import Report, Result
 from .text import printable
 
@@ -24,10 +23,13 @@ def markdown(report: Report) -> str:
 
 def _sections(report: Report) -> Iterator[str]:
     if report.changes is not None:
-        changes = sorted(report.changes, key=lambda change: not change.regression)
+        changes = sorted(
+            (c for c in report.changes if c.new is None), key=lambda change: not change.regression
+        )
         yield "### Changes against the baseline"
-        rows = [("worse" if c.regression else "changed", c.model, c.backend, c.description) for c in changes]
+        rows = [("worse" if c.regression else "changed", c.model, c.column, c.description) for c in changes]
         yield _table(("change", "model", "backend", "what"), rows) if rows else "None."
+        yield from map(_text, wording.new_cases(report.changes))
     models = [result for result in report.results if not is_case(result)]
     if models:
         models.sort(key=lambda result: (result.status not in FAILURES, result.status == Status.PASS))
@@ -57,12 +59,9 @@ def _agreements(results: Sequence[Result]) -> Iterator[Sequence[str]]:
 
 
 def _sweep(results: Sequence[Result]) -> Iterator[str]:
-    counts: dict[str, Counter[str]] = {}
-    for result in filter(is_case, results):
-        counts.setdefault(result.column, Counter())[kind(result)] += 1
-    if counts:
+    if matrix := support_matrix(results):
         yield "### The op sweep"
-        rows = [(backend, *(str(found[name]) for name in KINDS)) for backend, found in counts.items()]
+        rows = [(backend, *(str(found.total[name]) for name in KINDS)) for backend, found in matrix.items()]
         yield _table(("backend", *KINDS), rows)
     if groups := failure_groups(results):
         yield "### Failures by likely cause"

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from ..verdict.status import FAILURES, Status
 from .result import Result
 
 KINDS = ("right", "wrong", "refused", "unproven")
+MARKS = {"right": "✓", "wrong": "✗", "refused": "–", "unproven": "?"}
 
 
 def kind(result: Result) -> str:
@@ -21,17 +23,27 @@ def is_case(result: Result) -> bool:
     return result.ops is not None and result.model.startswith("ops/")
 
 
-def support_matrix(results: Sequence[Result]) -> dict[str, dict[str, Counter[str]]]:
-    """How many cases of each kind, by op and backend."""
-    matrix: dict[str, dict[str, Counter[str]]] = {}
+@dataclass
+class Support:
+    """One backend's cases of each kind, by op and then by type."""
+
+    rows: dict[str, dict[str, Counter[str]]] = field(default_factory=dict)
+    total: Counter[str] = field(default_factory=Counter)
+
+    @property
+    def types(self) -> list[str]:
+        return list(dict.fromkeys(name for row in self.rows.values() for name in row))
+
+
+def support_matrix(results: Sequence[Result]) -> dict[str, Support]:
+    """By backend."""
+    matrix: dict[str, Support] = {}
     for result in filter(is_case, results):
-        matrix.setdefault(result.model.split("/")[1], {}).setdefault(result.column, Counter())[
-            kind(result)
-        ] += 1
-    columns = dict.fromkeys(
-        column for row in matrix.values() for column in row
-    )  # a device may be lost midway
-    return {op: {column: row.get(column, Counter()) for column in columns} for op, row in matrix.items()}
+        support = matrix.setdefault(result.column, Support())
+        row = support.rows.setdefault(result.model.split("/")[1], {})
+        row.setdefault(result.number_type or "float", Counter())[kind(result)] += 1
+        support.total[kind(result)] += 1
+    return matrix
 
 
 def failure_groups(results: Sequence[Result]) -> list[tuple[str, str, list[Result]]]:

@@ -74,6 +74,8 @@ class Result:
     advisory: bool = False  # it is shown, and touches no exit code or baseline
     # from bisect
     refused_ops: list[dict[str, Any]] | None = None
+    # from conform
+    number_type: str | None = None
 
     @property
     def column(self) -> str:
@@ -103,6 +105,7 @@ class Change:
     description: str
     regression: bool
     on: str | None = None
+    new: Status | None = None  # the status of a case that was added since the baseline was written
 
     @classmethod
     def of(cls, result: Result, description: str, regression: bool) -> Change:

@@ -28,6 +28,7 @@ from rich.text import Text
 from ...lowlevel.words import shortened
 from ..verdict.status import FAILURES, Blame, Status
 from . import wording
+from .matrix import is_case
 from .result import Change, Report, Result
 from .text import number, printable
 
@@ -75,7 +76,8 @@ def progress(total: int) -> Iterator[Callable[[Result | str], None]]:
         nonlocal last_line
         if isinstance(news, Result):
             bar.advance(task)
-            news = f"{os.path.basename(news.label)} on {news.column}: {news.status}"
+            name = news.label if is_case(news) else os.path.basename(news.label)
+            news = f"{name} on {news.column}: {news.status}"
         bar.update(task, description=printable(news))
         if not console.is_terminal and time.monotonic() - last_line > _QUIET_SECONDS:
             last_line = time.monotonic()
@@ -131,11 +133,15 @@ def show_ending(console: Console, report: Report) -> None:
 
 
 def show_changes(console: Console, changes: Sequence[Change], against: str) -> None:
-    for change in sorted(changes, key=lambda change: change.regression):
+    known = [change for change in changes if change.new is None]
+    for line in wording.new_cases(changes):
+        console.print(plain(line, "yellow"), soft_wrap=True)
+    for change in sorted(known, key=lambda change: change.regression):
         text = f"{change.model} on {change.column}: {change.description}"
         console.print(plain(text, "red" if change.regression else "yellow"), soft_wrap=True)
-    worse = sum(change.regression for change in changes)
-    console.print(f"Against {against}: {worse} worse, {len(changes) - worse} otherwise changed.")
+    worse = sum(change.regression for change in known)
+    new = f", {len(changes) - len(known):,} new" if len(known) < len(changes) else ""
+    console.print(f"Against {against}: {worse} worse, {len(known) - worse} otherwise changed{new}.")
 
 
 def _results_table(results: Sequence[Result], verbose: bool) -> Table:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
@@ -10,14 +11,18 @@ from ..reports.result import Result
 from ..verdict.status import FAILURES, Status
 
 _LEAST_SHARE = 0.75  # of the cases that fit a cause, how many must fail
+_CHATTER = re.compile(r"\s*@ |\*\*\* |INFO: |WARNING: |[IW]\d{4} ")
+_LOG_PREFIX = re.compile(r"^[EF]\d{4} \S+ +\d+ ")
 _Cause = tuple[str, ...]
 
 
 def assign_causes(results: Sequence[Result], traits: Mapping[str, Sequence[str]]) -> None:
     """Sets `cause` on each failure of one backend. `traits` are by case id, the op's name first."""
     for result in results:
-        if result.status == Status.CRASH and result.stderr:  # its last words say more than any pattern
-            result.cause = f"a crash after “{' '.join(result.stderr.splitlines()[-1].split())[:80]}”"
+        if result.known_fault:
+            result.cause = f"the known fault {result.known_fault}"
+        elif result.status == Status.CRASH and (words := last_words(result.stderr or "")):
+            result.cause = f"a crash after “{words}”"  # they say more than any pattern
     failed = [result for result in results if result.status in FAILURES and result.cause is None]
     fits = {result.model: set(_causes(traits[result.model])) for result in failed}
     failing = Counter(cause for causes in fits.values() for cause in causes)
@@ -43,6 +48,12 @@ def assign_causes(results: Sequence[Result], traits: Mapping[str, Sequence[str]]
         failed = [result for result in failed if result.cause is None]
     for result in failed:
         result.cause = f"{traits[result.model][0]}, no clear pattern"
+
+
+def last_words(stderr: str) -> str:
+    """The last line that is neither chatter nor a stack frame, without the numbers that differ by run."""
+    lines = [line for line in stderr.splitlines() if line.strip() and not _CHATTER.match(line)]
+    return " ".join(_LOG_PREFIX.sub("", lines[-1]).split())[:80] if lines else ""
 
 
 def _causes(traits: Sequence[str]) -> Iterator[_Cause]:

@@ -8,11 +8,12 @@ from functools import partial
 from ..cases.case import Case, graph_traits
 from ..device.agent import Stopped
 from ..reports.result import Result
-from ..verdict.status import Status
+from ..verdict.status import FAILURES, Status
 from .causes import assign_causes
 from .check import subject_result, try_subject
 from .decision import Partial
 from .expectations import Expectations
+from .explain.results import name_known_fault
 from .jobs import Batch, Job, JobRunner
 from .subjects import InputOptions, Subject
 
@@ -27,20 +28,24 @@ def sweep(runner: JobRunner, cases: Sequence[Case], specs: Sequence[str]) -> lis
     usable = [spec for spec in specs if spec not in {result.backend for result in missing}]
     traits: dict[str, list[str]] = {}
 
-    def work(expectations: Expectations, spec: str) -> Iterator[Result]:
+    def work(case: Case, expectations: Expectations, spec: str) -> Iterator[Result]:
         with runner.agent_for(spec) as agent:
             trial = try_subject(agent, spec, expectations)
         result = subject_result(expectations.subject, trial, case_rule)
-        result.ops = [op.name for op in trial.model.graph.ops]
+        result.ops, result.number_type = [op.name for op in trial.model.graph.ops], case.type_name
+        if result.status in FAILURES:
+            name_known_fault(
+                result, trial.model.graph, result, trial.oracle.inputs(0) if trial.oracle else ()
+            )
         yield _trimmed(result)
 
     def batches() -> Iterator[Batch]:
         for case in cases if usable else ():
             model, ranges = case.make()
-            traits[case.id] = [case.op, *sorted({*case.traits, *graph_traits(model)})]
+            traits[case.id] = [case.op, *sorted({case.type_name, *case.traits, *graph_traits(model)})]
             subject, options = Subject(model, ranges=ranges), InputOptions(seed=case.seed)
             expectations = Expectations(subject, options, runner.host_agent())
-            jobs = [Job(case.id, (spec,), partial(work, expectations, spec)) for spec in usable]
+            jobs = [Job(case.id, (spec,), partial(work, case, expectations, spec)) for spec in usable]
             yield Batch(case.id, jobs, expectations.close)
 
     case_rule = Partial.FAILS if runner.options.require_full_delegation else Partial.IS_REFUSAL
@@ -67,7 +72,7 @@ def missing_backends(runner: JobRunner, specs: Sequence[str], name: str) -> list
 def _trimmed(result: Result) -> Result:
     """Thousands of start-up messages and histograms of right answers would only bloat the report."""
     if result.status in (Status.PASS, Status.UNSUPPORTED):
-        result.stderr = None
+        result.stderr = result.log = None
         for output in result.outputs:
             output.histogram = None
     return result

@@ -9,6 +9,7 @@ from liteprobe.harness import Result
 from liteprobe.harness.cases import GENERATORS
 from liteprobe.harness.cases.catalogue import Selection, all_cases
 from liteprobe.harness.device.agent import Agent
+from liteprobe.harness.reports.baseline import Baseline
 from liteprobe.harness.run import conform
 from liteprobe.harness.run.causes import assign_causes
 from liteprobe.harness.run.jobs import JobRunner
@@ -73,7 +74,9 @@ def test_the_quick_suites_match_their_baseline(cli, tmp_path):
 def test_agents_are_reused_and_a_crash_costs_one_case(plugin, monkeypatch):
     starts, start = [], Agent._start
     monkeypatch.setattr(Agent, "_start", lambda self: starts.append(1) or start(self))
-    cases = Selection(["ops/ABS/", "ADD/1x5x6x4-1x5x6x4", "ops/CONV_2D/*-relu6"]).cases()
+    cases = Selection(
+        ["ops/ABS/1x", "ops/ABS/[37a]", "ops/ABS/large", "ADD/1x5x6x4-1x5x6x4", "ops/CONV_2D/*-relu6"]
+    ).cases()
     results = sweep(cases, [plugin("segfault")], jobs=1)
     assert [result.status for result in results] == ["unsupported"] * 12 + ["crash", "unsupported"]
     assert len(starts) == 3  # the crash is confirmed in a fresh agent, and the next case gets another
@@ -112,3 +115,53 @@ def test_failures_are_grouped_by_what_sets_them_apart():
     results = [Result(name, "gl", "fail" if name in failing else "pass") for name in traits]
     assign_causes(results, traits)
     assert sorted(result.cause for result in results if result.cause) == ["PAD, rank 3", *["batch > 1"] * 6]
+
+
+def test_cases_can_be_chosen_by_type_and_many_are_fully_integer():
+    chosen = Selection(["type=int8", "ops/ADD/"]).cases()
+    assert {"ops/ADD/quantized-int8", "ops/ADD/int8/rank0"} <= {case.id for case in chosen}
+    assert {value.dtype for case in chosen for value in case.make()[0].inputs} == {"int8"}
+    assert sum(case.number_type.integer for case in all_cases()) >= 1000
+
+
+def test_later_cases_are_new_to_a_baseline_until_it_is_updated(cli, tmp_path):
+    path = tmp_path / "known.txt"
+    path.write_text("format 1\nfail gl ops/ABS/1x5x6x3-reused\n")
+    run = (
+        "conform",
+        "--suite",
+        "ops",
+        "-b",
+        "gl",
+        "--filter",
+        "ops/ADD/float/",
+        "--filter",
+        "ABS/1x5x6x3",
+        "--baseline",
+        path,
+    )
+    assert "gl: 9 case(s) are new since the baseline (" in cli(*run, expect=0).stdout
+    cli(*run, "--update-baseline", expect=0)
+    assert "0 worse, 0 otherwise changed." in cli(*run, expect=0).stdout
+    path.write_text(path.read_text().replace("unsupported  gl  ops/ADD", "pass gl ops/ADD"))
+    assert "ops/ADD/float/rank5 on gl: unsupported, was pass" in cli(*run, expect=1).stdout
+
+
+def test_a_baseline_folds_cases_into_few_lines_and_keeps_comments(tmp_path):
+    later = [case.id for case in all_cases()[1401:]]
+    path, results = (
+        str(tmp_path / "known.txt"),
+        [Result(name, "gl", "pass" if "/float/" in name else "unsupported") for name in later],
+    )
+    for shard in (results[::2], results[1::2]):
+        Baseline.load(path, may_be_new=True).update(shard)
+    assert Baseline.load(path).compare(results) == []
+    lines = Path(path).read_text().splitlines()
+    assert len(lines) < len(later) / 20
+    commented = next(line for line in lines if line.startswith("pass") and "ABS" in line)
+    Path(path).write_text("\n".join(lines).replace(commented, commented + "  # mine"))
+    results[0].status = "fail"
+    assert [change.regression for change in Baseline.load(path).compare(results)] == [True]
+    Baseline.load(path).update(results[:1])
+    assert Baseline.load(path).compare(results) == []
+    assert "# mine" in Path(path).read_text()

@@ -12,6 +12,7 @@ from ....lowlevel.model import Quantization
 from ....lowlevel.model.graph import Array, Shape
 from ..case import Case
 from ..draft import Draft, Tensor
+from ..number_types import DYNAMIC_RANGE, INT8, UINT8
 from ..ops.conversions import sparse_weights
 from ..ops.elementwise import UNIT_SCALE
 from ..quantize import symmetric
@@ -19,6 +20,7 @@ from .variants import in_context, spelled
 
 _IMAGE: Shape = (1, 5, 6, 3)
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
+_TYPES = {"int8": INT8, "uint8": UINT8}
 _Store = Callable[[Draft, Array, int], Tensor]
 
 
@@ -27,7 +29,7 @@ def cases() -> Iterator[Case]:
     for dtype, shape in (("uint8", _IMAGE), ("int8", (1, 9)), ("int8", (2, 3, 5, 4))):
         yield _round_trip(dtype, shape)
     for dtype in ("int8", "uint8"):
-        yield from _conversions(dtype)
+        yield from (replace(case, stored_as=_TYPES[dtype]) for case in _conversions(dtype))
         for op in (
             "ADD",
             "MUL",
@@ -44,7 +46,7 @@ def cases() -> Iterator[Case]:
         yield _stored(
             "DEQUANTIZE", op, "int8", lambda draft, w, axis: draft.op("DEQUANTIZE", _int8(draft, w, axis))
         )
-        yield _stored(op, op, "dynamic-range", _int8)
+        yield replace(_stored(op, op, "dynamic-range", _int8), stored_as=DYNAMIC_RANGE)
     for op in ("CONV_2D", "FULLY_CONNECTED"):
         for block, dtype in ((1, "float32"), (4, "float32"), (1, "float16")):
             case = _stored("DENSIFY", op, f"sparse-{dtype}-block{block}", _sparse(block, dtype))
@@ -61,7 +63,9 @@ def _round_trip(dtype: str, shape: Shape) -> Case:
         value = draft.op("QUANTIZE", draft.source(shape), dtype=dtype, quantization=_grid(dtype, 0.8))
         return draft.op("DEQUANTIZE", value, version=2)
 
-    return Case("QUANTIZE", f"{spelled(shape)}-{dtype}-and-back", build, ("quantized",))
+    return Case(
+        "QUANTIZE", f"{spelled(shape)}-{dtype}-and-back", build, ("quantized",), stored_as=_TYPES[dtype]
+    )
 
 
 def _conversions(dtype: str) -> Iterator[Case]:
@@ -118,7 +122,7 @@ def _quantized(op: str, dtype: str) -> Case:
             return draft.op(op, value, quantization=UNIT_SCALE[dtype], version=2)
         return draft.op(op, value, filter_height=2, filter_width=2, stride_h=2, stride_w=2, version=2)
 
-    return Case(op, f"quantized-{dtype}", build, ("quantized",))
+    return Case(op, f"quantized-{dtype}", build, ("quantized",), stored_as=_TYPES[dtype])
 
 
 def _stored(subject: str, op: str, name: str, store: _Store) -> Case:

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ....lowlevel.model.graph import Shape
 from ..case import Case
+from ..draft import Tensor
 
 ACTIVATIONS = ("RELU", "RELU6", "RELU_N1_TO_1")
 # Around the slice of four channels that GPU kernels work in.
@@ -19,6 +20,11 @@ def spelled(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape)) or "scalar"
 
 
+def _only(built: Tensor | list[Tensor]) -> Tensor:
+    assert isinstance(built, Tensor)
+    return built
+
+
 def in_context(base: Case) -> Iterator[Case]:
     """`base`, whose result has rank 4 and 3 or 5 channels, then the same among other ops.
 
@@ -28,7 +34,7 @@ def in_context(base: Case) -> Iterator[Case]:
     yield replace(
         base,
         variant=f"{base.variant}-then-conv",
-        build=lambda draft: draft.conv(base.build(draft), 4),
+        build=lambda draft: draft.conv(_only(base.build(draft)), 4),
         traits=(*base.traits, "followed by a convolution"),
     )
     yield replace(
