@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -60,6 +60,7 @@ class Draft:
         self.rng, self.number_type = np.random.default_rng(seed), number_type
         self.builder = GraphBuilder()
         self.ranges: dict[int, Range] = {}  # by the input's position
+        self.callees: list[Graph] = []  # the further subgraphs, numbered from 1
         self.reusable: list[Tensor] = []  # what `operand` may take in place of a new tensor
 
     # Choices
@@ -117,6 +118,10 @@ class Draft:
 
     def value(self, x: Tensor) -> Value:
         return self.builder.values[x.index]
+
+    def like(self, shape: Shape, dtype: str = "float32", **fields: Any) -> Value:
+        """A result to declare, for an op whose definition can't work it out."""
+        return Value(f"result{len(self.builder.values)}", shape, dtype, **fields)
 
     def add(self, value: Value) -> Tensor:
         return self.tensor(self.builder.add(value))
@@ -181,10 +186,17 @@ class Draft:
     def graph(self, *outputs: Tensor) -> Graph:
         return self.builder.graph(*(x.index for x in outputs))
 
+    def callee(self, operands: Sequence[Tensor], build: Callable[..., Sequence[Tensor]]) -> int:
+        """Adds a subgraph and returns its number. `build` takes its draft, and an input like each operand."""
+        inner = Draft(int(self.rng.integers(2**32)), self.number_type)
+        outputs = build(inner, *(inner.input(x.shape, dtype=x.dtype) for x in operands))
+        self.callees.append(inner.graph(*outputs))
+        return len(self.callees)
+
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:
         """Takes back whatever was added inside, if that ends in `Unfit`."""
-        lists: list[list[Any]] = [self.builder.values, self.builder.ops, self.builder.inputs]
+        lists: list[list[Any]] = [self.builder.values, self.builder.ops, self.builder.inputs, self.callees]
         lengths, ranges = [len(items) for items in lists], dict(self.ranges)
         try:
             yield
@@ -212,7 +224,7 @@ class Draft:
         given = {self.builder.inputs[position]: span for position, span in self.ranges.items()}
         computed = [x for x in tensors if x.index not in given]
         if computed:
-            evaluator = Evaluator(self.graph(*computed))
+            evaluator = Evaluator([self.graph(*computed), *self.callees])
             runs = [evaluator.run(self.sample(number)) for number in range(_SAMPLES)]
             for x, arrays in zip(computed, zip(*runs, strict=True), strict=True):
                 seen = np.concatenate([np.ravel(array.real) for array in arrays]).astype(np.float64)

@@ -30,7 +30,7 @@ def finished(draft: Draft, *outputs: Tensor, name: str = "<built>") -> Model:
         for op in graph.ops:
             quantizer.add(op)
         graph = replace(graph, values=tuple(quantizer.values), ops=tuple(quantizer.ops))
-    return Model.from_graph(graph, name)
+    return Model.from_graphs([graph, *draft.callees], name)
 
 
 def quantized_model(model: Model, number_type: NumberType, span: Range = DEFAULT_RANGE) -> Model:

@@ -39,8 +39,9 @@ class Evaluator:
     the model even so. Any other error is a bug in it.
     """
 
-    def __init__(self, source: Model | Graph, cpu: RunOnCpu | None = None) -> None:
-        self._graphs, self._cpu = source.graphs if isinstance(source, Model) else (source,), cpu
+    def __init__(self, source: Model | Graph | Sequence[Graph], cpu: RunOnCpu | None = None) -> None:
+        graphs = source.graphs if isinstance(source, Model) else source
+        self._graphs, self._cpu = (graphs,) if isinstance(graphs, Graph) else graphs, cpu
         self.graph = self._graphs[0]
         self._unpacked: WeakKeyDictionary[Value, Array] = WeakKeyDictionary()
         self._traces: dict[object, _Traced] = {}

@@ -16,7 +16,7 @@ from functools import reduce
 import numpy as np
 
 from ...lowlevel.model.graph import Array
-from ...lowlevel.model.ops import Trait
+from ...lowlevel.model.ops import Role, Trait
 from .formats import FORMATS, Format, format_of
 from .intervals import unknown_where, widened
 from .noise import Noise, deviation
@@ -186,10 +186,12 @@ class _Simulation:
         rule, results = node.rule, [self.values[index] for index in node.op.outputs]
         if any(cell.sure is False for cell in operands) or any(map(step_of, results)) or not operands:
             return False
-        if rule.jumps or rule.opaque or (rule.leeway and rule.leeway(node)) or node.op.activation == "TANH":
+        if (rule.leeway and rule.leeway(node)) or node.op.activation == "TANH":
             return False
         if all(map(is_exact, results)):  # from floats, the bounds say whether the result is defined
             return all(is_exact(self.values[index]) for index in node.operands)
+        if rule.jumps or rule.opaque:
+            return False
         if rule.error is not exact and (
             rule.error is not rounded or not _fits(raw[0], self._format(node.op.outputs[0]))
         ):
@@ -197,7 +199,7 @@ class _Simulation:
         for cell in operands:
             if cell.sure is None:
                 cell.sure = _fits(cell.truth, self.form)
-        moved_integers = rule.error is exact and is_exact(node.data)
+        moved_integers = rule.error is exact and any(is_exact(self.values[i]) for i in node.having(Role.DATA))
         return all(cell.sure for cell in operands) and not moved_integers
 
     def _error(self, node: Node, index: int, truths: list[Array], result: Array) -> Array | None:

@@ -111,13 +111,15 @@ class Tracer:
         definition = ops.definition(op)
         if definition is ops.OPAQUE:
             raise Lacking(op.name)
-        if not definition.callees:
-            try:
-                self._recorder.shape_results(op)
-            except ops.UnknownShapeError:
-                raise Lacking(op.name) from None
+        try:
+            self._recorder.shape_results(op)
+            shaped = True
+        except ops.UnknownShapeError:
+            shaped = False
         if (expansion := decompose(self._values, op, self._graphs)) is not None:
             return self._expand(op, expansion)
+        if not shaped:
+            raise Lacking(op.name)
         if any(is_complex(self._values[index]) for index in (*op.inputs, *op.outputs) if index >= 0):
             return self._complexes.apply(op), {}
         self._recorder.apply(op)

@@ -84,6 +84,8 @@ class GraphBuilder:
     def _results(self, site: ops.Site, dtype: str, quantization: Quantization | None) -> list[Value]:
         """A result of the data's own type also has its quantization, unless another is given."""
         shapes, results = site.result_shapes(), list[Value]()
+        if not shapes:
+            return []
         types = [dtype] if dtype and len(shapes) == 1 else site.result_types(len(shapes))
         for shape, natural in zip(shapes, types, strict=True):
             kind = dtype if dtype and natural == types[0] else natural

@@ -1,5 +1,31 @@
 """The generators, by family. Importing a family enters it in the table."""
 
-from . import conversions, elementwise, movement, products, reductions, windows
+from . import (
+    control,
+    conversions,
+    detection,
+    elementwise,
+    indexing,
+    logic,
+    movement,
+    products,
+    recurrent,
+    reductions,
+    sources,
+    windows,
+)
 
-__all__ = ["conversions", "elementwise", "movement", "products", "reductions", "windows"]
+__all__ = [
+    "control",
+    "conversions",
+    "detection",
+    "elementwise",
+    "indexing",
+    "logic",
+    "movement",
+    "products",
+    "recurrent",
+    "reductions",
+    "sources",
+    "windows",
+]

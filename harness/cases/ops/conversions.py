@@ -9,9 +9,9 @@ import numpy as np
 from ....lowlevel.model import Value
 from ....lowlevel.model.graph import Array
 from ....lowlevel.model.schema import enum_values, schema
-from ..draft import Draft, Tensor
+from ..draft import Draft, Tensor, need
 from ..generator import generates
-from ..number_types import FLOAT, REAL
+from ..number_types import BOOL, FLOAT, INT32, INTEGERS, REAL
 from ..quantize import spanning
 
 
@@ -36,6 +36,19 @@ def densify(d: Draft, op: str, x: Tensor) -> Tensor:
         d, d.weights(d.channels(), depth, terms=depth), block, d.pick("float32", "float16")
     )
     return d.op("FULLY_CONNECTED", x, kernel, d.weights(kernel.shape[0]))
+
+
+@generates("CAST", types=(FLOAT, *INTEGERS, BOOL), span=(0, 100))
+def cast(d: Draft, op: str, x: Tensor) -> Tensor:
+    return d.op(op, x, dtype=d.pick(*sorted({"float32", "int32", "int64", "int16", "uint8"} - {x.dtype})))
+
+
+@generates("BITCAST", types=(FLOAT, INT32))
+def bitcast(d: Draft, op: str, x: Tensor) -> Tensor:
+    dtype = d.pick("uint32", "int16", "uint8")
+    parts = np.dtype(x.dtype).itemsize // np.dtype(dtype).itemsize
+    need(parts)
+    return d.op(op, x, outputs=[d.like(x.shape if parts == 1 else (*x.shape, parts), dtype)])
 
 
 def sparse_weights(d: Draft, weights: Array, block: int, dtype: str) -> Tensor:

@@ -31,6 +31,9 @@ SIGNED_UNIT_SCALE = {
 @generates("TANH", types=REAL, fixed_scale=SIGNED_UNIT_SCALE)
 @generates("LOGISTIC", types=REAL, fixed_scale=UNIT_SCALE)
 @generates("RELU", "RELU6", types=REAL)
+@generates("RELU_N1_TO_1", "RELU_0_TO_1", types=(FLOAT, INT8, UINT8), span=(-2, 2))
+@generates("FLOOR", "CEIL", "ROUND", types=(FLOAT,))
+@generates("SIGN", types=(FLOAT, INT32))
 @generates("ELU", types=(FLOAT, INT8))
 @generates("HARD_SWISH", types=(FLOAT, INT8, UINT8))
 def unary(d: Draft, op: str, x: Tensor) -> Tensor:
@@ -74,9 +77,11 @@ def arithmetic(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 # The quantized kernels turn some zeros into large numbers.
-@generates("DIV", types=(FLOAT,), span=(0.25, 4))
+@generates("DIV", types=(FLOAT, INT32), span=(0.25, 4))
 def divide(d: Draft, op: str, x: Tensor) -> Tensor:
-    operands = (x, partner(d, x, POSITIVE)) if d.chance() else (partner(d, x), x)
+    operands = (
+        (x, partner(d, x, POSITIVE if x.dtype == "float32" else (1, 3))) if d.chance() else (partner(d, x), x)
+    )
     return d.op(op, *operands, **d.activation())
 
 
@@ -88,3 +93,27 @@ def power(d: Draft, op: str, x: Tensor) -> Tensor:
 @generates("PRELU", types=(FLOAT, INT8, UINT8), ranks=range(1, 5))
 def prelu(d: Draft, op: str, x: Tensor) -> Tensor:
     return d.op(op, x, d.parameter(*d.pick(x.shape[-1:], d.broadcastable(x.shape), x.shape), terms=3))
+
+
+@generates("FLOOR_DIV", types=(FLOAT, INT32))
+@generates("FLOOR_MOD", types=(FLOAT, *INTEGERS))
+def floored(d: Draft, op: str, x: Tensor) -> Tensor:
+    return d.op(op, x, partner(d, x, (1, 4) if x.dtype[0] == "u" else d.pick((1, 4), (-4, -0.5))))
+
+
+@generates(
+    "ATAN2", "STABLEHLO_MULTIPLY", "STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM", types=(FLOAT,), ranks=range(1, 7)
+)
+@generates("STABLEHLO_ADD", types=(FLOAT, *INTEGERS), ranks=range(1, 7))
+def unbroadcast(d: Draft, op: str, x: Tensor) -> Tensor:
+    return either_way(d, op, x, d.operand(x.shape, dtype=x.dtype))
+
+
+@generates("ADD_N", types=(FLOAT, INT32))
+def add_n(d: Draft, op: str, x: Tensor) -> Tensor:
+    return d.op(op, x, *(d.operand(x.shape, dtype=x.dtype) for _ in range(d.between(1, 3))))
+
+
+@generates("FAKE_QUANT", types=(FLOAT,))
+def fake_quant(d: Draft, op: str, x: Tensor) -> Tensor:
+    return d.op(op, x, min=d.pick(0.0, -1.0, -6.3), max=d.pick(6.0, 2.7), num_bits=d.pick(4, 8))

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
+
+import numpy as np
 
 from ....lowlevel.model.graph import Shape
 from ..draft import Draft, Tensor, need
-from ..generator import WITH_AN_AXIS, generates
-from ..number_types import ANY, FLOAT, INT8, INT32, INTEGERS, NUMBERS, REAL, UINT8
+from ..generator import WITH_AN_AXIS, AddOp, generates
+from ..number_types import ANY, BOOL, FLOAT, INT8, INT16, INT32, INTEGERS, NUMBERS, REAL, UINT8, NumberType
 
 _UP_TO_5 = range(1, 6)
 
@@ -84,6 +86,9 @@ def strided_slice(d: Draft, op: str, x: Tensor) -> Tensor:
     masks: dict[str, Any] = {mask: d.between(0, 2**x.rank - 1) for mask in ("begin_mask", "end_mask")}
     if strides[0] == 1 and d.chance():
         masks = {"shrink_axis_mask": 1}
+    elif x.rank in (2, 3, 4) and d.chance(0.3):  # x[..., None, last]
+        begin, end, strides = ([1, 1, part[-1]] for part in (begin, end, strides))
+        masks = {"ellipsis_mask": 1, "new_axis_mask": 2}
     return d.op(op, x, begin, end, strides, **masks)
 
 
@@ -113,3 +118,115 @@ def depth_to_space(d: Draft, op: str, x: Tensor) -> Tensor:
 )
 def space_to_depth(d: Draft, op: str, x: Tensor) -> Tensor:
     return d.op(op, x, block_size=_block(d, x.shape[1:3], 1))
+
+
+def _moves(*ops: str, types: Sequence[NumberType] = NUMBERS, **fields: Any) -> Callable[[AddOp], AddOp]:
+    return generates(*ops, types=types, same_scale=True, **fields)
+
+
+@_moves("SQUEEZE", types=ANY, ranks=WITH_AN_AXIS)
+def squeeze(d: Draft, op: str, x: Tensor) -> Tensor:
+    ones = [d.signed(axis, x.rank) for axis, extent in enumerate(x.shape) if extent == 1]
+    return d.op(op, x, squeeze_dims=ones[: d.between(0, 2)])
+
+
+@_moves("EXPAND_DIMS", types=ANY, ranks=range(8))
+def expand_dims(d: Draft, op: str, x: Tensor) -> Tensor:
+    return d.op(op, x, d.signed(d.between(0, x.rank), x.rank + 1))
+
+
+@_moves("PACK", ranks=range(6))
+def pack(d: Draft, op: str, x: Tensor) -> Tensor:
+    others = [d.operand(x.shape, dtype=x.dtype) for _ in range(d.between(0, 2))]
+    return d.op(op, x, *others, values_count=1 + len(others), axis=d.signed(d.between(0, x.rank), x.rank + 1))
+
+
+@_moves("UNPACK", types=(*REAL, INT32, BOOL), ranks=WITH_AN_AXIS)
+def unpack(d: Draft, op: str, x: Tensor) -> Tensor:
+    axis = d.axis(x)
+    need(x.shape[axis] <= 40)
+    return d.op(op, x, num=x.shape[axis], axis=d.signed(axis, x.rank))
+
+
+@_moves("SPLIT_V", ranks=_UP_TO_5, shape=roomy)
+def split_v(d: Draft, op: str, x: Tensor) -> Tensor:
+    axis = d.axis(x)
+    need(x.shape[axis] >= 3)
+    first = d.between(1, x.shape[axis] - 2)
+    return d.op(
+        op, x, [first, d.pick(-1, x.shape[axis] - first - 1), 1], d.signed(axis, x.rank), num_splits=3
+    )
+
+
+@_moves("PADV2", ranks=_UP_TO_5)
+def pad_with(d: Draft, op: str, x: Tensor) -> Tensor:
+    fill = d.constant(d.numbers((), (1, 7), x.dtype), x.dtype)
+    return d.op(op, x, [[d.pick(0, 0, 1, 4), d.pick(0, 0, 2, 3)] for _ in x.shape], fill)
+
+
+@_moves("MIRROR_PAD", ranks=_UP_TO_5)
+def mirror_pad(d: Draft, op: str, x: Tensor) -> Tensor:
+    mode = d.pick(0, 1)  # REFLECT, or SYMMETRIC, which repeats the edge
+    return d.op(
+        op, x, [[d.between(0, min(extent - 1 + mode, 3)) for _ in "ab"] for extent in x.shape], mode=mode
+    )
+
+
+@_moves("STABLEHLO_PAD", types=(FLOAT, *INTEGERS), ranks=range(1, 5), shape=roomy)
+def stablehlo_pad(d: Draft, op: str, x: Tensor) -> Tensor:
+    low, high = ([d.between(-1 if extent > 2 else 0, 2) for extent in x.shape] for _ in "ab")
+    between = [d.pick(0, 0, 1) for _ in x.shape]
+    return d.op(
+        op, x, d.constant(3, x.dtype), edge_padding_low=low, edge_padding_high=high, interior_padding=between
+    )
+
+
+@_moves("DILATE", types=(FLOAT, *INTEGERS), ranks=range(1, 5))
+def dilate(d: Draft, op: str, x: Tensor) -> Tensor:
+    return d.op(op, x, [d.between(1, 3) for _ in x.shape], d.constant(3, x.dtype))
+
+
+@_moves("TILE", types=ANY, ranks=WITH_AN_AXIS)
+def tile(d: Draft, op: str, x: Tensor) -> Tensor:
+    return d.op(op, x, [d.pick(1, 1, 2, 3) for _ in x.shape])
+
+
+@_moves("BROADCAST_TO", types=ANY, ranks=range(8))
+def broadcast_to(d: Draft, op: str, x: Tensor) -> Tensor:
+    stretched = [d.between(1, 3) if extent == 1 else extent for extent in x.shape]
+    return d.op(op, x, [d.between(1, 2), *stretched] if d.chance() or not x.rank else stretched, version=2)
+
+
+@_moves("REVERSE_V2", types=ANY, ranks=WITH_AN_AXIS)
+def reverse(d: Draft, op: str, x: Tensor) -> Tensor:
+    first = d.axis(x)
+    return d.op(op, x, np.arange(first, d.between(first, x.rank - 1) + 1))
+
+
+@_moves("SPACE_TO_BATCH_ND", ranks=(3, 4), shape=Draft.image)
+def space_to_batch(d: Draft, op: str, x: Tensor) -> Tensor:
+    blocks, before = ([d.between(low, 3) for _ in x.shape[2:]] for low in (1, 0))
+    margins = [[pad, -(n + pad) % block] for n, block, pad in zip(x.shape[1:], blocks, before, strict=False)]
+    return d.op(op, x, blocks, margins)
+
+
+def _batched(d: Draft, rank: int) -> Shape:
+    return with_extent(d.image(rank), 0, d.pick(4, 8))
+
+
+@_moves("BATCH_TO_SPACE_ND", ranks=(3, 4), shape=_batched)
+def batch_to_space(d: Draft, op: str, x: Tensor) -> Tensor:
+    need(x.shape[0] % 4 == 0 and min(x.shape[1:-1]) > 2)
+    return d.op(
+        op, x, [d.pick(1, 2) for _ in x.shape[2:]], [[d.pick(0, 1), d.pick(0, 1)] for _ in x.shape[2:]]
+    )
+
+
+@_moves("MATRIX_DIAG", types=(FLOAT, INT16, *INTEGERS), ranks=range(1, 5))
+def matrix_diag(d: Draft, op: str, x: Tensor) -> Tensor:
+    return d.op(op, x)
+
+
+@_moves("MATRIX_SET_DIAG", ranks=range(2, 6), shape=roomy)
+def matrix_set_diag(d: Draft, op: str, x: Tensor) -> Tensor:
+    return d.op(op, x, d.operand((*x.shape[:-2], min(x.shape[-2:])), dtype=x.dtype))

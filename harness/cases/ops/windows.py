@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import struct
 from typing import Any
 
@@ -50,10 +51,10 @@ def depthwise_convolution(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 def upscaled(shape: Shape, size: Shape, stride: Shape, padding: str) -> list[int]:
-    """The height and width of a transposed convolution's result."""
+    """The spatial extents of a transposed convolution's result."""
     return [
         extent * step if padding == "SAME" else (extent - 1) * step + reach
-        for extent, step, reach in zip(shape[1:3], stride, size, strict=True)
+        for extent, step, reach in zip(shape[1:-1], stride, size, strict=True)
     ]
 
 
@@ -81,6 +82,29 @@ def mediapipe_transposed_convolution(d: Draft, op: str, x: Tensor) -> Tensor:
     return d.op(op, x, kernel, d.parameter(units), custom=custom)
 
 
+def _volume(d: Draft, rank: int) -> Shape:
+    return d.pick(1, 2), *(d.between(3, 6) for _ in range(3)), d.between(1, 5)
+
+
+@generates("CONV_3D", types=(FLOAT,), ranks=(5,), shape=_volume)
+def convolution_3d(d: Draft, op: str, x: Tensor) -> Tensor:
+    size, units = [d.between(1, min(extent, 3)) for extent in x.shape[1:4]], d.between(1, 5)
+    kernel = d.parameter(*size, x.shape[4], units, terms=math.prod(size) * x.shape[4])
+    dilation = d.pick(1, 2) if 2 * size[0] <= x.shape[1] else 1
+    options = {**steps(d), **d.activation(), "stride_d": d.pick(1, 2), "dilation_d_factor": dilation}
+    return d.op(op, x, kernel, d.parameter(units), **options)
+
+
+@generates("CONV_3D_TRANSPOSE", types=(FLOAT,), ranks=(5,), shape=_volume)
+def transposed_convolution_3d(d: Draft, op: str, x: Tensor) -> Tensor:
+    size, units = tuple(d.between(1, 3) for _ in range(3)), d.between(1, 5)
+    options = {**steps(d), **d.activation(), "stride_d": d.pick(1, 2)}
+    grown = upscaled(x.shape, size, tuple(options[f"stride_{axis}"] for axis in "dhw"), options["padding"])
+    kernel = d.parameter(*size, units, x.shape[4], terms=math.prod(size) * x.shape[4])
+    return d.op(op, [x.shape[0], *grown, units], kernel, x, d.parameter(units), **options)
+
+
+@generates("L2_POOL_2D", types=(FLOAT,), **ON_IMAGES)
 @generates("AVERAGE_POOL_2D", "MAX_POOL_2D", types=REAL, same_scale=True, **ON_IMAGES)
 def pool(d: Draft, op: str, x: Tensor) -> Tensor:
     small = tuple(d.between(1, min(extent, 4)) for extent in x.shape[1:3])

@@ -101,7 +101,8 @@ def _suppression_bounds(node: Node, operands: Sequence[Interval]) -> list[Interv
 
 def _detection_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
     detector, (encodings, scores, anchors) = Detector.of(node.op), operands
-    least, most = detector.corner_bounds(*encodings, (anchors[0] + anchors[1]) / 2)
+    extremes = (np.hstack([centres[:, :2], sizes[:, 2:]]) for centres in anchors for sizes in anchors)
+    least, most = hull([end for each in extremes for end in detector.corner_bounds(*encodings, each)])
     low, high = (detector.foreground(end) for end in scores)
     if detector.per_class:  # every class of every box is a candidate
         boxes, classes = (index.ravel() for index in np.indices(low.shape))

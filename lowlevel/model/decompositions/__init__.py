@@ -6,13 +6,14 @@ from collections.abc import Mapping, Sequence
 
 from .. import ops
 from ..graph import Graph, Op, Value
-from . import arithmetic, recurrent, windows
+from . import arithmetic, recurrent, stablehlo, windows
 from .expansion import Decomposition, Expansion
 
 __all__ = ["DECOMPOSITIONS", "Expansion", "decompose"]
 
 DECOMPOSITIONS: Mapping[str, Decomposition] = {
     **arithmetic.DECOMPOSITIONS,
+    **stablehlo.DECOMPOSITIONS,
     **windows.DECOMPOSITIONS,
     **recurrent.DECOMPOSITIONS,
 }

@@ -46,8 +46,9 @@ def _fake_quant(e: Expansion) -> list[int]:
     top = 2**bits - 1
     step = (np.float32(high) - np.float32(low)) / np.float32(top)
     zero = min(max(math.floor(float(np.float32(-low) / step) + 0.5), 0), top)  # so that 0 is one of the steps
-    steps = e.clipped(e.op("ROUND", e.op("DIV", e.operand(0), step)), -zero, top - zero)
-    return [e.op("MUL", steps, step)]
+    lowest = np.float32(-zero) * step
+    steps = e.clipped(e.op("ROUND", e.op("DIV", e.op("SUB", e.operand(0), lowest), step)), 0, top)
+    return [e.op("ADD", e.op("MUL", steps, step), lowest)]
 
 
 def _l2_normalization(e: Expansion) -> list[int]:

@@ -6,7 +6,7 @@ import numpy as np
 
 from ..parts import Shape
 from ..schema import type_name
-from .base import Definition, Role, Site, Trait, of_type, shape_of_data
+from .base import Definition, Role, Site, Trait, known_at_run_time, of_type, shape_of_data
 
 
 def gather_axes(site: Site) -> tuple[int, int]:
@@ -105,6 +105,11 @@ def _unsorted(name: str) -> Definition:
     return Definition(name, roles, _segments, extents=lambda site: site.output.shape[:1])
 
 
+def _mapped_extents(site: Site, key: str) -> Shape:
+    shape = site.shape(0)
+    return tuple(shape[site.axis(axis, len(shape))] for axis in site.option(key) or ())
+
+
 def _where(site: Site) -> list[Shape]:
     return [(int(np.count_nonzero(site.contents(0))), len(site.shape(0)))]
 
@@ -196,6 +201,22 @@ DEFINITIONS = (
     _unsorted("UNSORTED_SEGMENT_PROD"),
     _unsorted("UNSORTED_SEGMENT_MAX"),
     _unsorted("UNSORTED_SEGMENT_MIN"),
+    Definition(
+        "STABLEHLO_GATHER",
+        (_DATA, _INDEX),
+        known_at_run_time,  # its decomposition gives the shape
+        table="StablehloGatherOptions",
+        traits=Trait.MOVES | Trait.CLAMPS_INDEX,
+        extents=lambda site: _mapped_extents(site, "start_index_map"),
+    ),
+    Definition(
+        "STABLEHLO_SCATTER",
+        (_DATA, _INDEX, _DATA),
+        shape_of_data,
+        table="StablehloScatterOptions",
+        callees=("update_computation_subgraph_index",),
+        extents=lambda site: _mapped_extents(site, "scatter_dims_to_operand_dims"),
+    ),
     Definition("WHERE", (Role.CONTENT,), _where, types=of_type("int64")),
     Definition(
         "UNIQUE",

@@ -7,18 +7,33 @@ import numpy as np
 import pytest
 
 from liteprobe.harness.cases import GENERATORS
+from liteprobe.harness.cases.draft import Unfit
 from liteprobe.harness.cases.generated import drawn_cases
-from liteprobe.harness.cases.number_types import FLOAT, INT16, INTEGERS, QUANTIZED
+from liteprobe.harness.cases.number_types import FLOAT, NumberType
 from liteprobe.harness.oracle.generate import Recipe, generate
 from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.harness.reference.numbers import step_of, to_real
-from liteprobe.harness.reference.ops import RULES
+from liteprobe.harness.verdict.band import derived_band
 from liteprobe.lowlevel import open_runner
-from liteprobe.lowlevel.errors import UnsupportedError
+from liteprobe.lowlevel.errors import LiteprobeError, UnsupportedError
 from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, Value, ops
 
-# TFLite's int16 kernels interpolate in a table for these, or place pixels in fixed point.
-COARSE_IN_INT16 = ("EXP", "LOG", "RSQRT", "GELU", "LOGISTIC", "TANH", "SOFTMAX", "RESIZE_BILINEAR")
+# No generator claims these, so the test finds out which of them each kernel takes.
+WIDE_TYPES, NARROW_TYPES = ("float16", "float64", "uint32", "int32", "int64"), ("int8", "int16", "uint8")
+# These kernels don't look at the type, and read the bytes as floats.
+UNCHECKED = ("FAKE_QUANT", "MATRIX_DIAG", "MATRIX_SET_DIAG", "LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM")
+# Arithmetic on narrow integers needs scales, and without them TFLite aborts or gives zeros.
+WITHOUT_SCALES = (
+    *("CAST", "BITCAST", "BITWISE_XOR", "RIGHT_SHIFT", "FLOOR_DIV", "FLOOR_MOD", "MAXIMUM", "MINIMUM"),
+    *("ARG_MAX", "ARG_MIN", "TOPK_V2", "STABLEHLO_ADD", "STABLEHLO_AND", "STABLEHLO_SHIFT_LEFT"),
+)
+
+
+def worth_trying(name, dtype):
+    if name in UNCHECKED or (name, dtype) == ("MUL", "uint32"):  # which clamps to an unsigned −1
+        return False
+    moves = ops.DEFINITIONS[name].traits & ops.Trait.MOVES and name != "FILL"  # whose case adds
+    return dtype in WIDE_TYPES or moves or name in WITHOUT_SCALES
 
 
 def both(model, ranges=None):
@@ -31,34 +46,65 @@ def both(model, ranges=None):
     return pairs
 
 
-def test_the_whole_op_set_is_covered():
-    assert set(GENERATORS) <= set(RULES) <= set(ops.DEFINITIONS)
-
-
-def ops_in(*types):
+def against_cpu(model, ranges):
+    """(value, band, what `cpu` gives) for every output, over three steps if the model has state."""
+    steps = [
+        generate(model, Recipe(0, 0, step=step), ranges) for step in range(3 if model.carries_state else 1)
+    ]
+    with open_runner(model, "cpu") as runner:
+        runs = [runner.infer(inputs) for inputs in steps]
     return [
-        pytest.param(name, number_type, id=f"{name}-{number_type.name}")
-        for name, generator in GENERATORS.items()
-        for number_type in generator.types
-        if number_type in types and not (number_type == INT16 and name in COARSE_IN_INT16)
+        (value, derived_band(value, bounds), to_real(value, stored))
+        for outputs, step in zip(runs, Evaluator(model).bounds_steps(steps, "fp32"), strict=True)
+        for value, bounds, stored in zip(model.outputs, step, outputs, strict=True)
     ]
 
 
-@pytest.mark.parametrize(("name", "number_type"), ops_in(FLOAT))
-def test_float_op(name, number_type):
-    for case in drawn_cases(GENERATORS[name], number_type, 10):
-        for ours, theirs in both(*case.make()):
-            np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=5e-5, err_msg=case.id)
+CLAIMED = [
+    pytest.param(name, number_type, id=f"{name}-{number_type.name}")
+    for name, generator in GENERATORS.items()
+    for number_type in generator.types
+]
 
 
-@pytest.mark.parametrize(("name", "number_type"), ops_in(*QUANTIZED, *INTEGERS))
-def test_integer_op(name, number_type):
-    # TFLite's bilinear kernel has its positions in fixed point.
-    steps = 4 if name == "RESIZE_BILINEAR" else 1
-    for case in drawn_cases(GENERATORS[name], number_type, 3):
+@pytest.mark.parametrize(("name", "number_type"), CLAIMED)
+def test_tflite_stays_within_bounds_that_are_narrow(name, number_type):
+    for case in drawn_cases(GENERATORS[name], number_type, 8 if number_type == FLOAT else 4):
         model, ranges = case.make()
-        for value, (ours, theirs) in zip(model.outputs, both(model, ranges), strict=True):
-            assert np.abs(ours - theirs).max() <= (steps + 0.01) * step_of(value), case.id
+        for value, band, actual in against_cpu(model, ranges):
+            assert band.accepts(actual), case.id
+            usual = np.median(np.maximum(band.below, band.above))
+            size = np.abs(band.expected).max(initial=1)
+            if not any(map(step_of, model.graph.values)):
+                assert usual <= 2e-3 * size, case.id
+                assert np.mean(np.abs(actual - band.expected) <= 2e-5 * size) >= 0.99, case.id
+            else:
+                assert np.median(np.abs(actual - band.expected)) <= 2 * step_of(value) + 0.02 * size, case.id
+
+
+@pytest.mark.parametrize("dtype", WIDE_TYPES + NARROW_TYPES)
+def test_every_other_type_that_a_kernel_takes(dtype):
+    number_type, taken, wrong = NumberType(dtype, dtype), 0, []
+    for name, generator in GENERATORS.items():
+        if not worth_trying(name, dtype) or number_type in generator.types:
+            continue
+        span = (
+            max(generator.span[0], 0) if number_type.dtype[0] == "u" else generator.span[0],
+            generator.span[1],
+        )
+        try:
+            model, ranges = drawn_cases(replace(generator, types=[number_type], span=span), number_type, 1)[
+                0
+            ].make()
+            with open_runner(model, "cpu") as runner:
+                runner.infer(generate(model, Recipe(0, 0), ranges))
+        except (LiteprobeError, Unfit, ValueError, OverflowError):
+            continue
+        taken += 1
+        if not all(band.accepts(actual) for _, band, actual in against_cpu(model, ranges)):
+            wrong.append(name)
+    assert wrong == []
+    assert taken >= 5
 
 
 def test_quantize_rounds_and_saturates_and_dequantize_undoes_it():

@@ -1,17 +1,29 @@
 """What every rule must state, and what becomes of a bug in one."""
 
+import itertools
 from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from liteprobe.harness.cases import GENERATORS
+from liteprobe.harness.cases.generated import drawn_cases
+from liteprobe.harness.cases.number_types import BOOL, FLOAT, INT32
+from liteprobe.harness.oracle.generate import Recipe, generate
+from liteprobe.harness.reference.complexes import COMPLEX_OPS
 from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.harness.reference.intervals import rising
+from liteprobe.harness.reference.numbers import to_numbers
 from liteprobe.harness.reference.ops import RULES
 from liteprobe.harness.reference.rounding import exact
 from liteprobe.harness.reference.rule import Rule
+from liteprobe.harness.reference.tracer import CONTROL_OPS, Tracer
 from liteprobe.harness.verdict import make_oracle
-from liteprobe.lowlevel.model import GraphBuilder
+from liteprobe.lowlevel import UnsupportedError, open_runner
+from liteprobe.lowlevel.model import GraphBuilder, Value
+from liteprobe.lowlevel.model.decompositions import DECOMPOSITIONS
+from liteprobe.lowlevel.model.ops import DEFINITIONS, Effect, Role
+from liteprobe.lowlevel.model.schema import enum_values
 from tests.harness.verdict.helpers import verdict_of
 
 
@@ -58,3 +70,99 @@ def test_an_overflow_says_where_it_is_and_how_large(operand, factor, op, close):
     assert (found.op, found.close, found.format) == (op, close, "fp16")
     assert found.peak == pytest.approx(factor * (operand or 1))
     assert str(found).startswith("the constant 'constant1'" if op is None else "op 0 (MUL)")
+
+
+def points_within(rng, interval):
+    low, high = interval
+    if low.dtype.kind == "f":
+        return np.clip(low + (high - low) * rng.choice([0, 1, rng.random(), 0.5], low.shape), low, high)
+    return np.asarray(rng.integers(low.astype(int), high.astype(int) + 1)).astype(low.dtype)
+
+
+def around(rng, x, reach):
+    """Bounds on about half of the elements."""
+    below, above = (rng.random(x.shape) * (rng.random(x.shape) < 0.5) for _ in range(2))
+    if x.dtype.kind == "f":
+        return np.asarray(x - reach * below), np.asarray(x + reach * above)
+    if x.dtype == bool:
+        return np.asarray(x & (below < 0.5)), np.asarray(x | (above > 0.5))
+    return x, np.asarray(x + (above > 0.5) * (1 if reach < 0.1 else 20), x.dtype)
+
+
+@pytest.mark.parametrize("name", GENERATORS)
+def test_bounds_hold_the_result_of_any_operands_within_theirs(name):
+    rng, generator = np.random.default_rng(0), GENERATORS[name]
+    cases = [
+        case
+        for kind in generator.types
+        if kind in (FLOAT, INT32, BOOL)
+        for case in drawn_cases(generator, kind, 2)
+    ]
+    for case, reach in itertools.product(cases, (1e-3, 0.2)):
+        model, ranges = case.make()
+        inputs, tracer = generate(model, Recipe(0, 0), ranges), Tracer(model.graphs, {}, None)
+        tracer.step(inputs, model.graph.outputs)
+        trace = tracer.trace
+        held = dict(zip(trace.inputs, map(to_numbers, model.inputs, inputs), strict=True))
+        # A decomposition repeats its ops, and those have their own cases.
+        for node in {node.op.name: node for node in trace.nodes if not node.having(Role.CONTENT)}.values():
+            truths = trace.run(dict(held), node.operands)
+            intervals = [
+                (x, x) if i in trace.constants and x.dtype.kind == "i" else around(rng, x, reach)
+                for i, x in zip(node.operands, truths, strict=True)
+            ]
+            with np.errstate(all="ignore"):
+                bounds = node.rule.bounds(node, intervals)
+                for _ in range(4):
+                    results = node.compute([points_within(rng, interval) for interval in intervals])
+                    for result, (low, high) in zip(results, bounds, strict=True):
+                        if not wraps(node, result):
+                            slack = 1e-9 * (1 + np.abs(result)) if result.dtype.kind == "f" else 0
+                            assert not np.any((result + slack < low) | (result - slack > high)), (
+                                case.id,
+                                node.op.name,
+                            )
+
+
+def wraps(node, result):
+    """Integers that overflow are the simulation's concern."""
+    return result.dtype.kind == "i" and node.op.name.endswith("PROD")
+
+
+# Why the reference has nothing for these. `cpu` supplies any that TFLite runs on numbers.
+WITHOUT_A_RULE = {
+    "they work on strings": "SKIP_GRAM HASHTABLE HASHTABLE_FIND HASHTABLE_IMPORT HASHTABLE_SIZE",
+    "their results are bits of one hash or generator, which only TFLite's own code defines": (
+        "LSH_PROJECTION STABLEHLO_RNG_BIT_GENERATOR"
+    ),
+    "they are markers in the schema": "CUSTOM DELEGATE PLACEHOLDER_FOR_GREATER_OP_CODES",
+    "TFLite has no kernel": (
+        "CALL CONCAT_EMBEDDINGS STABLEHLO_ABS STABLEHLO_BROADCAST_IN_DIM STABLEHLO_CBRT STABLEHLO_CLAMP "
+        "STABLEHLO_COMPARE STABLEHLO_CONCATENATE STABLEHLO_CONVERT STABLEHLO_CONVOLUTION STABLEHLO_COSINE "
+        "STABLEHLO_CUSTOM_CALL STABLEHLO_DIVIDE STABLEHLO_DOT_GENERAL STABLEHLO_DYNAMIC_SLICE "
+        "STABLEHLO_DYNAMIC_UPDATE_SLICE STABLEHLO_EXPONENTIAL STABLEHLO_FLOOR STABLEHLO_IOTA STABLEHLO_LOG "
+        "STABLEHLO_LOGISTIC STABLEHLO_NEGATE STABLEHLO_OR STABLEHLO_POWER STABLEHLO_REDUCE "
+        "STABLEHLO_RESHAPE STABLEHLO_RSQRT STABLEHLO_SELECT STABLEHLO_SLICE STABLEHLO_SORT "
+        "STABLEHLO_REMAINDER STABLEHLO_SUBTRACT STABLEHLO_TANH STABLEHLO_TRANSPOSE STABLEHLO_WHILE"
+    ),
+}
+KNOWN = {*RULES, *DECOMPOSITIONS, *CONTROL_OPS, *COMPLEX_OPS}
+
+
+def test_each_builtin_has_a_rule_or_a_reason():
+    excused = {name for names in WITHOUT_A_RULE.values() for name in names.split()}
+    assert set(enum_values("BuiltinOperator")) - KNOWN == excused
+
+
+@pytest.mark.parametrize("name", WITHOUT_A_RULE["TFLite has no kernel"].split())
+def test_tflite_indeed_has_no_kernel(name):
+    b = GraphBuilder()
+    with pytest.raises(
+        UnsupportedError, match=r"(?i)didn't find op|unsupported builtin|unresolved|can't (load|read)"
+    ):
+        open_runner(b.model(b.op(name, b.input((1,)), outputs=[Value("y", (1,))])), "cpu")
+
+
+def test_each_rule_has_a_definition_and_cases():
+    random = {name for name, definition in DEFINITIONS.items() if definition.effect is Effect.RANDOM}
+    assert KNOWN - random == set(GENERATORS) <= set(DEFINITIONS)

@@ -28,13 +28,22 @@ def unary(name, size=4096):
     return b.model(b.op(name, b.input((1, size))))
 
 
-@pytest.mark.parametrize("name", sorted(set(GENERATORS) - {"QUANTIZE"}))
+def gives_floats(name):
+    generator = GENERATORS[name]
+    return (
+        FLOAT in generator.types
+        and drawn_cases(generator, FLOAT, 1)[0].make()[0].outputs[0].dtype == "float32"
+    )
+
+
+@pytest.mark.parametrize("name", [name for name in GENERATORS if gives_floats(name)])
 def test_each_op_passes_on_cpu_and_fails_when_slightly_scaled(name):
     model, ranges = drawn_cases(GENERATORS[name], FLOAT, 1)[0].make()
     assert verdict_of(model, ranges=ranges).status == "pass"
-    scale = np.float32(1.003 if name in ("SIN", "COS") else 1.0003)
+    scale = np.float32(1.003 if name in ("SIN", "COS", "ATAN2") else 1.0003)
     assert (
-        verdict_of(model, spoil=lambda outputs: [y * scale for y in outputs], ranges=ranges).status == "fail"
+        verdict_of(model, spoil=lambda outputs: [outputs[0] * scale, *outputs[1:]], ranges=ranges).status
+        == "fail"
     )
 
 

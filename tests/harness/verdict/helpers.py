@@ -20,6 +20,8 @@ def verdict_of(model, backend="cpu", spoil=None, precision=None, **options):
     with open_runner(model, backend) as runner, make_oracle(model, **options) as oracle:
 
         def run(inputs):
+            if model.carries_state:  # each sample is a sequence of one step
+                runner.reset()
             runner.poison()
             outputs = runner.infer(inputs)
             return spoil(outputs) if spoil else outputs
