@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from ..lowlevel import GlContext
     from ..lowlevel.cl import ClEnvironment
     from ..lowlevel.handle import Handle
+    from .device.remote import Remote
     from .reports.baseline import Baseline
     from .reports.result import Report
 
@@ -32,6 +33,12 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     baseline = "Known results for assert_parity; {host} stands for the machine's name"
     group.addoption("--liteprobe-backend", action="append", metavar="SPEC", help=f"{backends}. Repeatable.")
     group.addoption("--liteprobe-baseline", metavar="FILE", help=baseline)
+    on = "Where the backends run: ssh://[USER@]HOST[:PORT], adb:[SERIAL] or exec:COMMAND"
+    agent = "What runs there: auto, python or native"
+    group.addoption("--liteprobe-on", action="append", metavar="TARGET", help=f"{on}. Repeatable.")
+    group.addoption("--liteprobe-agent", metavar="KIND", help=agent)
+    parser.addini("liteprobe_on", f"{on}, one per line", type="linelist")
+    parser.addini("liteprobe_agent", agent, default="auto")
     parser.addini("liteprobe_backends", f"{backends}, one per line", type="linelist")
     parser.addini("liteprobe_baseline", baseline)
 
@@ -40,14 +47,27 @@ def _named_backends(config: pytest.Config) -> list[str]:
     return list(dict.fromkeys(config.getoption("liteprobe_backend") or config.getini("liteprobe_backends")))
 
 
+def _targets(config: pytest.Config) -> list[str]:
+    return list(config.getoption("liteprobe_on") or config.getini("liteprobe_on"))
+
+
+def _remotes(config: pytest.Config) -> tuple[Remote, ...]:
+    from .device.remote import remotes
+
+    return remotes(
+        _targets(config), config.getoption("liteprobe_agent") or config.getini("liteprobe_agent"), {}
+    )
+
+
 def pytest_configure(config: pytest.Config) -> None:
     named = _named_backends(config)
-    if named:
+    if named or _targets(config):
         from ..lowlevel.errors import UsageError
         from .run.options import named_backends
 
         try:
             named_backends(named)
+            _remotes(config)
         except UsageError as error:
             raise pytest.UsageError(f"liteprobe: {error}") from None
 
@@ -71,19 +91,37 @@ def _give_up(config: pytest.Config, spec: str, reason: str) -> None:
 
 
 @pytest.fixture(scope="session")
-def _liteprobe_absence() -> Callable[[str], str]:
+def _liteprobe_remotes(pytestconfig: pytest.Config) -> tuple[Remote, ...]:
+    """Connected once, for all tests."""
+    from ..lowlevel.errors import LiteprobeError
+
+    devices = _remotes(pytestconfig)
+    try:
+        for device in devices:
+            device.prepare(_named_backends(pytestconfig))
+    except LiteprobeError as error:
+        pytest.fail(str(error), pytrace=False)
+    return devices
+
+
+@pytest.fixture(scope="session")
+def _liteprobe_absence(_liteprobe_remotes: tuple[Remote, ...]) -> Callable[[str], str]:
     from functools import cache
 
-    from .device.agent import Agent, Stopped
+    from .device.agent import DEFAULT_TIMEOUT, Stopped
+    from .device.device import Device
+    from .device.native.agent import agent_on
     from .verdict.status import Status
 
     @cache
     def absence(spec: str) -> str:
-        with Agent() as agent:
-            try:
-                agent.describe(spec)
-            except Stopped as stop:  # a driver that crashes is there, and the test should show it
-                return stop.reason if stop.status == Status.UNAVAILABLE else ""
+        for device in _liteprobe_remotes or [Device()]:
+            with agent_on(device, DEFAULT_TIMEOUT) as agent:
+                try:
+                    agent.describe(spec)
+                except Stopped as stop:  # a driver that crashes is there, and the test should show it
+                    if stop.status == Status.UNAVAILABLE:
+                        return f"on {device.target}, {stop.reason}" if device.target else stop.reason
         return ""
 
     return absence
@@ -104,7 +142,9 @@ def _liteprobe_baseline(pytestconfig: pytest.Config) -> Baseline | None:
 
 @pytest.fixture
 def assert_parity(
-    request: pytest.FixtureRequest, _liteprobe_baseline: Baseline | None
+    request: pytest.FixtureRequest,
+    _liteprobe_baseline: Baseline | None,
+    _liteprobe_remotes: tuple[Remote, ...],
 ) -> Callable[..., Report]:
     """`assert_parity(model, backend, **options)`. A result that the baseline knows ends the test as xfail."""
     from .assertions import find_problems
@@ -113,13 +153,13 @@ def assert_parity(
 
     def run(model: Any, backend: Any, **options: Any) -> Report:
         __tracebackhide__ = True
-        report = check(model, backend, **options)
+        report = check(model, backend, **{"on": _liteprobe_remotes, **options})
         for spec, device in report.environment["devices"].items():
             request.node.user_properties.append((spec, device))
         if problems := find_problems(report, _liteprobe_baseline):
             raise AssertionError("\n".join(problems))
         for change in report.changes or ():
-            warnings.warn(f"{change.model} on {change.backend}: {change.description}", stacklevel=2)
+            warnings.warn(f"{change.model} on {change.column}: {change.description}", stacklevel=2)
         if known := [result for result in report.results if result.status != Status.PASS]:
             pytest.xfail(f"known {known[0].status}: {known[0].reason}")
         return report

@@ -7,7 +7,8 @@ import click
 from ..reports.bench import show_bench
 from ..run.bench import BenchOptions, bench_subjects
 from ..run.options import USUAL_BACKENDS, RunOptions
-from ..run.subjects import InputOptions, load_subjects
+from ..run.precompiled import load_with_reference
+from ..run.subjects import InputOptions
 from . import common
 from .outputs import Outputs
 from .running import conduct, files_read
@@ -26,6 +27,7 @@ from .running import conduct, files_read
 @click.option("--cold/--no-cold", default=True, help="Measure a start with empty caches.  [default: cold]")
 @click.option("--profile", is_flag=True, help="Also time each kernel of cl.")
 @common.input_options
+@common.reference_option
 @common.device_options
 @common.output_options
 def command(
@@ -36,6 +38,7 @@ def command(
     cold: bool,
     profile: bool,
     options: InputOptions,
+    reference: str | None,
     run: RunOptions,
     outputs: Outputs,
 ) -> int:
@@ -44,12 +47,12 @@ def command(
     Without -b, every available backend runs.
     """
     settings = BenchOptions(runs, seconds, cold, profile)
-    subjects = load_subjects(models, options)
+    subjects = load_with_reference(models, reference, options)
     return conduct(
         lambda runner: bench_subjects(runner, subjects, backends, options, settings),
         show_bench,
         run,
         outputs,
-        files_read(run, backends, options),
+        [reference, *files_read(run, backends, options)],
         total=len(subjects) * len(backends or USUAL_BACKENDS),
     )

@@ -13,7 +13,8 @@ from ..reports import terminal
 from ..reports.result import file_of
 from ..run.check import CheckOptions, check_subjects
 from ..run.options import USUAL_BACKENDS, RunOptions, named_backends
-from ..run.subjects import InputOptions, load_subjects
+from ..run.precompiled import load_with_reference
+from ..run.subjects import InputOptions
 from . import benchmark_flags, common
 from .outputs import Gate, Outputs
 from .running import conduct, files_read
@@ -32,6 +33,7 @@ from .running import conduct, files_read
 )
 @common.pieces_option
 @click.option("--strict", is_flag=True, help="Exit with 1 on any result but a pass.")
+@common.reference_option
 @common.run_options
 @common.baseline_options
 @common.output_options
@@ -45,6 +47,7 @@ def command(
     expected: tuple[str, ...],
     pieces: str,
     strict: bool,
+    reference: str | None,
     run: RunOptions,
     gate: Gate,
     outputs: Outputs,
@@ -63,8 +66,8 @@ def command(
         )
     backends = named_backends([*backends, *benchmark_flags.backends(aliases)])
     options = replace(options, inputs=[*options.inputs, *benchmark_flags.inputs(aliases)])
-    subjects = load_subjects(sources, options)
-    total = len(subjects) * len(backends or USUAL_BACKENDS)
+    subjects = load_with_reference(sources, reference, options)
+    total = len(subjects) * len(backends or run.beside(USUAL_BACKENDS))
     settings = CheckOptions(
         golden, pieces=pieces, strict=strict, expected=[common.named_file(text) for text in expected]
     )
@@ -75,7 +78,7 @@ def command(
         lambda console, report: terminal.show_report(console, report, verbose),
         run,
         outputs,
-        [golden, *reads, *files_read(run, backends, options)],
+        [golden, reference, *reads, *files_read(run, backends, options)],
         gate,
         total + bool(expected),
     )

@@ -57,6 +57,9 @@ backend_option: Decorator = click.option(
     callback=lambda context, parameter, specs: named_backends(specs),
     help="A backend, such as gl or gl:io=ssbo,precision=fp16. Repeat it for more.",
 )
+reference_option: Decorator = click.option(
+    "--reference", metavar="MODEL", help="The source of a precompiled model, which it is judged against."
+)
 timeout_option: Decorator = click.option(
     "--timeout",
     type=float,
@@ -80,6 +83,13 @@ _DEVICE_FLAGS: dict[str, Decorator] = {
     "gl_delegate_lib": _library_option("--gl-delegate-lib", "gl_delegate", "GL delegate"),
 }
 _JOB_FLAGS: dict[str, Decorator] = {
+    "also": click.option(
+        "--also",
+        multiple=True,
+        metavar="SPEC",
+        callback=lambda context, parameter, specs: named_backends(specs),
+        help="Without -b: a backend to run beside the usual ones, such as litert-gpu.",
+    ),
     "jobs": click.option("-j", "--jobs", type=int, help="How many backends run at once.  [default: cores]"),
     "require_full_delegation": click.option(
         "--require-full-delegation", is_flag=True, help="Fail a backend that leaves any op to the CPU."

@@ -18,6 +18,7 @@ from ..run.conform import SWEPT_BACKENDS, sweep
 from ..run.driver import check_ids, planned, run_checks
 from ..run.jobs import JobRunner
 from ..run.options import RunOptions
+from ..run.subjects import InputOptions
 from . import common
 from .outputs import Gate, Outputs
 from .running import conduct, files_read
@@ -39,6 +40,8 @@ from .running import conduct, files_read
 @click.option("--shard", default="1/1", metavar="I/N", help="The I-th of N parts, from 1.")
 @click.option("--list", "listing", is_flag=True, help="Print the ids and run nothing.")
 @click.option("--export", metavar="DIR", help="Write the op cases as .tflite files and run nothing.")
+@click.option("--rtol", type=float, help="A relative tolerance in place of the derived one.")
+@click.option("--atol", type=float, help="An absolute tolerance in place of the derived one.")
 @common.run_options
 @common.baseline_options
 @common.output_options
@@ -50,6 +53,8 @@ def command(
     shard: str,
     listing: bool,
     export: str | None,
+    rtol: float | None,
+    atol: float | None,
     run: RunOptions,
     gate: Gate,
     outputs: Outputs,
@@ -73,17 +78,18 @@ def command(
         _export(cases, export)
         return 0
 
-    specs = backends or SWEPT_BACKENDS
+    tolerances = InputOptions(rtol=rtol, atol=atol)
     plan = list(planned(backends or None, checks.__contains__))
 
     def work(runner: JobRunner) -> Report:
-        runner.keep_journal(specs, "conform", [case.id for case in cases], plan, quick)
-        results = sweep(runner, cases, specs)
+        specs = backends or runner.options.beside(SWEPT_BACKENDS)
+        runner.keep_journal(specs, "conform", [case.id for case in cases], plan, quick, tolerances)
+        results = sweep(runner, cases, specs, tolerances)
         if runner.cause is None:
             results += run_checks(runner, runner.new_agent(), plan, quick)
         return runner.report(results, backends)
 
-    total = len(cases) * len(specs) + len(plan)
+    total = len(cases) * len(backends or run.beside(SWEPT_BACKENDS)) + len(plan)
     return conduct(work, show_conformance, run, outputs, files_read(run, backends), gate, total)
 
 

@@ -27,6 +27,7 @@ class Device:
 
     target: str | None = None  # as given with --on
     native = False  # whether its agent is the one in C
+    own_backends: tuple[str, ...] = ()  # they join the usual ones here
     most_jobs: int | None = None  # at a time, unless the user says otherwise
 
     def __init__(self, libraries: Mapping[str, str] | None = None) -> None:

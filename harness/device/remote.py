@@ -83,6 +83,7 @@ class Remote(Device):
                 "python": None,
                 "packages": {},
             }
+            self.own_backends = ("litert-gpu",) if facts.platform.android else ()
             self.native, self._program = True, [self.store.push(program.name, program.read_bytes())]
 
     def prepare(self, backends: Sequence[str]) -> None:
@@ -161,13 +162,20 @@ class Remote(Device):
         return self.remembered((path, symbol), lambda: self.store.push(*read()))
 
 
-def remotes(on: str | Sequence[str] | None, agent: str, libraries: Mapping[str, str]) -> tuple[Remote, ...]:
-    """The devices that `--on` and `--agent` name."""
+def remotes(
+    on: str | Sequence[str | Remote] | None, agent: str, libraries: Mapping[str, str]
+) -> tuple[Remote, ...]:
+    """The devices that `--on` and `--agent` name. One that is a `Remote` already stays as it is."""
     targets = [on] if isinstance(on, str) else () if on is None else on
-    if not isinstance(targets, list | tuple) or not all(isinstance(target, str) for target in targets):
+    if not isinstance(targets, list | tuple) or not all(
+        isinstance(target, str | Remote) for target in targets
+    ):
         raise UsageError(f"on must be a target or a list of targets, not {on!r:.40}")
     if agent not in AGENTS:
         raise UsageError(f"agent must be one of {', '.join(AGENTS)}, not {agent!r:.40}")
     if agent == "native" and not targets:
         raise UsageError("--agent native needs --on; for this machine, write --on 'exec:sh -c'")
-    return tuple(Remote(target, agent, libraries) for target in dict.fromkeys(targets))
+    return tuple(
+        target if isinstance(target, Remote) else Remote(target, agent, libraries)
+        for target in dict.fromkeys(targets)
+    )

@@ -28,6 +28,7 @@ from .examination import Pieces, examine
 from .expectations import Expectations
 from .jobs import Batch, Job, JobRunner
 from .options import USUAL_BACKENDS
+from .precompiled import examine_whole
 from .subjects import InputOptions, Subject
 from .trial import Trial, try_open_model
 
@@ -57,7 +58,7 @@ def bench_subjects(
     inputs: InputOptions,
     options: BenchOptions,
 ) -> Report:
-    backends = named or USUAL_BACKENDS
+    backends = named or runner.options.beside(USUAL_BACKENDS)
     if options.profile and all(parse_spec(backend).name != "cl" for backend in backends):
         raise UsageError("--profile times the kernels of the cl backend: add -b cl")
 
@@ -84,7 +85,7 @@ def _bench(
     with ExitStack() as stack:
         contenders = [_Contender(stack.enter_context(runner.new_agent()), spec, options) for spec in backends]
         for contender in contenders:
-            contender.start(stack, subject.model, inputs)
+            contender.start(stack, subject.precompiled or subject.model, inputs)
         # Short turns in a rotating order, so that heat, clocks and neighbours treat all alike.
         rounds = min(_ROUNDS, options.runs)
         for number in range(rounds):
@@ -172,9 +173,9 @@ class _Contender:
         else:
             trial = Trial(model, self._backend, stop=self._stopped, stderr=self._stopped.stderr)
         trial.seconds = time.monotonic() - started
-        return subject_result(
-            expectations.subject, trial, examination=examine(self._agent, trial, Pieces.NEVER)
-        )
+        compiled = expectations.subject.precompiled
+        found = examine_whole(trial, compiled) if compiled else examine(self._agent, trial, Pieces.NEVER)
+        return subject_result(expectations.subject, trial, examination=found)
 
     def _warm_up(self, route: str) -> int:
         return self._agent.ask(

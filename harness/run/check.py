@@ -10,7 +10,7 @@ from typing import Any
 
 from ...lowlevel.errors import UsageError
 from ..device.agent import DEFAULT_TIMEOUT, Agent
-from ..device.remote import remotes
+from ..device.remote import Remote, remotes
 from ..oracle.computed import check_memory
 from ..oracle.given import Pairs
 from ..oracle.golden import load_golden
@@ -31,8 +31,9 @@ from .options import (
     require_switch,
     require_type,
 )
+from .precompiled import examine_whole, load_with_reference
 from .sources import ModelSource
-from .subjects import InputOptions, Subject, as_numbers, as_pairs, load_subjects
+from .subjects import InputOptions, Subject, as_numbers, as_pairs
 from .trial import Trial, try_confirmed
 
 
@@ -67,13 +68,14 @@ def check(
     timeout: float = DEFAULT_TIMEOUT,
     jobs: int | None = None,
     resume: bool = False,
-    on: str | Sequence[str] | None = None,
+    on: str | Sequence[str | Remote] | None = None,
     agent: str = "auto",
     expected: Any = None,
     mean: float | Sequence[float] | None = None,
     std: float | Sequence[float] | None = None,
     pieces: str = "auto",
     strict: bool = False,
+    reference: ModelSource | None = None,
     steps: int | None = None,
 ) -> Report:
     """Checks one or more models (paths, folders, bytes) on `backends`, or on all that are available.
@@ -105,7 +107,7 @@ def check(
     )
     run = RunOptions(timeout, jobs, require_full_delegation, resume, remotes=remotes(on, agent, {}))
     with Fleet(run) as fleet:
-        subjects = load_subjects(model, options)
+        subjects = load_with_reference(model, reference, options)
         report = fleet.run(lambda runner: check_subjects(runner, subjects, named, options, settings), named)
     if fleet.errors and len(subjects) == 1:
         raise fleet.errors[0]
@@ -132,7 +134,7 @@ def check_subjects(
         raise UsageError("a golden holds its tolerances: give --rtol and --atol to `record`")
     else:
         golden = load_golden(settings.golden, subjects[0].model)
-    specs = list(named or (*USUAL_BACKENDS, *OPTIONAL_BACKENDS))
+    specs = list(named or runner.options.beside(USUAL_BACKENDS, OPTIONAL_BACKENDS))
     if settings.expected and (len(subjects) > 1 or golden):
         raise UsageError("--expected holds the outputs of one model and signature, for the files of --input")
     expected = load_expected(subjects[0], settings.expected) if settings.expected else None
@@ -145,9 +147,12 @@ def check_subjects(
     def work(expectations: Expectations, spec: str) -> Iterator[Result]:
         with runner.agent_for(spec) as agent:
             trial = try_subject(agent, spec, expectations)
-            examination = examine(agent, trial, Pieces(settings.pieces))
-            result = subject_result(expectations.subject, trial, rule, examination)
-            explain(result, trial, agent)
+            if (compiled := expectations.subject.precompiled) is not None:
+                result = subject_result(expectations.subject, trial, rule, examine_whole(trial, compiled))
+            else:
+                examination = examine(agent, trial, Pieces(settings.pieces))
+                result = subject_result(expectations.subject, trial, rule, examination)
+                explain(result, trial, agent)
         if named:
             yield result
         elif (
@@ -178,7 +183,9 @@ def check_subjects(
 
 def try_subject(agent: Agent, spec: str, expectations: Expectations) -> Trial:
     expectations.start()
-    trial = try_confirmed(agent, expectations.subject.model, spec, expectations.oracle)
+    trial = try_confirmed(
+        agent, expectations.subject.model, spec, expectations.oracle, expectations.subject.precompiled
+    )
     expectations.wait()
     return trial
 

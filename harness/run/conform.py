@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 from ..cases.case import Case, graph_traits
@@ -20,7 +21,9 @@ from .subjects import InputOptions, Subject
 SWEPT_BACKENDS = ("xnnpack", "gl", "cl", "webgpu")
 
 
-def sweep(runner: JobRunner, cases: Sequence[Case], specs: Sequence[str]) -> list[Result]:
+def sweep(
+    runner: JobRunner, cases: Sequence[Case], specs: Sequence[str], given: InputOptions | None = None
+) -> list[Result]:
     """Agents are used again, and replaced only when a case brings one down."""
     if not cases:
         return []
@@ -43,7 +46,7 @@ def sweep(runner: JobRunner, cases: Sequence[Case], specs: Sequence[str]) -> lis
         for case in cases if usable else ():
             model, ranges = case.make()
             traits[case.id] = [case.op, *sorted({case.type_name, *case.traits, *graph_traits(model)})]
-            subject, options = Subject(model, ranges=ranges), InputOptions(seed=case.seed)
+            subject, options = Subject(model, ranges=ranges), replace(given or InputOptions(), seed=case.seed)
             expectations = Expectations(subject, options, runner.host_agent())
             jobs = [Job(case.id, (spec,), partial(work, case, expectations, spec)) for spec in usable]
             yield Batch(case.id, jobs, expectations.close)

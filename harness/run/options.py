@@ -28,6 +28,7 @@ class RunOptions:
     resume: bool = False
     device: Device = field(default_factory=Device)
     remotes: tuple[Remote, ...] = ()  # a `Fleet` makes each of them the `device` in turn
+    also: tuple[str, ...] = ()  # backends that join the usual ones
 
     def __post_init__(self) -> None:
         require_type("timeout", self.timeout, numbers.Real, "a number of seconds")
@@ -39,6 +40,10 @@ class RunOptions:
                 raise UsageError(f"jobs must be at least 1, not {self.jobs}")
         require_switch("require_full_delegation", self.require_full_delegation)
         require_switch("resume", self.resume)
+
+    def beside(self, usual: Sequence[str], optional: Sequence[str] = ()) -> tuple[str, ...]:
+        """What runs when no backend is named."""
+        return tuple(dict.fromkeys((*usual, *self.device.own_backends, *self.also, *optional)))
 
     @property
     def threads(self) -> int:

@@ -93,6 +93,7 @@ class Subject:
     ranges: dict[int, Range] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     dataset: Dataset | None = None  # where there are several files; `given` is then its first sample
+    precompiled: Model | None = None  # what the backends get in place of `model`
 
     def sampling(self, options: InputOptions) -> Sampling:
         return Sampling(

@@ -18,6 +18,10 @@ from .options import OPTIONAL_BACKENDS, USUAL_BACKENDS
 from .subjects import InputOptions, Subject
 
 _TRIAL = "built-in trial model"
+_ONLY_WHEN_NAMED = {
+    "litert-gpu": "name it with -b litert-gpu, and it sets itself up",
+    "external": "name a plugin with -b external:lib=PATH",
+}
 
 
 def survey(runner: JobRunner, named: Sequence[str]) -> Report:
@@ -34,19 +38,13 @@ def survey(runner: JobRunner, named: Sequence[str]) -> Report:
         return []
 
     runner.run([Batch("survey", [Job(_TRIAL, (), ask)])])
-    specs = tuple(named) or (*USUAL_BACKENDS, *OPTIONAL_BACKENDS)
+    specs = tuple(named) or runner.options.beside(USUAL_BACKENDS, OPTIONAL_BACKENDS)
     subjects = [Subject(_trial_model())]
     results = check_subjects(runner, subjects, specs, InputOptions(), CheckOptions(), journaled=False).results
     if not named:
-        results.append(
-            Result(
-                _TRIAL,
-                "external",
-                Status.UNAVAILABLE,
-                "name a plugin with -b external:lib=PATH",
-                on=runner.options.device.target,
-            )
-        )
+        on = runner.options.device.target
+        unnamed = {name: how for name, how in _ONLY_WHEN_NAMED.items() if name not in specs}
+        results += [Result(_TRIAL, name, Status.UNAVAILABLE, how, on=on) for name, how in unnamed.items()]
     report = runner.report(results, tuple(named))
     report.environment |= found
     return report

@@ -37,11 +37,13 @@ class Trial:
     seconds: float = 0.0
 
 
-def try_model(agent: Agent, model: Model, spec: str, oracle: Callable[[], Oracle]) -> Trial:
+def try_model(
+    agent: Agent, model: Model, spec: str, oracle: Callable[[], Oracle], precompiled: Model | None = None
+) -> Trial:
     """Builds, runs, judges and closes. Nothing that the backend does makes this raise."""
     started, trial = time.monotonic(), Trial(model, spec)
     try:
-        trial = try_open_model(agent, model, spec, agent.open(model, spec), oracle)
+        trial = try_open_model(agent, model, spec, agent.open(precompiled or model, spec), oracle)
         agent.release()
     except Stopped as stop:
         if trial.stop is None:
@@ -50,12 +52,14 @@ def try_model(agent: Agent, model: Model, spec: str, oracle: Callable[[], Oracle
     return trial
 
 
-def try_confirmed(agent: Agent, model: Model, spec: str, oracle: Callable[[], Oracle]) -> Trial:
+def try_confirmed(
+    agent: Agent, model: Model, spec: str, oracle: Callable[[], Oracle], precompiled: Model | None = None
+) -> Trial:
     """Tries a crash again in a fresh process, if an earlier model may have corrupted the first."""
     reused = agent.models_opened > 0
-    trial = try_model(agent, model, spec, oracle)
+    trial = try_model(agent, model, spec, oracle, precompiled)
     if reused and trial.stop is not None and trial.stop.status == Status.CRASH:
-        crash, trial = trial.stop, try_model(agent, model, spec, oracle)
+        crash, trial = trial.stop, try_model(agent, model, spec, oracle, precompiled)
         trial.earlier_crash = crash
     return trial
 

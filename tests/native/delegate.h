@@ -6,7 +6,7 @@
 #include <string.h>
 #include <unistd.h>
 
-enum { OP_ADD = 0, OP_MUL = 18, TYPE_FLOAT32 = 1, ALLOCATION_DYNAMIC = 4 };
+enum { OP_ADD = 0, OP_MUL = 18, OP_CUSTOM = 32, TYPE_FLOAT32 = 1, ALLOCATION_DYNAMIC = 4 };
 
 typedef struct { int size, data[]; } Ints;
 typedef struct {
@@ -126,7 +126,7 @@ static int kernel_invoke(Context *context, Node *node) {
     const float *a = values[step.a] ? values[step.a] : context->tensors[step.a].data;
     const float *b = values[step.b] ? values[step.b] : context->tensors[step.b].data;
     float *result = values[step.out] = malloc(out->bytes);
-    for (size_t i = 0; i < out->bytes / 4; i++) result[i] = step.code == OP_ADD ? a[i] + b[i] : a[i] * b[i];
+    for (size_t i = 0; i < out->bytes / 4; i++) result[i] = step.code == OP_MUL ? a[i] * b[i] : a[i] + b[i];
     if (in_mode(delegate, "wrong") || in_mode(delegate, "prepares-once") || (in_mode(delegate, "flaky") && run == 0)) result[0] += 0.25f;
     if (in_mode(delegate, "zeros")) memset(result, 0, out->bytes);
     if (in_mode(delegate, "wrong-in-company") && node->outputs->size > 1) result[0] += 0.25f;
@@ -148,6 +148,7 @@ static int kernel_invoke(Context *context, Node *node) {
 }
 
 static int delegate_prepare(Context *context, Delegate *delegate) {
+  if (in_mode(delegate, "crash-when-applied")) abort();
   int again = ++delegate->times_applied > 1;
   /* A model with a loop has three subgraphs. TFLite offers the body a second time when its shapes change. */
   int in_a_run = delegate->times_applied > 3;
@@ -165,7 +166,8 @@ static int delegate_prepare(Context *context, Delegate *delegate) {
     Node *node;
     Registration *op;
     context->GetNodeAndRegistration(context, plan->data[i], &node, &op);
-    if (op->builtin_code != OP_ADD && op->builtin_code != OP_MUL) continue;
+    int precompiled = op->builtin_code == OP_CUSTOM && in_mode(delegate, "precompiled"); /* it stands for an ADD */
+    if (op->builtin_code != OP_ADD && op->builtin_code != OP_MUL && !precompiled) continue;
     Tensor *a = &context->tensors[node->inputs->data[0]], *b = &context->tensors[node->inputs->data[1]];
     size_t bytes = context->tensors[node->outputs->data[0]].bytes;
     if (a->type == TYPE_FLOAT32 && a->bytes == bytes && b->bytes == bytes) taken->data[taken->size++] = plan->data[i];
@@ -186,6 +188,7 @@ static Delegate *new_delegate(const char *mode) {
   Delegate *delegate = calloc(1, sizeof(Delegate));
   delegate->Prepare = delegate_prepare;
   snprintf(delegate->mode, sizeof delegate->mode, "%s", mode);
+  if (in_mode(delegate, "precompiled")) delegate->flags = 1; /* or TFLite would first prepare the op itself */
   if (in_mode(delegate, "opaque")) {
     static Delegate inner = {.mode = "correct"};
     static struct { void *data, *Prepare, *callbacks[3]; int64_t flags; } builder = {&inner, opaque_prepare};

@@ -156,6 +156,24 @@ static bool invoke(void) {
 
 static bool invoke_resident(void) { return invoke() && CL(clFinish, plan.queue); }
 
+static bool write_memory(const Memory *memory, const void *content, bool wait) {
+  return !memory->size || CL(clEnqueueWriteBuffer, plan.queue, memory->raw, wait, 0, memory->size, content, 0, NULL, NULL);
+}
+
+/* Memory that holds a model's state has `initial` bytes. */
+static bool set_state(const Json *list) {
+  const Memory *memory = plan.memory;
+  EACH(json, list) {
+    if (optional(json, "initial")) {
+      Bytes initial = bytes_at(json, "initial");
+      if (initial.size > memory->size) return fail("error", "a state is larger than its memory");
+      if (!write_memory(&(Memory){memory->raw, initial.size}, initial.data, true)) return false;
+    }
+    memory++;
+  }
+  return true;
+}
+
 static bool open_plan(const Json *request) {
   const Json *memory = list_at(request, "memory"), *launches = list_at(request, "launches");
   plan.inputs = list_at(request, "inputs")->count;
@@ -172,11 +190,7 @@ static bool open_plan(const Json *request) {
     if (!make_launch(json, &plan.launches[plan.launch_count++])) return false;
   }
   /* Drivers put off compiling and allocating until a first run. Their errors belong here. */
-  return invoke_resident() && tune(list_at(request, "groups_to_try"), size_at(request, "tries"));
-}
-
-static bool write_memory(const Memory *memory, const void *content, bool wait) {
-  return !memory->size || CL(clEnqueueWriteBuffer, plan.queue, memory->raw, wait, 0, memory->size, content, 0, NULL, NULL);
+  return invoke_resident() && tune(list_at(request, "groups_to_try"), size_at(request, "tries")) && set_state(memory);
 }
 
 /* The request outlives the run, which ends with a read that waits. */

@@ -151,7 +151,11 @@ class Cl(NativeBackend):
 
 def _memory(scratch: Scratch) -> Message:
     if scratch.extent is None:
-        return {"bytes": int(scratch.nbytes)}
+        initial = getattr(scratch, "initial", None)
+        return {
+            "bytes": int(scratch.nbytes),
+            "initial": np.frombuffer(initial, np.uint8) if initial else None,
+        }
     width, height = map(int, scratch.extent)
     return {
         "bytes": int(scratch.nbytes),

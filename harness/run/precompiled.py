@@ -1,0 +1,74 @@
+"""`--reference`: a model from a vendor's compiler, judged against the model that it was made from."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from ...lowlevel.errors import UsageError
+from ...lowlevel.model import Model, Value, passes, reader, writer
+from .examination import Examination, resolution_of
+from .sources import ModelSource
+from .subjects import InputOptions, Subject, load_subject, load_subjects
+from .trial import Trial
+
+
+def load_with_reference(
+    models: ModelSource | Sequence[ModelSource], reference: ModelSource | None, options: InputOptions
+) -> list[Subject]:
+    """With a reference, the one subject is that model under the compiled one's name."""
+    if reference is None:
+        return load_subjects(models, options)
+    source = load_subject(reference, options)
+    found = load_subjects(models, InputOptions(signature=options.signature))
+    if len(found) > 1:
+        raise UsageError("--reference is the source of one model and signature: name only that")
+    compiled = _in_order_of(source.model, found[0].model)
+    if any(value.dynamic_axes for value in compiled.inputs) and len(compiled.inputs) == len(
+        source.model.inputs
+    ):
+        compiled = compiled.with_input_shapes([value.shape for value in source.model.inputs])
+    for side, ours, theirs in (
+        ("inputs", compiled.inputs, source.model.inputs),
+        ("outputs", compiled.outputs, source.model.outputs),
+    ):
+        if list(map(_form, ours)) != list(map(_form, theirs)):
+            raise UsageError(
+                f"{compiled.name} has the {side} {', '.join(map(_form, ours))}, "
+                f"and its reference {source.model.name} has {', '.join(map(_form, theirs))}"
+            )
+    notes = [*source.notes, f"judged as a whole against its source, {source.model.name}"]
+    return [replace(source, model=Model(source.model.data, compiled.name), notes=notes, precompiled=compiled)]
+
+
+def examine_whole(trial: Trial, compiled: Model) -> Examination | None:
+    """It can't be cut. Its delegated part counts if it feeds an output that zeros would fail."""
+    if trial.stop is not None or trial.verdict is None or trial.info is None:
+        return None
+    pairs = zip(compiled.graph.outputs, trial.verdict.evidence, strict=True)
+    feeding = passes.ancestors(compiled.graph, [output for output, seen in pairs if seen.rejects_zeros])
+    mattered = bool(set(feeding) - set(trial.info.cpu_ops or ()))
+    return Examination(resolution_of([trial.verdict]), mattered=mattered)
+
+
+def _form(value: Value) -> str:
+    grid = value.quantization
+    steps = f" in steps of {grid.scale[0]:.6g} from {grid.zero_point[0]}" if grid else ""
+    return f"{value.dtype}{list(value.shape)}{steps}"
+
+
+def _in_order_of(source: Model, compiled: Model) -> Model:
+    """A compiler may list the same tensors in another order."""
+    orders = {}
+    for side in ("inputs", "outputs"):
+        wanted = [source.graph.values[index].name for index in getattr(source.graph, side)]
+        present = getattr(compiled.graph, side)
+        by_name = {compiled.graph.values[index].name: index for index in present}
+        if len(by_name) == len(present) and sorted(by_name) == sorted(wanted) and list(by_name) != wanted:
+            orders[side] = [by_name[name] for name in wanted]
+    if not orders:
+        return compiled
+    root = reader.unpack(compiled.data)
+    for side, order in orders.items():
+        setattr(root.subgraphs[0], side, order)
+    return Model(writer.pack(root), compiled.name)
