@@ -31,12 +31,12 @@ def command(first: str, second: str, json: str | None) -> int:
             table.add_row(*(terminal.plain("-" if cell is None else cell) for cell in row))
         console.print(table, "")
     terminal.show_changes(console, after.changes, f"A, over {shared} shared results")
-    for name, backends in zip("AB", unshared_backends(before, after), strict=True):
-        if backends:
-            console.print(terminal.plain(f"Only {name} has: {'; '.join(backends)}"), soft_wrap=True)
     for name, report in zip("AB", (before, after), strict=True):
         if not report.complete:
             console.print(f"{name} is from a run that was cut short.")
+    for name, backends in zip("AB", unshared_backends(before, after), strict=True):
+        if backends:
+            console.print(terminal.plain(f"Only {name} has: {'; '.join(backends)}"), soft_wrap=True)
     if errors:
         raise errors[0]
     return 1 if any(change.regression for change in after.changes) else 0 if shared else 3

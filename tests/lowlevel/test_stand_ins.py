@@ -1,12 +1,18 @@
 """`gpu` and `nnapi` against C stand-ins, since no package has the real delegates."""
 
+import re
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from liteprobe.bindings.tflite import TfLite
 from liteprobe.harness import check
-from liteprobe.lowlevel import open_runner
+from liteprobe.lowlevel import UnavailableError, open_runner
+from liteprobe.lowlevel.cl import list_devices
+from liteprobe.lowlevel.runners import gpu
 from liteprobe.lowlevel.runners.precision import computes_in_fp32
 from tests import models
 
@@ -68,3 +74,42 @@ def test_without_them_the_cure_is_named(backend, cure):
     report = check(models.add(), backend)
     assert (report.results[0].status, report.exit_code) == ("unavailable", 3)
     assert cure in report.results[0].reason
+
+
+def test_gpu_on_opengl_has_a_context_and_thread_of_its_own(compile_c, tmp_path):
+    spec, ones = (
+        f"gpu:lib={compile_c(SOURCE)},api=gl,cache_dir={tmp_path}",
+        [np.ones(models.SHAPE, "float32")] * 2,
+    )
+    with open_runner(models.add(), spec) as first, open_runner(models.add(), spec) as second:
+        with ThreadPoolExecutor(1) as elsewhere:
+            assert elsewhere.submit(first.infer, ones).result()[0].min() == 2
+        assert first._context.raw != second._context.raw
+        assert first.info.device.endswith(first._context.device.renderer)
+        assert "cache_dir has no effect" in first.info.notes[0]
+
+
+def test_a_rebuilt_gpu_delegate_gets_another_cache_token(compile_c, tmp_path):
+    specs = [
+        f"gpu:lib={compile_c(SOURCE, *flags)},cache_dir={tmp_path}" for flags in ((), ("-DDEBUG_BUILD",))
+    ]
+    assert (
+        len({re.search(r"token=(\S+)", result.stderr)[1] for result in check(models.add(), specs).results})
+        == 2
+    )
+
+
+def test_gpu_is_said_to_run_on_the_device_that_the_delegate_takes():
+    (cpu, *_) = list_devices()
+    gpus = [
+        replace(cpu, type="gpu", name=name, compute_units=units, clock_mhz=clock)
+        for name, units, clock in (("many", 8, 100), ("quick", 2, 900))
+    ]
+    assert gpu.its_opencl_device([cpu, *gpus]).startswith("quick")
+
+
+@pytest.mark.parametrize(
+    "words", ["clGetPlatformIDs returned -1001", "No supported OpenCL platform.", "OpenGL-based API disabled"]
+)
+def test_a_gpu_delegate_that_cannot_start_is_unavailable(words):
+    assert isinstance(gpu.cannot_start(f"TfLiteGpuDelegate Init: {words}"), UnavailableError)
