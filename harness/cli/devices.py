@@ -84,3 +84,5 @@ def _show(console: Console, found: Mapping[str, Any], results: Sequence[Result],
         table.add_row(plain(result.backend), status_text(result.status), plain(detail))
     console.print()
     console.print(table)
+    if not any(result.backend.startswith("litert-gpu") for result in results):
+        console.print(plain("litert-gpu sets itself up when it is named: -b litert-gpu", "dim"))

@@ -18,10 +18,6 @@ from .options import OPTIONAL_BACKENDS, USUAL_BACKENDS
 from .subjects import InputOptions, Subject
 
 _TRIAL = "built-in trial model"
-_ONLY_WHEN_NAMED = {
-    "litert-gpu": "name it with -b litert-gpu, and it sets itself up",
-    "external": "name a plugin with -b external:lib=PATH",
-}
 
 
 def survey(runner: JobRunner, named: Sequence[str]) -> Report:
@@ -43,8 +39,9 @@ def survey(runner: JobRunner, named: Sequence[str]) -> Report:
     results = check_subjects(runner, subjects, specs, InputOptions(), CheckOptions(), journaled=False).results
     if not named:
         on = runner.options.device.target
-        unnamed = {name: how for name, how in _ONLY_WHEN_NAMED.items() if name not in specs}
-        results += [Result(_TRIAL, name, Status.UNAVAILABLE, how, on=on) for name, how in unnamed.items()]
+        results.append(
+            Result(_TRIAL, "external", Status.UNAVAILABLE, "name a plugin with -b external:lib=PATH", on=on)
+        )
     report = runner.report(results, tuple(named))
     report.environment |= found
     return report
