@@ -120,9 +120,12 @@ class _Simulation:
             return _Cell(truth, sure=True)
         cell, held = _Cell(truth, sure=False if step_of(value) else None), truth
         if form.is_half:
-            held = np.clip(truth, -form.largest, form.largest).astype(np.float16)
+            held = truth.astype(np.float16)
             if index in self.plan.sampled:
-                cell.noisy = [np.asarray(held, self.noise.dtype)] * self.runs
+                # Beyond the range it stays as it is, since the errors of later ops are relative to that.
+                copy = np.asarray(held, self.noise.dtype)
+                np.copyto(copy, truth, "unsafe", np.isinf(held))
+                cell.noisy = [copy] * self.runs
                 cell.biased = np.where(
                     held == truth, self.noise.flushed(cell.noisy[0]), self.noise.truncated(truth)
                 )

@@ -17,8 +17,10 @@ from ...lowlevel.model.graph import NUMERIC_TYPES, Array
 from ...lowlevel.model.passes import ancestors
 from .borrowed import BorrowedOp, RunOnCpu
 from .complexes import Complexes, is_complex
-from .recorder import MOST_NODES, Lacking, Recorder
+from .recorder import Lacking, Recorder
 from .trace import Caveat
+
+MOST_TURNS = 20_000  # of all loops in one sequence
 
 # A variable tensor by the Value that declares it, or a resource variable by its name.
 _Variable = Value | str
@@ -263,8 +265,8 @@ class Tracer:
             if not goes_on:
                 return self._qualified(carried, before, caveats)
             self._turns += 1
-            if self._turns > MOST_NODES // 10:
-                raise UnsupportedError(f"room for a loop of more than {MOST_NODES // 10:,} turns")
+            if self._turns > MOST_TURNS:
+                raise UnsupportedError(f"room for a loop of more than {MOST_TURNS:,} turns")
             carried = self._call(body, carried)
 
     def _call_once(self, op: Op) -> list[int]:

@@ -55,6 +55,9 @@ OTHER_OPERATOR_FIELDS = ("mutatingVariableInputs", "customOptionsFormat")
 NAMED_OPTIONS = {"padding": "Padding", "fused_activation_function": "ActivationFunctionType"}
 
 
+INT32 = 2  # TensorType
+
+
 def type_name(number: int, otherwise: str) -> str:
     """The type that an option names. Zero is also what an option that was never set holds."""
     return enum_names("TensorType").get(number, otherwise).lower() if number else otherwise

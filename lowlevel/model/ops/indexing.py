@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..parts import Shape
-from ..schema import type_name
+from ..schema import INT32, type_name
 from .base import Definition, Role, Site, Trait, known_at_run_time, of_type, shape_of_data
 
 
@@ -224,6 +224,6 @@ DEFINITIONS = (
         _unique,
         types=lambda site: [site.operand(0).dtype, type_name(site.option("idx_out_type"), "int32")],
         table="UniqueOptions",
-        defaults={"idx_out_type": 2},  # TensorType.INT32
+        defaults={"idx_out_type": INT32},
     ),
 )

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from ..parts import Shape
-from ..schema import type_name
+from ..schema import INT32, type_name
 from .base import Definition, Role, Site, Trait, of_type, with_axis
 
 _ALONG = (Role.DATA, Role.GEOMETRY)
@@ -77,7 +77,7 @@ def _arg(name: str, table: str) -> Definition:
     def types(site: Site) -> list[str]:
         return [type_name(site.option("output_type"), "int32")]
 
-    return Definition(name, _ALONG, _winner, types=types, table=table)
+    return Definition(name, _ALONG, _winner, types=types, table=table, defaults={"output_type": INT32})
 
 
 DEFINITIONS = (

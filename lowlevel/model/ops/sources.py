@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ..parts import Shape
-from ..schema import type_name
+from ..schema import INT32, type_name
 from .base import Definition, Effect, Role, Site, of_type
 
 
@@ -43,7 +43,7 @@ DEFINITIONS = (
         lambda site: [(len(site.shape(0)),)],
         types=lambda site: [type_name(site.option("out_type"), "int32")],
         table="ShapeOptions",
-        defaults={"out_type": 2},  # TensorType.INT32
+        defaults={"out_type": INT32},
     ),
     Definition("RANK", (Role.TEMPLATE,), lambda site: [()], types=of_type("int32")),
     Definition(

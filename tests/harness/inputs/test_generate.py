@@ -70,3 +70,74 @@ def test_a_variation_differs_and_stays_as_small(given):
     assert (varied.shape, varied.dtype) == (given.shape, given.dtype)
     assert not np.array_equal(varied, given)
     assert np.abs(varied).max() <= max(given.max(), 1)
+
+
+def drawn(b, *outputs, count=20):
+    """The first input of several samples."""
+    model = b.model(*outputs)
+    return np.stack([generate(model, Recipe(0, number))[0] for number in range(count)])
+
+
+def test_token_ids_span_the_vocabulary_past_a_wrap_of_negative_ones():
+    b = GraphBuilder()
+    ids = b.input((1, 30), "int32")
+    wrapped = b.op("SELECT_V2", b.op("LESS", ids, [0]), b.op("ADD", ids, [500]), ids)
+    found = drawn(b, b.op("EMBEDDING_LOOKUP", b.op("RESHAPE", wrapped, [-1]), np.ones((500, 2))))
+    assert 0 <= found.min() < 20
+    assert 480 < found.max() < 500
+
+
+def test_positions_leave_room_for_what_is_added_to_them():
+    b = GraphBuilder()
+    assert drawn(b, b.op("GATHER", np.ones(10), b.op("ADD", b.input((9,), "int32"), [2]))).max() == 7
+
+
+def test_each_coordinate_stays_within_its_own_axis():
+    b = GraphBuilder()
+    found = drawn(b, b.op("SCATTER_ND", b.input((6, 2), "int32"), np.ones(6), [2, 9]))
+    assert found.max(axis=(0, 1)).tolist() == [1, 8]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "name", "use"),
+    [
+        ("int64", "", lambda b, mask: b.op("CAST", mask, dtype="bool")),
+        ("int32", "attention_mask", lambda b, mask: b.op("CAST", mask, dtype="float32")),
+        ("float32", "", lambda b, mask: b.op("MUL", b.op("SUB", [1.0], mask), [-1e4])),
+    ],
+)
+def test_a_mask_has_ones_and_then_some_padding(dtype, name, use):
+    b = GraphBuilder()
+    found = drawn(b, use(b, b.input((2, 12), dtype, name)))
+    assert (found[..., 0] == 1).all()
+    assert (found[..., -1] == 0).all()
+    assert np.isin(np.diff(found), (0, -1)).all()
+
+
+@pytest.mark.parametrize("name", ["SQRT", "RSQRT", "LOG"])
+def test_a_root_gets_positive_numbers(name):
+    b = GraphBuilder()
+    assert drawn(b, b.op(name, b.op("TRANSPOSE", b.input((5, 5)), [1, 0]))).min() > 0
+
+
+@pytest.mark.parametrize("name", ["REDUCE_ANY", "REDUCE_ALL"])
+def test_a_logical_reduction_comes_out_both_ways(name):
+    b = GraphBuilder()
+    found = drawn(b, b.op(name, b.input((10, 100), "bool"), [1]))
+    assert 0.3 < (found.any(-1) if name == "REDUCE_ANY" else found.all(-1)).mean() < 0.7
+
+
+@pytest.mark.parametrize(
+    ("name", "operand", "result"),
+    [
+        ("TRANSPOSE", (3,), (4, 2, 3)),
+        ("PAD", (3, 2), (2, 6, 5)),
+        ("TILE", (3,), (4, 3, 12)),
+        ("SUM", (1,), (2, 4)),
+    ],
+)
+def test_axes_and_paddings_give_the_declared_shape(name, operand, result):
+    b = GraphBuilder()
+    model = b.model(b.op(name, b.input((2, 3, 4)), b.input(operand, "int32"), outputs=[Value("y", result)]))
+    with open_runner(model, "cpu") as runner:
+        assert runner.infer(generate(model, Recipe(0, 0)))[0].shape == result
