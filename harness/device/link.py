@@ -93,7 +93,7 @@ class Link:
             said, complaints = _tail(output), _tail(errors)
         before, _, code = said.rpartition(_DONE)
         if not (before and code.strip().isdecimal()):
-            silence = f"it ended with code {process.returncode}" if answered else "it doesn't answer"
+            silence = f"{self.program[0]} ended early" if answered else "it doesn't answer"
             raise self.lost(doing, complaints or silence)
         return Answer(int(code), before, complaints)
 

@@ -119,12 +119,17 @@ class Remote(Device):
         return self.facts.platform
 
     def remembered(self, key: object, find: Callable[[], _T]) -> _T:
-        """What `find` gives. Once it has succeeded, no agent of this device calls it again."""
+        """What `find` gives, or what it finds missing. No agent of this device asks twice."""
         with self._turns.setdefault(key, threading.Lock()):
             if key not in self._known:
-                self._known[key] = find()
+                try:
+                    self._known[key] = find()
+                except UnavailableError as error:
+                    self._known[key] = error
             found: _T = self._known[key]
-            return found
+        if isinstance(found, UnavailableError):
+            raise UnavailableError(str(found))
+        return found
 
     def push_made(self, key: str, make: Callable[[], Path]) -> str:
         """The path on the device of a file that the host fetches or builds."""

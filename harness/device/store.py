@@ -80,7 +80,7 @@ class Store:
         return answer
 
     def _chunks(self, name: str, data: bytes) -> Iterator[bytes]:
-        what = f"pushing {name} ({len(data) / 1e6:.3g} MB) to {self._link.target}"
+        what = f"pushing {name} ({len(data) // 1000:,} kB) to {self._link.target}"
         announce(what)
         told = time.monotonic()
         for start in range(0, len(data), _CHUNK):
