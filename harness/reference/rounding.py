@@ -72,17 +72,25 @@ def longest_sum(form: Format) -> float:
     return LONGEST_FP16_SUM if form.sums_in_half else math.inf
 
 
-def table_error(node: Node, operands: Sequence[Array], result: Array) -> Array | float:
+def table_error(node: Node, operands: Sequence[Array]) -> Array | float:
     """What a 16-bit kernel loses by drawing straight lines between the entries of its table."""
-    if not (node.rule.tabulated and node.output.dtype == "int16" and step_of(node.output)):
-        return 0.0
     error = _TABLE_NOISE * step_of(node.output)
-    if len(operands) > 1 or not node.definition.traits & Trait.ELEMENTWISE:
+    if len(operands) > 1 or not step_of(node.data) or not node.definition.traits & Trait.ELEMENTWISE:
         return error
-    reach = _TABLE_SPACING * step_of(node.data)
-    before, after = (node.compute([operands[0] + side * reach])[0] for side in (-1, 1))
-    whole_range = 2**16 * step_of(node.output)
-    return np.asarray(error + np.fmin(np.abs(before + after - 2 * result), whole_range) / SIGMAS)
+    spacing, top = _TABLE_SPACING * step_of(node.data), np.iinfo(np.int16).max * step_of(node.output)
+    place = operands[0] / spacing
+    first = np.floor(place)
+
+    def entry(at: Array) -> Array:
+        """The entries saturate, which puts a corner into the curve."""
+        return np.asarray(np.clip(np.nan_to_num(node.compute([at * spacing])[0], nan=top), -top, top))
+
+    left, right, beyond = (entry(first + offset) for offset in range(3))
+    missed = np.abs(left + (right - left) * (place - first) - entry(place))
+    # Each entry is shifted by half of what the line after it misses in the middle.
+    for start, end, middle in ((left, right, first + 0.5), (right, beyond, first + 1.5)):
+        missed += np.abs((start + end) / 2 - entry(middle)) / 2
+    return np.asarray(error + missed / 2)  # it is no accident of rounding, so it gets four times its size
 
 
 def step_slack(node: Node, value: Value) -> float:

@@ -209,8 +209,8 @@ class _Simulation:
         if is_exact(self.values[index]):
             return None
         error = node.rule.error(node, truths, result, self._format(index))
-        if error is not None and node.rule.tabulated:
-            error = error + table_error(node, truths, result) if step_of(node.output) else error
+        if error is not None and node.rule.tabulated and node.output.dtype == "int16":
+            error = error + table_error(node, truths)
         if error is not None and not math.isfinite(error.sum()):
             error = np.where(np.isfinite(error), error, 0)
         return error

@@ -17,6 +17,7 @@ from ..rounding import EXP_RANGE, exact, log_error_near_one, longest_sum, storag
 from ..rule import ErrorRule, Interval, Node, ResultRule, Rule, Sums
 from ..totals import accumulator_type, running_error, total_error
 
+_INT16_EXP_RANGE = 10
 _PLACES_AT_ONCE = 256  # of a top k, each compared with every score that comes near
 
 
@@ -116,9 +117,14 @@ def _share_ulps(logits: Array, shares: Array, form: Format) -> Array:
     return np.asarray(6 + reach + math.sqrt(min(logits.shape[-1], longest_sum(form))) / 2)
 
 
-_softmax_error = within(
-    lambda node, x, y, form: y * form.ulp * _share_ulps(x[0] * node.option("beta"), y, form)
-)
+@within
+def _softmax_error(node: Node, x: Sequence[Array], y: Array, form: Format) -> Array:
+    logits = x[0] * node.option("beta")
+    relative = form.ulp * _share_ulps(logits, y, form)
+    if node.output.dtype == "int16":  # its table of exp ends, and every logit past the end counts as that
+        far = logits < logits.max(axis=-1, keepdims=True, initial=-np.inf) - _INT16_EXP_RANGE
+        relative = relative + far.sum(axis=-1, keepdims=True) * 2 * math.exp(-_INT16_EXP_RANGE)
+    return np.asarray(y * relative)
 
 
 def _log_share(own: Array, others: Array) -> Array:

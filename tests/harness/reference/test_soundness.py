@@ -207,3 +207,18 @@ def test_dequantizing_from_the_lowest_step_cancels_near_zero():
         return (stored + 128.0) * float(scale) + float(np.nextafter(-128 * scale, np.float32(0)))
 
     assert emulated(b.model(b.op("DEQUANTIZE", x)), fused, "fp32").status == "pass"
+
+
+def test_a_16_bit_table_is_far_off_where_its_entries_saturate():
+    b = GraphBuilder()
+    x = b.input((1, 30000), "int16", quantization=Quantization((1.1e-4,), (0,)))
+    model = b.model(b.op("RSQRT", x, quantization=Quantization((1e-4,), (0,)), version=3))
+    assert verdict_of(model, given={0: np.arange(1, 30001, dtype="i2")[None]}).status == "pass"
+
+
+def test_a_16_bit_softmax_gives_every_masked_score_a_little():
+    b = GraphBuilder()
+    x = b.input((4, 2000), "int16", quantization=Quantization((1e-3,), (0,)))
+    model = b.model(b.op("SOFTMAX", x, quantization=Quantization((2**-15,), (0,)), version=3))
+    scores = np.where(np.arange(2000) < 3, np.random.default_rng(0).integers(0, 999, (4, 2000)), -30000)
+    assert verdict_of(model, given={0: scores.astype("i2")}).status == "pass"
