@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from functools import cache
 
 from ...lowlevel.errors import UsageError
-from . import generated, picked
+from . import generated, patterns, picked
 from .case import Case
 
 _BY_TYPE = "type="
@@ -20,7 +20,7 @@ _BY_TYPE = "type="
 def all_cases() -> tuple[Case, ...]:
     """The picked cases, then the generated ones, then the patterns."""
     chosen = tuple(picked.cases())
-    return (*chosen, *generated.cases({case.op for case in chosen}))
+    return (*chosen, *generated.cases({case.op for case in chosen}), *patterns.cases())
 
 
 @cache

@@ -20,6 +20,11 @@ _LARGEST_WEIGHT = {"int8": 127, "int4": 7}
 
 def finished(draft: Draft, *outputs: Tensor, name: str = "<built>") -> Model:
     """The draft as a model of its number type."""
+    return Model.from_graphs(finished_graphs(draft, *outputs), name)
+
+
+def finished_graphs(draft: Draft, *outputs: Tensor) -> list[Graph]:
+    """The main graph and its callees. Each value has the index that it has in the draft."""
     graph = draft.graph(*outputs)
     if draft.number_type.weights is not None:
         floats = [draft.tensor(i) for i in (*graph.inputs, *graph.producers) if _is_float(graph.values[i])]
@@ -30,7 +35,7 @@ def finished(draft: Draft, *outputs: Tensor, name: str = "<built>") -> Model:
         for op in graph.ops:
             quantizer.add(op)
         graph = replace(graph, values=tuple(quantizer.values), ops=tuple(quantizer.ops))
-    return Model.from_graphs([graph, *draft.callees], name)
+    return [graph, *draft.callees]
 
 
 def quantized_model(model: Model, number_type: NumberType, span: Range = DEFAULT_RANGE) -> Model:

@@ -22,6 +22,7 @@ _COMMANDS = {
     "bisect": "Name the op at fault and write a small reproducer.",
     "record": "Save inputs and expected outputs, for `check --golden` elsewhere.",
     "conform": "Test a device without a model: an op sweep and driver checks.",
+    "fuzz": "Look for faults with random graphs.",
     "diff": "Compare two JSON reports.",
     "bench": "Time backends, with the parity verdict beside each figure.",
     "samples": "Fetch the sample models and print their paths.",

@@ -43,17 +43,17 @@ def conduct(
     outputs: Outputs,
     reads: Iterable[Any],
     gate: Gate | None = None,
-    total: int = 0,
+    total: int | None = 0,
 ) -> int:
-    """Returns the exit code. With a `total` of results to come, progress is shown."""
+    """Returns the exit code. Progress is shown with a `total` of results to come, or None for unknown."""
     gate = gate or Gate()
     baseline = gate.baseline.path if gate.baseline else None
     check_apart([*outputs.paths, baseline] if gate.update else outputs.paths, reads)
     check_apart(outputs.paths, [baseline])
     with _cut_by_signals(Fleet(run)) as fleet:
         with ExitStack() as stack:
-            if total:
-                bar = terminal.progress(total * max(len(run.remotes), 1))
+            if total != 0:
+                bar = terminal.progress(total and total * max(len(run.remotes), 1))
                 fleet.progress = fleet.tell = stack.enter_context(bar)
             report = fleet.run(work, click.get_current_context().params.get("backends", ()))
         errors = [*gate.apply(report), *outputs.write(report)]

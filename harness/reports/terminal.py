@@ -64,10 +64,11 @@ def indented(console: Console, text: Text, depth: int = 2) -> None:
 
 
 @contextlib.contextmanager
-def progress(total: int) -> Iterator[Callable[[Result | str], None]]:
+def progress(total: int | None) -> Iterator[Callable[[Result | str], None]]:
     """A bar on a terminal, and an occasional line in a log. A result moves it on, and other news doesn't."""
     console = make_console(stderr=True)
-    columns = SpinnerColumn(), BarColumn(), MofNCompleteColumn(), TimeElapsedColumn()
+    counted = (BarColumn(), MofNCompleteColumn()) if total else ()
+    columns = SpinnerColumn(), *counted, TimeElapsedColumn()
     latest = TextColumn("{task.description}", markup=False)
     bar = Progress(*columns, latest, console=console, transient=True, disable=not console.is_terminal)
     task, last_line = bar.add_task("", total=total), time.monotonic()
@@ -81,7 +82,8 @@ def progress(total: int) -> Iterator[Callable[[Result | str], None]]:
         bar.update(task, description=printable(news))
         if not console.is_terminal and time.monotonic() - last_line > _QUIET_SECONDS:
             last_line = time.monotonic()
-            console.print(f"[{bar.tasks[0].completed:.0f}/{total}] {printable(news)}")
+            count = f"[{bar.tasks[0].completed:.0f}/{total}] " if total else ""
+            console.print(count + printable(news))
 
     with bar if console.is_terminal else contextlib.nullcontext():
         yield advance

@@ -88,7 +88,7 @@ def bisect_subject(
     if result.blame == Blame.RUNTIME and result.delegated_ops < result.total_ops:
         trials.spec = "cpu"
     try:
-        cutter = _cutter_for(expectations.oracle(), trials)
+        cutter = cutter_for(expectations.oracle(), trials)
         if result.status in FAILURES and result.blame != Blame.MODEL:
             _find(cutter, trials, out)
         if layers:
@@ -99,15 +99,15 @@ def bisect_subject(
 
 
 def _trace(expectations: Expectations, trials: Trials, out: str | os.PathLike[str] | None) -> None:
-    ops = refusal.trace_refusal(Offers(trials.agent, expectations.subject.model, trials.spec), trials)
+    ops = refusal.trace_refusal(Offers(trials.agent, expectations.subject.model.graphs, trials.spec), trials)
     if ops and out is not None:
         try:
-            refusal.write_reproducer(out, ops, _cutter_for(expectations.oracle(), trials), trials)
+            refusal.write_reproducer(out, ops, cutter_for(expectations.oracle(), trials), trials)
         except NoReference as error:
             trials.whole.notes.append(f"no reproducer: {error}")
 
 
-def _cutter_for(oracle: Oracle, trials: Trials) -> Cutter:
+def cutter_for(oracle: Oracle, trials: Trials) -> Cutter:
     """For the sample that went most wrong."""
     whole = trials.whole
     outputs = [output for output in whole.outputs if output.sample is not None]
@@ -192,11 +192,12 @@ def _find(cutter: Cutter, trials: Trials, out: str | os.PathLike[str] | None) ->
     )
     name_known_fault(whole, first.piece.model.graph, first.result, first.piece.inputs)
     if out is not None:
-        whole.reproducer = reproducer.write(out, *_smallest(first, trials), trials, words)
+        whole.reproducer = reproducer.write(out, *smallest(first.piece, first.result, trials), trials, words)
 
 
-def _smallest(finding: _Finding, trials: Trials) -> tuple[Piece, Result]:
-    trials.stage, latest = "shrink", finding.result
+def smallest(found: Piece, latest: Result, trials: Trials) -> tuple[Piece, Result]:
+    """The failing piece with its tensors shrunk, and its result then."""
+    trials.stage = "shrink"
 
     def still_fails(piece: Piece) -> bool:
         nonlocal latest
@@ -206,7 +207,7 @@ def _smallest(finding: _Finding, trials: Trials) -> tuple[Piece, Result]:
         return True
 
     # Each hang costs the whole time limit.
-    piece = finding.piece if trials.whole.status == Status.TIMEOUT else shrunk(finding.piece, still_fails)
+    piece = found if trials.whole.status == Status.TIMEOUT else shrunk(found, still_fails)
     return piece, latest
 
 

@@ -17,6 +17,7 @@ import numpy as np
 from ....bindings.files import write_atomically
 from ....lowlevel.errors import UsageError
 from ....lowlevel.model import Graph, Model, Op, Value
+from ....lowlevel.model.constants import is_constant
 from ....lowlevel.model.graph import Array
 from ....lowlevel.model.passes import working_ops
 from ....lowlevel.runners.spec import split
@@ -153,8 +154,11 @@ def spelled_out(graph: Graph, index: int) -> str:
     """An op with its operands' types and shapes, and its options."""
 
     def shown(indices: Sequence[int]) -> str:
-        values: list[Value] = [graph.values[index] for index in indices if index >= 0]
-        return ", ".join(f"{value.dtype}{list(value.shape)}" for value in values)
+        return ", ".join(
+            f"{'const ' if is_constant(graph, i) else ''}{graph.values[i].dtype}{list(graph.values[i].shape)}"
+            for i in indices
+            if i >= 0
+        )
 
     op = graph.ops[index]
     options = "".join(f"; {key}={value}" for key, value in set_options(op).items())

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 
 from ....lowlevel.model import Graph, Model, Op, Value, ops, passes
+from ....lowlevel.model.calls import with_callees
 from ....lowlevel.model.constants import is_constant, unpacks_constant
 from ....lowlevel.model.shapes import with_known_shapes
 from ...device.agent import Agent, Stopped
@@ -44,9 +45,9 @@ def may_be_untold(agent: Agent, model: Model, refusal: Refusal) -> bool:
 class Offers:
     """Of one model's main graph. Ops that are alike share an answer, so repeated layers cost one build."""
 
-    def __init__(self, agent: Agent, model: Model, spec: str) -> None:
-        self.agent, self.model, self.spec = agent, model, spec
-        self.graph = with_known_shapes(model.graph)[0]
+    def __init__(self, agent: Agent, graphs: Sequence[Graph], spec: str) -> None:
+        self._agent, self._graphs, self._spec = agent, graphs, spec
+        self.graph = with_known_shapes(graphs[0])[0]
         self._answers: dict[Hashable, Answer] = {}
 
     @property
@@ -69,7 +70,7 @@ class Offers:
         return self._answers[key]
 
     def together(self, kept: Collection[int]) -> Answer:
-        return offer(self.agent, passes.with_graph(self.model, self._part(kept)), self.spec)
+        return self._offer(self._part(kept))
 
     def stop_the_build(self, kept: Collection[int]) -> bool:
         """Whether these ops make the backend refuse even an op beside them that every backend takes."""
@@ -84,7 +85,10 @@ class Offers:
             inputs=(*part.inputs, x),
             outputs=(*part.outputs, y),
         )
-        return offer(self.agent, passes.with_graph(self.model, beside), self.spec).stop is not None
+        return self._offer(beside).stop is not None
+
+    def _offer(self, graph: Graph) -> Answer:
+        return offer(self._agent, Model.from_graphs(with_callees(self._graphs, graph)), self._spec)
 
     def _part(self, kept: Collection[int]) -> Graph:
         return passes.cut(self.graph, kept, *passes.border(self.graph, kept))

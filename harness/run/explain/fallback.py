@@ -27,7 +27,7 @@ def explain_fallback(result: Result, agent: Agent, model: Model, info: RunnerInf
     result.partitions = info.partitions or None
     if info.cpu_ops is None or info.delegated_ops >= info.total_ops:
         return
-    entries = list(_explained(Offers(agent, model, result.backend), info.cpu_ops, info.log))
+    entries = list(_explained(agent, model, result.backend, info.cpu_ops, info.log))
     if inside := info.total_ops - info.delegated_ops - len(entries):
         found = list(_in_subgraphs(agent, model, result.backend, info.cpu_ops))
         if len(found) == inside:
@@ -49,12 +49,12 @@ def _in_subgraphs(agent: Agent, model: Model, spec: str, left: Sequence[int]) ->
             indices, log = info.cpu_ops or (), info.log
         except Stopped as stop:
             indices, log = tuple(range(len(part.graph.ops))), stop.reason
-        for entry in _explained(Offers(agent, part, spec), indices, log):
+        for entry in _explained(agent, part, spec, indices, log):
             yield {"subgraph": number, **entry}
 
 
-def _explained(offers: Offers, indices: Sequence[int], log: str) -> Iterator[Entry]:
-    said = ops_left(offers.model, log)
+def _explained(agent: Agent, model: Model, spec: str, indices: Sequence[int], log: str) -> Iterator[Entry]:
+    offers, said = Offers(agent, model.graphs, spec), ops_left(model, log)
     for index in indices:
         yield entry_for(offers, index, said.get(offers.graph.ops[index].name, []))
 

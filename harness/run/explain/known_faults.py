@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
@@ -275,11 +275,19 @@ def matches(graph: Graph, result: Result, inputs: Sequence[Array] = ()) -> Itera
     """Each known fault that could have given this result, with the first op that it applies to."""
     on_cpu = {entry["index"] for entry in result.cpu_ops or () if "subgraph" not in entry}
     for fault in KNOWN_FAULTS:
-        if split(result.backend)[0] in fault.backends and _shows(fault.symptom, result):
-            for index, op in enumerate(graph.ops):
-                if index not in on_cpu and _applies(fault, Suspect(graph, op, inputs)):
-                    yield fault, index
-                    break
+        if split(result.backend)[0] not in fault.backends or not _shows(fault.symptom, result):
+            continue
+        if (index := fitting_op(fault, graph, inputs, on_cpu)) is not None:
+            yield fault, index
+
+
+def fitting_op(
+    fault: KnownFault, graph: Graph, inputs: Sequence[Array] = (), left_out: Collection[int] = ()
+) -> int | None:
+    for index, op in enumerate(graph.ops):
+        if index not in left_out and _applies(fault, Suspect(graph, op, inputs)):
+            return index
+    return None
 
 
 def _shows(symptom: Symptom, result: Result) -> bool:

@@ -63,9 +63,14 @@ def check_op(name, seed):
     assert_matches_tflite(finished(d, *outputs), d.sample())
 
 
+def suits_cl(d):
+    """With numbers of a size at which one tolerance fits all outputs."""
+    return all(len(value.shape) <= 4 for value in d.builder.values) and max(map(abs, d.ranges[0])) < 10
+
+
 def random_network(seed, length):
     d = Draft(seed)
-    return finished(d, *grow(d, IN_NETWORKS, length)), d.sample()
+    return finished(d, *grow(d, IN_NETWORKS, length, admits=lambda first, results: suits_cl(d))), d.sample()
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))

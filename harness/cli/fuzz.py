@@ -1,0 +1,56 @@
+"""`liteprobe fuzz`."""
+
+from __future__ import annotations
+
+import os
+
+import click
+
+from ..reports.fuzzing import show_fuzzing
+from ..run.conform import SWEPT_BACKENDS
+from ..run.fuzz.campaign import FuzzOptions, fuzz
+from ..run.options import RunOptions
+from . import common
+from .outputs import Gate, Outputs, check_writable
+from .running import conduct, files_read
+
+_USUAL_SECONDS = 60
+
+
+@click.command("fuzz")
+@common.backend_option
+@click.option("--seconds", type=float, metavar="S", help="Start no graph after this long.  [default: 60]")
+@click.option("--cases", type=int, metavar="N", help="Stop after this many graphs on each backend.")
+@click.option("--seed", default=0, show_default=True, help="The same seed gives the same graphs.")
+@click.option("-o", "--out", metavar="DIR", help="Write a reproducer for each fault below this folder.")
+@common.run_options
+@common.baseline_options
+@common.output_options
+def command(
+    backends: tuple[str, ...],
+    seconds: float | None,
+    cases: int | None,
+    seed: int,
+    out: str | None,
+    run: RunOptions,
+    gate: Gate,
+    outputs: Outputs,
+) -> int:
+    """Look for faults with random graphs. Each is confirmed, shrunk and grouped with others like it.
+
+    Without -b, it runs on xnnpack, gl, cl and webgpu.
+    """
+    if seconds is None and cases is None:
+        seconds = _USUAL_SECONDS
+    options, specs = FuzzOptions(seconds, cases, seed, out), backends or SWEPT_BACKENDS
+    if out is not None:
+        check_writable(os.path.join(out, "README.md"))
+    return conduct(
+        lambda runner: runner.report(fuzz(runner, specs, options), backends),
+        show_fuzzing,
+        run,
+        outputs,
+        files_read(run, backends),
+        gate,
+        total=None,
+    )
