@@ -12,7 +12,7 @@ import numpy as np
 
 from ...lowlevel.errors import UnsupportedError
 from ...lowlevel.model import Graph, Model, ops, passes
-from ...lowlevel.model.constants import is_constant, unpacks_constant
+from ...lowlevel.model.constants import is_constant, unpackers, unpacks_constant
 from ...lowlevel.model.graph import NUMERIC_TYPES, Array
 from ..reference.numbers import to_stored
 from .store import Store
@@ -92,10 +92,8 @@ class Activations:
             if any(first.shape != other.shape or (frozen and np.any(first != other)) for other in others):
                 return None
             values[value] = replace(values[value], shape=first.shape, data=first if frozen else None)
-        unpacking = passes.ancestors(graph, [value for value, _ in roles if is_constant(graph, value)])
-        kept = tuple(
-            graph.ops[i] for i in (*unpacking, index) if i == index or unpacks_constant(graph, graph.ops[i])
-        )
+        unpacking = {i for value, _ in roles if is_constant(graph, value) for i in unpackers(graph, value)}
+        kept = tuple(graph.ops[i] for i in (*sorted(unpacking), index))
         alone = Graph(tuple(values), kept, tuple(sources), op.outputs)
         return Cut(passes.cut(alone, range(len(kept)), sources, op.outputs), tuple(sources))
 

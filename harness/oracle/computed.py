@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeAlias, TypeVar
+
+import numpy as np
 
 from ...lowlevel.errors import UnsupportedError, UsageError
 from ...lowlevel.model import Graph, Model, Value, ops
@@ -25,6 +27,7 @@ from .generate import Range, Recipe, generate_one, vary
 from .given import Dataset
 from .interior import ComputedInterior
 from .oracle import NoReference, Oracle, judged_values
+from .shelf import Shelf
 from .store import Arrays, Store
 
 _Item = TypeVar("_Item")
@@ -66,14 +69,16 @@ class Sampling:
     steps: int | None = None  # in each sequence, for a model with state
 
 
-def compute_oracle(model: Model, sampling: Sampling, cpu: RunOnCpu) -> ComputedOracle:
+def compute_oracle(
+    model: Model, sampling: Sampling, cpu: RunOnCpu, shelf: Shelf | None = None
+) -> ComputedOracle:
     """There are at least two samples, or a stale output couldn't be told from a fresh one."""
     if sampling.samples < 1:
         raise UsageError(f"samples must be at least 1, not {sampling.samples}")
     if sampling.steps is not None and not 1 <= sampling.steps <= MOST_STEPS:
         raise UsageError(f"steps must be from 1 to {MOST_STEPS}, not {sampling.steps}")
     check_memory(model)
-    oracle = ComputedOracle(model, sampling, cpu)
+    oracle = ComputedOracle(model, sampling, cpu, shelf or Shelf())
     try:
         oracle.prepare(max(sampling.samples, 2), sampling.seed)
     except BaseException:
@@ -83,18 +88,20 @@ def compute_oracle(model: Model, sampling: Sampling, cpu: RunOnCpu) -> ComputedO
 
 
 class ComputedOracle(Oracle):
-    def __init__(self, model: Model, sampling: Sampling, cpu: RunOnCpu) -> None:
+    def __init__(self, model: Model, sampling: Sampling, cpu: RunOnCpu, shelf: Shelf) -> None:
         tolerances = sampling.rtol, sampling.atol
         self._tolerances = None if tolerances == (None, None) else tolerances
         super().__init__(model, Method.USER if self._tolerances else Method.DERIVED, Source.FLOAT64)
-        self._given, self._ranges, self._cpu = sampling.given, sampling.ranges, cpu
+        self._given, self._ranges, self._run_on_cpu = sampling.given, sampling.ranges, cpu
+        self._shelf, self._asked_cpu = shelf, False
         self._dataset, self._fed_back = sampling.dataset, fed_back(model)
         if model.carries_state or self._fed_back:
             self.steps = sampling.steps or USUAL_STEPS
         self._wanted, self._store = judged_values(model.graph), Store()
         self._sequences: list[_Sequence] = []
         self._extras: list[_Sequence] = []
-        self._evaluator: Evaluator | None = Evaluator(model, cpu)  # None once `cpu` is the reference
+        self._remarks: dict[str, None] = {}  # the evaluator's, also where its results come from the shelf
+        self._evaluator: Evaluator | None = Evaluator(model, self._cpu)  # None once `cpu` is the reference
         self.resources = ExitStack()  # closed with it
 
     def prepare(self, count: int, seed: int) -> None:
@@ -105,9 +112,11 @@ class ComputedOracle(Oracle):
             self._leave_to_cpu(str(error))
             self._choose_sequences(count, seed)
         else:
-            self.interior = interior = ComputedInterior(self, self.inner, self._bands_of_piece)
+            self.interior = interior = ComputedInterior(
+                self, self.inner, self._bands_of_piece, self._kept_for_samples
+            )
             self.resources.callback(interior.close)
-            self.notes += self._evaluator.notes
+            self.notes += self._remarks
             if lacking := ", ".join(self._evaluator.borrowed):
                 self.method = Method.USER if self._tolerances else Method.MIXED
                 self.notes.append(f"cpu supplied the results of {lacking}, which the float64 reference lacks")
@@ -185,24 +194,44 @@ class ComputedOracle(Oracle):
         self._store.close()
         self.resources.close()
 
+    def _cpu(self, model: Model, inputs: Sequence[Array]) -> list[Array]:
+        self._asked_cpu = True
+        return self._run_on_cpu(model, inputs)
+
+    def _kept(self, key: object, make: Callable[[], Arrays]) -> Arrays:
+        """What rests on `cpu` isn't kept: it is only as current as the libraries that this run has."""
+        return self._shelf.get((self._tolerances, key), make, lambda: not self._asked_cpu)
+
+    def _kept_for_samples(self, key: object, samples: Sequence[int], make: Callable[[], Arrays]) -> Arrays:
+        steps = [
+            (self._inputs(self._sequences[sample // self.steps]), sample % self.steps) for sample in samples
+        ]
+        return self._kept((self.model, steps, key), make)
+
     def _bands_of_piece(self, model: Model, inputs: Sequence[Array], precision: str) -> list[Band]:
         wanted, evaluator = judged_values(model.graph), Evaluator(model, self._cpu)
         values = [model.graph.values[index] for index in wanted]
-        with _as_reference():
-            if self._tolerances is not None:
-                truths = map(_comparable, values, evaluator.run(inputs, wanted))
-                return [user_band(*pair, *self._tolerances) for pair in zip(values, truths, strict=True)]
+
+        def derive() -> Arrays:
             bounds = evaluator.bounds(inputs, precision, wanted)
-        return [derived_band(*pair) for pair in zip(values, bounds, strict=True)]
+            return pack([derived_band(*pair) for pair in zip(values, bounds, strict=True)])
+
+        with _as_reference():
+            if self._tolerances is None:
+                return unpack(self._kept((model, list(inputs), precision), derive))
+            truths = map(_comparable, values, evaluator.run(inputs, wanted))
+            return [user_band(*pair, *self._tolerances) for pair in zip(values, truths, strict=True)]
 
     def _derived(self, number: int, precision: str) -> Arrays:
-        def derive(number: int) -> Arrays:
+        def simulate(inputs: list[list[Array]]) -> Arrays:
             assert self._evaluator is not None
-            steps = self._evaluator.bounds_steps(
-                self._inputs(self._sequences[number]), precision, self._wanted
-            )
+            steps = self._evaluator.bounds_steps(inputs, precision, self._wanted)
             values = [self.model.graph.values[index] for index in self._wanted]
             return pack([derived_band(*pair) for step in steps for pair in zip(values, step, strict=True)])
+
+        def derive(number: int) -> Arrays:
+            inputs = self._inputs(self._sequences[number])
+            return self._kept((self.model, inputs, precision), partial(simulate, inputs))
 
         # All backends want the same sequence first. Rather than wait for it, a thread works on a later one.
         store = self._store
@@ -249,10 +278,17 @@ class ComputedOracle(Oracle):
         return [list(map(_comparable, values, step)) for step in self._evaluator.run_steps(steps, wanted)]
 
     def _truth(self, sequence: _Sequence) -> list[list[Array]]:
-        stored = self._store.get(
-            ("truth", sequence), lambda: _numbered(self._run(self._inputs(sequence), self._wanted))
-        )
-        return _by_step(list(stored.values()), len(self._wanted)) or [[] for _ in sequence]
+        def run(inputs: list[list[Array]]) -> Arrays:
+            truth = _numbered(self._run(inputs, self._wanted))
+            return {**truth, "notes": np.array([*self._evaluator.notes] if self._evaluator else [], str)}
+
+        def make() -> Arrays:
+            inputs = self._inputs(sequence)
+            return self._kept((self.model, inputs, "truth"), partial(run, inputs))
+
+        *truth, notes = self._store.get(("truth", sequence), make).values()
+        self._remarks |= dict.fromkeys(notes.tolist())
+        return _by_step(truth, len(self._wanted)) or [[] for _ in sequence]
 
 
 @contextmanager

@@ -31,7 +31,7 @@ _NOISE = 2e-6  # of the largest element: what recomputing an op from stored oper
 _RUNS = 3  # of the whole model, after which even a low estimate is taken
 _CALL_ELEMENTS = 5_000  # what running an op costs, beside its elements
 _CEILING = 1e9  # an exact output would give infinity
-_MOST_SAMPLES = 4
+MOST_SAMPLES = 4
 
 
 class Influence:
@@ -40,7 +40,7 @@ class Influence:
     def __init__(
         self, activations: Activations, bands: Callable[[int], list[Band]], samples: Sequence[int]
     ) -> None:
-        self._activations, self._bands, self._samples = activations, bands, samples[:_MOST_SAMPLES]
+        self._activations, self._bands, self._samples = activations, bands, samples
         self._graph = activations.model.graph
 
     def of_each_op(self) -> dict[int, float]:

@@ -6,17 +6,21 @@ import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import partial
 
+import numpy as np
+
 from ...lowlevel.errors import UnsupportedError
 from ...lowlevel.model import Model, passes
 from ...lowlevel.model.graph import Array
 from ..verdict.band import Band, pack, unpack
 from .activations import Activations, Inner
-from .influence import Influence
+from .influence import MOST_SAMPLES, Influence
 from .oracle import Interior, Oracle
-from .store import Store
+from .store import Arrays, Store
 
 # Takes a model without state, its inputs and a precision. Gives a band for each of its `judged_values`.
 BandsOf = Callable[[Model, Sequence[Array], str], list[Band]]
+# Takes a key, the samples that a result depends on, and how to make it. May find it in the cache.
+Kept = Callable[[object, Sequence[int], Callable[[], Arrays]], Arrays]
 
 _IN_MEMORY = 256 << 20  # bytes of the pieces' allowances; the rest go to a temporary file
 # Rounding moves a healthy output by up to one allowance, so only more than two rule a thing out.
@@ -24,8 +28,8 @@ _SURELY = 2.0
 
 
 class ComputedInterior(Interior):
-    def __init__(self, whole: Oracle, inner: Inner, bands_of: BandsOf) -> None:
-        self._whole, self._bands_of = whole, bands_of
+    def __init__(self, whole: Oracle, inner: Inner, bands_of: BandsOf, kept: Kept) -> None:
+        self._whole, self._bands_of, self._kept = whole, bands_of, kept
         self._activations, self._store = Activations(whole.model, inner), Store(_IN_MEMORY)
         self._pieces: dict[int, Oracle | None] = {}
         self._influences: dict[str, dict[int, float]] = {}
@@ -41,13 +45,23 @@ class ComputedInterior(Interior):
             return self._pieces[index]
 
     def influence(self, precision: str) -> Mapping[int, float]:
+        def follow() -> Arrays:
+            found = self._influence(precision).of_each_op()
+            return {"ops": np.array(list(found), int), "figures": np.array(list(found.values()))}
+
         with self._following:
             if precision not in self._influences:
-                self._influences[precision] = self._influence(precision).of_each_op()
+                kept = self._kept(("influence", precision), self._order, follow)
+                self._influences[precision] = dict(
+                    zip(kept["ops"].tolist(), kept["figures"].tolist(), strict=True)
+                )
             return self._influences[precision]
 
     def zeros_would_show(self, indices: Collection[int], precision: str) -> bool:
-        return self._influence(precision).of_zeros_from(indices, _SURELY) > 1
+        def follow() -> Arrays:
+            return {"figure": np.array(self._influence(precision).of_zeros_from(indices, _SURELY))}
+
+        return bool(self._kept(("zeros", sorted(indices), precision), self._order, follow)["figure"] > 1)
 
     def would_show(self, results: Mapping[int, Sequence[Array]], sample: int, precision: str) -> bool:
         stored: dict[int, Array] = {}
@@ -70,10 +84,13 @@ class ComputedInterior(Interior):
         """Two are enough to tell a stale result, and the first and the last differ most in kind."""
         return self._ends[0] if len(self._ends) > 1 else 0, self._ends[-1]
 
+    @property
+    def _order(self) -> list[int]:
+        """The added inputs come last, and are the ones that wake what the first leaves idle."""
+        return [self._ends[0], *self._ends[:0:-1]][:MOST_SAMPLES]
+
     def _influence(self, precision: str) -> Influence:
-        # The added inputs come last, and are the ones that wake what the first leaves idle.
-        order = [self._ends[0], *self._ends[:0:-1]]
-        return Influence(self._activations, lambda sample: self._whole.bands(sample, precision), order)
+        return Influence(self._activations, lambda sample: self._whole.bands(sample, precision), self._order)
 
     def _cut(self, index: int) -> Oracle | None:
         cut = self._activations.cut(index, self._samples)

@@ -12,6 +12,7 @@ from ..device.agent import Agent
 from ..oracle.computed import compute_oracle
 from ..oracle.cpu import Cpu
 from ..oracle.oracle import NoReference, Oracle
+from ..oracle.shelf import Shelf
 from .subjects import InputOptions, Subject
 
 
@@ -72,4 +73,4 @@ class Expectations:
         for value in (*model.inputs, *model.outputs):
             if value.dtype not in NUMERIC_TYPES:
                 raise NoReference(f"{value.name!r} is a {value.dtype} tensor")
-        return compute_oracle(model, self.subject.sampling(self._options), self.cpu)
+        return compute_oracle(model, self.subject.sampling(self._options), self.cpu, Shelf.usual())

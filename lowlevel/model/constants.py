@@ -112,14 +112,21 @@ def _scaled_by_block(value: Value, blocks: Blocks, data: Array) -> Array:
     return np.asarray((data.astype(np.float32) - offset) * spread(blocks.scales))
 
 
-def _stored(graph: Graph, index: int) -> Value:
-    for _ in range(2):  # DENSIFY, then DEQUANTIZE, is the longest chain
-        producer = graph.producers.get(index)
-        op = None if producer is None else graph.ops[producer]
-        if op is None or not ops.has(op, ops.Trait.UNPACKS) or not op.inputs:
+def unpackers(graph: Graph, index: int) -> list[int]:
+    """The ops that unpack a value from what is stored, the last one first."""
+    found: list[int] = []
+    while len(found) < 2 and index in graph.producers:  # DENSIFY, then DEQUANTIZE, is the longest chain
+        op = graph.ops[graph.producers[index]]
+        if not ops.has(op, ops.Trait.UNPACKS) or not op.inputs:
             break
+        found.append(graph.producers[index])
         index = op.inputs[0]
-    return graph.values[index]
+    return found
+
+
+def _stored(graph: Graph, index: int) -> Value:
+    chain = unpackers(graph, index)
+    return graph.values[graph.ops[chain[-1]].inputs[0] if chain else index]
 
 
 def _densify(value: Value, data: Array) -> Array:

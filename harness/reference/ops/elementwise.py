@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from ..rounding import EXP_RANGE, exact, log_error_near_one, rounded, ulps, with
 from ..rule import BoundsRule, ErrorRule, Interval, Node, ResultRule, Rule
 
 _GELU_MINIMUM = -0.752
+_CDF_REACH, _CDF_KNOTS = 9, 2048  # the table's half width, and its knots in each unit
 
 
 def _logistic(x: Array) -> Array:
@@ -26,8 +28,26 @@ def _logistic(x: Array) -> Array:
 def _gelu(node: Node, x: Array) -> Array:
     if node.option("approximate"):
         return x * _logistic(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
-    tail = np.fromiter(map(math.erfc, (x / -math.sqrt(2)).reshape(-1).tolist()), x.dtype, x.size)
-    return np.asarray(0.5 * x * tail.reshape(x.shape))
+    return np.asarray(x * _normal_cdf(x), x.dtype)
+
+
+@cache
+def _cdf_table() -> tuple[Array, Array, Array]:
+    """The first three terms of the Taylor series at each knot, per step of the table."""
+    knots = np.arange(-_CDF_REACH * _CDF_KNOTS, _CDF_REACH * _CDF_KNOTS + 1) / _CDF_KNOTS
+    slope = np.exp(-np.square(knots) / 2) / (math.sqrt(2 * math.pi) * _CDF_KNOTS)
+    values = np.array([math.erfc(knot / -math.sqrt(2)) / 2 for knot in knots.tolist()])
+    values[0] = 0
+    return values, slope, slope * knots / (-2 * _CDF_KNOTS)
+
+
+def _normal_cdf(x: Array) -> Array:
+    """To within 1e-12. NumPy has no erf, and calling Python's for each element takes ten times as long."""
+    place = (np.fmin(np.fmax(x, -_CDF_REACH), _CDF_REACH) + _CDF_REACH) * _CDF_KNOTS
+    nearest = (place + 0.5).astype(np.intp)
+    values, slope, bend = (column.take(nearest) for column in _cdf_table())
+    offset = place - nearest
+    return np.asarray(values + offset * (slope + offset * bend))
 
 
 def _leaky(x: Array, slope: Array | float) -> Array:
