@@ -206,6 +206,7 @@ class Agent:
         except Stopped as stop:
             if stop.status == Status.ERROR:  # the driver's state is unknown now
                 self.restart()
+            self.device.check_disk(f"{stop.reason}\n{stop.stderr}", doing)
             raise
         except (TimeoutError, Ended, ProtocolError) as error:
             stderr = self.stderr
@@ -236,6 +237,7 @@ class Agent:
         self._check_open()
         if (connection := self._connection) is not None:
             error = self.device.blame(error, connection, doing)
+            self.device.check_disk(connection.log, doing)
         if isinstance(error, Ended):
             return Status.CRASH, f"the agent {self.device.fate(error.code)} while {doing}"
         if isinstance(error, ProtocolError):

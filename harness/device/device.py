@@ -60,6 +60,9 @@ class Device:
         """What a failed exchange says of the agent. Raises `DeviceError` if it only speaks of the link."""
         return error
 
+    def check_disk(self, words: str, doing: str) -> None:
+        """Raises `DeviceError` if what a backend said on stopping shows another machine's disk to be full."""
+
     def drivers_words(self, log: str) -> str:
         """An agent's standard error, without what its link added."""
         return log

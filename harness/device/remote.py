@@ -35,6 +35,7 @@ _ENTRY_POINTS = {
 _T = TypeVar("_T")
 _EXITED = "liteprobe agent: exit code "
 _EXIT_LINE = re.compile(rf"{_EXITED}(\d+)$", re.MULTILINE)
+_DISK_FULL = "No space left on device"  # ENOSPC, in the words of glibc and of bionic
 _SIGNALLED = 128  # a shell adds it to the number of the signal that ended a command
 _HANG_UP_SECONDS = 20
 _MOST_JOBS = 4  # a device has one GPU, and little memory
@@ -99,7 +100,7 @@ class Remote(Device):
         ssh gives one exit code for a crash and for a lost link, so only that report tells them apart.
         """
         return self.link.command(
-            f"exec 3<&0; {shlex.join(self._program)} <&3 3<&- & agent=$!; wait $agent 2>/dev/null; code=$?; "
+            f"ulimit -c 0; exec 3<&0; {shlex.join(self._program)} <&3 3<&- & agent=$!; wait $agent 2>/dev/null; code=$?; "
             f'kill -9 -$agent 2>/dev/null; printf "\\n%s%s\\n" {shlex.quote(_EXITED)} $code >&2'
         )
 
@@ -156,6 +157,10 @@ class Remote(Device):
                 return error
             raise self.link.lost(doing, "it has stopped answering")
         raise self.link.lost(doing, self.drivers_words(log))
+
+    def check_disk(self, words: str, doing: str) -> None:
+        if _DISK_FULL in words:
+            raise DeviceError(f"the disk of {self.target} was full while {doing}: make room there")
 
     def drivers_words(self, log: str) -> str:
         return _EXIT_LINE.sub("", log).strip()

@@ -119,12 +119,11 @@ def show_report(console: Console, report: Report, verbose: bool = False) -> None
         ),
         None,
     ):
-        on = f" --on {shlex.quote(wrong.on)}" if wrong.on else ""
         console.print(
-            plain(f"To find the op at fault: liteprobe bisect MODEL -b {wrong.backend}{on} --out DIR", "dim")
+            plain(f"To find the op at fault: liteprobe bisect MODEL -b {_backend_flags(wrong)} --out DIR", "dim")
         )
     elif refused := next((result for result in report.results if result.log), None):
-        console.print(plain(f"To find the refused ops: liteprobe bisect MODEL -b {refused.backend}", "dim"))
+        console.print(plain(f"To find the refused ops: liteprobe bisect MODEL -b {_backend_flags(refused)}", "dim"))
     show_ending(console, report)
 
 
@@ -242,3 +241,7 @@ def _outputs_table(result: Result) -> Table:
             "-" if output.worst_index is None else str(list(output.worst_index)),
         )
     return table
+
+
+def _backend_flags(result: Result) -> str:
+    return shlex.join([result.backend, *(("--on", result.on) if result.on else ())])

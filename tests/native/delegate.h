@@ -1,5 +1,6 @@
 /* A small TFLite delegate that takes every float ADD and MUL of equal shapes, and can misbehave on demand.
  * It declares just as much of TFLite's ABI as it touches, so that it builds without TFLite's headers. */
+#include <errno.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -115,6 +116,10 @@ static int kernel_invoke(Context *context, Node *node) {
   }
   if (in_mode(delegate, "error")) {
     context->ReportError(context, "device %d is %s", 7, "lost");
+    return 1;
+  }
+  if (in_mode(delegate, "disk-full")) {
+    context->ReportError(context, "writing the cache: %s", strerror(ENOSPC));
     return 1;
   }
   if (in_mode(delegate, "unwritten")) return 0;

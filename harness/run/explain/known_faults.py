@@ -70,6 +70,12 @@ def _read_and_returned(s: Suspect) -> bool:
     return any(index in s.graph.outputs and index in s.graph.consumers for index in s.op.outputs)
 
 
+def _quantized_border(s: Suspect) -> bool:
+    border = {*s.graph.inputs, *s.graph.outputs}.intersection((*s.op.inputs, *s.op.outputs))
+    values = [s.graph.values[index] for index in border]
+    return any(value.quantization and value.dtype in ("int8", "uint8") for value in values)
+
+
 def _padding_lanes(s: Suspect) -> bool:
     channels = (1, *s.site.output.shape)[-1]
     return ops.has(s.op, Trait.UNDEFINED_AT_ZERO) and channels % 4 != 0 and s.feeds_weights()
@@ -100,8 +106,17 @@ def _broadcasts_at_run_time(s: Suspect) -> bool:
 
 
 _GL, _WEBGPU, _BOTH = ("gl",), ("webgpu",), ("gl", "webgpu")
+_LITERT = ("webgpu", "litert-gpu")  # two back ends of one accelerator
 
 KNOWN_FAULTS = (
+    KnownFault(
+        "quantized-border",
+        ("litert-gpu",),
+        (),
+        "an int8 or uint8 input is never read, and such an output is never written",
+        "DEQUANTIZE/int8-input",
+        _quantized_border,
+    ),
     KnownFault(
         "padding-lanes",
         _BOTH,
@@ -113,7 +128,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "transpose-conv-same",
-        _BOTH,
+        (*_GL, *_LITERT),
         ("TRANSPOSE_CONV",),
         "SAME padding is wrong where the stride doesn't divide the input",
         "TRANSPOSE_CONV/1x5x4x4-to5-k3x3-s2x2",
@@ -121,7 +136,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "leaky-relu-alpha",
-        _BOTH,
+        (*_GL, *_LITERT),
         ("LEAKY_RELU",),
         "an alpha above 1 or below 0 is wrong",
         "LEAKY_RELU/alpha-2",
@@ -129,7 +144,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "softmax-rank-1",
-        _BOTH,
+        (*_GL, *_LITERT),
         ("SOFTMAX",),
         "the softmax of a vector is all ones",
         "SOFTMAX/7",
@@ -137,7 +152,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "matmul-constant-adj-y",
-        _BOTH,
+        (*_GL, *_LITERT),
         ("BATCH_MATMUL",),
         "adj_y is wrong for a constant second operand",
         "BATCH_MATMUL/1x3x5-const7x5-adj_y",
@@ -187,7 +202,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "max-pool-floor",
-        _WEBGPU,
+        _LITERT,
         ("MAX_POOL_2D",),
         "the maximum is never less than −10,000",
         "MAX_POOL_2D/very-negative",
@@ -195,7 +210,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "pad-first-axis",
-        _WEBGPU,
+        _LITERT,
         ("PAD", "PADV2"),
         "padding along the first axis is wrong",
         "PAD/6x8x4-by1.1.0.0.0.0",
@@ -211,7 +226,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "fully-connected-flatten",
-        _WEBGPU,
+        _LITERT,
         ("FULLY_CONNECTED",),
         "an input of rank 1, or one that must be flattened, is wrong",
         "FULLY_CONNECTED/1x3x2x5-to6-flatten",
@@ -219,7 +234,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "fully-connected-weights",
-        _WEBGPU,
+        _LITERT,
         ("FULLY_CONNECTED",),
         "weights that arrive at run time are read wrongly",
         "FULLY_CONNECTED/1x9-to5-runtime-weights",
@@ -227,7 +242,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "matmul-batch-broadcast",
-        _WEBGPU,
+        _LITERT,
         ("BATCH_MATMUL",),
         "a batch is broadcast wrongly",
         "BATCH_MATMUL/3x4x5-1x5x6",

@@ -147,6 +147,11 @@ def test_a_push_that_fails_says_why_and_leaves_nothing(cli, on_path, own_disk, m
     assert [path for path in folder.rglob("*") if path.is_file()] == []
 
 
+def test_a_disk_that_fills_during_a_run_is_not_the_backends_fault(plugin, model):
+    with pytest.raises(DeviceError, match=r"disk of .* was full"):
+        check(model, plugin("disk-full"), on=HERE, agent="native")
+
+
 def test_a_device_of_another_architecture_is_refused(cli, on_path, model):
     on_path("uname", "echo riscv64")
     assert "wrong architecture" in cli("check", model, "--on", HERE, *NATIVE, expect=2).stderr
