@@ -6,6 +6,7 @@ import os
 
 import click
 
+from ...lowlevel.errors import UsageError
 from ..reports.fuzzing import show_fuzzing
 from ..run.conform import SWEPT_BACKENDS
 from ..run.fuzz.campaign import FuzzOptions, fuzz
@@ -42,11 +43,15 @@ def command(
     """
     if seconds is None and cases is None:
         seconds = _USUAL_SECONDS
-    options, specs = FuzzOptions(seconds, cases, seed, out), backends or SWEPT_BACKENDS
+    options = FuzzOptions(seconds, cases, seed, out)
+    if out is not None and len(run.remotes) > 1:
+        raise UsageError("--out holds the reproducers of one device: give one --on")
     if out is not None:
         check_writable(os.path.join(out, "README.md"))
     return conduct(
-        lambda runner: runner.report(fuzz(runner, specs, options), backends),
+        lambda runner: runner.report(
+            fuzz(runner, backends or runner.options.beside(SWEPT_BACKENDS), options), backends
+        ),
         show_fuzzing,
         run,
         outputs,

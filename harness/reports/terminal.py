@@ -120,10 +120,14 @@ def show_report(console: Console, report: Report, verbose: bool = False) -> None
         None,
     ):
         console.print(
-            plain(f"To find the op at fault: liteprobe bisect MODEL -b {_backend_flags(wrong)} --out DIR", "dim")
+            plain(
+                f"To find the op at fault: liteprobe bisect MODEL -b {_backend_flags(wrong)} --out DIR", "dim"
+            )
         )
     elif refused := next((result for result in report.results if result.log), None):
-        console.print(plain(f"To find the refused ops: liteprobe bisect MODEL -b {_backend_flags(refused)}", "dim"))
+        console.print(
+            plain(f"To find the refused ops: liteprobe bisect MODEL -b {_backend_flags(refused)}", "dim")
+        )
     show_ending(console, report)
 
 
