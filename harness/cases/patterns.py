@@ -53,7 +53,10 @@ def cases() -> Iterator[Case]:
     yield from _family("shortcut", _WEIGHTED, {"1x1-stride-2": _strided_shortcut})
     yield from _family("vector-chain", (FLOAT,), {"constants": _vector_chain})
     yield from _family("split-batch", _QUANTIZABLE, {"then-add": _split_batch})
-    yield from _family("bias-then-pad", (FLOAT,), {"one-number": _bias_then_pad})
+    yield from _family("operand-twice", (FLOAT,), {"pack": _packed_twice})
+    yield from _family("padding", (FLOAT,), {"given-number": _pad_with_number, "after-add": _bias_then_pad})
+    yield from _family("transposed-product", (FLOAT,), {"constant": _transposed_product})
+    yield from _family("run-time-bias", (FLOAT,), {"conv": _run_time_bias})
     yield Case("einsum", "int16/per-channel-weights", _per_channel_matmul, quick=True, stored_as=INT16)
 
 
@@ -241,7 +244,25 @@ def _split_batch(d: Draft) -> Tensor:
 
 
 def _bias_then_pad(d: Draft) -> Tensor:
-    return d.op("PAD", d.op("ADD", d.input((1, 3, 3, 4)), [2.0]), [[0, 0], [1, 1], [1, 1], [0, 4]])
+    return d.op("PAD", d.op("ADD", d.input((1, 3, 3, 3)), [2.0]), [[0, 0], [1, 1], [1, 1], [4, 3]])
+
+
+def _packed_twice(d: Draft) -> Tensor:
+    x = d.input((1, 3, 4))
+    return d.op("PACK", x, x, values_count=2, axis=1)
+
+
+def _pad_with_number(d: Draft) -> Tensor:
+    """As PyTorch's max pooling is padded."""
+    return d.op("PADV2", d.input((1, 3, 3, 4)), [[0, 0], [1, 1], [1, 1], [0, 0]], -5.0)
+
+
+def _transposed_product(d: Draft) -> Tensor:
+    return d.op("BATCH_MATMUL", d.input((1, 1, 5, 5)), d.weights(5, 2), adj_x=True)
+
+
+def _run_time_bias(d: Draft) -> Tensor:
+    return d.op("CONV_2D", d.input((1, 4, 4, 4)), d.weights(2, 1, 1, 4), d.input((2,)))
 
 
 def _per_channel_matmul(d: Draft) -> Tensor:

@@ -201,7 +201,10 @@ def smallest(found: Piece, latest: Result, trials: Trials) -> tuple[Piece, Resul
 
     def still_fails(piece: Piece) -> bool:
         nonlocal latest
-        if (result := trials.fault_in(piece)) is None or not trials.is_sound(piece):
+        try:
+            if (result := trials.fault_in(piece)) is None or not trials.is_sound(piece):
+                return False
+        except NoReference:  # shrinking has made it invalid
             return False
         latest = result
         return True

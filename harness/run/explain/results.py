@@ -40,9 +40,9 @@ def _ask_again(result: Result, trial: Trial, stop: Stopped, agent: Agent) -> Non
             result.log, result.rewrite = again.stop.reason, again.refusal.rewrite
 
 
-def name_known_fault(result: Result, graph: Graph, own: Result, inputs: Sequence[Array]) -> None:
-    """`graph` holds just the ops that went wrong, so a fault that fits is the one. `own` is their result."""
-    for fault, _ in matches(graph, own, inputs):
+def name_known_fault(result: Result, graph: Graph, result_of_graph: Result, inputs: Sequence[Array]) -> None:
+    """`graph` holds just the ops that went wrong, so a fault that fits is the likely one."""
+    for fault, _ in matches(graph, result_of_graph, inputs):
         result.known_fault = fault.name
-        result.notes.append(f"this is the known fault {fault.name}: {fault.words}")
+        result.notes.append(f"it fits the known fault {fault.name}: {fault.words}")
         return

@@ -18,7 +18,8 @@ from ...device.agent import Agent
 from ...oracle.generate import Range
 from ...verdict.status import Status
 from ..explain.alone import Offers
-from ..explain.known_faults import KNOWN_FAULTS, fitting_op
+from ..explain.fault_table import KNOWN_FAULTS
+from ..explain.known_faults import fitting_op
 from .experience import Experience, Observation, Outcome
 from .features import Use, use_of
 

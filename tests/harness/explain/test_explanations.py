@@ -17,7 +17,9 @@ from liteprobe.harness.cases.quantize import quantized_model
 from liteprobe.harness.device.agent import Agent
 from liteprobe.harness.oracle.generate import Recipe, generate
 from liteprobe.harness.run.explain.alone import offer
-from liteprobe.harness.run.explain.known_faults import KNOWN_FAULTS, Symptom, matches
+from liteprobe.harness.run.explain.fault_table import KNOWN_FAULTS
+from liteprobe.harness.run.explain.known_faults import matches
+from liteprobe.harness.run.explain.suspects import Symptom
 from liteprobe.harness.run.explain.words import REWRITES, rewrite_for
 from liteprobe.harness.verdict.output import OutputResult
 from liteprobe.harness.verdict.status import Diagnosis, Status
