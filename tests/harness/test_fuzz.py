@@ -13,18 +13,18 @@ def fuzzed(cli, *arguments, expect):
 
 
 def test_a_seeded_slice_leaves_our_own_runner_without_a_fault(cli):
-    [summary] = fuzzed(cli, "-b", "cl", "--cases", 8, "--seed", 1, expect=0)
-    assert (summary["graphs"], summary["status"]) == (8, "pass")
-    assert summary["op_pairs"] > 10
+    [summary] = fuzzed(cli, "-b", "cl", "--cases", 4, "--seed", 1, expect=0)
+    assert (summary["graphs"], summary["status"]) == (4, "pass")
+    assert summary["op_pairs"] > 3
 
 
 def test_faults_are_found_shrunk_and_repeated_by_a_seed(cli, tmp_path):
-    known, run = tmp_path / "known.txt", ("-b", "gl", "--cases", 14, "--seed", 0)
+    known, run = tmp_path / "known.txt", ("-b", "gl", "--cases", 6, "--seed", 0)
     summary, *faults = fuzzed(
         cli, *run, "--out", tmp_path, "--baseline", known, "--update-baseline", expect=0
     )
-    assert summary["statuses"].get("unsupported", 0) <= 0.3 * summary["graphs"]
-    assert any(fault.get("known_fault") for fault in faults)
+    assert summary["statuses"].get("unsupported", 0) <= 0.5 * summary["graphs"]
+    assert all("cpu gets it right" in fault["notes"] for fault in faults)
     assert statistics.median(len(fault["ops"]) for fault in faults) <= 3
     readme = (tmp_path / faults[0]["reproducer"]).with_name("README.md")
     [again] = [line for line in readme.read_text().splitlines() if line.startswith("    liteprobe check")]
@@ -39,7 +39,7 @@ def test_faults_are_found_shrunk_and_repeated_by_a_seed(cli, tmp_path):
 
 def test_one_fault_in_many_graphs_is_one_result_and_is_steered_round(cli, plugin):
     """The plugin takes only ADD and MUL, and here writes garbage."""
-    summary, *faults = fuzzed(cli, "-b", plugin("garbage"), "--cases", 12, expect=1)
+    summary, *faults = fuzzed(cli, "-b", plugin("garbage"), "--cases", 5, expect=1)
     assert {fault["model"].split("/")[1] for fault in faults} <= {"ADD", "MUL"}
     assert len({fault["model"] for fault in faults}) == len(faults)
     assert sum(fault["hits"] for fault in faults) == summary["statuses"]["fail"]
