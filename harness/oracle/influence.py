@@ -14,7 +14,8 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 import numpy as np
 
 from ...lowlevel.errors import UnsupportedError
-from ...lowlevel.model import ops, passes
+from ...lowlevel.model import ops
+from ...lowlevel.model.calls import with_callees
 from ...lowlevel.model.graph import Array
 from ..reference.evaluator import Evaluator
 from ..reference.numbers import to_real, to_stored
@@ -86,6 +87,7 @@ class _Walk:
         self._activations, self._graph, self._sample = activations, activations.model.graph, sample
         self._get_bands, self._of_value = bands, of_value
         self._bands: list[Band] = []
+        self._alone: dict[int, tuple[Sequence[int], Evaluator] | None] = {}
         self._spent = 0
         one_run = sum(self._graph.values[value].size + _CALL_ELEMENTS for value in self._graph.producers)
         self._budget = _EXACT_ELEMENTS + _RUNS * one_run
@@ -127,19 +129,27 @@ class _Walk:
     def _recompute(self, index: int, changed: Mapping[int, Array]) -> dict[int, Array]:
         """Nothing for an op that can't be run alone, so that what lies before it is never overrated."""
         graph, op = self._graph, self._graph.ops[index]
-        cut = self._activations.cut(index, [self._sample])
-        if cut is None or ops.definition(op).effect is not ops.Effect.NONE:
+        if index not in self._alone:
+            self._alone[index] = self._evaluator(index)
+        if (alone := self._alone[index]) is None:
             return {}
-        inputs = [changed[v] if v in changed else self._activations.get(self._sample, v) for v in cut.sources]
+        sources, evaluator = alone
+        inputs = [changed[v] if v in changed else self._activations.get(self._sample, v) for v in sources]
         try:
-            source = passes.with_graph(self._activations.model, cut.graph) if ops.callees(op) else cut.graph
-            reals = Evaluator(source).run(inputs)
+            reals = evaluator.estimate(inputs) if self._spent > _EXACT_ELEMENTS else evaluator.run(inputs)
         except UnsupportedError:
             return {}
         self._spent += sum(real.size for real in reals) + _CALL_ELEMENTS
         return {
             value: to_stored(graph.values[value], real) for value, real in zip(op.outputs, reals, strict=True)
         }
+
+    def _evaluator(self, index: int) -> tuple[Sequence[int], Evaluator] | None:
+        """The values that the op reads, and what runs it on them."""
+        op, cut = self._graph.ops[index], self._activations.cut(index, [self._sample])
+        if cut is None or ops.definition(op).effect is not ops.Effect.NONE:
+            return None
+        return cut.sources, Evaluator(with_callees(self._activations.model.graphs, cut.graph))
 
     def _real(self, value: int) -> Array:
         return to_real(self._graph.values[value], self._activations.get(self._sample, value))
@@ -173,10 +183,13 @@ class _Walk:
 
     def _share(self, value: int, change: Array) -> float:
         """How much of zeros in this tensor the change amounts to; 0 if it spares a part of the tensor."""
-        before = self._real(value)
+        tensor, before = self._graph.values[value], self._activations.get(self._sample, value)
+        before = before if before.dtype == np.float32 else to_real(tensor, before)
         held = np.isfinite(before) & (before != 0)
-        if not held.any() or np.count_nonzero(change[held]) < _DENSE * np.count_nonzero(held):
+        if not held.all():
+            before, change = before[held], change[held]
+        if not before.size or np.count_nonzero(change) < _DENSE * before.size:
             return 0.0
         with np.errstate(all="ignore"):
-            share = float(np.linalg.norm(change[held]) / np.linalg.norm(before[held]))
+            share = float(np.linalg.norm(change) / np.linalg.norm(before))
         return min(share, 1.0) if math.isfinite(share) else 1.0

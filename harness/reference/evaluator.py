@@ -52,6 +52,13 @@ class Evaluator:
     def run(self, inputs: Sequence[Array], wanted: Sequence[int] | None = None) -> list[Array]:
         return self.run_steps([inputs], wanted)[0]
 
+    def estimate(self, inputs: Sequence[Array]) -> list[Array]:
+        """The outputs in float32, which takes half the time, for questions that rounding doesn't decide."""
+        traced = self._traced([inputs], None)
+        held = self._held(traced, [inputs])
+        narrow = {index: x.astype(np.float32) if x.dtype.kind == "f" else x for index, x in held.items()}
+        return traced.trace.run(narrow, traced.wanted, dtype=np.float32)
+
     def run_steps(self, steps: Steps, wanted: Sequence[int] | None = None) -> list[list[Array]]:
         traced = self._traced(steps, wanted)
         return _by_step(traced.trace.run(self._held(traced, steps), traced.wanted), len(steps))

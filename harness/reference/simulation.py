@@ -31,6 +31,8 @@ from .trace import Caveat, Trace, walk
 
 # (elements that one run computes, runs): a small graph can afford a better estimate.
 _RUNS = ((100_000, 12), (1_000_000, 8), (math.inf, 4))
+# Beyond this many elements, two runs do at fp32, whose margin covers so rough an estimate.
+_VAST = 5_000_000
 # A spread from a few runs is an estimate, and errors have long tails. fp32 can afford a wide margin.
 _SPREADS = {"fp32": 24.0, "mixed": 10.0, "fp16": 8.0}
 _QUANTIZED_SPREADS = 8.0
@@ -97,6 +99,8 @@ class _Simulation:
         self.spreads = _QUANTIZED_SPREADS if coarse else _SPREADS[precision]
         size = sum(node.output.size for node in self.nodes)
         self.runs = next(runs for most, runs in _RUNS if size <= most)
+        if size > _VAST and self.spreads == _SPREADS["fp32"]:
+            self.runs = 2
 
     def run(self, inputs: dict[int, Array]) -> list[Bounds]:
         cells = {index: self._enter(index, truth) for index, truth in inputs.items()}
@@ -390,6 +394,9 @@ class _Simulation:
                 variances.append(None)
             else:
                 variances.append(np.asarray(sum(np.square(run - cell.truth) for run in copies) / len(copies)))
+            if len(copies) > 1 and (step := step_of(self.values[index])):
+                # A kernel may miss by a step where no noisy run did, which shows in a sum of few terms.
+                variances[-1] = np.maximum(variances[-1], (step / self.spreads) ** 2)  # type: ignore[arg-type]
         return node.rule.sums.variance(node, [cell.truth for cell in operands], variances)
 
     def _spoil(self, cell: _Cell, raw: Array, error: Array | None, form: Format, source: Node | int) -> None:

@@ -45,9 +45,9 @@ class Trace:
     borrowed: dict[str, None] = field(default_factory=dict)  # the ops that `cpu` supplies
     general: bool = True  # whether it holds for any inputs of the same shapes
 
-    def constant(self, index: int) -> Array:
+    def constant(self, index: int, dtype: type[np.floating[Any]] = np.float64) -> Array:
         data = self.constants[index]
-        return data if is_exact(self.values[index]) else data.astype(np.float64)
+        return data if is_exact(self.values[index]) else np.asarray(data, dtype)
 
     def looks_up(self, node: Node) -> bool:
         """Whether the node only takes rows from a constant table, which then needn't be widened first."""
@@ -66,13 +66,19 @@ class Trace:
                 pending += self.nodes[position].operands
         return [self.nodes[position] for position in sorted(found)]
 
-    def run(self, held: dict[int, Array], wanted: Sequence[int], keep_all: bool = False) -> list[Array]:
+    def run(
+        self,
+        held: dict[int, Array],
+        wanted: Sequence[int],
+        keep_all: bool = False,
+        dtype: type[np.floating[Any]] = np.float64,
+    ) -> list[Array]:
         """The numbers in the `wanted` values. `held` has those of the inputs, and may gain others."""
 
         def read(index: int, compact: bool = False) -> Array:
             if index in held:
                 return held[index]
-            return self.constants[index] if compact else self.constant(index)
+            return self.constants[index] if compact else self.constant(index, dtype)
 
         nodes = self.needed(wanted, held)
         with np.errstate(all="ignore"):
@@ -80,7 +86,7 @@ class Trace:
                 results = node.compute([read(index, self.looks_up(node)) for index in node.operands])
                 for index, result in zip(node.op.outputs, results, strict=True):
                     assert result.shape == self.values[index].shape, f"{node.op.name}'s rules disagree"
-                    wide = result if is_exact(self.values[index]) else np.asarray(result, np.float64)
+                    wide = result if is_exact(self.values[index]) else np.asarray(result, dtype)
                     held[index] = finish(node, index, wide)
         return [read(index) for index in wanted]
 

@@ -6,7 +6,7 @@ import pytest
 from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.harness.verdict import make_oracle
 from liteprobe.lowlevel import open_runner
-from liteprobe.lowlevel.model import GraphBuilder, Model, Value
+from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, Value
 from tests.harness.verdict.helpers import judged, verdict_of
 
 WEIGHTS = np.random.default_rng(0).normal(0, 0.2, (3, 64, 64))
@@ -114,3 +114,22 @@ def test_a_shape_that_hangs_on_a_near_tie_is_in_doubt():
     clear, close = (evaluator.bounds([np.float32([x, 20])], "fp32")[0] for x in (15, 10))
     assert (clear.doubt, clear.truth.tolist()) == (None, [[0], [1]])
     assert "op 2 (WHERE)" in str(close.doubt)
+
+
+@pytest.mark.parametrize("scales", [(0.0625, 0.0625), (0.063, 0.0627), (1e-4, 1e-4)])
+@pytest.mark.parametrize("name", ["GREATER", "EQUAL"])
+def test_integer_kernels_compare_with_8_bits_after_the_point(name, scales):
+    b, (first, second) = GraphBuilder(), (Quantization((scale,), (3,)) for scale in scales)
+    ramp = b.constant(np.arange(-128, 128), "int8", second)
+    model = b.model(b.op(name, b.input((200, 1), "int8", quantization=first), ramp))
+    with make_oracle(model) as oracle:
+        band = oracle.bands(0, "fp32")[0]
+    assert np.any(band.below + band.above) == (scales != (0.0625, 0.0625))
+    assert verdict_of(model).status != "fail"
+
+
+def test_a_shift_by_more_than_the_width_may_give_anything():
+    b = GraphBuilder()
+    model = b.model(b.op("STABLEHLO_SHIFT_LEFT", b.input((64,), "int32"), np.arange(-16, 48)))
+    assert verdict_of(model).status == "pass"
+    assert verdict_of(model, spoil=lambda y: [y[0] + 1]).status == "fail"
