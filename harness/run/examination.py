@@ -15,6 +15,7 @@ from ..oracle.oracle import Oracle
 from ..verdict.evidence import Evidence
 from ..verdict.judge import Verdict
 from ..verdict.status import WRONG_NUMBERS, Method, Status, Word
+from .borders import has_quantized_border
 from .pieces import PieceRuns, is_delegated, run_pieces
 from .trial import Trial, try_model
 
@@ -148,6 +149,7 @@ class _Examiner:
     def _in_pieces(self, chosen: Sequence[int]) -> tuple[set[int], list[int]]:
         """Returns the ops that a piece has proved, and those with a failure that nothing has settled."""
         found, runs = self._found, self._run(self._spec, chosen)
+        self._retry_between_floats(runs)
         proved = {index for index, verdict in runs.verdicts.items() if _proves(verdict)}
         found.faults, doubted, refuted = self._confirmed(self._spec, runs)
         found.pieces = len(runs.verdicts)
@@ -171,10 +173,31 @@ class _Examiner:
             )
         return proved, [*doubted, *refuted]
 
-    def _run(self, spec: str, indices: Sequence[int]) -> PieceRuns:
+    def _retry_between_floats(self, runs: PieceRuns) -> None:
+        """A delegate needn't take integers from outside, if the whole model never gives it any."""
+        graph, model = self._graph, self._oracle.model
+        failed = [
+            index
+            for index, verdict in runs.verdicts.items()
+            if verdict.status in WRONG_NUMBERS and has_quantized_border(graph, {index})
+        ]
+        taken = {index for index in range(len(graph.ops)) if is_delegated(self._info, model, index)}
+        if not failed or has_quantized_border(graph, taken):
+            return
+        again = self._run(self._spec, failed, float_borders=True)
+        runs.verdicts.update(again.verdicts)
+        runs.results.update(again.results)
+        right = [index for index, verdict in again.verdicts.items() if verdict.status not in WRONG_NUMBERS]
+        if right:
+            self._found.notes.append(
+                f"{listed(graph, right)} went wrong with quantized inputs and outputs, which this "
+                "model never gives the backend, and right between floats"
+            )
+
+    def _run(self, spec: str, indices: Sequence[int], float_borders: bool = False) -> PieceRuns:
         pieces = {index: self._oracle.interior.piece(index) for index in indices}
         cut = {index: piece for index, piece in pieces.items() if piece is not None}
-        return run_pieces(self._agent, spec, self._oracle.model, cut)
+        return run_pieces(self._agent, spec, self._oracle.model, cut, float_borders)
 
     def _confirmed(self, spec: str, runs: PieceRuns) -> tuple[list[Fault], list[int], list[int]]:
         """The failures that recur alone, those that don't, and those that the whole model rules out."""

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
 from ...lowlevel.errors import UnsupportedError
 from ...lowlevel.model import Graph, Model, Op, Value, ops, passes
 from ...lowlevel.model.graph import Array
@@ -13,6 +15,7 @@ from ..device.agent import Agent, Run, Stopped
 from ..oracle.oracle import Oracle
 from ..verdict.judge import Judge, Verdict
 from ..verdict.status import Status
+from . import borders
 
 # One build's limits. Every input and output has memory of its own, which a phone must have room for.
 _MOST_PIECES, _MOST_BYTES = 256, 96 << 20
@@ -28,13 +31,15 @@ class PieceRuns:
     left: dict[int, str] = field(default_factory=dict)  # why there is no verdict
 
 
-def run_pieces(agent: Agent, spec: str, whole: Model, pieces: Mapping[int, Oracle]) -> PieceRuns:
+def run_pieces(
+    agent: Agent, spec: str, whole: Model, pieces: Mapping[int, Oracle], float_borders: bool = False
+) -> PieceRuns:
     found, spare = PieceRuns(), _SPARE_BUILDS
     waiting = list(_packs(pieces))
     while waiting:
         pack = waiting.pop(0)
         try:
-            _run_pack(agent, spec, whole, {index: pieces[index] for index in pack}, found)
+            _run_pack(agent, spec, whole, {index: pieces[index] for index in pack}, float_borders, found)
         except Stopped as stop:
             if len(pack) > 1 and spare > 0 and stop.status != Status.TIMEOUT:
                 parts = _divided(pack, pieces)
@@ -116,18 +121,26 @@ def _divided(pack: list[int], pieces: Mapping[int, Oracle]) -> list[list[int]]:
     return [[index for group in half for index in group] for half in (groups[:middle], groups[middle:])]
 
 
-def _run_pack(agent: Agent, spec: str, whole: Model, pieces: Mapping[int, Oracle], found: PieceRuns) -> None:
+def _run_pack(
+    agent: Agent, spec: str, whole: Model, pieces: Mapping[int, Oracle], float_borders: bool, found: PieceRuns
+) -> None:
     oracles = list(pieces.values())
     model = oracles[0].model
     if len(oracles) > 1:
         model = passes.with_graph(whole, side_by_side([piece.model.graph for piece in oracles]))
-    info = agent.open(model, spec)
     samples = range(min(map(len, oracles)))
-    runs = agent.run_batch(
-        [Run([a for piece in oracles for a in piece.inputs(sample)]) for sample in samples]
-    )
-    agent.release()
+    inputs = [[array for piece in oracles for array in piece.inputs(sample)] for sample in samples]
     position = first_output = 0
+    if float_borders:
+        bordered = passes.with_graph(model, borders.with_float_borders(model.graph))
+        info, runs = _run(agent, spec, bordered, [borders.as_floats(model.inputs, given) for given in inputs])
+        if not all(np.isfinite(array).all() for run in runs for array in run):
+            return  # no grid can hold that
+        runs = [borders.as_stored(model.outputs, run) for run in runs]
+        position = len(set(bordered.graph.inputs) - set(model.graph.inputs))
+        model = bordered
+    else:
+        info, runs = _run(agent, spec, model, inputs)
     for index, piece in pieces.items():
         position += len(piece.model.graph.ops)  # its own op is its last
         outputs = slice(first_output, first_output + len(piece.model.outputs))
@@ -145,3 +158,12 @@ def _run_pack(agent: Agent, spec: str, whole: Model, pieces: Mapping[int, Oracle
         found.verdicts[index] = judge.verdict()
         if found.verdicts[index].status != Status.PASS:
             found.results[index] = [[array.copy() for array in run[outputs]] for run in runs]
+
+
+def _run(
+    agent: Agent, spec: str, model: Model, inputs: Sequence[Sequence[Array]]
+) -> tuple[RunnerInfo, list[list[Array]]]:
+    info = agent.open(model, spec)
+    runs = agent.run_batch([Run(given) for given in inputs])
+    agent.release()
+    return info, runs

@@ -10,6 +10,7 @@ from liteprobe.harness.bisect import bisect
 from liteprobe.harness.device.agent import Agent, Stopped
 from liteprobe.harness.oracle import influence
 from liteprobe.harness.run import jobs
+from liteprobe.harness.run.borders import with_float_borders
 from liteprobe.harness.run.complaints import first_complaint
 from liteprobe.harness.targets import Target
 from liteprobe.harness.verdict import load_golden, make_oracle
@@ -44,9 +45,12 @@ def fault_in(model, index, kind="wrong channel"):
 @pytest.fixture
 def backend_with(monkeypatch):
     """Gives every agent of a run a fault, or another way to behave."""
-    return lambda base=faults.FaultyAgent, **members: monkeypatch.setattr(
-        jobs, "Agent", type("A", (base,), members)
-    )
+
+    def install(base=faults.FaultyAgent, **members):
+        kind = type("A", (base,), members)
+        monkeypatch.setattr(jobs, "agent_on", lambda device, timeout: kind(timeout, device))
+
+    return install
 
 
 def one(*arguments, **options):
@@ -173,6 +177,26 @@ def test_a_failure_that_does_not_recur_alone_is_a_note(plugin):
     result = one(b.model(b.op("TANH", x)), plugin("wrong-in-company"))
     assert (result.status, len(result.unproved_ops)) == ("inconclusive", 2)
     assert any("not when built alone" in note for note in result.notes)
+
+
+class FloatsOnly(faults.FaultyAgent):
+    """Gives zeros for every int8 output."""
+
+    def run_batch(self, *arguments):
+        runs = super().run_batch(*arguments)
+        return [[array * (array.dtype != np.int8) for array in run] for run in runs]
+
+
+def test_a_piece_is_not_failed_for_a_border_that_the_whole_model_never_has(backend_with):
+    inner = int8_network()
+    model = Model.from_graph(with_float_borders(inner.graph))
+    backend_with(FloatsOnly)
+    result = one(model, "xnnpack")
+    assert (result.status, result.unproved_ops) == ("pass", []), result.reason
+    assert any("right between floats" in note for note in result.notes)
+    assert one(inner, "xnnpack").status == "fail"
+    backend_with(FloatsOnly, fault=fault_in(model, 3))
+    assert one(model, "xnnpack").culprit["index"] == 3
 
 
 def test_a_refused_piece_spares_the_others_and_is_told(backend_with):
