@@ -44,12 +44,12 @@ class ClBuilder:
         cache_dir: str | os.PathLike[str] | None = None,
     ) -> None:
         self._enter(environment, cache_dir)
-        options, graph = options or ClOptions(), Model.load(model).graph
+        options, loaded = options or ClOptions(), Model.load(model)
         target, notes = choose_target(environment.context, options)
         planner = Planner(
             self._group_limits, self._run_once, choose_target(environment.context, ClOptions())[0]
         )
-        plan = planner.plan(graph, target, notes)
+        plan = planner.plan(loaded, target, notes)
         storage = "texture" if target.max_image else "buffer"
         self._take(
             Built(plan, environment.device.identity, target.precision, storage, options.usage, (*notes,))
@@ -181,6 +181,7 @@ class ClBuilder:
                 executor.queue.finish()
                 entry.tuning[usage] = tune(executor, usage)
             executor.set_groups(entry.tuning[usage])
+            executor.reset()
             programs.save(entry, self._cache_dir, self.notes)
             stack.pop_all()
         return executor, entry

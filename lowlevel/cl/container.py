@@ -24,7 +24,7 @@ class ContainerError(ValueError):
 class Format:
     title: str
     magic: bytes
-    version: int
+    version: int  # that is written; each earlier one is read too
 
     def pack(self, header: dict[str, Any], blobs: Sequence[bytes]) -> bytes:
         text = json.dumps({**header, "blobs": [len(blob) for blob in blobs]}).encode()
@@ -37,8 +37,10 @@ class Format:
         if len(data) < _FRONT.size + _LENGTH.size:
             raise ContainerError("is cut short")
         _, version, digest = _FRONT.unpack_from(data)
-        if version != self.version:
-            raise ContainerError(f"has format {version}, and this liteprobe reads format {self.version}")
+        if not 1 <= version <= self.version:
+            raise ContainerError(
+                f"has format {version}, and this liteprobe reads up to format {self.version}"
+            )
         if hashlib.sha256(memoryview(data)[_FRONT.size :]).digest() != digest:
             raise ContainerError("is damaged or cut short")
         start = _FRONT.size + _LENGTH.size

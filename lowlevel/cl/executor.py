@@ -74,12 +74,20 @@ class ClExecutor(Handle):
             self._inputs, self._outputs = _PortMemory(self, plan.inputs), _PortMemory(self, plan.outputs)
             self.ports = [*self._inputs.parts, *self._outputs.parts]
             memory = [*self.ports, *(self.own(self._allocate(scratch)) for scratch in plan.scratch)]
+            self._scratch = memory[len(self.ports) :]
+            self._constants: dict[bytes, ClBuffer] = {}  # the turns of an unrolled loop share their weights
             self.kernels = [self._kernel(program, launch, memory) for launch in plan.launches]
             self.set_groups({})
+            self.reset()
         except BaseException:
             self.close()
             raise
         self._bound = list(self.ports)
+        self._arguments: list[list[tuple[ClKernel, int]]] = [[] for _ in self.ports]  # that each port is
+        for launch, kernel in zip(plan.launches, self.kernels, strict=True):
+            for index, number in enumerate(launch.memory):
+                if number < len(self.ports):
+                    self._arguments[number].append((kernel, index))
         self._upload, self._download = self._inputs.copy_arguments(False), self._outputs.copy_arguments(True)
         self._write, self._launch, self._read = (
             self.queue.api.unchecked(f"clEnqueue{name}")
@@ -99,13 +107,18 @@ class ClExecutor(Handle):
             self.groups.append(group)
             self._enqueues.append((queue, c_void_p(kernel.raw), 1, None, *sizes, *NO_EVENTS))
 
+    def reset(self) -> None:
+        """Gives a model with state its first state."""
+        for scratch, memory in zip(self.plan.scratch, self._scratch, strict=True):
+            if scratch.initial is not None:
+                self.queue.write(memory, np.frombuffer(scratch.initial, np.uint8))
+
     def bind(self, port: int, buffer: ClBuffer) -> None:
         """Has the kernels use `buffer` for a port, counting inputs and then outputs."""
-        for launch, kernel in zip(self.plan.launches, self.kernels, strict=True):
-            if port in launch.memory:
-                for index, number in enumerate(launch.memory):
-                    if number == port:
-                        kernel.set_argument(index, buffer)
+        if self._bound[port] is buffer:
+            return
+        for kernel, index in self._arguments[port]:
+            kernel.set_argument(index, buffer)
         self._bound[port] = buffer
 
     def check_bindings(self) -> None:
@@ -162,10 +175,10 @@ class ClExecutor(Handle):
 
     def _kernel(self, program: ClProgram, launch: Launch, memory: Sequence[ClMemory]) -> ClKernel:
         arguments = [memory[number] for number in launch.memory]
-        if launch.constants:
-            arguments.append(
-                self.own(ClBuffer(self.queue.context, np.frombuffer(launch.constants, np.uint8)))
-            )
+        if data := launch.constants:
+            if data not in self._constants:
+                self._constants[data] = self.own(ClBuffer(self.queue.context, np.frombuffer(data, np.uint8)))
+            arguments.append(self._constants[data])
         kernel = self.own(ClKernel(program, launch.kernel))
         kernel.set_arguments(*arguments)
         return kernel

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..model.graph import Quantization, Shape
+from .compiler.integers import PLAIN_TYPES
 from .compiler.nodes import Dims, ceil_div
 from .compiler.places import SLICED_LAYOUTS, Place, dense, image_extent, sliced
 from .options import check_word
@@ -33,7 +34,7 @@ class ObjectDef:
     def __post_init__(self) -> None:
         check_word("kind of object", self.kind, KINDS)
         check_word("layout", self.layout, LAYOUTS)
-        check_word("element type", self.dtype, ("float32", "float16", "int8", "uint8", "int16"))
+        check_word("element type", self.dtype, ("float32", "float16", "bool", *PLAIN_TYPES))
 
 
 @dataclass(frozen=True)
@@ -49,10 +50,10 @@ class TensorDef:
 
     @property
     def bhwc(self) -> Dims:
-        """The first axis is the batch, and the others are aligned on the right."""
+        """The first axis is the batch. The others are aligned on the right, and any surplus joins it."""
         batch, *rest = self.shape or (1,)
         height, width, channels = (1, 1, 1, *rest)[-3:]
-        return batch, height, width, channels
+        return batch * math.prod(rest[:-3]), height, width, channels
 
     @property
     def object_shape(self) -> Shape:

@@ -11,7 +11,8 @@ from .cache import Entry
 from .compiler.plan import Launch, Plan, Port, Scratch
 from .container import ContainerError, Format
 
-FORMAT = Format("serialized liteprobe OpenCL model", b"LPCLMODL", 1)
+# Format 2 adds `initial` to each scratch buffer, in hexadecimal.
+FORMAT = Format("serialized liteprobe OpenCL model", b"LPCLMODL", 2)
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ def encode(built: Built, entry: Entry) -> bytes:
     light = replace(built, plan=replace(built.plan, launches=()))
     header = {**asdict(light), "key": entry.key, "tuning": entry.tuning}
     header["plan"]["launches"] = [{**vars(launch), "constants": None} for launch in launches]
+    for scratch in header["plan"]["scratch"]:
+        scratch["initial"] = scratch["initial"] and scratch["initial"].hex()
     return FORMAT.pack(header, [entry.binary, *(launch.constants for launch in launches)])
 
 
@@ -43,7 +46,7 @@ def decode(data: bytes, name: str) -> tuple[Built, Entry]:
             stored["source"],
             tuple(map(_port, stored["inputs"])),
             tuple(map(_port, stored["outputs"])),
-            tuple(Scratch(**_tuples(fields)) for fields in stored["scratch"]),
+            tuple(map(_scratch, stored["scratch"])),
             tuple(Launch(**{**_tuples(fields), "constants": blob}) for fields, blob in launches),
         )
         return Built(plan, **_tuples(header)), entry
@@ -55,6 +58,11 @@ def decode(data: bytes, name: str) -> tuple[Built, Entry]:
 
 def _tuples(fields: dict[str, Any]) -> dict[str, Any]:
     return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
+
+
+def _scratch(fields: dict[str, Any]) -> Scratch:
+    initial = fields.get("initial")
+    return Scratch(**{**_tuples(fields), "initial": initial and bytes.fromhex(initial)})
 
 
 def _port(fields: dict[str, Any]) -> Port:

@@ -44,6 +44,8 @@ def choose_tie(tensor: TensorDef, environment: ClEnvironment, gl: GlContext | No
     problem = ""
     if dtype not in ("float32", "float16", tensor.dtype):
         problem = f"it is {tensor.dtype}, which converts only to float32 and float16"
+    elif "float" not in tensor.dtype and tensor.quantization is None and not tensor.is_dense:
+        problem = "plain integers and booleans are held only as they are, in bhwc"
     elif kind == "ssbo" and gl is None:
         problem = "an SSBO needs an environment that was made with gl=..."
     elif kind == "texture" and layout == "bhwc":

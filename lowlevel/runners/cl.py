@@ -14,7 +14,7 @@ from ..gl.context import GlContext
 from ..model.graph import Array
 from ..tensor import Tensor
 from .base import Operand, Operands, Runner, RunnerInfo, _on_host
-from .cl_io import HostIo, ResidentIo, TextureIo
+from .cl_io import BufferIo, HostIo, ResidentIo, SsboIo, TextureIo
 from .spec import Key, Spec, choice, make_folder
 
 
@@ -77,10 +77,11 @@ class ClRunner(Runner):
         elif spec["io"] == "texture":
             self._io = TextureIo(builder, stack)
         elif spec["io"] == "buffer":
-            self._io = ResidentIo(builder, stack, "buffer", private=environment is not self.cl)
+            self._io = BufferIo(builder, stack, private=environment is not self.cl)
         else:
-            self._io = ResidentIo(builder, stack, "ssbo", private=self.gl is None)
-        ops = len(self.model.graph.ops)
+            assert gl is not None
+            self._io = SsboIo(builder, stack, gl, private=self.gl is None)
+        ops = self.model.total_ops
         notes = (*environment.notes, *builder.notes)
         return RunnerInfo(
             str(environment.device),

@@ -5,18 +5,22 @@ from __future__ import annotations
 import math
 import weakref
 from collections.abc import Sequence
-from contextlib import AbstractContextManager, ExitStack
+from contextlib import ExitStack
 from typing import Any
 
 import numpy as np
 
 from ..cl.builder import ClBuilder
 from ..cl.environment import context_of
+from ..cl.executor import ClExecutor
 from ..cl.inference import ClInference
+from ..cl.memory import ClBuffer
 from ..cl.objects import ObjectDef, TensorDef
+from ..gl import GlContext
 from ..model.graph import Array
 from ..poison import poison_for
 from ..tensor import Tensor
+from ..tensor.cl_storage import BufferPool
 from .base import Operand
 
 
@@ -77,15 +81,14 @@ def _poisoned(tensor: TensorDef) -> Array:
 
 
 class ResidentIo:
-    """Runs on the OpenCL buffers or SSBOs of Tensors, and gives each run's results Tensors of their own.
+    """Runs on Tensors that stay on the device, and gives each run's results Tensors of their own.
 
     If their context is `private` to the runner, results move to the host when the runner closes.
     """
 
-    def __init__(self, builder: ClBuilder, stack: ExitStack, kind: str, private: bool) -> None:
-        self._inference, self._private = _tied(builder, stack, kind), private
-        self._environment, self._gl = builder.environment, builder.gl if kind == "ssbo" else None
-        self._staging = [stack.enter_context(self._tensor(tensor)) for tensor in self._inference.inputs]
+    def __init__(self, builder: ClBuilder, stack: ExitStack, executor: ClExecutor, private: bool) -> None:
+        self._executor, self._private, self._outputs = executor, private, builder.outputs
+        self._staging = [stack.enter_context(self._tensor(tensor)) for tensor in builder.inputs]
         self._next: list[Tensor] = []  # poisoned already
         self._given: weakref.WeakSet[Tensor] = weakref.WeakSet()
         stack.callback(self._release)
@@ -95,60 +98,36 @@ class ResidentIo:
             return [stack.enter_context(result).numpy() for result in self.run(arrays)]
 
     def run(self, operands: Sequence[Operand]) -> list[Tensor]:
-        inference, views = self._inference, dict[int, Any]()
-        results, self._next = self._next or [self._tensor(tensor) for tensor in inference.outputs], []
-        sources = [
-            self._reachable(operand, staging)
-            for operand, staging in zip(operands, self._staging, strict=True)
-        ]
-        with ExitStack() as stack:
-            for index, source in enumerate(sources):
-                if id(source) not in views:  # a tensor gives one view at a time, and may be passed twice
-                    views[id(source)] = self._open(stack, source, False)
-                inference.set_input(index, views[id(source)])
-            for index, result in enumerate(results):
-                inference.set_output(index, self._open(stack, result, True))
-            inference.run()
+        poisoned, self._next = self._next, []
+        results = self._run(list(map(self._reachable, operands, self._staging)), poisoned)
         if self._private:
             self._given.update(results)
         return results
 
     def poison(self) -> None:
-        self._inference.executor.poison()
-        self._next = [self._tensor(tensor) for tensor in self._inference.outputs]
-        for result, tensor in zip(self._next, self._inference.outputs, strict=True):
-            with result.cpu_write() as array:
-                array[...] = _poisoned(tensor)
-            with ExitStack() as stack:
-                self._open(stack, result, False)
+        self._executor.poison()
+        self._next = [self._poisoned_result(position) for position in range(len(self._outputs))]
 
     def _tensor(self, like: TensorDef) -> Tensor:
-        gl = self._gl or self._environment.gl
-        cl = None if self._gl else self._environment
-        return Tensor(like.dtype, like.shape, gl=gl, cl=cl, quantization=like.quantization)
+        raise NotImplementedError
+
+    def _can_use(self, operand: Tensor) -> bool:
+        """Whether it can live in our context. A private one would close under it."""
+        raise NotImplementedError
+
+    def _poisoned_result(self, position: int) -> Tensor:
+        raise NotImplementedError
+
+    def _run(self, sources: list[Tensor], poisoned: list[Tensor]) -> list[Tensor]:
+        """The results are the `poisoned` ones, if there are any."""
+        raise NotImplementedError
 
     def _reachable(self, operand: Operand, staging: Tensor) -> Tensor:
-        """The operand if it can live in our context, else a copy. A private one would close under it."""
-        if isinstance(operand, Tensor):
-            if self._gl is not None:
-                if operand.gl.shares_with(self._gl) if operand.gl else not self._private:
-                    return operand
-            elif operand.cl is None:
-                if not self._private:
-                    return operand
-            elif context_of(operand.cl) == self._environment.context.raw:
-                return operand
+        if isinstance(operand, Tensor) and self._can_use(operand):
+            return operand
         with staging.cpu_write() as array:
             array[...] = np.asarray(operand)
         return staging
-
-    def _open(self, stack: ExitStack, tensor: Tensor, write: bool) -> Any:
-        view: AbstractContextManager[Any]
-        if self._gl is None:
-            view = tensor.cl_write(self._environment) if write else tensor.cl_read(self._environment)
-            return stack.enter_context(view)
-        view = tensor.ssbo_write(self._gl) if write else tensor.ssbo_read(self._gl)
-        return stack.enter_context(view).buffer
 
     def _release(self) -> None:
         for tensor in self._next:
@@ -156,3 +135,89 @@ class ResidentIo:
         for tensor in list(self._given):
             if not tensor.closed:
                 tensor.detach()
+
+
+class BufferIo(ResidentIo):
+    """The kernels work on the Tensors' own buffers. A steady loop allocates nothing and sets no argument."""
+
+    def __init__(self, builder: ClBuilder, stack: ExitStack, private: bool) -> None:
+        self._environment = builder.environment
+        executor = stack.enter_context(builder.executor())
+        self._pools = [BufferPool(self._environment, tensor.nbytes) for tensor in builder.outputs]
+        for pool in self._pools:
+            stack.callback(pool.close)
+        super().__init__(builder, stack, executor, private)
+        self._dtypes = [np.dtype(tensor.dtype) for tensor in self._outputs]
+
+    def _tensor(self, like: TensorDef) -> Tensor:
+        environment = self._environment
+        return Tensor(
+            like.dtype, like.shape, gl=environment.gl, cl=environment, quantization=like.quantization
+        )
+
+    def _can_use(self, operand: Tensor) -> bool:
+        if operand.cl is None:
+            return not self._private
+        return operand.cl is self._environment or context_of(operand.cl) == self._environment.context.raw
+
+    def _result(self, position: int) -> tuple[Tensor, ClBuffer]:
+        environment, like, storage = self._environment, self._outputs[position], self._pools[position].take()
+        tensor = Tensor.from_storage(
+            self._dtypes[position], like.shape, storage, gl=environment.gl, cl=environment
+        )
+        tensor.quantization = like.quantization
+        return tensor, storage.buffer
+
+    def _poisoned_result(self, position: int) -> Tensor:
+        tensor, buffer = self._result(position)
+        self._environment.queue.write(buffer, _poisoned(self._outputs[position]))
+        return tensor
+
+    def _run(self, sources: list[Tensor], poisoned: list[Tensor]) -> list[Tensor]:
+        executor, environment, results = self._executor, self._environment, list(poisoned)
+        buffers: dict[int, ClBuffer] = {}
+        with executor.turn, ExitStack() as stack:
+            executor.check_open()
+            for port, tensor in enumerate((*sources, *poisoned)):
+                if id(tensor) not in buffers:  # a tensor gives one view at a time, and may be passed twice
+                    buffers[id(tensor)] = stack.enter_context(tensor.own_cl_buffer(environment))
+                executor.bind(port, buffers[id(tensor)])
+            for position in range(len(poisoned), len(self._outputs)):
+                result, buffer = self._result(position)
+                results.append(result)
+                executor.bind(len(sources) + position, buffer)
+            executor.enqueue()
+            environment.queue.flush()
+        return results
+
+
+class SsboIo(ResidentIo):
+    def __init__(self, builder: ClBuilder, stack: ExitStack, gl: GlContext, private: bool) -> None:
+        self._inference, self._gl = _tied(builder, stack, "ssbo"), gl
+        super().__init__(builder, stack, self._inference.executor, private)
+
+    def _tensor(self, like: TensorDef) -> Tensor:
+        return Tensor(like.dtype, like.shape, gl=self._gl, quantization=like.quantization)
+
+    def _can_use(self, operand: Tensor) -> bool:
+        return operand.gl.shares_with(self._gl) if operand.gl else not self._private
+
+    def _poisoned_result(self, position: int) -> Tensor:
+        result = self._tensor(self._outputs[position])
+        with result.cpu_write() as array:
+            array[...] = _poisoned(self._outputs[position])
+        with result.ssbo_read(self._gl):  # which uploads it
+            return result
+
+    def _run(self, sources: list[Tensor], poisoned: list[Tensor]) -> list[Tensor]:
+        inference, buffers = self._inference, dict[int, Any]()
+        results = poisoned or [self._tensor(tensor) for tensor in self._outputs]
+        with ExitStack() as stack:
+            for index, source in enumerate(sources):
+                if id(source) not in buffers:
+                    buffers[id(source)] = stack.enter_context(source.ssbo_read(self._gl)).buffer
+                inference.set_input(index, buffers[id(source)])
+            for index, result in enumerate(results):
+                inference.set_output(index, stack.enter_context(result.ssbo_write(self._gl)).buffer)
+            inference.run()
+        return results

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import sys
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
@@ -13,16 +14,18 @@ from ..errors import MisuseError, WrongContextError
 from ..model.graph import Array
 from .storage import Storage
 
+_MOST_IDLE = 4  # buffers of one result: enough for a pipeline that keeps a few frames in flight
+
 
 class ClStorage(Storage):
     """Dense and row-major. Accesses are ordered by the queue of its environment."""
 
     kind = "cl"
 
-    def __init__(self, environment: ClEnvironment, nbytes: int) -> None:
+    def __init__(self, environment: ClEnvironment, nbytes: int, buffer: ClBuffer | None = None) -> None:
         environment.check_open()
         self.environment, self.nbytes = environment, nbytes
-        self.buffer = ClBuffer(environment.context, max(nbytes, 1))
+        self.buffer = buffer or ClBuffer(environment.context, max(nbytes, 1))
 
     @classmethod
     def allocate(cls, cl: Any, nbytes: int) -> ClStorage:
@@ -36,6 +39,12 @@ class ClStorage(Storage):
     @contextmanager
     def view(self, kind: str, write: bool, where: Any) -> Iterator[ClBuffer]:
         """A reference that closes with the view. `where` has the queue that will use it."""
+        with self.ordered(where), ClBuffer.adopt(self.environment.context, self.buffer) as lent:
+            yield lent
+
+    @contextmanager
+    def ordered(self, where: Any) -> Iterator[None]:
+        """What the block enqueues for `where` comes after all earlier uses, and before all later ones."""
         ours = self.environment
         theirs = (
             ours if where is None else where if isinstance(where, ClEnvironment) else adopt_environment(where)
@@ -44,8 +53,7 @@ class ClStorage(Storage):
             raise WrongContextError("the tensor lives in another OpenCL context: copy it with numpy()")
         _follow(theirs, ours)
         try:
-            with ClBuffer.adopt(ours.context, self.buffer) as lent:
-                yield lent
+            yield
         finally:
             if not (ours.closed or theirs.closed):
                 _follow(ours, theirs)
@@ -86,6 +94,47 @@ class ClStorage(Storage):
             else:
                 interop.copy_from_gl(queue, view.buffer, self.buffer, self.nbytes)
         return True
+
+
+class BufferPool:
+    """Buffers of one size for a runner's results, since a driver can take longer to make one than to run.
+
+    All their uses are ordered by one queue, so a buffer can be taken again as soon as its tensor lets go.
+    """
+
+    def __init__(self, environment: ClEnvironment, nbytes: int) -> None:
+        self._environment, self._nbytes = environment, nbytes
+        self._idle: list[ClBuffer] = []
+        self._closed = False
+
+    def take(self) -> ClStorage:
+        storage = _PooledStorage(self._environment, self._nbytes, self._idle.pop() if self._idle else None)
+        storage.pool = self
+        return storage
+
+    def give_back(self, buffer: ClBuffer) -> None:
+        if self._closed or len(self._idle) >= _MOST_IDLE or buffer.closed:
+            buffer.close()
+        else:
+            self._idle.append(buffer)
+
+    def close(self) -> None:
+        self._closed = True
+        while self._idle:
+            self._idle.pop().close()
+
+
+class _PooledStorage(ClStorage):
+    pool: BufferPool | None = None
+
+    def close(self) -> None:
+        pool, self.pool = self.pool, None
+        if pool is not None:
+            pool.give_back(self.buffer)
+
+    def __del__(self, finalizing: Callable[[], bool] = sys.is_finalizing) -> None:
+        if not finalizing():
+            self.close()
 
 
 def _follow(later: ClEnvironment, earlier: ClEnvironment) -> None:

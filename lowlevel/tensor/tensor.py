@@ -200,6 +200,22 @@ class Tensor:
     def cl_write(self, cl: Any = None) -> AbstractContextManager[Any]:
         return self._view("cl", True, cl)
 
+    @contextmanager
+    def own_cl_buffer(self, cl: Any) -> Iterator[Any]:
+        """For backends: `cl_read`, but with the tensor's own buffer, which is the same object every time."""
+        self._acquire()
+        try:
+            self._source()
+            self.cl = self.cl or cl
+            storage: Any = self._prepare("cl", False)
+            if storage.environment is cl:
+                yield storage.buffer
+            else:
+                with storage.ordered(cl):
+                    yield storage.buffer
+        finally:
+            self._release()
+
     def numpy(self) -> Array:
         """A copy of the elements."""
         self._acquire()

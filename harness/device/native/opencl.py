@@ -98,7 +98,7 @@ class Cl(NativeBackend):
         chosen = self._device()
         target, notes = choose_target(chosen, options_of(self.spec))
         planner = Planner(self._group_limits, self._run_once, choose_target(chosen, ClOptions())[0])
-        self._open_plan(planner.plan(model.graph, target, notes), time_on)
+        self._open_plan(planner.plan(model, target, notes), time_on)
         if self.spec["cache_dir"]:
             notes.append(_NO_CACHE)
         ops, device = model.total_ops, chosen.device

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 
-from ...model.graph import Graph, Value
-from ...model.shapes import with_inferred_shapes
+from ...model.graph import Array, Graph, Value
 from . import nodes
 from .bundle import bundle
 from .emit import NAME, Kernel, emit
 from .fuse import Group, fuse
+from .integers import as_bits
 from .lower import lower
 from .nodes import Expr, Kind
 from .places import Block, Place, assign, dense
@@ -17,33 +18,55 @@ from .plan import DeviceTraits, Launch, Plan, Port
 from .templates import render
 
 
-def compile_graph(graph: Graph, device: DeviceTraits) -> Plan:
-    inputs, outputs = lower(with_inferred_shapes(graph), device)
-    values = [graph.values[index] for index in (*graph.inputs, *graph.outputs)]
-    ports = {
-        node: dense(node.shape, value.dtype, value.quantization)
-        for node, value in zip((*inputs, *outputs), values, strict=True)
-    }
+def compile_graph(graph: Graph, device: DeviceTraits, states: Sequence[Array] = ()) -> Plan:
+    """Of a flat graph, whose last inputs and outputs are the state, with `states` as its first content."""
+    inputs, outputs = lower(graph, device)
+    sides = zip((*inputs, *outputs), (*graph.inputs, *graph.outputs), strict=True)
+    ports = {node: _in_memory(node, graph.values[index]) for node, index in sides}
+    fed, given = len(inputs) - len(states), len(outputs) - len(states)
+    before, after = [ports[node] for node in inputs[fed:]], [ports[node] for node in outputs[given:]]
     groups, places = fuse(outputs, ports, device)
     if device.side_by_side and not device.serial:
         bundles = bundle(groups, places)
     else:
         bundles = [[group] for group in groups]
+    # Only at the end, since any launch may still read the state that the run began with.
+    for new, old in zip(after, before, strict=True):
+        group, copied = _copy(new, old)
+        bundles.append([group])
+        places |= copied
     kernels = [emit(together, places, device) for together in bundles]
-    numbers, scratch = assign(
-        [kernel.blocks for kernel in kernels], [place.block for place in ports.values()]
-    )
+    own = [ports[node].block for node in (*inputs[:fed], *outputs[:given])]
+    kept = [place.block for place in (*before, *after)]
+    numbers, scratch = assign([kernel.blocks for kernel in kernels], [*own, *kept])
     source, launches = _link(bundles, kernels, numbers, device)
-    described = tuple(map(_port, values))
-    return Plan(source, described[: len(inputs)], described[len(inputs) :], tuple(scratch), launches)
+    carried = [
+        replace(old.block.memory, initial=state.tobytes()) for old, state in zip(before, states, strict=True)
+    ]
+    return Plan(
+        source,
+        tuple(_port(graph.values[index]) for index in graph.inputs[:fed]),
+        tuple(_port(graph.values[index]) for index in graph.outputs[:given]),
+        (*carried, *(place.block.memory for place in after), *scratch),
+        launches,
+    )
+
+
+def _in_memory(node: Expr, value: Value) -> Place:
+    """Integers that nodes hold as bits pass through memory as the words that they are."""
+    return dense(node.shape, "float32" if as_bits(value.dtype) else value.dtype, value.quantization)
+
+
+def _copy(source: Place, destination: Place) -> tuple[Group, dict[Expr, Place]]:
+    origin = Expr(Kind.INPUT, "", source.shape)
+    copy = nodes.copy(origin)
+    return Group(copy, None, [copy]), {origin: source, copy: destination}
 
 
 def compile_copy(source: Place, destination: Place, device: DeviceTraits) -> tuple[str, Launch]:
     """A program whose one kernel converts between layouts and types."""
-    origin = Expr(Kind.INPUT, "", source.shape)
-    copy = nodes.copy(origin)
-    group = Group(copy, None, [copy])
-    kernel = emit([group], {origin: source, copy: destination}, device)
+    group, places = _copy(source, destination)
+    kernel = emit([group], places, device)
     text, (launch,) = _link([[group]], [kernel], {source.block: 0, destination.block: 1}, device)
     return text, launch
 
@@ -53,7 +76,7 @@ def _port(value: Value) -> Port:
 
 
 def _label(group: Group) -> str:
-    ops = "+".join(dict.fromkeys(node.origin for node in group.nodes))
+    ops = "+".join(dict.fromkeys(node.origin for node in group.nodes if node.origin))
     return f"{ops} {'x'.join(map(str, group.root.shape))}"
 
 
@@ -75,8 +98,11 @@ def _link(
         )
     parts = [
         render("PRELUDE"),
+        render("WEIGHT_FORMS"),
         render("HALF_ARITHMETIC" if device.precision == "fp16" else "FLOAT_ARITHMETIC"),
     ]
+    if any(node.raw for groups in bundles for group in groups for node in group.nodes):
+        parts.append(render("INTEGER_PRELUDE"))  # an embedded profile may lack long, and can do without it
     if any(block.memory.extent for block in numbers):
         parts.append(render("SAMPLER"))
     return "\n".join([*parts, *(text.replace(NAME, name) for text, name in names.items())]), tuple(launches)

@@ -17,7 +17,16 @@ from .schedule import Schedule, schedule
 from .templates import Callee, render
 
 NAME = "KERNEL"  # stands for the kernel's name until identical kernels have been merged
-_C_TYPES = {"float32": "float", "float16": "half", "int8": "char", "uint8": "uchar", "int16": "short"}
+_C_TYPES = {
+    "float32": "float",
+    "float16": "half",
+    "bool": "uchar",
+    "int8": "char",
+    "uint8": "uchar",
+    "int16": "short",
+    "uint16": "ushort",
+}
+_OPERANDS = ("a", "b", "third", "fourth")  # as elementwise sections name them
 _EXTENTS = ("batch", "height", "width", "channels")
 _CONSTANTS = "constants"
 _WIDEST_VECTOR_BYTES = 64  # float16, which is 16 floats
@@ -117,8 +126,7 @@ class _Emitter:
             params |= {
                 "patch": self.define(render("PATCH", params)),
                 "weights": f"({_CONSTANTS} + {self.add_constant(plan.weights)})",
-                "weight_type": _C_TYPES[plan.weights.dtype.name],
-                "half": "_HALF" if plan.weights.dtype == np.float16 else "",
+                "stored": plan.weight_form,
             }
         return plan, params
 
@@ -191,7 +199,7 @@ class _Emitter:
         if node.kind is Kind.ELEMENTWISE:
             operands = [
                 f"  const float4 {name} = {self.broadcast(source, node)};"
-                for name, source in zip("ab", node.inputs, strict=False)
+                for name, source in zip(_OPERANDS, node.inputs, strict=False)
             ]
             return "\n".join([*operands, render(node.section, node.params)])
         stored = self.places.get(node.inputs[0])

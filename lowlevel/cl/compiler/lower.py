@@ -7,8 +7,9 @@ import numpy as np
 from ...errors import UnsupportedError
 from ...model import constants, ops
 from ...model.graph import Graph, Op, Value
-from ...model.ops import Trait
-from . import nodes
+from ...model.ops import Role, Trait
+from . import integers, nodes
+from .integers import Words
 from .nodes import Expr, Kind, dims, elementwise, reshape
 from .plan import DeviceTraits
 from .rules import RULES, Call
@@ -19,26 +20,23 @@ _FUSED_ACTIVATIONS = ("RELU", "RELU6", "RELU_N1_TO_1", "TANH")  # sections of el
 _MAX_ELEMENTS = 2**29  # kernels index with int, and channels may be padded fourfold
 
 
-def check_op_set(graph: Graph) -> None:
-    if missing := sorted({op.name for op in graph.ops if ops.definition(op).name not in RULES}):
-        raise UnsupportedError(f"the OpenCL runner has no kernel for {', '.join(missing)}")
-
-
 def lower(graph: Graph, device: DeviceTraits) -> tuple[list[Expr], list[Expr]]:
-    """The nodes of the graph's inputs and outputs. The graph's shapes must be inferred already."""
+    """The nodes of a flat graph's inputs and outputs, as they lie in memory."""
     lowering = _Lowering(graph, device)
     inputs = [lowering.add_input(index) for index in graph.inputs]
-    for position, op in enumerate(graph.ops):
+    for op in graph.ops:
         if constants.unpacks_constant(graph, op):
             continue
         try:
             lowering.add_op(op)
         except UnsupportedError as error:
-            raise UnsupportedError(f"op {position} ({op.name}): {error}") from None
+            raise UnsupportedError(f"{op.name}: {error}") from None
     outputs: list[Expr] = []
     for index in graph.outputs:
         _check_computed(graph.values[index])
-        node = lowering.node(index)
+        node, *high = lowering.words(index)
+        if high:
+            node = nodes.concatenate([reshape(word, (node.size, 1)) for word in (node, *high)], 3)
         # Each output has memory of its own, which some launch must write.
         if node in outputs or node.kind in (Kind.INPUT, Kind.CONSTANT):
             node = nodes.copy(node)
@@ -47,10 +45,10 @@ def lower(graph: Graph, device: DeviceTraits) -> tuple[list[Expr], list[Expr]]:
 
 
 def _check_shape(value: Value) -> None:
-    if len(value.shape) > 4 or not 0 < value.size <= _MAX_ELEMENTS:
+    if not 0 < value.size <= _MAX_ELEMENTS:
         raise UnsupportedError(
-            f"{value.name!r} has the shape {list(value.shape)}; the OpenCL runner takes ranks up to 4, "
-            f"with 1 to {_MAX_ELEMENTS:,} elements"
+            f"{value.name!r} has the shape {list(value.shape)}; the OpenCL runner takes "
+            f"1 to {_MAX_ELEMENTS:,} elements"
         )
 
 
@@ -58,10 +56,11 @@ def _check_computed(value: Value) -> None:
     _check_shape(value)
     grid = value.quantization
     on_grid = value.dtype in _QUANTIZED and grid is not None and len(grid.scale) == 1 and grid.scale[0] > 0
-    if not (value.dtype in _FLOATS or on_grid):
+    plain = value.dtype == "bool" or (value.dtype in integers.PLAIN_TYPES and integers.is_plain(value))
+    if not (value.dtype in _FLOATS or on_grid or plain):
         raise UnsupportedError(
-            f"{value.name!r} is {value.dtype}; the OpenCL runner takes floats, and int8, uint8 or int16 "
-            "with one quantization scale"
+            f"{value.name!r} is {value.dtype}; the OpenCL runner takes floats, booleans, integers up to "
+            "int64, and int8, uint8 or int16 with one quantization scale"
         )
 
 
@@ -71,54 +70,67 @@ def _keeps_elements(op: Op) -> bool:
     return op.activation == "NONE" and (Trait.MOVES in traits or Trait.PICKS | Trait.SPATIAL in traits)
 
 
-def _attribute(result: Expr, op: Op) -> None:
-    """Names `op` as the origin of the nodes that it added."""
+def _attribute(result: Expr, op: Op, raw: bool) -> None:
+    """Names `op` as the origin of the nodes that it added, and marks those of an op on integers."""
     pending = [result]
     while pending:
         node = pending.pop()
         if node.inputs and not node.origin:
-            node.origin = op.name
+            node.origin, node.raw = op.name, node.raw or raw
             pending += node.inputs
 
 
 class _Lowering:
     def __init__(self, graph: Graph, device: DeviceTraits) -> None:
         self.graph, self.values, self.device = graph, graph.values, device
-        self.nodes: dict[int, Expr] = {}
+        self.nodes: dict[int, Words] = {}
 
     def add_input(self, index: int) -> Expr:
         value = self.values[index]
         _check_computed(value)
-        self.nodes[index] = Expr(Kind.INPUT, "", dims(value.shape), precise=value.dtype in _QUANTIZED)
-        return self.nodes[index]
+        if integers.word_count(value) == 1:
+            raw, precise = integers.is_plain(value), value.dtype in _QUANTIZED
+            self.nodes[index] = (Expr(Kind.INPUT, "", dims(value.shape), precise=precise, raw=raw),)
+            return self.nodes[index][0]
+        pairs = Expr(Kind.INPUT, "", dims((value.size, 2)), raw=True)
+        self.nodes[index] = tuple(reshape(nodes.crop_axis(pairs, 3, word, 1), value.shape) for word in (0, 1))
+        return pairs
 
-    def node(self, index: int) -> Expr:
+    def words(self, index: int) -> Words:
         if index not in self.nodes:
-            data = constants.constant(self.graph, index)
+            value, data = self.values[index], constants.constant(self.graph, index)
             if data is None:
-                raise UnsupportedError(f"nothing computes {self.values[index].name!r} before it is read")
-            _check_shape(self.values[index])
-            self.nodes[index] = nodes.constant(data)
+                raise UnsupportedError(f"nothing computes {value.name!r} before it is read")
+            _check_shape(value)
+            self.nodes[index] = integers.constant(data)
         return self.nodes[index]
 
     def add_op(self, op: Op) -> None:
-        for index in op.outputs:
-            _check_computed(self.values[index])
+        results = [self.values[index] for index in op.outputs]
+        for value in results:
+            _check_computed(value)
         if op.activation not in ("NONE", *_FUSED_ACTIVATIONS):
             raise UnsupportedError(f"there is no kernel for the fused activation {op.activation}")
-        made = RULES[op.name](Call(ops.site(self.values, op), self.device, self.node))
-        for index, node in zip(op.outputs, made if isinstance(made, list) else [made], strict=True):
-            value = self.values[index]
-            if op.activation != "NONE":
-                node = elementwise(op.activation, node)
-            self.nodes[index] = reshape(self.rounded(node, op, value), value.shape)
-            _attribute(self.nodes[index], op)
+        site, by_word = ops.site(self.values, op), []
+        for word in range(max(map(integers.word_count, results))):
+            made = RULES[op.name](Call(site, self.device, self.words, word))
+            by_word.append(made if isinstance(made, list) else [made])
+        for index, value, words in zip(op.outputs, results, zip(*by_word, strict=True), strict=True):
+            self.nodes[index] = tuple(self.finished(word, op, value) for word in words)
+
+    def finished(self, node: Expr, op: Op, value: Value) -> Expr:
+        plain = integers.is_plain(value)
+        if op.activation != "NONE" and not plain:
+            node = elementwise(op.activation, node)
+        node = reshape(self.rounded(node, op, value), value.shape)
+        _attribute(node, op, plain)
+        return node
 
     def rounded(self, node: Expr, op: Op, value: Value) -> Expr:
         grid = value.quantization
         if grid is None or value.dtype in _FLOATS:
             return node
-        operands = [self.values[index] for index in op.inputs if index in self.nodes]
+        operands = [self.values[index] for index in ops.site(self.values, op).having(Role.DATA)]
         if _keeps_elements(op) and all((v.dtype, v.quantization) == (value.dtype, grid) for v in operands):
             return node
         limits, zero = np.iinfo(value.dtype), grid.zero_point[0]

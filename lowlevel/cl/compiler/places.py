@@ -91,8 +91,8 @@ def image_extent(shape: Dims, layout: str, limit: tuple[int, int]) -> tuple[int,
 
 
 def intermediate(node: Expr, device: DeviceTraits) -> Place:
-    dtype = "float32" if device.precision == "fp32" or node.precise else "float16"
-    if device.max_image and (extent := image_extent(node.shape, "hwdc4", device.max_image)):
+    dtype = "float32" if device.precision == "fp32" or node.precise or node.raw else "float16"
+    if device.max_image and not node.raw and (extent := image_extent(node.shape, "hwdc4", device.max_image)):
         return sliced(node.shape, "hwdc4", dtype, extent=extent)
     return dense(node.shape, dtype)
 

@@ -38,6 +38,7 @@ class Scratch:
     nbytes: int
     extent: tuple[int, int] | None = None
     dtype: str = "float32"
+    initial: bytes | None = None  # before the first run, if it carries a model's state from run to run
 
 
 @dataclass(frozen=True)

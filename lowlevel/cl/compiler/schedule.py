@@ -34,6 +34,7 @@ class Schedule:
     group: int
     params: dict[str, Any]
     weights: Array | None = None
+    weight_form: str = "FLOAT"  # as convolution.cl names them
 
 
 def schedule(root: Expr, anchor: Expr | None, staging_loads: int, device: DeviceTraits) -> Schedule:
@@ -89,7 +90,8 @@ def _serial_convolution(node: Expr, filters: Array, device: DeviceTraits) -> Sch
         return None
     params = {"depth": depth, "wide": wide, "spans": spans, "span": span, "tile": tile}
     weights = _packed(filters, depth, spans * span, wide)
-    return Schedule("CONV_2D_SERIAL", ceil_div(node.pixels, tile) * spans, 1, params, weights)
+    stored = (weights.astype(np.int8), "INT8") if node.params.get("whole_weights") else (weights, "FLOAT")
+    return Schedule("CONV_2D_SERIAL", ceil_div(node.pixels, tile) * spans, 1, params, *stored)
 
 
 def _convolution(node: Expr, filters: Array, loads: int, threads: int, device: DeviceTraits) -> Schedule:
@@ -97,8 +99,6 @@ def _convolution(node: Expr, filters: Array, loads: int, threads: int, device: D
     tiling = best_tiling(node.pixels, depth, node.slices, loads, threads, device)
     bands, chunks = ceil_div(node.slices, tiling.band), ceil_div(depth, tiling.chunk)
     weights = _packed(filters, chunks * tiling.chunk, bands, tiling.band * 4)
-    if device.precision != "fp32" and np.abs(weights).max() <= np.finfo(np.float16).max:
-        weights = weights.astype(np.float16)
     pitch = tiling.chunk | 1  # odd, so that the pixels of a tile fall into different banks
     params = {
         **vars(tiling),
@@ -110,4 +110,19 @@ def _convolution(node: Expr, filters: Array, loads: int, threads: int, device: D
         "unrolled": min(4, tiling.chunk // tiling.parts),
     }
     groups = ceil_div(node.pixels, tiling.tile) * bands
-    return Schedule("CONV_2D", groups * tiling.threads, tiling.threads, params, weights)
+    return Schedule(
+        "CONV_2D", groups * tiling.threads, tiling.threads, params, *_stored(weights, node, device)
+    )
+
+
+def _stored(weights: Array, node: Expr, device: DeviceTraits) -> tuple[Array, str]:
+    """In the fewest bits that hold them."""
+    if node.params.get("whole_weights"):
+        steps = weights.astype(np.int8).reshape(-1)
+        if steps.min() < -8 or steps.max() > 7:
+            return steps, "INT8"
+        nibbles = steps.view(np.uint8) & 15
+        return nibbles[::2] | nibbles[1::2] << 4, "INT4"
+    if device.precision != "fp32" and np.abs(weights).max() <= np.finfo(np.float16).max:
+        return weights.astype(np.float16), "HALF"
+    return weights, "FLOAT"

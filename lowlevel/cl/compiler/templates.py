@@ -34,10 +34,10 @@ def _sections() -> dict[str, str]:
 
 def render(section: str, params: Mapping[str, Any] | None = None) -> str:
     def substitute(match: re.Match[str]) -> str:
-        value = (params or {})[match[1]]
-        return f"{value}(ARGS, acc, " if isinstance(value, Callee) else _literal(value) + match[2]
+        value = (params or {})[match[1] or match[2]]
+        return f"{value}(ARGS, acc, " if isinstance(value, Callee) else _literal(value) + match[3]
 
-    return re.sub(r"\$(\w+)(\(?)", substitute, _sections()[section])
+    return re.sub(r"\$(?:(\w+)|\{(\w+)\})(\(?)", substitute, _sections()[section])
 
 
 def _literal(value: Any) -> str:

@@ -1,5 +1,5 @@
 // How these files are read: a line `//@ NAME` starts a section, and the compiler pastes the sections
-// that a model needs into one program. `$name` is a compile-time constant, so an `if` on one costs nothing.
+// that a model needs into one program. `$name` or `${name}` is a compile-time constant, so an `if` on one is free.
 //
 // Most sections are the body of a function that gives four channels of a tensor:
 //     float4 f(int n, int y, int x, int c)       c is a multiple of 4
@@ -19,7 +19,11 @@ INLINE float4 keep(float4 v, int lanes, float fill) {
 
 // Unlike fmax(), this doesn't hide a NaN.
 #define LARGER(a, b) ((a) > (b) || (a) != (a) ? (a) : (b))
+#define SMALLER(a, b) ((a) < (b) || (a) != (a) ? (a) : (b))
 #define PLUS(a, b) ((a) + (b))
+#define TIMES(a, b) ((a) * (b))
+// Booleans are 0 and 1.
+#define FLAG(condition) ((condition) ? (float4)1.0f : (float4)0.0f)
 
 // vload_half and vstore_half are core OpenCL, so half storage needs no extension.
 #define GET(p, i) ((float)(p)[i])

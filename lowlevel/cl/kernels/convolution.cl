@@ -7,6 +7,20 @@
 // A patch is `$depth` slices: for each tap, the input's slices. Weights are zero-padded and ordered
 // (band of output channels, slice of the patch, lane, output channel).
 
+// How weights are stored: the type that holds four or many of them, and how to read it. Quantized ones stay
+// whole numbers, and their scales are applied to the sums.
+//@ WEIGHT_FORMS
+#define FOUR_FLOAT float4
+#define FOUR_HALF ushort4
+#define FOUR_INT8 char4
+#define FOUR_INT4 short
+#define MANY_FLOAT(width) float##width
+#define MANY_INT8(width) char##width
+#define READ_FLOAT(width, p) (*(p))
+#define READ_HALF(width, p) vloada_half4(0, (const __global half*)(p))
+#define READ_INT8(width, p) convert_float##width(*(p))
+#define READ_INT4(width, p) convert_float4((int4)((int)*(p)) << (int4)(28, 24, 20, 16) >> 28)
+
 // One slice of a patch, where n is the output pixel, y and x are the tap, and c is the channel.
 //@ PATCH
   const uint pixel = n;
@@ -35,17 +49,17 @@ INLINE void $multiply(PARAMS, __local float4* tile, uint group, uint chunk) {
   const uint id = get_local_id(0), slice = id % $band, part = id / $band % $parts;
   const uint row = id / ($band * $parts) * $run;
   if (chunk >= $chunks || row >= $tile) return;
-  const __global $weight_type* weights = (const __global $weight_type*)$weights +
-      (((group % $bands * $chunks + chunk) * $chunk + part) * 4 * $band + slice) * 4;
+  const __global FOUR_$stored* weights = (const __global FOUR_$stored*)$weights +
+      (((group % $bands * $chunks + chunk) * $chunk + part) * 4 * $band + slice);
   __local float4* partial = tile + $tile * $pitch + (part * $tile + row) * $band + slice;
   REAL(4) sum[$run];
 #pragma unroll
   for (int p = 0; p < $run; ++p) sum[p] = TO_REAL(4, $chunks > 1 && chunk > 0 ? partial[p * $band] : (float4)0.0f);
 #pragma unroll $unrolled
   for (uint k = 0; k < $chunk; k += $parts) {
-    const __global $weight_type* w = weights + k * 16 * $band;
-    const REAL(4) w0 = TO_REAL(4, GET4$half(w)), w1 = TO_REAL(4, GET4$half(w + 4 * $band));
-    const REAL(4) w2 = TO_REAL(4, GET4$half(w + 8 * $band)), w3 = TO_REAL(4, GET4$half(w + 12 * $band));
+    const __global FOUR_$stored* w = weights + k * 4 * $band;
+    const REAL(4) w0 = TO_REAL(4, READ_$stored(4, w)), w1 = TO_REAL(4, READ_$stored(4, w + $band));
+    const REAL(4) w2 = TO_REAL(4, READ_$stored(4, w + 2 * $band)), w3 = TO_REAL(4, READ_$stored(4, w + 3 * $band));
 #pragma unroll
     for (int p = 0; p < $run; ++p) {
       const REAL(4) v = TO_REAL(4, tile[(row + p) * $pitch + k + part]);
@@ -108,7 +122,7 @@ __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void $kernel(PARAMS) {
 
 #pragma nounroll
   for (uint band = 0; band < $span; ++band) {
-    const __global float$wide* weights = (const __global float$wide*)$weights + (first_band + band) * $depth * 4;
+    const __global MANY_$stored($wide)* weights = (const __global MANY_$stored($wide)*)$weights + (first_band + band) * $depth * 4;
     REAL($wide) sum[$tile];
 #pragma unroll
     for (int p = 0; p < $tile; ++p) sum[p] = (real)0;
@@ -116,7 +130,7 @@ __kernel __attribute__((reqd_work_group_size(1, 1, 1))) void $kernel(PARAMS) {
     for (int tap = 0; tap < $depth * 4; tap += $in_slices * 4)
 #pragma nounroll
       for (int k = tap; k < tap + $in_channels; ++k) {
-        const REAL($wide) w = TO_REAL($wide, weights[k]);
+        const REAL($wide) w = TO_REAL($wide, READ_$stored($wide, weights + k));
 #pragma unroll
         for (int p = 0; p < $tile; ++p) sum[p] += (real)((__local float*)tile)[p * $depth * 4 + k] * w;
       }

@@ -13,7 +13,7 @@
 //@ MAXIMUM
   return LARGER(a, b);
 //@ MINIMUM
-  return a < b || a != a ? a : b;
+  return SMALLER(a, b);
 //@ POW
   return pow(a, b);
 //@ SQUARED_DIFFERENCE
@@ -21,6 +21,39 @@
 //@ PRELU
   return a < 0.0f ? a * b : a;
 
+//@ ATAN2
+  return atan2(a, b);
+//@ EQUAL
+  return FLAG(a == b);
+//@ NOT_EQUAL
+  return FLAG(a != b);
+//@ LESS
+  return FLAG(a < b);
+//@ LESS_EQUAL
+  return FLAG(a <= b);
+//@ GREATER
+  return FLAG(a > b);
+//@ GREATER_EQUAL
+  return FLAG(a >= b);
+//@ LOGICAL_AND
+  return FLAG(a != 0.0f && b != 0.0f);
+//@ LOGICAL_OR
+  return FLAG(a != 0.0f || b != 0.0f);
+//@ SELECT
+  return third != 0.0f ? a : b;
+
+//@ LOGICAL_NOT
+  return FLAG(a == 0.0f);
+//@ NONZERO
+  return FLAG(a != 0.0f);
+//@ SIGN
+  return FLAG(a > 0.0f) - FLAG(a < 0.0f);
+//@ FLOOR
+  return floor(a);
+//@ CEIL
+  return ceil(a);
+//@ ROUND
+  return rint(a);
 //@ ABS
   return fabs(a);
 //@ NEG

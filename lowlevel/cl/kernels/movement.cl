@@ -19,7 +19,7 @@
 //@ TRANSPOSE
   return $in0($order);
 
-// SLICE and SPLIT too.
+// SLICE, SPLIT and REVERSE_V2 too. A step of 0 broadcasts.
 //@ STRIDED_SLICE
   return $in0($start0 + n * $step0, $start1 + y * $step1, $start2 + x * $step2, $start3 + c * $step3);
 
@@ -30,6 +30,10 @@
                       ($width == $in_width || INSIDE(x, $in_width)) &&
                       ($channels == $in_channels || INSIDE(c, $in_channels));
   return inside ? keep($in0(n, y, x, c), LANES($in_channels, c), 0.0f) : (float4)0.0f;
+
+// GATHER and its kin. The second operand holds an int32 index for each (n, x).
+//@ TAKE
+  return $in0(n, y, clamp(as_int($in1(n, 0, x, 0).x), 0, $in_width - 1), c);
 
 // Two operands; more become a tree.
 //@ CONCATENATION

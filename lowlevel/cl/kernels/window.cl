@@ -60,6 +60,22 @@
     }
   return sum;
 
+// CONV_2D in many groups, each of whole slices.
+//@ GROUPED_CONV_2D
+  const int first = c / $group_width * $group_depth;
+  float4 sum = 0.0f;
+  for (int ky = 0; ky < $size_y; ++ky)
+    for (int kx = 0; kx < $size_x; ++kx) {
+      const int iy = y * $stride_y + ky * $dilation_y - $pad_y, ix = x * $stride_x + kx * $dilation_x - $pad_x;
+      if ($clipped && !(INSIDE(iy, $in_height) && INSIDE(ix, $in_width))) continue;
+      for (int k = 0; k < $group_depth; k += 4) {
+        const float4 a = $in0(n, iy, ix, first + k);
+        sum += a.x * $in1(ky, kx, k, c) + a.y * $in1(ky, kx, k + 1, c);
+        sum += a.z * $in1(ky, kx, k + 2, c) + a.w * $in1(ky, kx, k + 3, c);
+      }
+    }
+  return sum;
+
 // Convolution2DTransposeBias too. It visits only the taps that land on an input pixel.
 //@ TRANSPOSE_CONV
   float4 sum = 0.0f;

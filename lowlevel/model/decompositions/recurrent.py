@@ -46,7 +46,8 @@ class _State:
 
     def set(self, x: int) -> None:
         stored = self._e.stored(x, self.like)
-        self._e.updates[self._index], self.now = stored, self._e.real(stored)
+        self._e.updates[self._index] = self._e.reshaped(stored, *self.like.shape)
+        self.now = self._e.real(stored)
 
 
 @dataclass(frozen=True)

@@ -1,9 +1,10 @@
 import ctypes
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
-from liteprobe.lowlevel.cl import ClEnvironment
+from liteprobe.lowlevel.cl import ClEnvironment, builder
 from liteprobe.lowlevel.gl import GlContext
 
 
@@ -33,3 +34,15 @@ def layer(compile_c, monkeypatch):
         return lambda name: ctypes.c_int.in_dll(ctypes.CDLL(library), f"layer_{name}").value
 
     return enter
+
+
+@pytest.fixture
+def as_gpu(monkeypatch):
+    """Gives any device the work groups of a small GPU, so that a CPU driver runs those kernels too."""
+    choose = builder.choose_target
+
+    def choose_gpu(context, options):
+        target, notes = choose(context, options)
+        return replace(target, serial=False, compute_units=8, max_work_group=64, local_memory=8192), notes
+
+    monkeypatch.setattr(builder, "choose_target", choose_gpu)

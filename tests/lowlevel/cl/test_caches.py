@@ -157,3 +157,9 @@ def test_the_stored_samples_still_open(env):
     with ClExecutor(env, built.plan, ClProgram(env.context, built.plan.source)) as executor:
         np.testing.assert_array_equal(executor.infer([X])[0], 2 * X + 1)
     assert cache.unpack((FORMATS / "doubling_v1.lpcl").read_bytes()) == (built.device, [entry])
+
+
+def test_the_stored_sample_of_format_2_opens_with_its_state(env):
+    built, _ = serialization.decode((FORMATS / "running_sum_v2.lpclm").read_bytes(), "sample")
+    with ClExecutor(env, built.plan, ClProgram(env.context, built.plan.source)) as executor:
+        assert [executor.infer([np.float32([1, 2])])[0].tolist() for _ in range(2)] == [[11, 22], [12, 24]]

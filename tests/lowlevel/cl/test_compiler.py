@@ -8,6 +8,7 @@ import pytest
 from liteprobe.lowlevel.cl.compiler.build import compile_graph
 from liteprobe.lowlevel.cl.compiler.plan import DeviceTraits
 from liteprobe.lowlevel.cl.compiler.tiling import tilings
+from liteprobe.lowlevel.cl.flatten import flatten
 from liteprobe.lowlevel.errors import UnsupportedError
 from liteprobe.lowlevel.model import GraphBuilder, Model, Value
 
@@ -23,8 +24,12 @@ def depthwise(b, x, **options):
     return b.op("DEPTHWISE_CONV_2D", x, np.ones((1, 3, 3, count)), np.ones(count), **options)
 
 
+def plan_of(graph):
+    return compile_graph(flatten([graph], evaluate=None).graph, GPU)
+
+
 def launches(b, *outputs):
-    return [launch.label.split()[0] for launch in compile_graph(b.graph(*outputs), GPU).launches]
+    return [launch.label.split()[0] for launch in plan_of(b.graph(*outputs)).launches]
 
 
 def test_a_whole_residual_block_is_one_launch():

@@ -9,15 +9,22 @@ import pytest
 from liteprobe.harness.cases import GENERATORS, Draft, finished
 from liteprobe.harness.cases.draft import POSITIVE
 from liteprobe.harness.cases.networks import grow
-from liteprobe.lowlevel.cl import ClEnvironment, builder, cache
+from liteprobe.harness.cases.number_types import BOOL, FLOAT, INT32, INT64
+from liteprobe.harness.run.pieces import side_by_side
+from liteprobe.lowlevel import UnsupportedError, open_runner
+from liteprobe.lowlevel.cl import ClEnvironment, cache
 from liteprobe.lowlevel.cl.compiler.rules import RULES
 from liteprobe.lowlevel.cl.program import ClProgram
-from liteprobe.lowlevel.model import GraphBuilder, Quantization, ops
+from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, ops
 from tests.lowlevel.cl.support import assert_matches_tflite
 
 ROUNDS = int(os.environ.get("LITEPROBE_CL_ROUNDS", "1"))
 COMPUTING = [name for name in RULES if ops.Trait.CONVERTS not in ops.DEFINITIONS[name].traits]
-COOPERATIVE = ["CONV_2D", "FULLY_CONNECTED", "SOFTMAX", "MEAN", "SUM", "REDUCE_MAX"]
+REFUSED = {
+    **dict.fromkeys(("SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "CUMSUM"), ("int64",)),
+    "MEAN": ("int32", "int64"),
+}
+COOPERATIVE = ["CONV_2D", "FULLY_CONNECTED", "SOFTMAX", "MEAN", "SUM", "REDUCE_MAX", "ARG_MAX"]
 IN_NETWORKS = [
     *(
         "CONV_2D",
@@ -43,24 +50,20 @@ IN_NETWORKS = [
 ]
 
 
-@pytest.fixture
-def as_gpu(monkeypatch):
-    """Gives any device the work groups of a small GPU, so that a CPU driver runs those kernels too."""
-    choose = builder.choose_target
-
-    def choose_gpu(context, options):
-        target, notes = choose(context, options)
-        return replace(target, serial=False, compute_units=8, max_work_group=64, local_memory=8192), notes
-
-    monkeypatch.setattr(builder, "choose_target", choose_gpu)
-
-
 def check_op(name, seed):
     """Several uses go into one model, since a driver takes longer over a program than over a kernel."""
-    d, generator = Draft([seed, *name.encode()]), GENERATORS[name]
-    ranks = [rank for rank in generator.ranks if rank <= 4]
-    outputs = [x for rank in (ranks[-1], *d.rng.choice(ranks, 4)) for x in generator.fresh(d, rank)]
-    assert_matches_tflite(finished(d, *outputs), d.sample())
+    generator, graphs, arrays = GENERATORS[name], [], []
+    for number_type in (kind for kind in (FLOAT, INT32, INT64, BOOL) if kind in generator.types):
+        d, ranks = Draft([seed, *name.encode()], number_type), generator.ranks
+        others = d.rng.choice(ranks, 3 if number_type is generator.types[0] else 1)
+        model = finished(d, *(x for rank in (ranks[-1], *others) for x in generator.fresh(d, rank)))
+        if number_type.name in REFUSED.get(name, ()):
+            with pytest.raises(UnsupportedError, match=f"{name}: there is no kernel for {number_type.name}"):
+                open_runner(model, "cl")
+        else:
+            graphs.append(model.graph)
+            arrays += d.sample()
+    assert_matches_tflite(Model.from_graph(side_by_side(graphs)), arrays)
 
 
 def suits_cl(d):

@@ -145,9 +145,8 @@ def test_what_has_no_kernel_is_unsupported_by_name(env):
         return b.model(b.op(name, b.input(shape, dtype), outputs=[Value("y", shape, dtype)]))
 
     for refused, reason in [
-        (model("FLOOR"), "no kernel for FLOOR"),
-        (model("NEG", dtype="int32"), "is int32"),
-        (model("NEG", shape=(1, 2, 1, 2, 1)), "ranks up to 4"),
+        (model("UNIQUE"), "no kernel for UNIQUE"),
+        (model("NEG", dtype="complex64"), "complex64"),
     ]:
         with pytest.raises(UnsupportedError, match=reason):
             open_runner(refused, "cl", cl=env)
@@ -163,3 +162,19 @@ def test_the_example_in_the_docs_runs(case, capsys):
 def test_cl_must_be_an_environment():
     with pytest.raises(UsageError, match="cl must be"):
         open_runner(doubling(), "cl", cl="gpu")
+
+
+def test_a_closed_result_lends_its_buffer_to_the_next_and_an_open_one_is_left_alone(env):
+    def address(tensor):
+        with tensor.cl_read() as buffer:
+            return buffer.int_ptr
+
+    with open_runner(doubling(), "cl:io=buffer", cl=env) as runner:
+        (kept,), (closed,) = runner.run([counting()]), runner.run([-counting()])
+        lent = address(closed)
+        closed.close()
+        (third,) = runner.run([0 * counting()])
+        assert address(third) == lent != address(kept)
+    with kept, third:
+        np.testing.assert_array_equal(kept.numpy(), 2 * counting() + 1)
+        np.testing.assert_array_equal(third.numpy(), 0 * counting() + 1)

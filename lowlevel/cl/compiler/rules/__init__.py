@@ -4,9 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 
-from . import elementwise, movement, reductions, windows
+from . import elementwise, indexing, movement, reductions, windows
 from .base import Call, Rule
 
 __all__ = ["RULES", "Call"]
 
-RULES: Mapping[str, Rule] = {**elementwise.RULES, **windows.RULES, **reductions.RULES, **movement.RULES}
+RULES: Mapping[str, Rule] = {
+    **elementwise.RULES,
+    **windows.RULES,
+    **reductions.RULES,
+    **movement.RULES,
+    **indexing.RULES,
+}

@@ -6,47 +6,79 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TypeAlias
 
+from ....errors import UnsupportedError
 from ....model.ops import Role, Site
+from .. import integers, shaped
+from ..integers import Words
 from ..nodes import Dims, Expr, dims, elementwise, reshape
 from ..plan import DeviceTraits
+from ..shaped import Shaped
 
 
 @dataclass(frozen=True)
 class Call:
-    """One op of the graph. Its definition has checked its operands, so a rule needn't."""
+    """One op of the graph. Its definition has checked its operands, so a rule needn't.
+
+    A rule is called once for each word of its result, and operands come as that same word.
+    """
 
     site: Site
     device: DeviceTraits
-    node: Callable[[int], Expr]  # of a value
+    words: Callable[[int], Words]  # of a value
+    word: int = 0
 
     @property
     def name(self) -> str:
         return self.site.op.name
 
     @property
+    def on_integers(self) -> bool:
+        return integers.is_plain(self.site.data)
+
+    @property
+    def source(self) -> Shaped:
+        """The first operand that holds data."""
+        return self.tensor(self.site.having(Role.DATA)[0])
+
+    @property
     def data(self) -> Expr:
-        return self.node(self.site.having(Role.DATA)[0])
+        """The same, for an op that takes only real numbers."""
+        if self.on_integers:
+            raise UnsupportedError(f"there is no kernel for {self.site.data.dtype} integers")
+        return self.source.node
 
     @property
     def shape(self) -> Dims:
         """Of the first result."""
         return dims(self.site.output.shape)
 
-    @property
-    def rank(self) -> int:
-        """Of the data. A scalar counts as one element along one axis."""
-        return max(len(self.site.data.shape), 1)
+    def tensor(self, index: int) -> Shaped:
+        words = self.words(index)
+        return Shaped(words[min(self.word, len(words) - 1)], self.site.values[index].shape)
 
     def operand(self, position: int) -> Expr:
-        return self.node(self.site.op.inputs[position])
+        return self.tensor(self.site.op.inputs[position]).node
+
+    def aligned(self, position: int) -> Words:
+        """An operand that is broadcast to the result."""
+        shape, result = self.site.shape(position), self.site.output.shape
+        words = self.words(self.site.op.inputs[position])
+        return tuple(shaped.aligned(Shaped(word, shape), result).node for word in words)
+
+    def indices(self, position: int) -> Shaped:
+        """As int32."""
+        value, low = self.site.operand(position), self.words(self.site.op.inputs[position])[0]
+        if not integers.as_bits(value.dtype):
+            low = integers.compute("CAST", [(low,)], value.dtype, "int32")
+        return Shaped(low, value.shape)
 
     def axis(self, number: int) -> int:
-        """An axis of the data, among a node's four."""
-        return number % self.rank + 4 - self.rank
+        """An axis of the data, counted from the front."""
+        return number % max(len(self.site.data.shape), 1)
 
     def biased(self, node: Expr) -> Expr:
         for index in self.site.having(Role.BIAS):
-            node = elementwise("ADD", node, reshape(self.node(index), node.shape[3:]))
+            node = elementwise("ADD", node, reshape(self.tensor(index).node, node.shape[3:]))
         return node
 
 
@@ -56,4 +88,4 @@ Rule: TypeAlias = Callable[[Call], Expr | list[Expr]]
 
 def unchanged(call: Call) -> Expr:
     """For an op that does nothing but reshape or round."""
-    return call.data
+    return call.source.node

@@ -7,9 +7,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from ....model.ops.reductions import reduced_axes
-from ..nodes import Expr, Kind, dims
+import numpy as np
+
+from ....errors import UnsupportedError
+from ....model.ops.reductions import chosen_axis, reduced_axes
+from .. import integers
+from ..nodes import Expr, Kind, dims, elementwise, select
 from ..plan import DeviceTraits
+from ..shaped import Shaped
 from .base import Call, Rule
 
 # Up to this many terms, one work item sums quicker than a work group can meet at barriers.
@@ -24,11 +29,18 @@ _SOFTMAX_PASSES = 3  # for the maximum, the sum and the quotients
 @dataclass(frozen=True)
 class Fold:
     combine: str  # a macro of reduction.cl
-    identity: float
+    identity: float | str
     averages: bool = False
 
 
 SUM, MEAN, MAXIMUM = Fold("PLUS", 0.0), Fold("PLUS", 0.0, averages=True), Fold("LARGER", -math.inf)
+MINIMUM, PRODUCT = Fold("SMALLER", math.inf), Fold("TIMES", 1.0)
+_ON_INT32 = {
+    SUM: Fold("INT_PLUS", 0.0),
+    PRODUCT: Fold("INT_TIMES", "as_float(1)"),
+    MAXIMUM: Fold("INT_LARGER", "as_float(INT_MIN)"),
+    MINIMUM: Fold("INT_SMALLER", "as_float(INT_MAX)"),
+}
 
 
 def reduce(
@@ -54,12 +66,67 @@ def reduce(
     }
     shape = dims([1 if axis in axes else extent for axis, extent in enumerate(source.shape)])
     if device.serial or terms <= few:
-        return Expr(Kind.WINDOW, "REDUCE", shape, (source,), params)
-    return Expr(Kind.ANCHOR, "REDUCE_TOGETHER", shape, (source,), params)
+        return Expr(Kind.WINDOW, "REDUCE", shape, (source,), params, raw=source.raw)
+    return Expr(Kind.ANCHOR, "REDUCE_TOGETHER", shape, (source,), params, raw=source.raw)
+
+
+def _for_type(fold: Fold, call: Call) -> Fold:
+    dtype = call.site.data.dtype
+    if not call.on_integers or (fold in (MAXIMUM, MINIMUM) and not integers.as_bits(dtype)):
+        return fold
+    if dtype != "int32" or fold not in _ON_INT32:
+        raise UnsupportedError(f"there is no kernel for {dtype} integers")
+    return _ON_INT32[fold]
+
+
+def _reduced(fold: Fold, source: Shaped, axes: Sequence[int], device: DeviceTraits) -> Shaped:
+    """With the axes kept. Those that its node has merged go one at a time."""
+    merged = source.merged_axes
+    node = reduce(fold, source.node, [source.around(axis)[1] for axis in axes if axis >= merged], device)
+    result = Shaped(node, tuple(1 if i in axes and i >= merged else n for i, n in enumerate(source.shape)))
+    for axis in (axis for axis in axes if axis < merged):
+        result = result.along(axis, lambda part, at: reduce(fold, _precise(part), [at], device))
+    return result
+
+
+def _precise(node: Expr) -> Expr:
+    node.precise = True
+    return node
 
 
 def _reduction(fold: Fold, call: Call) -> Expr:
-    return reduce(fold, call.data, [call.axis(axis) for axis in reduced_axes(call.site)], call.device)
+    axes = reduced_axes(call.site) if call.source.shape else ()
+    return _reduced(_for_type(fold, call), call.source, axes, call.device).node
+
+
+def _winner(fold: Fold, call: Call) -> Expr:
+    """The least of the positions that hold the best number."""
+    source, axis = call.source.around(chosen_axis(call.site))
+    best, count = _precise(reduce(_for_type(fold, call), source, [axis], call.device)), source.shape[axis]
+    if call.on_integers:
+        wins = integers.compute("EQUAL", [(source,), (best,)], call.site.data.dtype, "bool")
+    else:
+        wins = elementwise("EQUAL", source, best)
+    positions = integers.int32(np.arange(count).reshape(-1, *[1] * (3 - axis)))
+    first = reduce(
+        _ON_INT32[MINIMUM], select(wins, positions, integers.int32(count - 1)), [axis], call.device
+    )
+    return integers.compute("CAST", [(first,)], "int32", call.site.output.dtype, call.word)
+
+
+def _cumsum(call: Call) -> Expr:
+    shape, axis = call.source.shape, call.axis(call.site.integers(1)[0])
+    rows = call.source.reshaped(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])).node
+    own = 0 if call.site.option("exclusive") else 1
+    first, last = (f"x + {1 - own}", str(shape[axis])) if call.site.option("reverse") else ("0", f"x + {own}")
+    params = {"first": first, "last": last, "combine": _for_type(SUM, call).combine}
+    return Expr(Kind.WINDOW, "CUMSUM", rows.shape, (rows,), params, (shape[axis],), raw=rows.raw)
+
+
+def _log_softmax(call: Call) -> Expr:
+    shifted = _precise(elementwise("SUB", call.data, _precise(reduce(MAXIMUM, call.data, [3], call.device))))
+    total = _precise(reduce(SUM, _precise(elementwise("EXP", shifted)), [3], call.device))
+    return elementwise("SUB", shifted, _precise(elementwise("LOG", total)))
 
 
 def _softmax(call: Call) -> Expr:
@@ -71,5 +138,13 @@ RULES: dict[str, Rule] = {
     "SUM": partial(_reduction, SUM),
     "MEAN": partial(_reduction, MEAN),
     "REDUCE_MAX": partial(_reduction, MAXIMUM),
+    "REDUCE_MIN": partial(_reduction, MINIMUM),
+    "REDUCE_PROD": partial(_reduction, PRODUCT),
+    "REDUCE_ANY": partial(_reduction, MAXIMUM),
+    "REDUCE_ALL": partial(_reduction, MINIMUM),
+    "ARG_MAX": partial(_winner, MAXIMUM),
+    "ARG_MIN": partial(_winner, MINIMUM),
+    "CUMSUM": _cumsum,
     "SOFTMAX": _softmax,
+    "LOG_SOFTMAX": _log_softmax,
 }

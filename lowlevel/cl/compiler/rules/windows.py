@@ -7,6 +7,8 @@ from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from ....errors import UnsupportedError
 from ....model.ops import Window
 from .. import nodes
@@ -17,6 +19,8 @@ from .reductions import MAXIMUM, MEAN, Fold, reduce
 _POINT = Window((1, 1), (1, 1), (1, 1), (0, 0), (1, 1))
 _MOST_UNROLLED_TAPS = 25  # 5×5, the largest depthwise filter that is common
 _OUTPUTS_LAST = (1, 2, 3, 0)  # TFLite's filters have their output channels first
+_DEPTHWISE = (3, 1, 2, 0)  # the same filters, where each reads one channel
+_MOST_SEPARATE_GROUPS = 4  # of a convolution; each is a kernel to compile and to launch
 _SWAPPED = (0, 1, 3, 2)
 
 
@@ -40,29 +44,74 @@ def _overlap(window: Window) -> float:
     return math.prod(window.size) / math.prod(window.stride)
 
 
-def _convolve(source: Expr, filters: Expr, window: Window, output: Sequence[int]) -> Expr:
-    """`filters` is (row, column, input channel, output channel)."""
+def _whole_weights(call: Call) -> tuple[Expr, Expr | None]:
+    """Symmetric weights of 8 bits or fewer as whole numbers and each output channel's scale; others as is.
+
+    Sums of whole numbers would overflow fp16 arithmetic, which has half-size weights anyway.
+    """
+    weights, grid = call.operand(1), call.site.operand(1).quantization
+    if weights.data is None or grid is None or call.device.precision == "fp16":
+        return weights, None
+    if any(grid.zero_point) or min(grid.scale) <= 0 or (len(grid.scale) > 1 and grid.axis):
+        return weights, None
+    scales = np.array(grid.scale, np.float32)
+    steps = np.rint(weights.data.reshape(call.site.shape(1)[0], -1) / scales[:, None])
+    if steps.min() < -128 or steps.max() > 127:
+        return weights, None
+    return nodes.constant(steps.reshape(weights.shape)), nodes.constant(scales)
+
+
+def _scaled(sums: Expr, scales: Expr | None) -> Expr:
+    return sums if scales is None else nodes.elementwise("MUL", sums, scales)
+
+
+def _convolve(
+    source: Expr, filters: Expr, window: Window, output: Sequence[int], whole: bool = False
+) -> Expr:
+    """`filters` is (row, column, input channel, output channel), and `whole` says that they are int8."""
     shape = dims((*output[:3], filters.shape[3]))
-    params = _geometry(window, source, shape)
+    params = {**_geometry(window, source, shape), "whole_weights": whole}
     if filters.kind is Kind.CONSTANT:
-        return Expr(Kind.ANCHOR, "CONV_2D", shape, (source,), params, (_overlap(window),), data=filters.data)
+        return Expr(
+            Kind.ANCHOR,
+            "CONV_2D",
+            shape,
+            (source,),
+            params,
+            (_overlap(window),),
+            precise=whole,
+            data=filters.data,
+        )
     reuse = _overlap(window) * nodes.ceil_div(shape[3], 4), math.prod(shape[:3])
     return Expr(Kind.WINDOW, "DIRECT_CONV_2D", shape, (source, filters), params, reuse)
 
 
 def _conv_2d(call: Call) -> Expr:
-    source, filters = call.data, nodes.transpose(call.operand(1), _OUTPUTS_LAST)
-    depth = filters.shape[2]
+    source, depth = call.data, call.site.shape(1)[3]
     groups = source.shape[3] // depth
-    width, parts = filters.shape[3] // groups, []
+    width = call.shape[3] // groups
+    if groups > 1 and depth == 1:
+        return call.biased(_depthwise(call, nodes.transpose(call.operand(1), _DEPTHWISE)))
+    if groups > _MOST_SEPARATE_GROUPS and depth % 4 == width % 4 == 0:
+        return call.biased(_grouped(call, depth, width))
+    weights, scales = _whole_weights(call)
+    filters, parts = nodes.transpose(weights, _OUTPUTS_LAST), []
     for group in range(groups):
         channels = nodes.crop_axis(source, 3, group * depth, depth)
         own_filters = nodes.crop_axis(filters, 3, group * width, width)
-        parts.append(_convolve(channels, own_filters, call.site.window, call.shape))
-    return call.biased(nodes.concatenate(parts, 3))
+        parts.append(_convolve(channels, own_filters, call.site.window, call.shape, scales is not None))
+    return call.biased(_scaled(nodes.concatenate(parts, 3), scales))
 
 
-def _depthwise_conv_2d(call: Call) -> Expr:
+def _grouped(call: Call, depth: int, width: int) -> Expr:
+    source, shape, window = call.data, call.shape, call.site.window
+    params = {**_geometry(window, source, shape), "group_depth": depth, "group_width": width}
+    reuse = _overlap(window) * width // 4, math.prod(shape[:3])
+    filters = nodes.transpose(call.operand(1), _OUTPUTS_LAST)
+    return Expr(Kind.WINDOW, "GROUPED_CONV_2D", shape, (source, filters), params, reuse)
+
+
+def _depthwise(call: Call, filters: Expr) -> Expr:
     source, shape, window = call.data, call.shape, call.site.window
     times = shape[3] // source.shape[3]
     if times > 1:
@@ -71,7 +120,7 @@ def _depthwise_conv_2d(call: Call) -> Expr:
     params = _geometry(window, source, shape)
     params["unroll"] = "#pragma unroll" if math.prod(window.size) <= _MOST_UNROLLED_TAPS else ""
     reuse = _overlap(window), math.prod(shape[:3])
-    return call.biased(Expr(Kind.WINDOW, call.name, shape, (source, call.operand(1)), params, reuse))
+    return Expr(Kind.WINDOW, "DEPTHWISE_CONV_2D", shape, (source, filters), params, reuse)
 
 
 def _transpose_conv(call: Call) -> Expr:
@@ -85,13 +134,16 @@ def _transpose_conv(call: Call) -> Expr:
 def _fully_connected(call: Call) -> Expr:
     if call.site.option("weights_format"):
         raise UnsupportedError("there is no kernel for shuffled weights")
-    weights = call.operand(1)
+    weights, scales = _whole_weights(call)
     rows = nodes.reshape(call.data, (*call.shape[:3], weights.shape[3]))
-    return call.biased(_convolve(rows, nodes.transpose(weights, _SWAPPED), _POINT, rows.shape))
+    sums = _convolve(rows, nodes.transpose(weights, _SWAPPED), _POINT, rows.shape, scales is not None)
+    return call.biased(_scaled(sums, scales))
 
 
 def _batch_matmul(call: Call) -> Expr:
-    left, right = call.operand(0), call.operand(1)
+    if call.on_integers:
+        raise UnsupportedError(f"there is no kernel for {call.site.data.dtype} integers")
+    left, right = call.aligned(0)[0], call.aligned(1)[0]
     if call.site.option("adj_x"):
         left = nodes.transpose(left, _SWAPPED)
     if call.site.option("adj_y"):
@@ -120,7 +172,9 @@ def _sampling(call: Call) -> dict[str, Any]:
     }
     for axis in (1, 2):
         ends = 1 if corners and call.shape[axis] > 1 else 0
-        params[f"scale_{nodes.AXES[axis]}"] = (call.data.shape[axis] - ends) / (call.shape[axis] - ends)
+        params[f"scale_{nodes.AXES[axis]}"] = (call.source.node.shape[axis] - ends) / (
+            call.shape[axis] - ends
+        )
     return params
 
 
@@ -130,13 +184,13 @@ def _resize_bilinear(call: Call) -> Expr:
 
 
 def _resize_nearest(call: Call) -> Expr:
-    growth = math.prod(call.shape) / call.data.size
-    return nodes.view(call.name, call.shape, call.data, by_lane=False, reuse=growth, **_sampling(call))
+    growth = math.prod(call.shape) / call.source.node.size
+    return nodes.view(call.name, call.shape, call.source.node, by_lane=False, reuse=growth, **_sampling(call))
 
 
 RULES: dict[str, Rule] = {
     "CONV_2D": _conv_2d,
-    "DEPTHWISE_CONV_2D": _depthwise_conv_2d,
+    "DEPTHWISE_CONV_2D": lambda call: call.biased(_depthwise(call, call.operand(1))),
     "TRANSPOSE_CONV": _transpose_conv,
     "Convolution2DTransposeBias": _transpose_conv,
     "FULLY_CONNECTED": _fully_connected,

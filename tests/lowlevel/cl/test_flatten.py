@@ -1,0 +1,90 @@
+"""Calls, loops, state, decompositions and packed weights, against TFLite's own kernels."""
+
+import numpy as np
+import pytest
+
+from liteprobe.harness import check
+from liteprobe.harness.cases import GENERATORS, Draft, finished
+from liteprobe.harness.cases.generated import drawn_cases
+from liteprobe.harness.cases.number_types import FLOAT
+from liteprobe.harness.oracle.generate import Recipe, generate
+from liteprobe.lowlevel import UnsupportedError, open_runner
+from liteprobe.lowlevel.cl import ClBuilder
+from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, Value
+from tests.lowlevel.cl.support import assert_matches_tflite
+
+MADE_OF_OTHERS = (
+    *("STABLEHLO_COMPOSITE", "ASSIGN_VARIABLE", "SHAPE", "ADD_N", "L2_NORMALIZATION"),
+    *("RNN", "SVDF", "LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM"),
+)
+
+
+@pytest.mark.parametrize("name", MADE_OF_OTHERS)
+def test_three_steps_match_tflite(name):
+    model, ranges = drawn_cases(GENERATORS[name], FLOAT, 1)[0].make()
+    with open_runner(model, "cpu") as cpu, open_runner(model, "cl") as cl:
+        for step in range(3):
+            inputs = generate(model, Recipe(0, 0, step=step), ranges)
+            for got, wanted in zip(cl.infer(inputs), cpu.infer(inputs), strict=True):
+                np.testing.assert_allclose(got, wanted, 1e-4, 1e-5, equal_nan=False)
+
+
+@pytest.mark.parametrize(
+    "name", ["unrolled_lstm", "select_mask_batch_2", "repeat_heads_tile_5d", "streaming"]
+)
+def test_what_converters_emit_passes_with_every_op_on_the_device(case, name):
+    (result,) = check(case(name), "cl", pieces="never").results
+    assert (result.status, result.delegated_ops) == ("pass", result.total_ops), result.reason
+
+
+def doubling_loop(limit):
+    """Doubles x while a counter is below the limit, which is an input where it is None."""
+
+    def carried(b):
+        return b.input((), "int32"), b.input((), "int32"), b.input((3,))
+
+    test, body, main = GraphBuilder(), GraphBuilder(), GraphBuilder()
+    counter, end, _ = carried(test)
+    condition = test.graph(test.op("LESS", counter, end))
+    counter, end, x = carried(body)
+    turn = body.graph(body.op("ADD", counter, np.int32(1)), end, body.op("ADD", x, x))
+    x = main.input((3,))
+    end = main.input((), "int32") if limit is None else main.constant(limit, "int32")
+    results = [Value("counter", (), "int32"), Value("end", (), "int32"), Value("y", (3,))]
+    first = main.op(
+        "WHILE", np.int32(0), end, x, outputs=results, cond_subgraph_index=1, body_subgraph_index=2
+    )
+    return Model.from_graphs([main.graph(first + 2), condition, turn])
+
+
+def test_a_loop_is_unrolled_unless_the_inputs_decide_its_length():
+    with open_runner(doubling_loop(4), "cl") as runner:
+        np.testing.assert_array_equal(runner.infer([np.float32([1, 2, 3])])[0], [16, 32, 48])
+    with pytest.raises(UnsupportedError, match=r"op 0 \(WHILE\): its condition depends on the inputs"):
+        open_runner(doubling_loop(None), "cl")
+
+
+@pytest.mark.parametrize(("dtype", "most", "bytes_each"), [("int8", 127, 1), ("int4", 7, 0.5)])
+def test_quantized_weights_stay_packed(env, as_gpu, dtype, most, bytes_each):
+    d = Draft(5)
+    steps, scales = d.rng.integers(-most, most + 1, (64, 128)), d.rng.uniform(0.01, 0.02, 64)
+    b, data = GraphBuilder(), steps.astype(np.int8)
+    if dtype == "int4":
+        nibbles = data.ravel().view(np.uint8) & 15
+        data = nibbles[::2] | nibbles[1::2] << 4
+    packed = b.add(Value("weights", steps.shape, dtype, data, Quantization(tuple(scales), (0,) * 64)))
+    model = b.model(b.op("FULLY_CONNECTED", b.input((2, 128)), packed, -1))
+    (launch,) = ClBuilder(env, model).plan.launches
+    assert len(launch.constants) <= steps.size * bytes_each + 1024
+    x = d.rng.uniform(-1, 1, (2, 128)).astype(np.float32)
+    with open_runner(model, "cl", cl=env) as runner:
+        np.testing.assert_allclose(runner.infer([x])[0], x @ (steps * scales[:, None]).T, atol=2e-4)
+
+
+def test_grouped_convolutions():
+    d = Draft(8)
+    x = d.input((1, 5, 5, 12))
+    outputs = [
+        d.op("CONV_2D", x, d.numbers((n, 3, 3, depth)), d.numbers(n)) for n, depth in ((6, 4), (12, 1))
+    ]
+    assert_matches_tflite(finished(d, *outputs), d.sample())
