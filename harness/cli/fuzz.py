@@ -16,9 +16,10 @@ from .outputs import Gate, Outputs, check_writable
 from .running import conduct, files_read
 
 _USUAL_SECONDS = 60
+_USUAL_TIMEOUT = 60.0  # the graphs are small, and tracing a hang takes this long several times over
 
 
-@click.command("fuzz")
+@click.command("fuzz", context_settings={"default_map": {"timeout": _USUAL_TIMEOUT}})
 @common.backend_option
 @click.option("--seconds", type=float, metavar="S", help="Start no graph after this long.  [default: 60]")
 @click.option("--cases", type=int, metavar="N", help="Stop after this many graphs on each backend.")
