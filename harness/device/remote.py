@@ -100,7 +100,8 @@ class Remote(Device):
         ssh gives one exit code for a crash and for a lost link, so only that report tells them apart.
         """
         return self.link.command(
-            f"ulimit -c 0; exec 3<&0; {shlex.join(self._program)} <&3 3<&- & agent=$!; wait $agent 2>/dev/null; code=$?; "
+            f"ulimit -c 0; exec 3<&0; {shlex.join(self._program)} <&3 3<&- & agent=$!; "
+            "wait $agent 2>/dev/null; code=$?; "
             f'kill -9 -$agent 2>/dev/null; printf "\\n%s%s\\n" {shlex.quote(_EXITED)} $code >&2'
         )
 
