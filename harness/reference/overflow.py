@@ -10,6 +10,7 @@ import numpy as np
 
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.ops import Role, Trait
+from ...lowlevel.words import shortened
 from .numbers import is_exact
 from .rule import Node
 
@@ -34,7 +35,7 @@ class Overflow:
         if self.op is not None:
             source = f"op {self.op} ({self.name})"
         else:
-            source = f"the {'input' if self.is_input else 'constant'} {self.name!r}"
+            source = f"the {'input' if self.is_input else 'constant'} {shortened(self.name)!r}"
         words = f"{source} reaches {self.peak:.3g}, and {self.format} ends at {self.largest:.5g}"
         return f"{words}, which a partial sum or a rounding error can exceed" if self.close else words
 
