@@ -112,6 +112,9 @@ class _Lowering:
         if op.activation not in ("NONE", *_FUSED_ACTIVATIONS):
             raise UnsupportedError(f"there is no kernel for the fused activation {op.activation}")
         site, by_word = ops.site(self.values, op), []
+        alike = [self.values[i] for i in site.having(Role.DATA) if self.values[i].dtype == results[0].dtype]
+        if _keeps_elements(op) and len({integers.is_plain(value) for value in (*alike, *results)}) > 1:
+            raise UnsupportedError("it moves integers that have a scale on one side only")
         for word in range(max(map(integers.word_count, results))):
             made = RULES[op.name](Call(site, self.device, self.words, word))
             by_word.append(made if isinstance(made, list) else [made])

@@ -81,6 +81,13 @@ def test_quantized_weights_stay_packed(env, as_gpu, dtype, most, bytes_each):
         np.testing.assert_allclose(runner.infer([x])[0], x @ (steps * scales[:, None]).T, atol=2e-4)
 
 
+def test_a_move_with_a_scale_on_one_side_is_refused():
+    b = GraphBuilder()
+    moved = b.op("TRANSPOSE", b.input((2, 3), "uint8"), [1, 0], quantization=Quantization((0.25,), (127,)))
+    with pytest.raises(UnsupportedError, match="a scale on one side only"):
+        open_runner(b.model(moved), "cl")
+
+
 def test_grouped_convolutions():
     d = Draft(8)
     x = d.input((1, 5, 5, 12))
