@@ -59,7 +59,8 @@ def generate_one(model: Model, position: int, recipe: Recipe, span: Range | None
     if span is None and (stated := uses.geometry()) is not None:
         return stated
     if span is None and uses.is_mask():
-        return _mask(value, rng)
+        # Padding hides the last positions, so every third sample has none.
+        return np.ones(value.shape, dtype) if recipe.number % 3 == 2 else _mask(value, rng)
     if dtype.kind == "b":
         return np.asarray(unit < uses.share_of_true())
     if dtype.kind in "fc":

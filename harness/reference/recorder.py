@@ -16,6 +16,7 @@ from ...lowlevel.model.reader import check_size
 from .numbers import is_exact, step_of, to_numbers, to_stored
 from .ops import RULES
 from .ops.movement import REREAD
+from .ops.products import has_saturated_bias
 from .rule import Node, Rule
 from .storing import ACTIVATIONS
 from .trace import Caveat, Trace
@@ -151,6 +152,11 @@ class Recorder:
             raise UnsupportedError(f"room for a run of more than {MOST_NODES:,} ops")
         self.trace.producers.update(dict.fromkeys(node.op.outputs, len(self.trace.nodes)))
         self.trace.nodes.append(node)
+        if has_saturated_bias(node):
+            self.trace.notes[
+                "the model has a bias at the end of int32, so integer kernels may wrap around: such "
+                "channels are not judged"
+            ] = None
         if not self.varying.isdisjoint(node.operands):
             self.varying.update(node.op.outputs)
         self.qualify(node.op.outputs, self.caveats(node.op.inputs))

@@ -142,6 +142,12 @@ def _examined(trial: Trial, examination: Examination | None) -> Decision:
     whole, verdict = _whole(trial), trial.verdict
     if examination is None or verdict is None or is_own_reference(trial):
         return whole
+    if verdict.ruins and whole.status not in FAILURES:
+        ruin = verdict.ruins[0]
+        reason = f"output {shortened(verdict.outputs[ruin.output].name)!r}: {_ruined(ruin)}"
+        if cut_out := [fault.index for fault in examination.faults]:  # the whole model can't confirm these
+            reason += f". Also, {listed(trial.model.graph, cut_out)} went wrong when cut out"
+        return Decision(Status.FAIL, reason, Blame.MODEL, [] if ruin.op is None else [ruin.op])
     if examination.faults:
         return _at_fault(trial, whole, examination.faults, "")
     if examination.runtime_faults:
@@ -149,10 +155,6 @@ def _examined(trial: Trial, examination: Examination | None) -> Decision:
         return replace(_at_fault(trial, whole, examination.runtime_faults, where), blame=Blame.RUNTIME)
     if whole.status in FAILURES:
         return whole
-    if verdict.ruins:
-        ruin = verdict.ruins[0]
-        reason = f"output {shortened(verdict.outputs[ruin.output].name)!r}: {_ruined(ruin)}"
-        return Decision(Status.FAIL, reason, Blame.MODEL, [] if ruin.op is None else [ruin.op])
     if whole.status == Status.INCONCLUSIVE and not _is_proved_otherwise(trial, verdict, examination):
         return whole
     if not examination.mattered:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ....lowlevel.model.graph import Array
+from ....lowlevel.model.graph import Array, Value
 from ....lowlevel.model.ops import Role, Site, Window
 from .. import images
 from ..formats import Format
@@ -25,12 +25,26 @@ _PER_ADDITION = 0.09
 _DIRECT_ROUNDINGS, _WINOGRAD_ROUNDINGS = 0.5, 3.0
 # Partial sums stay within this many times the terms' root sum of squares.
 _WANDER = 3
+# Converters saturate the bias of a channel whose weights are tiny. Its sums then wrap, or don't, by kernel.
+_NEAR_THE_END = 0.99
 
 
 def is_dynamic_range(site: Site) -> bool:
     """Whether the op multiplies floats by integer weights."""
     weights, data = site.having(Role.WEIGHTS), site.having(Role.DATA)
     return any(step_of(site.values[index]) for index in weights) and bool(data) and not step_of(site.data)
+
+
+def _integer_bias(site: Site) -> Value | None:
+    for bias in (site.values[index] for index in site.having(Role.BIAS)):
+        if bias.dtype == "int32" and step_of(bias) and step_of(site.data):
+            return bias
+    return None
+
+
+def has_saturated_bias(site: Site) -> bool:
+    bias = _integer_bias(site)
+    return bias is not None and bias.data is not None and bool((abs(bias.data / 2**31) > _NEAR_THE_END).any())
 
 
 def _terms(node: Node) -> int:
@@ -58,6 +72,9 @@ def _error(
     variance += (
         np.minimum(energy, count * form.smallest**2) / 16 if form.is_half else form.smallest**2 * count
     )
+    if (bias := _integer_bias(node)) is not None and bias.quantization is not None:
+        ends = 2.0**31 * np.array(bias.quantization.scale)  # of each channel's 32-bit sum
+        variance += np.where(np.abs(result) > _NEAR_THE_END * ends, np.square(2 * ends), 0)
     if is_dynamic_range(node):
         # Dynamic-range kernels round their input to 8 bits, on a scale that spans a row or a batch entry.
         x = operands[0].reshape(-1, operands[1].shape[1] if by_row else operands[0].size)

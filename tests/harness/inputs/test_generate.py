@@ -110,7 +110,7 @@ def test_a_mask_has_ones_and_then_some_padding(dtype, name, use):
     b = GraphBuilder()
     found = drawn(b, use(b, b.input((2, 12), dtype, name)))
     assert (found[..., 0] == 1).all()
-    assert (found[..., -1] == 0).all()
+    assert {bool(sample.all()) for sample in found} == {False, True}
     assert np.isin(np.diff(found), (0, -1)).all()
 
 
