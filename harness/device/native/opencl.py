@@ -151,7 +151,7 @@ class Cl(NativeBackend):
 
 def _memory(scratch: Scratch) -> Message:
     if scratch.extent is None:
-        initial = getattr(scratch, "initial", None)
+        initial = scratch.initial
         return {
             "bytes": int(scratch.nbytes),
             "initial": np.frombuffer(initial, np.uint8) if initial else None,

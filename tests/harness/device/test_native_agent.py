@@ -119,15 +119,16 @@ def test_malformed_frames_are_survived_under_the_sanitizers(tmp_path):
     assert {answer.get("stop") for answer in answers} == {None, "error", "unavailable"}
 
 
-def test_state_is_carried_and_reset_as_in_the_driver_layer(case):
+@pytest.mark.parametrize("backend", ["cpu", "cl"])
+def test_state_is_carried_and_reset_as_in_the_driver_layer(case, backend):
     model, device = Model.load(case("streaming")), Remote("exec:sh -c", "native")
     inputs = [np.ones(value.shape, value.dtype) for value in model.inputs]
-    with open_runner(model) as runner:
+    with open_runner(model, backend) as runner:
         first, second = runner.infer(inputs), runner.infer(inputs)
     assert not np.array_equal(first[0], second[0])
     device.prepare([])
     with agent_on(device, 60) as agent:
-        agent.open(model, "cpu")
+        agent.open(model, backend)
         found = agent.run_batch([Run(inputs), Run(inputs, fresh=False), Run(inputs)])
     np.testing.assert_equal(found, [first, second, first])
 
