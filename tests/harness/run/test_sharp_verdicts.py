@@ -124,6 +124,11 @@ def test_zeros_from_ops_that_reach_no_output_never_pass(case, plugin, name):
     assert (whole.status, [entry["op"] for entry in whole.unproved_ops]) == ("inconclusive", ["MUL"])
 
 
+def test_zeroed_scores_fail_beside_large_boxes(case, plugin):
+    results = check(case("scores_beside_boxes"), [plugin("zeros"), plugin("correct")]).results
+    assert [result.status for result in results] == ["fail", "pass"]
+
+
 def test_zeros_that_cancel_never_pass(plugin):
     b = GraphBuilder()
     x = b.input(models.SHAPE)
