@@ -297,7 +297,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "int16-scales",
-        _WEBGPU,
+        _LITERT,
         (),
         "int16 tensors are taken for plain integers, without their scales",
         "ABS/int16/rank4",
@@ -345,7 +345,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "depthwise-multiplier",
-        _WEBGPU,
+        _LITERT,
         ("DEPTHWISE_CONV_2D",),
         "a depth multiplier is wrong with some quantized weights",
         "DEPTHWISE_CONV_2D/dynamic-range/rank4.1",
@@ -353,19 +353,19 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "fully-connected-rows",
-        _WEBGPU,
+        _LITERT,
         ("FULLY_CONNECTED",),
         "with quantized weights, rows are wrong where the result has fewer axes",
         "FULLY_CONNECTED/dynamic-range/rank4",
         lambda s: s.has_quantized_weights() and len(s.site.output.shape) < len(s.shape()),
     ),
     KnownFault(
-        "cumsum", _WEBGPU, ("CUMSUM",), "most ranks, axes and options are wrong", "CUMSUM/float/rank4"
+        "cumsum", _LITERT, ("CUMSUM",), "most ranks, axes and options are wrong", "CUMSUM/float/rank4"
     ),
-    KnownFault("top-k", _WEBGPU, ("TOPK_V2",), "it often picks the wrong elements", "TOPK_V2/float/rank4"),
+    KnownFault("top-k", _LITERT, ("TOPK_V2",), "it often picks the wrong elements", "TOPK_V2/float/rank4"),
     KnownFault(
         "reverse-channels",
-        _WEBGPU,
+        _LITERT,
         ("REVERSE_V2",),
         "reversing the last axis is wrong unless it is a multiple of 4 long",
         "REVERSE_V2/float/rank2",
