@@ -165,3 +165,9 @@ def test_a_baseline_folds_cases_into_few_lines_and_keeps_comments(tmp_path):
     Baseline.load(path).update(results[:1])
     assert Baseline.load(path).compare(results) == []
     assert "# mine" in Path(path).read_text()
+
+
+def test_a_stored_baseline_with_braces_opens():
+    baseline = Baseline.load(str(TESTS / "formats/baseline-2-cases.txt"))
+    assert baseline.expected(Result("ops/NEG/int32/rank4.1", "gl", "pass")).status == "unsupported"
+    assert baseline.expected(Result("ops/NEG/int32/rank4", "gl", "pass")) is None

@@ -6,6 +6,7 @@ import pytest
 
 from liteprobe.harness.run.fuzz.experience import Experience, Outcome
 from liteprobe.harness.run.fuzz.features import Use
+from liteprobe.harness.verdict.status import FAILURES
 
 
 def fuzzed(cli, *arguments, expect):
@@ -26,6 +27,8 @@ def test_faults_are_found_shrunk_and_repeated_by_a_seed(cli, tmp_path):
     assert summary["statuses"].get("unsupported", 0) <= 0.5 * summary["graphs"]
     assert all("cpu gets it right" in fault["notes"] for fault in faults)
     assert statistics.median(len(fault["ops"]) for fault in faults) <= 3
+    assert len({fault["model"] for fault in faults}) == len(faults)
+    assert sum(fault["hits"] for fault in faults) == sum(summary["statuses"].get(s, 0) for s in FAILURES)
     readme = (tmp_path / faults[0]["reproducer"]).with_name("README.md")
     [again] = [line for line in readme.read_text().splitlines() if line.startswith("    liteprobe check")]
     cli(*shlex.split(again)[1:], cwd=readme.parent, expect=1)
@@ -35,14 +38,6 @@ def test_faults_are_found_shrunk_and_repeated_by_a_seed(cli, tmp_path):
     assert [(fault["model"], fault["reason"]) for fault in same] == [
         (f["model"], f["reason"]) for f in faults
     ]
-
-
-def test_one_fault_in_many_graphs_is_one_result_and_is_steered_round(cli, plugin):
-    """The plugin takes only ADD and MUL, and here writes garbage."""
-    summary, *faults = fuzzed(cli, "-b", plugin("garbage"), "--cases", 5, expect=1)
-    assert {fault["model"].split("/")[1] for fault in faults} <= {"ADD", "MUL"}
-    assert len({fault["model"] for fault in faults}) == len(faults)
-    assert sum(fault["hits"] for fault in faults) == summary["statuses"]["fail"]
 
 
 def test_a_missing_backend_proves_nothing(cli):
@@ -68,3 +63,10 @@ def test_experience_avoids_only_what_has_never_gone_well():
     assert 0 < experience.chance_of_use(odd) < 0.2
     assert (experience.is_sure_of(plain), experience.is_sure_of(wide)) == (True, False)
     assert experience.never_right([odd]) == ["odd"]
+
+
+def test_refusals_of_whole_ops_put_no_other_op_out_of_reach():
+    experience = Experience()
+    for number in range(100):
+        experience.add(Outcome.REFUSED, Use(f"OP{number}", "float", ("rank 4",)))
+    assert experience.chance_of_use(Use("ADD", "float", ("rank 4",))) == 1

@@ -45,7 +45,10 @@ class _Tally:
     bad: Counter[_Kind] = field(default_factory=Counter)
 
     def add(self, use: Use, good: bool) -> None:
-        (self.good if good else self.bad).update((*_of_the_op(use), *_of_any_op(use)))
+        if good or self.good[use.number_type, use.op, ""]:
+            (self.good if good else self.bad).update((*_of_the_op(use), *_of_any_op(use)))
+        else:  # an op that has never gone well says nothing of its features in other ops
+            self.bad.update((*_of_the_op(use), (use.number_type, "", "")))
 
     def chance(self, kinds: Iterator[_Kind]) -> float:
         """Of trying again what has only ever gone badly. Never 0, since a feature may be innocent."""
@@ -92,10 +95,9 @@ class Experience:
 
     def chance_of_use(self, use: Use) -> float:
         """That it is worth trying, given that its op is."""
-        kinds: Iterator[_Kind] = (kind for kind in (*_of_the_op(use), *_of_any_op(use)) if kind[2])
-        if not self._support.good[use.number_type, use.op, ""]:  # then no feature of it is to blame yet
-            kinds = _of_any_op(use)
         whole_op = use.number_type, use.op, ""
+        own = _of_the_op(use) if self._support.good[whole_op] else ()  # else no feature is to blame yet
+        kinds = (kind for kind in (*own, *_of_any_op(use)) if kind[2])
         wrong, right = self._results.bad[whole_op], self._results.good[whole_op]
         # Where no feature tells the wrong uses from the right ones, the op is used less as a whole.
         by_rate = max((right + 1) / (right + 1 + wrong**2), 0.02)
