@@ -216,6 +216,8 @@ def _is_ambiguous(node: Node) -> bool:
     if not _copies_bytes(node):
         return False
     source, target = node.data.quantization, node.output.quantization
+    if is_exact(node.data) and step_of(node.output):  # plain integers, which a GPU takes for real numbers
+        return True
     if source is None or target is None or source == target:
         return False
     if not step_of(node.output) or len(source.scale) > 1 or len(target.scale) > 1:

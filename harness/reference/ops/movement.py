@@ -108,7 +108,7 @@ def _reread_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
 
 
 # No op of TFLite's: the same bytes under another scale, or else the same real numbers.
-REREAD = Rule(_reread, exact, _reread_bounds, leeway=lambda node: True)
+REREAD = Rule(_reread, exact, _reread_bounds, leeway=lambda node: True, on_integers=True)
 
 _reshape = _move(lambda node, x: x.reshape(node.output.shape))
 

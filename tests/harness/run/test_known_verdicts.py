@@ -6,6 +6,7 @@ Those where a pass proves too little, or an overflow is to blame, are in test_sh
 import pytest
 
 from liteprobe.harness import check
+from liteprobe.lowlevel.model import GraphBuilder, Quantization
 
 HEALTHY = {
     "rows_kept": ["cpu"],
@@ -44,3 +45,13 @@ def test_a_reshape_between_scales_may_copy_or_rescale(case):
     for result in check(case("reshape_between_scales"), ["cpu", "webgpu"]).results:
         assert result.status == "pass", (result.backend, result.reason)
         assert any("the model is ambiguous: op 0 (RESHAPE)" in note for note in result.notes)
+
+
+def test_plain_integers_moved_into_a_scaled_tensor_may_be_copied_or_rescaled():
+    b = GraphBuilder()
+    model = b.model(
+        b.op("TRANSPOSE", b.input((8, 8), "uint8"), [1, 0], quantization=Quantization((0.25,), (127,)))
+    )
+    [result] = check(model, "cpu").results
+    assert result.status != "fail"
+    assert any("the model is ambiguous" in note for note in result.notes)
