@@ -16,6 +16,7 @@ from ..verdict.evidence import Evidence
 from ..verdict.judge import Verdict
 from ..verdict.status import WRONG_NUMBERS, Method, Status, Word
 from .borders import has_quantized_border
+from .complaints import first_complaint
 from .pieces import PieceRuns, is_delegated, run_pieces
 from .trial import Trial, try_model
 
@@ -61,7 +62,7 @@ def examine(agent: Agent, trial: Trial, mode: Pieces) -> Examination | None:
     if trial.stop is not None or trial.verdict is None or trial.oracle is None or trial.info is None:
         return None
     started = time.monotonic()
-    found = _Examiner(agent, trial.spec, trial.info, trial.oracle, trial.verdict).examine(mode)
+    found = _Examiner(agent, trial.spec, trial.info, trial.oracle, trial.verdict, trial.stderr).examine(mode)
     found.seconds = time.monotonic() - started
     return found
 
@@ -99,13 +100,16 @@ def _ops_needing_pieces(
 
 
 class _Examiner:
-    def __init__(self, agent: Agent, spec: str, info: RunnerInfo, oracle: Oracle, verdict: Verdict) -> None:
+    def __init__(
+        self, agent: Agent, spec: str, info: RunnerInfo, oracle: Oracle, verdict: Verdict, log: str
+    ) -> None:
         self._agent, self._spec, self._info, self._oracle, self._verdict = agent, spec, info, oracle, verdict
         self._graph, self._precision = oracle.model.graph, info.precision
         self._numeric = numeric_ops(self._graph)
         self._delegated = [index for index in self._numeric if is_delegated(info, oracle.model, index)]
         self._whole = info.delegated_ops == info.total_ops
         self._wrong = verdict.status in WRONG_NUMBERS
+        self._untroubled = not (self._wrong or first_complaint(log))
         ruined = {ruin.output for ruin in verdict.ruins}
         self._sharp = [i for i, seen in enumerate(verdict.evidence) if _is_sharp(seen) and i not in ruined]
         self._found = Examination(resolution_of([verdict]))
@@ -169,7 +173,7 @@ class _Examiner:
         if refuted:
             found.notes.append(
                 f"{listed(self._graph, refuted)} went wrong when cut out, in a way that the whole "
-                "model's outputs would have shown, so the cut made that fault"
+                "model would have shown, so the cut made that fault"
             )
         return proved, [*doubted, *refuted]
 
@@ -211,7 +215,10 @@ class _Examiner:
             elif builds >= _MOST_CONFIRMATIONS and faults:
                 doubted.append(index)
             elif fault := self._alone(spec, index):
-                faults.append(fault)
+                if self._untroubled and first_complaint(fault.stderr):  # the whole would have logged it too
+                    refuted.append(index)
+                else:
+                    faults.append(fault)
                 builds += 1
             else:
                 doubted.append(index)

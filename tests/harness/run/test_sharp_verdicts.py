@@ -216,6 +216,19 @@ def test_a_sum_may_wrap_around_behind_a_saturated_bias(backend):
     assert any("may wrap around" in note for note in result.notes)
 
 
+def test_a_shader_that_breaks_only_in_a_piece_is_no_failure(backend_with):
+    whole = int8_network()
+
+    def open_with_log(self, model, spec):
+        self.fault = None if model is whole else fault_in(whole, 2)
+        self.stderr = "" if model is whole else "Validation error: [Invalid ComputePipeline]"
+        return faults.FaultyAgent.open(self, model, spec)
+
+    backend_with(open=open_with_log, stderr="")
+    result = one(whole, "xnnpack")
+    assert (result.status, [entry["index"] for entry in result.unproved_ops]) == ("pass", [2])
+
+
 def test_a_refused_piece_spares_the_others_and_is_told(backend_with):
     def choosy(self, model, spec):
         if model is not whole and any(op.name == "DEPTHWISE_CONV_2D" for op in model.graph.ops):
