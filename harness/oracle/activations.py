@@ -79,10 +79,10 @@ class Activations:
         computed = [v for v, _ in roles if not is_constant(graph, v) and not graph.values[v].variable]
         if definition.effect is ops.Effect.RANDOM or not self._known.issuperset([*computed, *op.outputs]):
             return None
-        # What a delegate needs to know when it builds stays constant, and so does what it would have folded.
+        # Only what decides a shape becomes a constant. Delegates have other kernels for constant operands,
+        # and don't fold the ops that make one from constants.
         fixed = {value for value, role in roles if role.shapes_result}
-        free = [value for value in dict.fromkeys(computed) if value not in fixed]
-        sources = [value for value in free if value in graph.varying] or free
+        sources = [value for value in dict.fromkeys(computed) if value not in fixed]
         if not sources:
             return None
         values = list(graph.values)

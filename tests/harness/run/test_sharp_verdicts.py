@@ -175,6 +175,16 @@ def test_a_fault_that_the_cut_made_is_a_note(plugin):
     assert any("the cut made that fault" in note for note in result.notes)
 
 
+def test_an_operand_that_ops_make_from_constants_reaches_its_piece_at_run_time():
+    """`webgpu` gets this ADD wrong if the mask is a constant, which in the whole model it isn't."""
+    b = GraphBuilder()
+    mask = b.op("NEG", b.constant(np.triu(np.ones((1, 1, 6, 6), "float32"), 1)))
+    model = b.model(b.op("SOFTMAX", b.op("ADD", b.input((4, 6, 6)), mask), beta=1.0))
+    result = one(model, "webgpu:precision=fp16", pieces="always")
+    assert (result.status, result.unproved_ops) == ("pass", []), (result.reason, result.notes)
+    assert result.pieces >= 2
+
+
 def test_a_failure_that_does_not_recur_alone_is_a_note(plugin):
     b = GraphBuilder()
     x = b.input(models.SHAPE)
