@@ -34,7 +34,7 @@ class ObjectDef:
     def __post_init__(self) -> None:
         check_word("kind of object", self.kind, KINDS)
         check_word("layout", self.layout, LAYOUTS)
-        check_word("element type", self.dtype, ("float32", "float16", "bool", *PLAIN_TYPES))
+        check_word("element type", self.dtype, ("float32", "float16", "complex64", "bool", *PLAIN_TYPES))
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from . import nodes
 from .bundle import bundle
 from .emit import NAME, Kernel, emit
 from .fuse import Group, fuse
-from .integers import as_bits
+from .integers import stored_type
 from .lower import lower
 from .nodes import Expr, Kind
 from .places import Block, Place, assign, dense
@@ -53,8 +53,7 @@ def compile_graph(graph: Graph, device: DeviceTraits, states: Sequence[Array] = 
 
 
 def _in_memory(node: Expr, value: Value) -> Place:
-    """Integers that nodes hold as bits pass through memory as the words that they are."""
-    return dense(node.shape, "float32" if as_bits(value.dtype) else value.dtype, value.quantization)
+    return dense(node.shape, stored_type(value.dtype), value.quantization)
 
 
 def _copy(source: Place, destination: Place) -> tuple[Group, dict[Expr, Place]]:

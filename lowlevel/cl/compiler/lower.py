@@ -12,7 +12,7 @@ from . import integers, nodes
 from .integers import Words
 from .nodes import Expr, Kind, dims, elementwise, reshape
 from .plan import DeviceTraits
-from .rules import RULES, Call
+from .rules import Call, rule_for
 
 _FLOATS = ("float32", "float16")
 _QUANTIZED = ("int8", "uint8", "int16")
@@ -57,10 +57,10 @@ def _check_computed(value: Value) -> None:
     grid = value.quantization
     on_grid = value.dtype in _QUANTIZED and grid is not None and len(grid.scale) == 1 and grid.scale[0] > 0
     plain = value.dtype == "bool" or (value.dtype in integers.PLAIN_TYPES and integers.is_plain(value))
-    if not (value.dtype in _FLOATS or on_grid or plain):
+    if not (value.dtype in (*_FLOATS, "complex64") or on_grid or plain):
         raise UnsupportedError(
-            f"{value.name!r} is {value.dtype}; the OpenCL runner takes floats, booleans, integers up to "
-            "int64, and int8, uint8 or int16 with one quantization scale"
+            f"{value.name!r} is {value.dtype}; the OpenCL runner takes floats, complex64, booleans, "
+            "integers up to int64, and int8, uint8 or int16 with one quantization scale"
         )
 
 
@@ -111,15 +111,20 @@ class _Lowering:
             _check_computed(value)
         if op.activation not in ("NONE", *_FUSED_ACTIVATIONS):
             raise UnsupportedError(f"there is no kernel for the fused activation {op.activation}")
-        site, by_word = ops.site(self.values, op), []
+        site = ops.site(self.values, op)
         alike = [self.values[i] for i in site.having(Role.DATA) if self.values[i].dtype == results[0].dtype]
         if _keeps_elements(op) and len({integers.is_plain(value) for value in (*alike, *results)}) > 1:
             raise UnsupportedError("it moves integers that have a scale on one side only")
-        for word in range(max(map(integers.word_count, results))):
-            made = RULES[op.name](Call(site, self.device, self.words, word))
-            by_word.append(made if isinstance(made, list) else [made])
-        for index, value, words in zip(op.outputs, results, zip(*by_word, strict=True), strict=True):
-            self.nodes[index] = tuple(self.finished(word, op, value) for word in words)
+        made, counts = self.written(site, 0), [integers.word_count(value) for value in results]
+        if len(made[0]) < counts[0]:
+            made = [low + high for low, high in zip(made, self.written(site, 1), strict=True)]
+        for index, value, words, count in zip(op.outputs, results, made, counts, strict=True):
+            self.nodes[index] = tuple(self.finished(word, op, value) for word in words[:count])
+
+    def written(self, site: ops.Site, word: int) -> list[Words]:
+        made = rule_for(site)(Call(site, self.device, self.words, word))
+        results = made if isinstance(made, list) else [made]
+        return [result if isinstance(result, tuple) else (result,) for result in results]
 
     def finished(self, node: Expr, op: Op, value: Value) -> Expr:
         plain = integers.is_plain(value)

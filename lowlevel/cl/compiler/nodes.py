@@ -91,9 +91,14 @@ def in_order(results: Sequence[Expr]) -> list[Expr]:
     return list(ordered)
 
 
-def constant(data: Array, raw: bool = False) -> Expr:
-    shape = dims(data.shape)
+def constant(data: Array | float, raw: bool = False) -> Expr:
+    shape = dims(np.shape(data))
     return Expr(Kind.CONSTANT, "", shape, raw=raw, data=np.asarray(data, np.float32).reshape(shape))
+
+
+def precise(node: Expr) -> Expr:
+    node.precise = True
+    return node
 
 
 def copy(source: Expr) -> Expr:
@@ -208,8 +213,9 @@ def take(source: Expr, indices: Expr) -> Expr:
     )
 
 
-def concatenate(sources: Sequence[Expr], axis: int) -> Expr:
-    return _joined(sources, axis, in_place=len(sources) <= _MOST_IN_PLACE)
+def concatenate(sources: Sequence[Expr], axis: int, in_place: bool = True) -> Expr:
+    """`in_place` lets the sources be written straight into the result."""
+    return _joined(sources, axis, in_place and len(sources) <= _MOST_IN_PLACE)
 
 
 def _joined(sources: Sequence[Expr], axis: int, in_place: bool) -> Expr:

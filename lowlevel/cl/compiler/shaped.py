@@ -11,8 +11,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from ...model.graph import Shape
-from . import nodes
+from . import integers, nodes
 from .nodes import Expr, dims
 
 
@@ -69,6 +71,25 @@ def pad(source: Shaped, amounts: Sequence[tuple[int, int]]) -> Shaped:
     rest = [(0, 0) if axis < source.merged_axes else pair for axis, pair in enumerate(amounts)]
     shape = [extent + sum(pair) for extent, pair in zip(source.shape, rest, strict=True)]
     return Shaped.of(nodes.pad(source.node, rest[-4:]), shape)
+
+
+def spaced(source: Shaped, fill: Expr, spacing: Sequence[tuple[int, int, int]]) -> Shaped:
+    """`spacing` gives each axis its first element's place, the step to the next, and its new length.
+
+    What falls outside is cut off.
+    """
+    inside = None
+    shape = tuple(length for _, _, length in spacing)
+    for axis, (first, step, length) in enumerate(spacing):
+        extent = source.shape[axis]
+        if (first, step, length) == (0, 1, extent):
+            continue
+        places, between = np.divmod(np.arange(length) - first, step)
+        source = take(source, axis, Shaped(integers.int32(places.clip(0, extent)), (length,)))
+        hits = nodes.constant((between == 0) & (places >= 0) & (places < extent))
+        mask = aligned(Shaped.of(hits, (length, *[1] * len(shape[axis + 1 :]))), shape).node
+        inside = mask if inside is None else nodes.elementwise("LOGICAL_AND", inside, mask)
+    return source if inside is None else Shaped(nodes.select(inside, source.node, fill), shape)
 
 
 def concatenate(sources: Sequence[Shaped], axis: int) -> Shaped:

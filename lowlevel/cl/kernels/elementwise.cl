@@ -23,6 +23,8 @@
 
 //@ ATAN2
   return atan2(a, b);
+//@ COMPLEX_ABS
+  return hypot(a, b);
 //@ EQUAL
   return FLAG(a == b);
 //@ NOT_EQUAL

@@ -5,6 +5,8 @@
 #define FROM_SIGNED(low, high) convert_long4(as_int4(low))
 #define FROM_UNSIGNED(low, high) convert_long4(as_uint4(low))
 #define FROM_WIDE(low, high) upsample(as_int4(high), as_uint4(low))
+// Not a float's value, but its rank among floats. The two zeros tie, and a NaN lies above infinity.
+#define FROM_ORDER_OF_FLOAT(low, high) order_of_float(as_int4(low))
 #define TO_NUMBER(v) convert_float4(v)
 #define TO_LOW_WORD(v) as_float4(convert_int4(v))
 #define TO_HIGH_WORD(v) as_float4(convert_int4((v) >> 32))
@@ -19,6 +21,14 @@
 #define INT_LARGER(a, b) as_float4(max(as_int4(a), as_int4(b)))
 #define INT_SMALLER(a, b) as_float4(min(as_int4(a), as_int4(b)))
 
+// How they combine the candidates of detection.cl. Of equal scores the earlier wins.
+#define BETTER_CANDIDATE(a, b) ((a).x > (b).x || ((a).x == (b).x && as_int((a).y) < as_int((b).y)) ? (a) : (b))
+
+INLINE long4 order_of_float(int4 bits) {
+  const int4 size = bits & INT_MAX;
+  return convert_long4(bits < 0 && size <= as_int(INFINITY) ? -size : size);
+}
+
 INLINE long4 power(long4 base, long4 exponent) {
   long4 result = 1;
   for (int bit = 0; bit < 31; ++bit, base *= base) result = (exponent >> bit & 1) != 0 ? result * base : result;
@@ -29,6 +39,10 @@ INLINE long4 power(long4 base, long4 exponent) {
 //@ INTEGER
   const long4 p = FROM_$read(a, $high_a), q = FROM_$read(b, $high_b);
   return TO_$written(convert_${type}4($operation));
+
+// The numbers from 0 up, along x.
+//@ POSITIONS
+  return as_float(x);
 
 //@ INTEGER_CAST
   p
@@ -64,6 +78,12 @@ INLINE long4 power(long4 base, long4 exponent) {
   p ^ q
 //@ INTEGER_RIGHT_SHIFT
   p >> clamp(q, (long4)0, (long4)63)
+//@ INTEGER_STABLEHLO_AND
+  p & q
+//@ INTEGER_STABLEHLO_SHIFT_LEFT
+  (q < 0 || q > 63 ? (long4)0 : p << q)
+//@ INTEGER_INSIDE
+  -(p >= 0 && p < q)
 //@ INTEGER_EQUAL
   -(p == q)
 //@ INTEGER_NOT_EQUAL

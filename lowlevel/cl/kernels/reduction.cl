@@ -1,4 +1,4 @@
-// Reductions, CUMSUM and SOFTMAX. Sums are float at every precision: half overflows at 65,504.
+// Reductions and SOFTMAX. Sums are float at every precision: half overflows at 65,504.
 // `$over_n`, `$over_y`, `$over_x` and `$over_s` are the reduced extents, and 1 for an axis that is kept.
 
 // Takes term i of the output (n, y, x, c) into `total`.
@@ -48,15 +48,6 @@ __kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARA
   acc = total;
   if (part == 0 && target < $count) $write(n, y, x, c);
 }
-
-// Along x. Each element adds its own terms, from `$first` up to but not including `$last`.
-//@ CUMSUM
-  float4 total = 0.0f;
-  for (int i = $first; i < $last; ++i) {
-    const float4 term = $in0(n, y, i, c);
-    total = $combine(total, term);
-  }
-  return total;
 
 // A work group for each pixel.
 //@ SOFTMAX

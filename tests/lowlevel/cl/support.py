@@ -21,7 +21,7 @@ def assert_matches_tflite(model, arrays, backend="cl", tolerance=2e-5, **keyword
         assert (got.shape, got.dtype) == (wanted.shape, wanted.dtype)
         op = graph.ops[graph.producers[index]] if index in graph.producers else None
         where = op and f"{op.name} {op.options} on {[graph.values[i].shape for i in op.inputs if i >= 0]}"
-        if wanted.dtype.kind == "f":
+        if wanted.dtype.kind in "fc":
             allowed = tolerance * max(np.abs(wanted).max(), 1)
         elif graph.values[index].quantization and index in graph.producers:
             allowed = 0 if ops.has(op, ops.Trait.MOVES) else 1  # TFLite rounds in fixed point
@@ -29,7 +29,7 @@ def assert_matches_tflite(model, arrays, backend="cl", tolerance=2e-5, **keyword
             np.testing.assert_array_equal(got, wanted, where or "")
             continue
         np.testing.assert_allclose(
-            got.astype(float), wanted, 0, allowed, equal_nan=False, err_msg=where or ""
+            got.astype(np.result_type(got, float)), wanted, 0, allowed, equal_nan=False, err_msg=where or ""
         )
     return runner
 

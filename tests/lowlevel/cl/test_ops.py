@@ -11,7 +11,6 @@ from liteprobe.harness.cases.draft import POSITIVE
 from liteprobe.harness.cases.networks import grow
 from liteprobe.harness.cases.number_types import BOOL, FLOAT, INT32, INT64
 from liteprobe.harness.run.pieces import side_by_side
-from liteprobe.lowlevel import UnsupportedError, open_runner
 from liteprobe.lowlevel.cl import ClEnvironment, cache
 from liteprobe.lowlevel.cl.compiler.rules import RULES
 from liteprobe.lowlevel.cl.program import ClProgram
@@ -20,10 +19,6 @@ from tests.lowlevel.cl.support import assert_matches_tflite
 
 ROUNDS = int(os.environ.get("LITEPROBE_CL_ROUNDS", "1"))
 COMPUTING = [name for name in RULES if ops.Trait.CONVERTS not in ops.DEFINITIONS[name].traits]
-REFUSED = {
-    **dict.fromkeys(("SUM", "REDUCE_MAX", "REDUCE_MIN", "REDUCE_PROD", "CUMSUM"), ("int64",)),
-    "MEAN": ("int32", "int64"),
-}
 COOPERATIVE = ["CONV_2D", "FULLY_CONNECTED", "SOFTMAX", "MEAN", "SUM", "REDUCE_MAX", "ARG_MAX"]
 IN_NETWORKS = [
     *(
@@ -57,12 +52,8 @@ def check_op(name, seed):
         d, ranks = Draft([seed, *name.encode()], number_type), generator.ranks
         others = d.rng.choice(ranks, 3 if number_type is generator.types[0] else 1)
         model = finished(d, *(x for rank in (ranks[-1], *others) for x in generator.fresh(d, rank)))
-        if number_type.name in REFUSED.get(name, ()):
-            with pytest.raises(UnsupportedError, match=f"{name}: there is no kernel for {number_type.name}"):
-                open_runner(model, "cl")
-        else:
-            graphs.append(model.graph)
-            arrays += d.sample()
+        graphs.append(model.graph)
+        arrays += d.sample()
     assert_matches_tflite(Model.from_graph(side_by_side(graphs)), arrays)
 
 

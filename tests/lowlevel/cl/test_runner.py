@@ -146,7 +146,8 @@ def test_what_has_no_kernel_is_unsupported_by_name(env):
 
     for refused, reason in [
         (model("UNIQUE"), "no kernel for UNIQUE"),
-        (model("NEG", dtype="complex64"), "complex64"),
+        (model("NEG", dtype="complex64"), "NEG: there is no kernel for complex numbers"),
+        (model("NEG", dtype="float64"), "is float64"),
     ]:
         with pytest.raises(UnsupportedError, match=reason):
             open_runner(refused, "cl", cl=env)

@@ -10,7 +10,7 @@ from ....errors import UnsupportedError
 from ....model.ops import Role, Site
 from .. import integers, shaped
 from ..integers import Words
-from ..nodes import Dims, Expr, dims, elementwise, reshape
+from ..nodes import Dims, Expr, constant, dims, elementwise, reshape
 from ..plan import DeviceTraits
 from ..shaped import Shaped
 
@@ -19,7 +19,7 @@ from ..shaped import Shaped
 class Call:
     """One op of the graph. Its definition has checked its operands, so a rule needn't.
 
-    A rule is called once for each word of its result, and operands come as that same word.
+    Unless it gives all words of its result at once, a rule is called for each. Operands come as that word.
     """
 
     site: Site
@@ -43,9 +43,14 @@ class Call:
     @property
     def data(self) -> Expr:
         """The same, for an op that takes only real numbers."""
-        if self.on_integers:
-            raise UnsupportedError(f"there is no kernel for {self.site.data.dtype} integers")
-        return self.source.node
+        return self.reals(self.site.op.inputs.index(self.site.having(Role.DATA)[0]))
+
+    @property
+    def zero_bytes(self) -> Expr:
+        """The number that a stored zero stands for in the first result, which some ops are filled with."""
+        result = self.site.output
+        grid = result.quantization if "int" in result.dtype else None
+        return constant(-grid.zero_point[0] * grid.scale[0] if grid else 0)
 
     @property
     def shape(self) -> Dims:
@@ -59,15 +64,23 @@ class Call:
     def operand(self, position: int) -> Expr:
         return self.tensor(self.site.op.inputs[position]).node
 
+    def operand_words(self, position: int) -> Words:
+        return self.words(self.site.op.inputs[position])
+
+    def reals(self, position: int) -> Expr:
+        """An operand that must hold real numbers."""
+        if integers.is_plain(value := self.site.operand(position)):
+            raise UnsupportedError(f"there is no kernel for {value.dtype} integers")
+        return self.operand(position)
+
     def aligned(self, position: int) -> Words:
         """An operand that is broadcast to the result."""
         shape, result = self.site.shape(position), self.site.output.shape
-        words = self.words(self.site.op.inputs[position])
-        return tuple(shaped.aligned(Shaped(word, shape), result).node for word in words)
+        return tuple(shaped.aligned(Shaped(w, shape), result).node for w in self.operand_words(position))
 
     def indices(self, position: int) -> Shaped:
         """As int32."""
-        value, low = self.site.operand(position), self.words(self.site.op.inputs[position])[0]
+        value, low = self.site.operand(position), self.operand_words(position)[0]
         if not integers.as_bits(value.dtype):
             low = integers.compute("CAST", [(low,)], value.dtype, "int32")
         return Shaped(low, value.shape)
@@ -83,7 +96,7 @@ class Call:
 
 
 # The caller applies the fused activation, rounds each result to its type and gives it its shape.
-Rule: TypeAlias = Callable[[Call], Expr | list[Expr]]
+Rule: TypeAlias = Callable[[Call], Expr | Words | list[Expr] | list[Words]]
 
 
 def unchanged(call: Call) -> Expr:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ....errors import UnsupportedError
 from .. import integers, nodes, shaped
+from ..integers import Words
 from ..nodes import Expr, elementwise
 from ..shaped import Shaped
 from .base import Call, Rule, unchanged
@@ -30,6 +31,12 @@ def _on_any(call: Call) -> Expr:
     return _on_integers(call) if call.on_integers else _on_reals(call)
 
 
+def _and(call: Call) -> Expr:
+    if call.site.data.dtype == "bool":
+        return elementwise("LOGICAL_AND", *call.aligned(0), *call.aligned(1))
+    return _on_integers(call)
+
+
 def _leaky_relu(call: Call) -> Expr:
     return elementwise(call.name, call.data, alpha=float(call.site.option("alpha")))
 
@@ -38,16 +45,16 @@ def _gelu(call: Call) -> Expr:
     return elementwise(call.name, call.data, approximate=bool(call.site.option("approximate")))
 
 
-def _cast(call: Call) -> Expr:
+def cast(call: Call) -> Words:
     source, result = call.site.data, call.site.output
     if any("int" in value.dtype and not integers.is_plain(value) for value in (source, result)):
         raise UnsupportedError("there is no kernel that casts a quantized tensor")
-    if result.dtype == "bool" and not call.on_integers:
-        return elementwise("NONZERO", call.data)
-    if not call.on_integers and not integers.is_plain(result):
-        return call.data
-    name = "NONZERO" if result.dtype == "bool" else "CAST"
-    return integers.compute(name, [call.aligned(0)], source.dtype, result.dtype, call.word)
+    words = call.operand_words(0)
+    if source.dtype == "complex64":  # the imaginary part is dropped
+        return words if result.dtype == source.dtype else integers.cast(words[:1], "float32", result.dtype)
+    if result.dtype == "complex64":
+        return *integers.cast(words, source.dtype, "float32"), nodes.broadcast(nodes.constant(0), call.shape)
+    return integers.cast(words, source.dtype, result.dtype)
 
 
 def _select(call: Call) -> Expr:
@@ -64,6 +71,8 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("EQUAL", "NOT_EQUAL", "LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL"), _on_any),
     **dict.fromkeys(("ABS", "NEG", "SIGN"), _on_any),
     **dict.fromkeys(("FLOOR_DIV", "FLOOR_MOD", "BITWISE_XOR", "RIGHT_SHIFT"), _on_integers),
+    "STABLEHLO_SHIFT_LEFT": _on_integers,
+    "STABLEHLO_AND": _and,
     **dict.fromkeys(("EXP", "LOG", "SQRT", "RSQRT", "SQUARE", "SIN", "COS", "ATAN2"), _on_reals),
     **dict.fromkeys(("TANH", "LOGISTIC", "RELU", "RELU6", "ELU", "HARD_SWISH", "PRELU"), _on_reals),
     **dict.fromkeys(("FLOOR", "CEIL", "ROUND", "LOGICAL_AND", "LOGICAL_OR", "LOGICAL_NOT"), _on_reals),
@@ -71,5 +80,5 @@ RULES: dict[str, Rule] = {
     **dict.fromkeys(("SELECT", "SELECT_V2"), _select),
     "LEAKY_RELU": _leaky_relu,
     "GELU": _gelu,
-    "CAST": _cast,
+    "CAST": cast,
 }

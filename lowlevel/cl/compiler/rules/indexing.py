@@ -62,10 +62,24 @@ def _dynamic_update_slice(call: Call) -> Expr:
     return update.node if inside is None else nodes.select(inside, update.node, whole.node)
 
 
+def _reverse_sequence(call: Call) -> Expr:
+    source = call.source
+    along, batch = (call.axis(call.site.option(key)) for key in ("seq_dim", "batch_dim"))
+    order = [batch, along, *(axis for axis in range(len(source.shape)) if axis not in (along, batch))]
+    count, length = source.shape[batch], source.shape[along]
+    ends = on_indices("MINIMUM", call.indices(1).reshaped(count, 1).node, int32(length))
+    places = int32(np.arange(length))
+    mirrored = on_indices("SUB", ends, int32(np.arange(length) + 1))
+    picks = nodes.select(on_indices("LESS", places, ends, "bool"), mirrored, places)
+    taken = shaped.take(shaped.transpose(source, order), 1, Shaped(picks, (count, length)), shared=1)
+    return shaped.transpose(taken, np.argsort(order).tolist()).node
+
+
 RULES: dict[str, Rule] = {
     "GATHER": _gather,
     "GATHER_ND": _gather_nd,
     "EMBEDDING_LOOKUP": _embedding_lookup,
     "ONE_HOT": _one_hot,
     "DYNAMIC_UPDATE_SLICE": _dynamic_update_slice,
+    "REVERSE_SEQUENCE": _reverse_sequence,
 }

@@ -16,6 +16,7 @@ from ....model.ops.movement import (
     paddings,
     reversed_axes,
     slice_index,
+    spacing,
     strided_slice_index,
 )
 from .. import integers, nodes, shaped
@@ -75,6 +76,24 @@ def _mirror_pad(call: Call) -> Expr:
             parts.append(shaped.crop_axis(backwards, axis, slice(edge, edge + after)))
         result = shaped.concatenate(parts, axis)
     return result.node
+
+
+def _stablehlo_pad(call: Call) -> Expr:
+    axes = zip(spacing(call.site), call.site.output.shape, strict=True)
+    places = [(before, between + 1, length) for (before, _, between), length in axes]
+    return shaped.spaced(call.source, call.operand(1), places).node
+
+
+def _dilate(call: Call) -> Expr:
+    axes = zip(call.site.integers(1), call.site.output.shape, strict=True)
+    return shaped.spaced(call.source, call.operand(2), [(0, step, length) for step, length in axes]).node
+
+
+def _with_diagonal(call: Call, matrices: Expr, diagonal: Expr) -> Expr:
+    batch, height, rows, columns = call.shape
+    on_it = integers.on_indices("EQUAL", integers.positions(rows), integers.int32(range(columns)), "bool")
+    along = nodes.reshape(diagonal, (batch, height, 1, min(rows, columns)))
+    return nodes.select(on_it, nodes.pad(along, [(0, columns - along.shape[3])]), matrices)
 
 
 def _transpose(call: Call) -> Expr:
@@ -147,6 +166,10 @@ RULES: dict[str, Rule] = {
     "UNPACK": _unpack,
     **dict.fromkeys(("PAD", "PADV2"), _pad),
     "MIRROR_PAD": _mirror_pad,
+    "STABLEHLO_PAD": _stablehlo_pad,
+    "DILATE": _dilate,
+    "MATRIX_DIAG": lambda call: _with_diagonal(call, call.zero_bytes, call.operand(0)),
+    "MATRIX_SET_DIAG": lambda call: _with_diagonal(call, call.operand(0), call.operand(1)),
     "TRANSPOSE": _transpose,
     "SLICE": partial(_slice, slice_index),
     "STRIDED_SLICE": partial(_slice, strided_slice_index),

@@ -9,11 +9,12 @@ from functools import partial
 
 import numpy as np
 
-from ....errors import UnsupportedError
 from ....model.ops.reductions import chosen_axis, reduced_axes
-from .. import integers
-from ..nodes import Expr, Kind, dims, elementwise, select
+from .. import integers, shaped
+from ..integers import Words, int32
+from ..nodes import Expr, Kind, dims, elementwise, precise, reshape, select
 from ..plan import DeviceTraits
+from ..ranges import Operation, fold_integers, fold_reals
 from ..shaped import Shaped
 from .base import Call, Rule
 
@@ -70,13 +71,12 @@ def reduce(
     return Expr(Kind.ANCHOR, "REDUCE_TOGETHER", shape, (source,), params, raw=source.raw)
 
 
-def _for_type(fold: Fold, call: Call) -> Fold:
+def _for_type(fold: Fold, call: Call) -> Fold | None:
+    """None for integers that only `fold_integers` takes."""
     dtype = call.site.data.dtype
     if not call.on_integers or (fold in (MAXIMUM, MINIMUM) and not integers.as_bits(dtype)):
         return fold
-    if dtype != "int32" or fold not in _ON_INT32:
-        raise UnsupportedError(f"there is no kernel for {dtype} integers")
-    return _ON_INT32[fold]
+    return _ON_INT32.get(fold) if dtype == "int32" else None
 
 
 def _reduced(fold: Fold, source: Shaped, axes: Sequence[int], device: DeviceTraits) -> Shaped:
@@ -85,48 +85,62 @@ def _reduced(fold: Fold, source: Shaped, axes: Sequence[int], device: DeviceTrai
     node = reduce(fold, source.node, [source.around(axis)[1] for axis in axes if axis >= merged], device)
     result = Shaped(node, tuple(1 if i in axes and i >= merged else n for i, n in enumerate(source.shape)))
     for axis in (axis for axis in axes if axis < merged):
-        result = result.along(axis, lambda part, at: reduce(fold, _precise(part), [at], device))
+        result = result.along(axis, lambda part, at: reduce(fold, precise(part), [at], device))
     return result
 
 
-def _precise(node: Expr) -> Expr:
-    node.precise = True
-    return node
-
-
-def _reduction(fold: Fold, call: Call) -> Expr:
-    axes = reduced_axes(call.site) if call.source.shape else ()
-    return _reduced(_for_type(fold, call), call.source, axes, call.device).node
-
-
-def _winner(fold: Fold, call: Call) -> Expr:
-    """The least of the positions that hold the best number."""
-    source, axis = call.source.around(chosen_axis(call.site))
-    best, count = _precise(reduce(_for_type(fold, call), source, [axis], call.device)), source.shape[axis]
-    if call.on_integers:
-        wins = integers.compute("EQUAL", [(source,), (best,)], call.site.data.dtype, "bool")
-    else:
-        wins = elementwise("EQUAL", source, best)
-    positions = integers.int32(np.arange(count).reshape(-1, *[1] * (3 - axis)))
-    first = reduce(
-        _ON_INT32[MINIMUM], select(wins, positions, integers.int32(count - 1)), [axis], call.device
+def _along(fold: Fold, call: Call, axes: Sequence[int]) -> Words:
+    """The words of the data, reduced along these axes. They are in order, but their shape is any."""
+    if (for_type := _for_type(fold, call)) is not None:
+        return (_reduced(for_type, call.source, axes, call.device).node,)
+    data = call.site.data
+    order = [*(axis for axis in range(len(data.shape)) if axis not in axes), *axes]
+    count = math.prod(data.shape[axis] for axis in axes)
+    rows = tuple(
+        shaped.transpose(Shaped(word, data.shape), order).reshaped(data.size // count, count, 1).node
+        for word in call.operand_words(0)
     )
-    return integers.compute("CAST", [(first,)], "int32", call.site.output.dtype, call.word)
+    divisor = count if fold.averages else 1
+    return fold_integers(Operation(fold.combine), rows, data.dtype, int32(0), int32(count), divisor)
 
 
-def _cumsum(call: Call) -> Expr:
-    shape, axis = call.source.shape, call.axis(call.site.integers(1)[0])
-    rows = call.source.reshaped(math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])).node
-    own = 0 if call.site.option("exclusive") else 1
-    first, last = (f"x + {1 - own}", str(shape[axis])) if call.site.option("reverse") else ("0", f"x + {own}")
-    params = {"first": first, "last": last, "combine": _for_type(SUM, call).combine}
-    return Expr(Kind.WINDOW, "CUMSUM", rows.shape, (rows,), params, (shape[axis],), raw=rows.raw)
+def _reduction(fold: Fold, call: Call) -> Words:
+    return _along(fold, call, reduced_axes(call.site))
+
+
+def _winner(fold: Fold, call: Call) -> Words:
+    """The least of the positions that hold the best number."""
+    data, chosen = call.site.data, chosen_axis(call.site)
+    words = tuple(Shaped(word, data.shape).around(chosen)[0] for word in call.operand_words(0))
+    axis, count = call.source.around(chosen)[1], data.shape[chosen]
+    kept = [1 if i == axis else extent for i, extent in enumerate(words[0].shape)]
+    best = tuple(reshape(precise(word), kept) for word in _along(fold, call, [chosen]))
+    if call.on_integers:
+        wins = integers.compute("EQUAL", [words, best], data.dtype, "bool")
+    else:
+        wins = elementwise("EQUAL", *words, *best)
+    positions = int32(np.arange(count).reshape(-1, *[1] * (3 - axis)))
+    first = reduce(_ON_INT32[MINIMUM], select(wins, positions, int32(count - 1)), [axis], call.device)
+    return integers.cast((first,), "int32", call.site.output.dtype)
+
+
+def _cumsum(call: Call) -> Expr | Words:
+    """Each element adds its own terms."""
+    shape, axis = call.source.shape, chosen_axis(call.site)
+    three = math.prod(shape[:axis]), shape[axis], math.prod(shape[axis + 1 :])
+    rows = tuple(reshape(word, three) for word in call.operand_words(0))
+    places, own = np.arange(shape[axis])[:, None], 0 if call.site.option("exclusive") else 1
+    firsts, lasts = (places + 1 - own, shape[axis]) if call.site.option("reverse") else (0, places + own)
+    starts, ends = (int32(np.broadcast_to(end, places.shape)) for end in (firsts, lasts))
+    if call.on_integers:
+        return fold_integers(Operation.ADD, rows, call.site.data.dtype, starts, ends)
+    return fold_reals(Operation.ADD, rows[0], starts, ends)
 
 
 def _log_softmax(call: Call) -> Expr:
-    shifted = _precise(elementwise("SUB", call.data, _precise(reduce(MAXIMUM, call.data, [3], call.device))))
-    total = _precise(reduce(SUM, _precise(elementwise("EXP", shifted)), [3], call.device))
-    return elementwise("SUB", shifted, _precise(elementwise("LOG", total)))
+    shifted = precise(elementwise("SUB", call.data, precise(reduce(MAXIMUM, call.data, [3], call.device))))
+    total = precise(reduce(SUM, precise(elementwise("EXP", shifted)), [3], call.device))
+    return elementwise("SUB", shifted, precise(elementwise("LOG", total)))
 
 
 def _softmax(call: Call) -> Expr:

@@ -65,9 +65,7 @@ def _scaled(sums: Expr, scales: Expr | None) -> Expr:
     return sums if scales is None else nodes.elementwise("MUL", sums, scales)
 
 
-def _convolve(
-    source: Expr, filters: Expr, window: Window, output: Sequence[int], whole: bool = False
-) -> Expr:
+def convolve(source: Expr, filters: Expr, window: Window, output: Sequence[int], whole: bool = False) -> Expr:
     """`filters` is (row, column, input channel, output channel), and `whole` says that they are int8."""
     shape = dims((*output[:3], filters.shape[3]))
     params = {**_geometry(window, source, shape), "whole_weights": whole}
@@ -99,7 +97,7 @@ def _conv_2d(call: Call) -> Expr:
     for group in range(groups):
         channels = nodes.crop_axis(source, 3, group * depth, depth)
         own_filters = nodes.crop_axis(filters, 3, group * width, width)
-        parts.append(_convolve(channels, own_filters, call.site.window, call.shape, scales is not None))
+        parts.append(convolve(channels, own_filters, call.site.window, call.shape, scales is not None))
     return call.biased(_scaled(nodes.concatenate(parts, 3), scales))
 
 
@@ -136,7 +134,7 @@ def _fully_connected(call: Call) -> Expr:
         raise UnsupportedError("there is no kernel for shuffled weights")
     weights, scales = _whole_weights(call)
     rows = nodes.reshape(call.data, (*call.shape[:3], weights.shape[3]))
-    sums = _convolve(rows, nodes.transpose(weights, _SWAPPED), _POINT, rows.shape, scales is not None)
+    sums = convolve(rows, nodes.transpose(weights, _SWAPPED), _POINT, rows.shape, scales is not None)
     return call.biased(_scaled(sums, scales))
 
 
@@ -149,7 +147,7 @@ def _batch_matmul(call: Call) -> Expr:
     if call.site.option("adj_y"):
         right = nodes.transpose(right, _SWAPPED)
     if right.shape[:2] == (1, 1):
-        return _convolve(left, right, _POINT, left.shape)
+        return convolve(left, right, _POINT, left.shape)
     pixels = math.prod(call.shape[:3])
     params = {"right_batch": right.shape[0], "right_height": right.shape[1]}
     reuse = right.slices * pixels / left.pixels, pixels / math.prod(right.shape[:2])
