@@ -13,6 +13,8 @@ TESTS = Path(__file__).parent
 pytest_plugins = ["pytester"]
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
+# Tests patch the reference. What it gives then must neither come from the user's cache nor end up there.
+os.environ["LITEPROBE_EXPECTATIONS_MB"] = "0"
 
 
 @pytest.hookimpl(wrapper=True)

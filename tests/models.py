@@ -56,7 +56,7 @@ def image(dtype="float32", shape=(1, 4, 6, 3)):
 
 
 def mixed_types():
-    """Integer indices and a boolean mask, through ops that only TFLite's own kernels have."""
+    """Integer indices and a boolean mask."""
     builder = GraphBuilder()
     table, rows = builder.input((5, 4), name="table"), builder.input((3,), "int32", "rows")
     mask = builder.input((3, 4), "bool", "mask")

@@ -15,6 +15,7 @@ from tests.harness.verdict.helpers import network
 @pytest.fixture
 def folder(tmp_path, monkeypatch):
     """Keeps even what took no time."""
+    monkeypatch.delenv(LIMIT_VARIABLE)
     monkeypatch.setattr(shelf, "writable_cache_root", lambda: tmp_path)
     monkeypatch.setattr(shelf, "_WORTH_KEEPING", 0)
     monkeypatch.setattr(shelf, "_BYTES_A_SECOND", np.inf)

@@ -129,7 +129,7 @@ def test_a_late_problem_is_that_models_result_and_spares_the_others(folder, cli)
 
 
 def test_a_bug_in_the_reference_is_an_internal_error(folder, monkeypatch):
-    monkeypatch.setattr(Evaluator, "run", lambda *arguments, **options: None + 1)
+    monkeypatch.setattr(Evaluator, "run_steps", lambda *arguments, **options: None + 1)
     report = check("m", "cpu")
     assert [(result.status, result.problem) for result in report.results] == [("error", "internal")] * 2
     assert "m/b.tflite: internal error: TypeError" in report.results[1].reason
@@ -140,7 +140,7 @@ def test_a_crash_of_cpu_is_a_crash_also_when_it_is_the_reference(monkeypatch):
     code = "import os, liteprobe.lowlevel.runners.cpu as m; m.CpuRunner.poison = lambda _: os.abort()"
     command = PatchedDevice(code).command()
     monkeypatch.setattr(Device, "command", lambda self: command)
-    report = check(models.mixed_types(), ["cpu", "xnnpack"])
+    report = check(models.with_strings(), ["cpu", "xnnpack"])
     assert [result.status for result in report.results] == ["crash", "inconclusive"]
     assert all("SIGABRT" in result.reason for result in report.results)
 

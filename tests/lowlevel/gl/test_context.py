@@ -17,6 +17,7 @@ from liteprobe.lowlevel.errors import (
     WrongThreadError,
 )
 from liteprobe.lowlevel.gl import Buffer, GlContext, GlError, devices, egl_context, list_devices
+from liteprobe.lowlevel.gl.displays import Display
 from liteprobe.lowlevel.gl.egl_context import Current, EglContext
 from liteprobe.lowlevel.tensor import Tensor
 from tests.lowlevel.gl import support
@@ -49,7 +50,7 @@ def test_the_default_device_is_the_first_listed_and_hardware_comes_first(gl):
 def test_hardware_is_preferred_even_when_egl_lists_it_last(monkeypatch):
     real = list_devices()[0]
     fakes = [devices.GlDevice(**{**vars(real), "index": i, "software": i == 0}) for i in range(2)]
-    monkeypatch.setattr(devices, "_displays", lambda: [(1, False), (2, False)])
+    monkeypatch.setattr(devices, "usual_displays", lambda: [Display(1), Display(2)])
     monkeypatch.setattr(devices, "_probe", fakes.__getitem__)
     assert devices.choose_device().index == 1
 
