@@ -11,6 +11,7 @@ from ..errors import UnsupportedError
 from ..model import constants, ops
 from ..model.decompositions import DECOMPOSITIONS, decompose
 from ..model.graph import Array, Graph, Op, Value
+from ..model.ops.base import known_at_run_time
 from .compiler.rules import RULES
 
 _MOST_OPS = 20_000  # once loops are unrolled; each is up to one launch
@@ -31,8 +32,7 @@ class Flat:
 
 def flatten(graphs: Sequence[Graph], evaluate: Evaluate) -> Flat:
     """Raises `UnsupportedError` for what can't be a straight list of launches."""
-    known = {*RULES, *DECOMPOSITIONS, *_CONTROL}
-    if missing := sorted({op.name for op in graphs[0].ops if ops.definition(op).name not in known}):
+    if missing := sorted({op.name for op in graphs[0].ops if ops.definition(op).name not in KNOWN_OPS}):
         raise UnsupportedError(f"the OpenCL runner has no kernel for {', '.join(missing)}")
     return _Flattener(graphs, evaluate).flatten()
 
@@ -130,7 +130,9 @@ class _Flattener:
         definition = ops.definition(op)
         self._settle([place for place, role in definition.operands(op) if role.shapes_result])
         site = ops.site(self._values, op)
-        if not definition.callees:
+        if (
+            not definition.callees and definition.shapes is not known_at_run_time
+        ):  # or its decomposition knows
             for place, shape in zip(op.outputs, site.result_shapes(), strict=True):
                 self._values[place] = replace(self._values[place], shape=shape)
         operands = list(op.inputs)
@@ -200,15 +202,49 @@ class _Flattener:
         self._calls.pop()
         return results
 
-    def _holds(self, conditions: Sequence[int]) -> bool:
-        numbers = [self._known(place, "its condition") for place in conditions]
-        if [array.size for array in numbers] != [1]:
+    def _condition(self, places: Sequence[int]) -> int:
+        if len(places) != 1 or places[0] < 0 or self._values[places[0]].size != 1:
             raise ops.OperandError("its condition isn't a single number")
-        return bool(numbers[0].item())
+        return places[0]
+
+    def _holds(self, conditions: Sequence[int]) -> bool:
+        return bool(self._known(self._condition(conditions), "its condition").item())
+
+    def _apply(self, name: str, like: Value, *operands: int, **options: object) -> int:
+        """Adds an op that the model doesn't have."""
+        return self._op(Op(name, operands, (0,), options), [like], list(operands))[0]
 
     def _if(self, op: Op) -> list[int]:
         then, otherwise = ops.callees(op)
-        return self._call(then if self._holds(op.inputs[:1]) else otherwise, op.inputs[1:])
+        return self._choose(op, [otherwise, then])
+
+    def _choose(self, op: Op, branches: Sequence[int]) -> list[int]:
+        """The branch with the condition's number, or else the last. If the inputs decide, all of them run."""
+        ops.site(self._values, op).require(branches, "it has no branch")
+        condition, arguments = self._condition(op.inputs[:1]), op.inputs[1:]
+        self._settle([condition])
+        if (known := self._values[condition].data) is not None:
+            taken = int(known.item())
+            return self._call(branches[taken if 0 <= taken < len(branches) else -1], arguments)
+        like = replace(self._values[condition], shape=())
+        scalar, before = self._apply("RESHAPE", like, condition, new_shape=()), dict(self._content)
+        results = self._call(branches[-1], arguments)
+        for number, branch in enumerate(branches[:-1]):
+            wanted = self._add(replace(like, data=np.array(number, like.dtype)))
+            chosen = self._apply("EQUAL", replace(like, dtype="bool"), scalar, wanted)
+            others, self._content = self._content, dict(before)
+            own = self._call(branch, arguments)
+            ops.site(self._values, op).require(len(own) == len(results), "it miscounts its results")
+            results = [self._either(chosen, *pair) for pair in zip(own, results, strict=True)]
+            for variable, written in (others | self._content).items():
+                pair = (side.get(variable) for side in (self._content, others))
+                places = [self._unwritten(variable, self._values[written]) if p is None else p for p in pair]
+                self._content[variable] = self._either(chosen, *places)
+        return results
+
+    def _either(self, condition: int, chosen: int, otherwise: int) -> int:
+        like = self._values[self._like(chosen, self._values[otherwise], "the result of a branch")]
+        return chosen if chosen == otherwise else self._apply("SELECT_V2", like, condition, chosen, otherwise)
 
     def _while(self, op: Op) -> list[int]:
         (test, body), carried = ops.callees(op), list(op.inputs)
@@ -243,8 +279,13 @@ class _Flattener:
         return []
 
     def _read(self, variable: _Variable, like: Value) -> int:
-        """A variable that this run hasn't written yet comes from the run before."""
         if variable not in self._content:
+            self._content[variable] = self._unwritten(variable, like)
+        return self._content[variable]
+
+    def _unwritten(self, variable: _Variable, like: Value) -> int:
+        """A variable that this run hasn't written yet comes from the run before."""
+        if variable not in self._carried:
             if variable in self._first:
                 first = self._known(self._first[variable], "a variable's first content")
             elif isinstance(variable, Value):
@@ -252,13 +293,14 @@ class _Flattener:
                 first = like.quantization.quantize(zeros, like.dtype) if like.quantization else zeros
             else:
                 raise UnsupportedError("it reads a variable that nothing has written")
-            self._content[variable] = self._add(replace(like, shape=first.shape, data=None, variable=False))
-            self._carried[variable] = self._content[variable], first.astype(like.dtype)
-        return self._content[variable]
+            place = self._add(replace(like, shape=first.shape, data=None, variable=False))
+            self._carried[variable] = place, first.astype(like.dtype)
+        return self._carried[variable][0]
 
 
 _CONTROL: dict[str, Callable[[_Flattener, Op], list[int]]] = {
     "IF": _Flattener._if,
+    "STABLEHLO_CASE": lambda self, op: self._choose(op, ops.callees(op)),
     "WHILE": _Flattener._while,
     "CALL_ONCE": _Flattener._call_once,
     "STABLEHLO_COMPOSITE": lambda self, op: self._call(ops.callees(op)[0], op.inputs),
@@ -266,3 +308,4 @@ _CONTROL: dict[str, Callable[[_Flattener, Op], list[int]]] = {
     "READ_VARIABLE": lambda self, op: [self._read(self._named(op), self._values[op.outputs[0]])],
     "ASSIGN_VARIABLE": _Flattener._assign,
 }
+KNOWN_OPS = frozenset({*RULES, *DECOMPOSITIONS, *_CONTROL})

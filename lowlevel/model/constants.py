@@ -3,15 +3,33 @@
 from __future__ import annotations
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..errors import ModelError
 from . import ops
-from .graph import NARROW_BITS, NUMERIC_TYPES, Array, Blocks, Graph, Op, Quantization, Value
+from .graph import NARROW_BITS, NUMERIC_TYPES, Array, Blocks, Graph, Op, Quantization, Shape, Value
 
 _DENSE = 0  # DimensionType
+
+
+@dataclass(frozen=True)
+class Factors:
+    """real = scale × (step − zero), where the tables have an entry for each block of the steps."""
+
+    steps: Array
+    block: Shape
+    scales: Array
+    zeros: Array
+
+    def multiplied(self) -> Array:
+        scales, zeros = self.scales, self.zeros
+        for axis, size in enumerate(self.block):
+            if scales.shape[axis] > 1:
+                blocks = np.arange(self.steps.shape[axis]) // size
+                scales, zeros = scales.take(blocks, axis), zeros.take(blocks, axis)
+        return np.asarray((self.steps.astype(np.float32) - zeros) * scales)
 
 
 def unpacks_constant(graph: Graph, op: Op) -> bool:
@@ -20,7 +38,7 @@ def unpacks_constant(graph: Graph, op: Op) -> bool:
 
 
 def is_constant(graph: Graph, index: int) -> bool:
-    return index >= 0 and _stored(graph, index).data is not None
+    return index >= 0 and stored(graph, index).data is not None
 
 
 def constant(graph: Graph, index: int) -> Array | None:
@@ -28,11 +46,34 @@ def constant(graph: Graph, index: int) -> Array | None:
 
     Floats and quantized numbers come as float32, which is what TFLite unpacks them to.
     """
-    return None if index < 0 else real_numbers(_stored(graph, index))
+    return None if index < 0 else real_numbers(stored(graph, index))
 
 
 def real_numbers(value: Value) -> Array | None:
     """Those that a stored constant stands for. None if it holds no numbers."""
+    if (data := _dense_numbers(value)) is None:
+        return None
+    if value.blocks is not None:
+        return _in_blocks(value, value.blocks, data).multiplied()
+    if value.quantization is not None and data.dtype.kind in "iu":
+        return value.quantization.dequantize(data).astype(np.float32)
+    return data.astype(np.float32) if data.dtype == np.float16 else data
+
+
+def factors(value: Value) -> Factors | None:
+    """The same before they are multiplied out. None unless it is a constant of quantized integers."""
+    if (data := _dense_numbers(value)) is None or data.dtype.kind not in "iu":
+        return None
+    if value.blocks is not None:
+        return _in_blocks(value, value.blocks, data)
+    if (grid := value.quantization) is None:
+        return None
+    scales, zeros = np.broadcast_arrays(*grid.aligned(data.ndim), np.empty([1] * data.ndim))[:2]
+    block = tuple(extent if count == 1 else 1 for extent, count in zip(data.shape, scales.shape, strict=True))
+    return Factors(data, block, scales.astype(np.float32), zeros.astype(np.float32))
+
+
+def _dense_numbers(value: Value) -> Array | None:
     if value.data is None:
         return None
     if value.dtype in NARROW_BITS:
@@ -42,13 +83,7 @@ def real_numbers(value: Value) -> Array | None:
         data = value.data
     else:
         return None
-    if value.sparsity is not None:
-        data = _densify(value, data)
-    if value.blocks is not None:
-        return _scaled_by_block(value, value.blocks, data)
-    if value.quantization is not None and data.dtype.kind in "iu":
-        return value.quantization.dequantize(data).astype(np.float32)
-    return data.astype(np.float32) if data.dtype == np.float16 else data
+    return data if value.sparsity is None else _densify(value, data)
 
 
 def as_read(site: ops.Site, position: int) -> Value:
@@ -85,7 +120,7 @@ def _widened(dtype: str, raw: Array) -> Array:
     return np.where(raw & 0x7F == 0x7F, np.float32("nan"), scaled)
 
 
-def _scaled_by_block(value: Value, blocks: Blocks, data: Array) -> Array:
+def _in_blocks(value: Value, blocks: Blocks, data: Array) -> Factors:
     block = [1] * data.ndim
     if blocks.axes is not None:
         block = [1 if axis in blocks.axes else n for axis, n in enumerate(data.shape)]
@@ -98,18 +133,13 @@ def _scaled_by_block(value: Value, blocks: Blocks, data: Array) -> Array:
         raise damaged
     counts = [-(-n // size) for n, size in zip(data.shape, block, strict=True)]
 
-    def spread(table: Value) -> Array:
-        numbers = real_numbers(table)
+    def entries(table: Value | None) -> Array:
+        numbers = np.zeros(1) if table is None else real_numbers(table)
         if numbers is None or numbers.size not in (1, math.prod(counts)):
             raise damaged
-        if numbers.size > 1:
-            numbers = numbers.reshape(counts)
-            for axis, size in enumerate(block):
-                numbers = numbers.take(np.arange(data.shape[axis]) // size, axis)
-        return numbers.astype(np.float32)
+        return np.broadcast_to(numbers.astype(np.float32).reshape(counts if numbers.size > 1 else ()), counts)
 
-    offset = 0 if blocks.zero_points is None else spread(blocks.zero_points)
-    return np.asarray((data.astype(np.float32) - offset) * spread(blocks.scales))
+    return Factors(data, tuple(block), entries(blocks.scales), entries(blocks.zero_points))
 
 
 def unpackers(graph: Graph, index: int) -> list[int]:
@@ -124,7 +154,8 @@ def unpackers(graph: Graph, index: int) -> list[int]:
     return found
 
 
-def _stored(graph: Graph, index: int) -> Value:
+def stored(graph: Graph, index: int) -> Value:
+    """A value as it is before any op unpacks it."""
     chain = unpackers(graph, index)
     return graph.values[graph.ops[chain[-1]].inputs[0] if chain else index]
 

@@ -31,17 +31,18 @@ class Quantization:
     axis: int = 0
 
     def dequantize(self, stored: Array) -> Array:
-        scale, zero_point = self._aligned(stored.ndim)
+        scale, zero_point = self.aligned(stored.ndim)
         return np.asarray((stored.astype(np.float64) - zero_point) * scale)
 
     def quantize(self, real: Array, dtype: str) -> Array:
         """Rounds halves away from zero, as TFLite does, and saturates."""
-        scale, zero_point = self._aligned(real.ndim)
+        scale, zero_point = self.aligned(real.ndim)
         steps, limits = np.nan_to_num(real / scale), np.iinfo(dtype)
         rounded = np.trunc(steps + np.copysign(0.5, steps)) + zero_point
         return np.asarray(np.clip(rounded, limits.min, limits.max)).astype(dtype)
 
-    def _aligned(self, rank: int) -> tuple[Array, Array]:
+    def aligned(self, rank: int) -> tuple[Array, Array]:
+        """The scales and zero points, to be broadcast against a tensor of this rank."""
         # Old converters gave a per-channel bias the axis of its weights.
         trailing = max(rank - 1 - self.axis, 0)
         shape = (-1, *[1] * trailing) if len(self.scale) > 1 else ()

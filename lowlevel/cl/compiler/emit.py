@@ -192,6 +192,12 @@ class _Emitter:
             padded = np.pad(node.data, ((0, 0), (0, 0), (0, 0), (0, -node.shape[3] % 4)))
             place = replace(sliced(node.shape, "hwdc4", "float32"), offset=self.add_constant(padded))
             return self.load(place, _CONSTANTS)
+        if node.kind is Kind.CONSTANT:
+            arrays = {name: array for name, array in node.params.items() if isinstance(array, np.ndarray)}
+            pointers = {
+                name: f"({_CONSTANTS} + {self.add_constant(array)})" for name, array in arrays.items()
+            }
+            return render(node.section, {**_extents(node), **node.params, **pointers})
         if not self.computes(node):
             return self.load(self.places[node])
         if node is self.group.anchor:

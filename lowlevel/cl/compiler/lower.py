@@ -105,6 +105,10 @@ class _Lowering:
             self.nodes[index] = integers.constant(data)
         return self.nodes[index]
 
+    def stored(self, index: int) -> Value:
+        _check_shape(self.values[index])
+        return constants.stored(self.graph, index)
+
     def add_op(self, op: Op) -> None:
         results = [self.values[index] for index in op.outputs]
         for value in results:
@@ -122,7 +126,7 @@ class _Lowering:
             self.nodes[index] = tuple(self.finished(word, op, value) for word in words[:count])
 
     def written(self, site: ops.Site, word: int) -> list[Words]:
-        made = rule_for(site)(Call(site, self.device, self.words, word))
+        made = rule_for(site)(Call(site, self.device, self.words, self.stored, word))
         results = made if isinstance(made, list) else [made]
         return [result if isinstance(result, tuple) else (result,) for result in results]
 
@@ -140,7 +144,7 @@ class _Lowering:
             return node
         operands = [self.values[index] for index in ops.site(self.values, op).having(Role.DATA)]
         if _keeps_elements(op) and all((v.dtype, v.quantization) == (value.dtype, grid) for v in operands):
-            return node
+            return nodes.precise(node)
         limits, zero = np.iinfo(value.dtype), grid.zero_point[0]
         lowest, highest = float(limits.min - zero), float(limits.max - zero)
         return elementwise("QUANTIZE", node, scale=float(grid.scale[0]), lowest=lowest, highest=highest)

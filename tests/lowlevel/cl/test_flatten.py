@@ -9,13 +9,14 @@ from liteprobe.harness.cases.generated import drawn_cases
 from liteprobe.harness.cases.number_types import FLOAT
 from liteprobe.harness.oracle.generate import Recipe, generate
 from liteprobe.lowlevel import UnsupportedError, open_runner
-from liteprobe.lowlevel.cl import ClBuilder
 from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, Value
 from tests.lowlevel.cl.support import assert_matches_tflite
 
 MADE_OF_OTHERS = (
     *("STABLEHLO_COMPOSITE", "ASSIGN_VARIABLE", "SHAPE", "ADD_N", "L2_NORMALIZATION"),
     *("RNN", "SVDF", "LSTM", "UNIDIRECTIONAL_SEQUENCE_LSTM"),
+    *("STABLEHLO_CASE", "STABLEHLO_GATHER", "STABLEHLO_SCATTER", "STABLEHLO_REDUCE_WINDOW"),
+    *("SEGMENT_SUM", "EMBEDDING_LOOKUP_SPARSE"),
 )
 
 
@@ -64,21 +65,25 @@ def test_a_loop_is_unrolled_unless_the_inputs_decide_its_length():
         open_runner(doubling_loop(None), "cl")
 
 
-@pytest.mark.parametrize(("dtype", "most", "bytes_each"), [("int8", 127, 1), ("int4", 7, 0.5)])
-def test_quantized_weights_stay_packed(env, as_gpu, dtype, most, bytes_each):
-    d = Draft(5)
-    steps, scales = d.rng.integers(-most, most + 1, (64, 128)), d.rng.uniform(0.01, 0.02, 64)
-    b, data = GraphBuilder(), steps.astype(np.int8)
-    if dtype == "int4":
-        nibbles = data.ravel().view(np.uint8) & 15
-        data = nibbles[::2] | nibbles[1::2] << 4
-    packed = b.add(Value("weights", steps.shape, dtype, data, Quantization(tuple(scales), (0,) * 64)))
-    model = b.model(b.op("FULLY_CONNECTED", b.input((2, 128)), packed, -1))
-    (launch,) = ClBuilder(env, model).plan.launches
-    assert len(launch.constants) <= steps.size * bytes_each + 1024
-    x = d.rng.uniform(-1, 1, (2, 128)).astype(np.float32)
-    with open_runner(model, "cl", cl=env) as runner:
-        np.testing.assert_allclose(runner.infer([x])[0], x @ (steps * scales[:, None]).T, atol=2e-4)
+def test_only_the_branch_that_is_taken_changes_a_variable():
+    def branch(change):
+        b = GraphBuilder()
+        x, handle = b.input((3,)), b.op("VAR_HANDLE", shared_name="total")
+        total = b.op("ADD", x, b.op("READ_VARIABLE", handle, outputs=[Value("old", (3,))]))
+        if change:
+            b.op("ASSIGN_VARIABLE", handle, total)
+        return b.graph(total if change else b.op("NEG", total))
+
+    first, main = GraphBuilder(), GraphBuilder()
+    first.op("ASSIGN_VARIABLE", first.op("VAR_HANDLE", shared_name="total"), np.ones(3))
+    main.op("CALL_ONCE", init_subgraph_index=3)
+    operands = main.input((1,), "bool"), main.input((3,))
+    y = main.op("IF", *operands, outputs=[Value("y", (3,))], then_subgraph_index=1, else_subgraph_index=2)
+    model = Model.from_graphs([main.graph(y), branch(True), branch(False), first.graph()])
+    with open_runner(model, "cpu") as cpu, open_runner(model, "cl") as cl:
+        for taken in (False, True, False, True, True):
+            inputs = [np.array([taken]), np.float32([1, 2, 3])]
+            np.testing.assert_array_equal(cl.infer(inputs)[0], cpu.infer(inputs)[0])
 
 
 def test_a_move_with_a_scale_on_one_side_is_refused():

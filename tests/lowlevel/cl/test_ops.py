@@ -19,7 +19,16 @@ from tests.lowlevel.cl.support import assert_matches_tflite
 
 ROUNDS = int(os.environ.get("LITEPROBE_CL_ROUNDS", "1"))
 COMPUTING = [name for name in RULES if ops.Trait.CONVERTS not in ops.DEFINITIONS[name].traits]
-COOPERATIVE = ["CONV_2D", "FULLY_CONNECTED", "SOFTMAX", "MEAN", "SUM", "REDUCE_MAX", "ARG_MAX"]
+COOPERATIVE = [
+    "CONV_2D",
+    "FULLY_CONNECTED",
+    "SOFTMAX",
+    "MEAN",
+    "SUM",
+    "REDUCE_MAX",
+    "ARG_MAX",
+    "NON_MAX_SUPPRESSION_V5",
+]
 IN_NETWORKS = [
     *(
         "CONV_2D",

@@ -7,10 +7,12 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from ....errors import UnsupportedError
+from ....model.graph import Value
 from ....model.ops import Role, Site
 from .. import integers, shaped
 from ..integers import Words
 from ..nodes import Dims, Expr, constant, dims, elementwise, reshape
+from ..packing import packed
 from ..plan import DeviceTraits
 from ..shaped import Shaped
 
@@ -25,6 +27,7 @@ class Call:
     site: Site
     device: DeviceTraits
     words: Callable[[int], Words]  # of a value
+    stored: Callable[[int], Value]  # a value as it is before DEQUANTIZE and DENSIFY
     word: int = 0
 
     @property
@@ -72,6 +75,12 @@ class Call:
         if integers.is_plain(value := self.site.operand(position)):
             raise UnsupportedError(f"there is no kernel for {value.dtype} integers")
         return self.operand(position)
+
+    def packed(self, position: int) -> Shaped:
+        """An operand that stays packed if it is a quantized constant. It is then scaled at every read."""
+        index = self.site.op.inputs[position]
+        node = packed(self.stored(index))
+        return self.tensor(index) if node is None else Shaped(node, self.site.shape(position))
 
     def aligned(self, position: int) -> Words:
         """An operand that is broadcast to the result."""

@@ -16,15 +16,15 @@ from .base import Call, Rule
 
 def _gather(call: Call) -> Expr:
     axis, shared = gather_axes(call.site)
-    return shaped.take(call.source, axis, call.indices(1), shared).node
+    return shaped.take(call.packed(0), axis, call.indices(1), shared).node
 
 
 def _embedding_lookup(call: Call) -> Expr:
-    return shaped.take(call.source, 0, call.indices(0)).node
+    return shaped.take(call.packed(1), 0, call.indices(0)).node
 
 
 def _gather_nd(call: Call) -> Expr:
-    source, depth = call.source, call.site.shape(1)[-1]
+    source, depth = call.packed(0), call.site.shape(1)[-1]
     rows = call.indices(1).reshaped(math.prod(call.site.shape(1)[:-1]), depth)
     flat = shaped.crop_axis(rows, 1, slice(1)).node
     for axis in range(1, depth):

@@ -12,7 +12,8 @@ import numpy as np
 from ....errors import UnsupportedError
 from ....model.ops import Window
 from .. import nodes
-from ..nodes import Expr, Kind, dims
+from ..nodes import Dims, Expr, Kind, dims
+from ..packing import packed
 from .base import Call, Rule
 from .reductions import MAXIMUM, MEAN, Fold, reduce
 
@@ -132,8 +133,12 @@ def _transpose_conv(call: Call) -> Expr:
 def _fully_connected(call: Call) -> Expr:
     if call.site.option("weights_format"):
         raise UnsupportedError("there is no kernel for shuffled weights")
+    rows = nodes.reshape(call.data, (*call.shape[:3], call.site.shape(1)[1]))
+    stored = call.stored(call.site.op.inputs[1])
+    # Scales that change along a sum can't be applied to its total.
+    if stored.blocks is not None and (matrix := packed(stored, _SWAPPED)) is not None:
+        return call.biased(_product(rows, matrix, call.shape))
     weights, scales = _whole_weights(call)
-    rows = nodes.reshape(call.data, (*call.shape[:3], weights.shape[3]))
     sums = convolve(rows, nodes.transpose(weights, _SWAPPED), _POINT, rows.shape, scales is not None)
     return call.biased(_scaled(sums, scales))
 
@@ -148,10 +153,14 @@ def _batch_matmul(call: Call) -> Expr:
         right = nodes.transpose(right, _SWAPPED)
     if right.shape[:2] == (1, 1):
         return convolve(left, right, _POINT, left.shape)
-    pixels = math.prod(call.shape[:3])
+    return _product(left, right, call.shape)
+
+
+def _product(left: Expr, right: Expr, shape: Dims) -> Expr:
+    pixels = math.prod(shape[:3])
     params = {"right_batch": right.shape[0], "right_height": right.shape[1]}
     reuse = right.slices * pixels / left.pixels, pixels / math.prod(right.shape[:2])
-    return Expr(Kind.WINDOW, call.name, call.shape, (left, right), params, reuse)
+    return Expr(Kind.WINDOW, "BATCH_MATMUL", shape, (left, right), params, reuse)
 
 
 def _pool(fold: Fold, call: Call) -> Expr:
@@ -188,7 +197,7 @@ def _resize_nearest(call: Call) -> Expr:
 
 RULES: dict[str, Rule] = {
     "CONV_2D": _conv_2d,
-    "DEPTHWISE_CONV_2D": lambda call: call.biased(_depthwise(call, call.operand(1))),
+    "DEPTHWISE_CONV_2D": lambda call: call.biased(_depthwise(call, call.packed(1).node)),
     "TRANSPOSE_CONV": _transpose_conv,
     "Convolution2DTransposeBias": _transpose_conv,
     "FULLY_CONNECTED": _fully_connected,
