@@ -8,6 +8,7 @@ from dataclasses import replace
 from ...model.graph import Array, Graph, Value
 from . import nodes
 from .bundle import bundle
+from .chain import Chain, alone, chain
 from .emit import NAME, Kernel, emit
 from .fuse import Group, fuse
 from .integers import stored_type
@@ -15,25 +16,29 @@ from .lower import lower
 from .nodes import Expr, Kind
 from .places import Block, Place, assign, dense
 from .plan import DeviceTraits, Launch, Plan, Port
+from .rewrite import for_chains
 from .templates import render
 
 
 def compile_graph(graph: Graph, device: DeviceTraits, states: Sequence[Array] = ()) -> Plan:
     """Of a flat graph, whose last inputs and outputs are the state, with `states` as its first content."""
     inputs, outputs = lower(graph, device)
+    sharing = device.side_by_side and not device.serial
+    if sharing:
+        outputs = for_chains(outputs)
     sides = zip((*inputs, *outputs), (*graph.inputs, *graph.outputs), strict=True)
     ports = {node: _in_memory(node, graph.values[index]) for node, index in sides}
     fed, given = len(inputs) - len(states), len(outputs) - len(states)
     before, after = [ports[node] for node in inputs[fed:]], [ports[node] for node in outputs[given:]]
     groups, places = fuse(outputs, ports, device)
-    if device.side_by_side and not device.serial:
-        bundles = bundle(groups, places)
+    if sharing:
+        bundles = bundle(chain(groups, outputs, places, device), places, device)
     else:
-        bundles = [[group] for group in groups]
+        bundles = [[alone(group)] for group in groups]
     # Only at the end, since any launch may still read the state that the run began with.
     for new, old in zip(after, before, strict=True):
         group, copied = _copy(new, old)
-        bundles.append([group])
+        bundles.append([alone(group)])
         places |= copied
     kernels = [emit(together, places, device) for together in bundles]
     own = [ports[node].block for node in (*inputs[:fed], *outputs[:given])]
@@ -65,8 +70,8 @@ def _copy(source: Place, destination: Place) -> tuple[Group, dict[Expr, Place]]:
 def compile_copy(source: Place, destination: Place, device: DeviceTraits) -> tuple[str, Launch]:
     """A program whose one kernel converts between layouts and types."""
     group, places = _copy(source, destination)
-    kernel = emit([group], places, device)
-    text, (launch,) = _link([[group]], [kernel], {source.block: 0, destination.block: 1}, device)
+    kernel = emit([alone(group)], places, device)
+    text, (launch,) = _link([[alone(group)]], [kernel], {source.block: 0, destination.block: 1}, device)
     return text, launch
 
 
@@ -80,7 +85,7 @@ def _label(group: Group) -> str:
 
 
 def _link(
-    bundles: Sequence[Sequence[Group]],
+    bundles: Sequence[Sequence[Chain]],
     kernels: Sequence[Kernel],
     numbers: dict[Block, int],
     device: DeviceTraits,
@@ -88,9 +93,9 @@ def _link(
     """One program for all launches, in which repeated layers share a kernel."""
     names: dict[str, str] = {}
     launches = []
-    for groups, kernel in zip(bundles, kernels, strict=True):
+    for chains, kernel in zip(bundles, kernels, strict=True):
         name = names.setdefault(kernel.text, f"k{len(names)}")
-        label = " | ".join(map(_label, groups))
+        label = " | ".join(" > ".join(map(_label, one.groups)) for one in chains)
         memory = tuple(numbers[block] for block in kernel.blocks)
         launches.append(
             Launch(label, name, memory, kernel.constants, kernel.items, kernel.group, kernel.tunable)
@@ -100,7 +105,7 @@ def _link(
         render("WEIGHT_FORMS"),
         render("HALF_ARITHMETIC" if device.precision == "fp16" else "FLOAT_ARITHMETIC"),
     ]
-    if any(node.raw for groups in bundles for group in groups for node in group.nodes):
+    if any(node.raw for chains in bundles for one in chains for node in one.nodes):
         parts.append(render("INTEGER_PRELUDE"))  # an embedded profile may lack long, and can do without it
     if any(block.memory.extent for block in numbers):
         parts.append(render("SAMPLER"))

@@ -9,12 +9,15 @@ from typing import Any
 import numpy as np
 
 from ...model.graph import Array
+from . import frame
+from .chain import Chain
 from .fuse import Group
 from .nodes import AXES, Expr, Kind
 from .places import Block, Place, sliced
 from .plan import DeviceTraits
-from .schedule import Schedule, schedule
+from .schedule import Schedule, in_steps, without_barriers
 from .templates import Callee, render
+from .tiling import Steps
 
 NAME = "KERNEL"  # stands for the kernel's name until identical kernels have been merged
 _C_TYPES = {
@@ -42,9 +45,8 @@ class Kernel:
     tunable: bool
 
 
-def emit(groups: Sequence[Group], places: Mapping[Expr, Place], device: DeviceTraits) -> Kernel:
-    """Only convolutions for a GPU come several to a launch."""
-    return _Emitter(places, device).kernel(groups)
+def emit(chains: Sequence[Chain], places: Mapping[Expr, Place], device: DeviceTraits) -> Kernel:
+    return _Emitter(places, device).kernel(chains)
 
 
 def _extents(node: Expr) -> dict[str, Any]:
@@ -88,14 +90,15 @@ class _Emitter:
         self.sources: dict[Block, str] = {}
         self.results: dict[Block, str] = {}
         self.constants = bytearray()
+        self.held: dict[Expr, dict[str, Any]] = {}  # the results in local memory, and how to reach them
 
-    def kernel(self, groups: Sequence[Group]) -> Kernel:
-        plans, params = zip(*map(self.prepare, groups), strict=True)
-        if plans[0].section == "CONV_2D":
-            threads = max(plan.group for plan in plans)
-            text, items = self.side_by_side(plans, params, threads)
+    def kernel(self, chains: Sequence[Chain]) -> Kernel:
+        (first, *others) = [group for chain in chains for group in chain.groups]
+        plan = None if others else without_barriers(first, self.device)
+        if plan is None:
+            text, items, threads = self.chains(chains)
         else:
-            threads, items, text = plans[0].group, plans[0].items, render(plans[0].section, params[0])
+            text, items, threads = render(plan.section, self.prepare(first, plan, {})), plan.items, plan.group
         declared = {
             name: "__read_only image2d_t" if block.memory.extent else "const __global float* restrict"
             for block, name in self.sources.items()
@@ -105,56 +108,63 @@ class _Emitter:
         if self.constants:
             declared[_CONSTANTS] = "const __global float* restrict"
         lines = [
-            f"#define PARAMS {', '.join(f'{kind} {name}' for name, kind in declared.items())}",
-            f"#define ARGS {', '.join(declared)}",
+            f"#define MEMORY {', '.join(f'{kind} {name}' for name, kind in declared.items())}",
+            f"#define PARAMS MEMORY{'' if plan else ', __local float4* scratch'}",
+            f"#define ARGS {', '.join(declared)}{'' if plan else ', scratch'}",
             *self.functions,
             text,
-            "#undef PARAMS\n#undef ARGS\n",
+            "#undef MEMORY\n#undef PARAMS\n#undef ARGS\n",
         ]
-        blocks, tunable = (*self.sources, *self.results), plans[0].section == "MAP"
+        blocks, tunable = (*self.sources, *self.results), plan is not None and plan.section == "MAP"
         return Kernel("\n".join(lines), blocks, bytes(self.constants), items, threads, tunable)
 
-    def prepare(self, group: Group) -> tuple[Schedule, dict[str, Any]]:
-        """Defines the group's functions. Returns its schedule, and the parameters of that one's section."""
+    def chains(self, chains: Sequence[Chain]) -> tuple[str, int, int]:
+        """A kernel whose work groups are dealt out to the chains; its work items, and those of a group."""
+        divisions = [chain.division(self.device) for chain in chains]
+        threads, start = max(division.threads for division in divisions), 0
+        stages: list[list[dict[str, Any]]] = []
+        for chain, division in zip(chains, divisions, strict=True):
+            stages.append([])
+            for group, task, share in zip(chain.groups, chain.tasks, division.shares, strict=True):
+                plan = in_steps(group.anchor, task, share, division.bands, self.device)
+                where = {"start": start, "groups": division.groups, "threads": threads}
+                if share.held:
+                    self.held[group.root] = {**_extents(group.root), **plan.params, **where}
+                params = self.prepare(group, plan, where, group.root not in chain.unstored)
+                params |= {step: f"{NAME}_{len(self.functions)}_{step}" for step in frame.steps_of(task)}
+                self.functions.append(render(plan.section, params))
+                stages[-1].append(params)
+            start += division.groups
+        scratch = max(division.scratch for division in divisions)
+        return frame.kernel(NAME, stages, threads, scratch), start * threads, threads
+
+    def prepare(
+        self, group: Group, plan: Schedule, where: Mapping[str, Any], stored: bool = True
+    ) -> dict[str, Any]:
+        """Defines the group's functions, and returns the parameters of the schedule's section."""
         self.group, self.callees = group, dict[Expr, Callee]()
         root, anchor = group.root, group.anchor
-        plan = schedule(root, anchor, self.loads(anchor.inputs[0]) if anchor else 0, self.device)
-        params = {**_extents(anchor or root), **plan.params, "kernel": NAME, "write": self.writer(root)}
-        if anchor is not None:
-            params |= {**anchor.params, "in0": self.callee(anchor.inputs[0])}
+        params = {**_extents(anchor or root), **plan.params, **where, "kernel": NAME}
+        params["write"] = self.writer(root, params, stored)
+        if anchor is None:
+            return params
+        params |= {**anchor.params, **{f"in{i}": self.callee(s) for i, s in enumerate(anchor.inputs)}}
         if plan.weights is not None:
             params |= {
                 "patch": self.define(render("PATCH", params)),
                 "weights": f"({_CONSTANTS} + {self.add_constant(plan.weights)})",
                 "stored": plan.weight_form,
             }
-        return plan, params
-
-    def side_by_side(
-        self, plans: Sequence[Schedule], params: Sequence[dict[str, Any]], threads: int
-    ) -> tuple[str, int]:
-        """A kernel whose work groups are dealt out to the convolutions, and its work items."""
-        branches, first = dict.fromkeys(("stage", "multiply", "finish"), ""), 0
-        for plan, own in zip(plans, params, strict=True):
-            names = {step: f"{NAME}_{len(self.functions)}_{step}" for step in branches}
-            self.functions.append(render("CONV_2D", {**own, **names, "threads": threads}))
-            count = plan.items // plan.group
-            for step, name in names.items():
-                branches[step] += render("BRANCH", {"step": name, "first": first, "count": count}) + "\n"
-            first += count
-        most = {name: max(own[name] for own in params) for name in ("scratch", "chunks")}
-        text = render("SIDE_BY_SIDE", {"kernel": NAME, "threads": threads, **most, **branches})
-        return text, first * threads
+        elif anchor.section == "BATCH_MATMUL":
+            params |= {"patch": self.define(render("MATRIX_ROW", params)), "size_x": 1}
+        if plan.section == Steps.PRODUCT.value:
+            params["read_weights"] = render(
+                "RIGHT_MATRIX" if plan.weights is None else "PACKED_WEIGHTS", params
+            )
+        return params
 
     def computes(self, node: Expr) -> bool:
         return node in self.group.nodes
-
-    def loads(self, node: Expr) -> int:
-        """Roughly how many loads one slice of `node` takes in this kernel."""
-        if not self.computes(node):
-            return 1
-        each = [self.loads(s) * node.reads(i) * s.size / node.size for i, s in enumerate(node.inputs)]
-        return max(1, round(sum(each)))
 
     def define(self, body: str, section: str = "FUNCTION", **params: Any) -> Callee:
         name = f"{NAME}_{len(self.functions)}"
@@ -168,13 +178,17 @@ class _Emitter:
         self.constants += data.tobytes()
         return offset
 
-    def writer(self, root: Expr) -> Callee:
-        place = self.places[root]
-        form, params = _access(place, self.results.setdefault(place.block, f"output{len(self.results)}"))
-        steps = [render("TO_STEPS", params)] if params["quantized"] else []
-        return self.define(
-            "\n".join([*steps, render(f"STORE_{form}", params)]), "WRITER", value=self.callee(root)
-        )
+    def writer(self, root: Expr, share: Mapping[str, Any], stored: bool) -> Callee:
+        steps = [render("HOLD", self.held[root])] if root in self.held else []
+        if stored:
+            if not share.get("split", True):
+                steps.append(render("STORE_ONCE", share))
+            place = self.places[root]
+            form, params = _access(place, self.results.setdefault(place.block, f"output{len(self.results)}"))
+            if params["quantized"]:
+                steps.append(render("TO_STEPS", params))
+            steps.append(render(f"STORE_{form}", params))
+        return self.define("\n".join(steps), "WRITER", value=self.callee(root))
 
     def callee(self, node: Expr) -> Callee:
         if node not in self.callees:
@@ -199,7 +213,7 @@ class _Emitter:
             }
             return render(node.section, {**_extents(node), **node.params, **pointers})
         if not self.computes(node):
-            return self.load(self.places[node])
+            return render("LOAD_HELD", self.held[node]) if node in self.held else self.load(self.places[node])
         if node is self.group.anchor:
             return render("RESULT")
         if node.kind is Kind.ELEMENTWISE:
@@ -209,7 +223,7 @@ class _Emitter:
             ]
             return "\n".join([*operands, render(node.section, node.params)])
         stored = self.places.get(node.inputs[0])
-        if node.section == "RESHAPE" and stored and stored.contiguous:
+        if node.section == "RESHAPE" and stored and stored.contiguous and node.inputs[0] not in self.held:
             return self.load(stored.reshaped(node.shape))
         params = {**_extents(node), **node.params}
         for position, source in enumerate(node.inputs):

@@ -22,6 +22,15 @@ class Group:
     anchor: Expr | None = None
     nodes: list[Expr] = field(default_factory=list)
 
+    def loads(self, node: Expr) -> int:
+        """Roughly how many loads one slice of `node` takes here, without those that go into the anchor."""
+        if node is self.anchor:
+            return 0
+        if node not in self.nodes:
+            return 1
+        each = [self.loads(s) * node.reads(i) * s.size / node.size for i, s in enumerate(node.inputs)]
+        return max(1, round(sum(each)))
+
 
 @dataclass(frozen=True)
 class _Use:

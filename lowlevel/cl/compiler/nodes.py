@@ -70,6 +70,11 @@ def ceil_div(total: int, part: int) -> int:
     return -(-total // part)
 
 
+def patch_slices(filters: Array) -> int:
+    """Of a convolution whose filter is (row, column, input channel, output channel)."""
+    return int(filters.shape[0] * filters.shape[1] * ceil_div(filters.shape[2], 4))
+
+
 def dims(shape: Sequence[int]) -> Dims:
     """Aligned on the right, as broadcasting does. Past rank 4, the first axes are merged."""
     if len(shape) > 4:

@@ -1,4 +1,4 @@
-// CONV_2D with constant weights, and so FULLY_CONNECTED and most of BATCH_MATMUL.
+// CONV_2D with constant weights, and so FULLY_CONNECTED. On a GPU, BATCH_MATMUL too.
 //
 // A work group first stages its pixels' patches in local memory, then multiplies them by the weights.
 // Staging asks for each value once, so a depthwise convolution or a resize before a 1x1 convolution
@@ -29,77 +29,86 @@
   if ($clipped && !(INSIDE(iy, $in_height) && INSIDE(ix, $in_width))) return 0.0f;
   return keep($in0(pixel / ($width * $height), iy, ix, c), LANES($in_channels, c), 0.0f);
 
-// For GPUs, in three steps. Local memory holds `$chunk` slices of each of `$tile` patches, then partial sums.
-//@ CONV_2D
-INLINE void $stage(PARAMS, __local float4* tile, uint group, uint chunk) {
-  const uint first = group / $bands * $tile;
+// The same for a BATCH_MATMUL, whose left operand may be one matrix for many.
+//@ MATRIX_ROW
+  const uint pixel = n;
+  return keep($in0($in_batch > 1 ? pixel / ($width * $height) : 0, $in_height > 1 ? pixel / $width % $height : 0,
+                   pixel % $width, c), LANES($in_channels, c), 0.0f);
+
+// The weights of slice k of the patch and of one output slice, as a row for each lane of the patch's slice.
+//@ PACKED_WEIGHTS
+      const __global FOUR_$stored* w = (const __global FOUR_$stored*)$weights +
+          ((band * $chunks * $chunk + k) * 4 * $band + slice);
+      const float4 r0 = READ_$stored(4, w), r1 = READ_$stored(4, w + $band);
+      const float4 r2 = READ_$stored(4, w + 2 * $band), r3 = READ_$stored(4, w + 3 * $band);
+
+// The same from a tensor. Reads past its edge are moved inside, and then count as zeros or go unused.
+//@ RIGHT_MATRIX
+      const uint matrix = min(first + row, end - 1) / $width;
+      const int n = $right_batch > 1 ? matrix / $height : 0, y = $right_height > 1 ? matrix % $height : 0;
+      const int c = min((int)(band * $band + slice), $slices - 1) * 4, at = min((int)k, $depth - 1) * 4;
+      const int lanes = k < $depth ? LANES($in_channels, at) : 0;
+      const int i = $transposed ? c : at, j = $transposed ? at : c, last = ($transposed ? $channels : $in_channels) - 1;
+      const float4 acc = 0.0f, none = 0.0f;
+      const float4 m0 = $in1(n, y, i, j), m1 = $in1(n, y, min(i + 1, last), j);
+      const float4 m2 = $in1(n, y, min(i + 2, last), j), m3 = $in1(n, y, min(i + 3, last), j);
+      const float4 r0 = lanes < 1 ? none : $transposed ? (float4)(m0.x, m1.x, m2.x, m3.x) : m0;
+      const float4 r1 = lanes < 2 ? none : $transposed ? (float4)(m0.y, m1.y, m2.y, m3.y) : m1;
+      const float4 r2 = lanes < 3 ? none : $transposed ? (float4)(m0.z, m1.z, m2.z, m3.z) : m2;
+      const float4 r3 = lanes < 4 ? none : $transposed ? (float4)(m0.w, m1.w, m2.w, m3.w) : m3;
+
+// For GPUs, in the steps of steps.cl. Local memory holds `$chunk` slices of each of `$tile` patches, then
+// partial sums.
+//@ PRODUCT_STEPS
+INLINE void $gather(PARAMS, uint chunk) {
+//+ SHARE
   const float4 acc = 0.0f;
   if (chunk >= $chunks) return;
   for (uint i = get_local_id(0); i < $tile * $chunk; i += $threads) {
     const uint pixel = first + i / $chunk, k = chunk * $chunk + i % $chunk, tap = k / $in_slices;
-    tile[i / $chunk * $pitch + i % $chunk] =
-        pixel < $pixels && k < $depth ? $patch(pixel, tap / $size_x, tap % $size_x, k % $in_slices * 4)
-                                      : (float4)0.0f;
+    scratch[$free + i / $chunk * $pitch + i % $chunk] =
+        pixel < end && k < $depth ? $patch(pixel, tap / $size_x, tap % $size_x, k % $in_slices * 4) : (float4)0.0f;
   }
 }
 
 // A work item sums `$run` pixels of one output slice over one of `$parts` parts of the patch.
 // Splitting the patch keeps the device busy when the image is tiny.
-INLINE void $multiply(PARAMS, __local float4* tile, uint group, uint chunk) {
-  const uint id = get_local_id(0), slice = id % $band, part = id / $band % $parts;
-  const uint row = id / ($band * $parts) * $run;
-  if (chunk >= $chunks || row >= $tile) return;
-  const __global FOUR_$stored* weights = (const __global FOUR_$stored*)$weights +
-      (((group % $bands * $chunks + chunk) * $chunk + part) * 4 * $band + slice);
-  __local float4* partial = tile + $tile * $pitch + (part * $tile + row) * $band + slice;
-  REAL(4) sum[$run];
+INLINE void $merge(PARAMS, uint chunk) {
+//+ SHARE
+  if (chunk >= $chunks) return;
+  __local float4* tile = scratch + $free;
+  for (uint id = get_local_id(0); id < $tile / $run * $parts * $band; id += $threads) {
+    const uint slice = id % $band, part = id / $band % $parts, row = id / ($band * $parts) * $run;
+    __local float4* partial = tile + $tile * $pitch + (part * $tile + row) * $band + slice;
+    $sums sum[$run];
 #pragma unroll
-  for (int p = 0; p < $run; ++p) sum[p] = TO_REAL(4, $chunks > 1 && chunk > 0 ? partial[p * $band] : (float4)0.0f);
+    for (int p = 0; p < $run; ++p) sum[p] = convert_$sums($chunks > 1 && chunk > 0 ? partial[p * $band] : (float4)0.0f);
 #pragma unroll $unrolled
-  for (uint k = 0; k < $chunk; k += $parts) {
-    const __global FOUR_$stored* w = weights + k * 4 * $band;
-    const REAL(4) w0 = TO_REAL(4, READ_$stored(4, w)), w1 = TO_REAL(4, READ_$stored(4, w + $band));
-    const REAL(4) w2 = TO_REAL(4, READ_$stored(4, w + 2 * $band)), w3 = TO_REAL(4, READ_$stored(4, w + 3 * $band));
+    for (uint step = 0; step < $chunk; step += $parts) {
+      const uint k = chunk * $chunk + step + part;
+$read_weights
+      const $sums w0 = convert_$sums(r0), w1 = convert_$sums(r1), w2 = convert_$sums(r2), w3 = convert_$sums(r3);
 #pragma unroll
-    for (int p = 0; p < $run; ++p) {
-      const REAL(4) v = TO_REAL(4, tile[(row + p) * $pitch + k + part]);
-      sum[p] = sum[p] + v.x * w0 + v.y * w1 + v.z * w2 + v.w * w3;
+      for (int p = 0; p < $run; ++p) {
+        const $sums v = convert_$sums(tile[(row + p) * $pitch + step + part]);
+        sum[p] = sum[p] + v.x * w0 + v.y * w1 + v.z * w2 + v.w * w3;
+      }
     }
-  }
 #pragma unroll
-  for (int p = 0; p < $run; ++p) partial[p * $band] = TO_FLOAT(4, sum[p]);
+    for (int p = 0; p < $run; ++p) partial[p * $band] = convert_float4(sum[p]);
+  }
 }
 
-INLINE void $finish(PARAMS, __local float4* tile, uint group, uint chunk) {
-  const __local float4* partial = tile + $tile * $pitch;
+INLINE void $finish(PARAMS, uint chunk) {
+//+ SHARE
+  const __local float4* partial = scratch + $free + $tile * $pitch;
   for (uint i = get_local_id(0); i < $tile * $band; i += $threads) {
-    const uint pixel = group / $bands * $tile + i / $band, c = (group % $bands * $band + i % $band) * 4;
+    const uint pixel = first + i / $band, c = (band * $band + i % $band) * 4;
     float4 acc = partial[i];
     for (int part = 1; part < $parts; ++part) acc += partial[part * $tile * $band + i];
-    if (pixel < $pixels && c < $channels)
-      $write(pixel / ($width * $height), pixel / $width % $height, pixel % $width, c);
+    if (pixel < end && c < $channels) $write(pixel / ($width * $height), pixel / $width % $height, pixel % $width, c);
   }
 }
-
-// One launch runs one convolution, or a few that don't depend on each other. Each gets a range of work
-// groups. The barriers stay outside the branches: PoCL 3.1 miscompiles them inside, uniform or not.
-//@ SIDE_BY_SIDE
-__kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARAMS) {
-  __local float4 scratch[$scratch];
-  const uint group = get_group_id(0);
-  uint chunk = 0;
-#pragma nounroll
-  for (; chunk < $chunks; ++chunk) {
-$stage
-    barrier(CLK_LOCAL_MEM_FENCE);
-$multiply
-    barrier(CLK_LOCAL_MEM_FENCE);
-  }
-$finish
-}
-
-//@ BRANCH
-    if (group - $first < $count) $step(ARGS, scratch, group - $first, chunk);
 
 // For CPUs. One work item does a whole tile, with a SIMD register of `$wide` output channels per pixel.
 //@ CONV_2D_SERIAL

@@ -60,11 +60,20 @@ def test_reshapes_and_concatenations_launch_nothing():
 
 def test_independent_convolutions_share_a_launch_when_usage_is_sustained():
     b = GraphBuilder()
-    x = b.input((1, 4, 4, 3))
-    graph = b.graph(conv(b, conv(b, x, 5), 6), conv(b, conv(b, conv(b, x, 7), 8), 9))
+    x = b.input((1, 40, 40, 3))
+    graph = b.graph(conv(b, conv(b, x, 5), 6, 3), conv(b, conv(b, conv(b, x, 7), 8, 3), 9, 3))
     assert len(compile_graph(graph, GPU).launches) == 5
     labels = [launch.label for launch in compile_graph(graph, replace(GPU, side_by_side=True)).launches]
-    assert labels[1:] == ["CONV_2D 1x4x4x6 | CONV_2D 1x4x4x8", "CONV_2D 1x4x4x9"]
+    assert labels[1:] == ["CONV_2D 1x40x40x6 | CONV_2D 1x40x40x8", "CONV_2D 1x40x40x9"]
+
+
+def test_a_chain_that_would_leave_the_device_idle_is_not_made():
+    def count(width):
+        b = GraphBuilder()
+        graph = b.graph(conv(b, conv(b, b.input((1, 1, 2, width)), width), width))
+        return len(compile_graph(graph, replace(GPU, side_by_side=True)).launches)
+
+    assert (count(32), count(1024)) == (1, 2)
 
 
 def test_depth_costs_neither_memory_nor_kernels():

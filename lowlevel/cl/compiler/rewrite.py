@@ -1,0 +1,78 @@
+"""Rewrites a graph of nodes so that more of it can be chained on a GPU."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from . import nodes
+from .nodes import AXES, Expr, Kind, in_order
+
+# Of 4×4 blocks in one matrix product. With fewer, a work group for each matrix would stand mostly idle.
+_FEWEST_BLOCK_PRODUCTS = 64
+
+
+def for_chains(outputs: Sequence[Expr]) -> list[Expr]:
+    """The same outputs. Inputs remain the nodes that they were."""
+    new: dict[Expr, Expr] = {}
+    sums: set[Expr] = set()  # products and reductions, and the elementwise ops after them
+    for old in in_order(outputs):
+        node = replace(old, inputs=tuple(new[source] for source in old.inputs)) if old.inputs else old
+        if node.section == "RESHAPE":
+            node = _reshaped(node.inputs[0], node)
+            node.origin = node.origin or old.origin
+        elif node.section == "BATCH_MATMUL":
+            node = _by_work_groups(node)
+        elif node.kind is Kind.ELEMENTWISE and (early := _before_reshape(node, sums)):
+            sums.add(early)
+            node = _reshaped(early, node)
+        follows = node.kind is Kind.ELEMENTWISE and any(
+            s in sums and s.shape == node.shape for s in node.inputs
+        )
+        if follows or node.kind is Kind.ANCHOR or node.section in ("REDUCE", "BATCH_MATMUL"):
+            sums.add(node)
+        new[old] = node
+    results: list[Expr] = []
+    for node in (new[output] for output in outputs):
+        # Each output has memory of its own, which some launch must write.
+        results.append(nodes.copy(node) if node in results or not node.inputs else node)
+    return results
+
+
+def _reshaped(source: Expr, like: Expr) -> Expr:
+    """Two reshapes in a row become one, or none."""
+    node = nodes.reshape(source, like.shape)
+    node.precise, node.raw = node.precise or like.precise, node.raw or like.raw
+    return node
+
+
+def _before_reshape(node: Expr, sums: set[Expr]) -> Expr | None:
+    """The op ahead of the reshapes of its operands, where it fuses into the sum that they come from.
+
+    Converters reshape a norm's statistics before adding epsilon, and a convolution's patches before adding
+    their positions.
+    """
+    computed = [source for source in node.inputs if source.kind is not Kind.CONSTANT]
+    if not all(s.section == "RESHAPE" and s.shape == node.shape and s.inputs[0] in sums for s in computed):
+        return None
+    shapes = {source.inputs[0].shape for source in computed}
+    if len(shapes) != 1 or any(source.size not in (1, node.size) for source in node.inputs):
+        return None
+    shape = shapes.pop()
+    operands = [source if source.size == 1 else nodes.reshape(source, shape) for source in node.inputs]
+    return replace(node, shape=shape, inputs=tuple(operands))
+
+
+def _by_work_groups(node: Expr) -> Expr:
+    """A product of two tensors as an anchor, which stages its left operand as a convolution does."""
+    left, right = node.inputs
+    if node.shape[2] * left.slices * node.slices < _FEWEST_BLOCK_PRODUCTS:
+        return node
+    # The kernel transposes blocks of 4×4 itself, which takes a quarter of the loads that a view would.
+    transposed = right.section == "TRANSPOSE" and right.params["order"].endswith("x")
+    if transposed:
+        coordinates = right.params["order"].split(", ")
+        right = nodes.transpose(right.inputs[0], [coordinates.index(AXES[axis]) for axis in (0, 1, 3, 2)])
+    reuse = node.pixels / left.pixels, node.reads(1)
+    params = {**node.params, "transposed": transposed}
+    return replace(node, kind=Kind.ANCHOR, inputs=(left, right), params=params, reuse=reuse)
