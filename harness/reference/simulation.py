@@ -55,6 +55,7 @@ class Bounds:
     simulated: bool  # whether the bounds rest on a spread and not on stated limits alone
     overflowed: Array | None  # the elements that come from a number beyond the format's range
     overflow: Overflow | None  # the first such number
+    open_share: float = 0.0  # of the elements, about: those whose bounds span both sides of a jump
     doubt: Caveat | None = None  # why nothing can be said of the tensor at all, its shape included
 
 
@@ -71,6 +72,7 @@ class _Cell:
     # Whether every backend holds exactly the truth. None, for an input or a constant, until someone asks.
     sure: bool | None = False
     simulated: bool = False
+    open_share: float = 0.0
     gated: bool = False  # whether a clamp upstream lets errors through in some places only
     spoiled: Array | None = None  # the elements that an overflow reaches
     overflow: Overflow | None = None
@@ -114,7 +116,9 @@ class _Simulation:
             )
             cells.update(zip(node.op.outputs, results, strict=True))
         results = [read(index) for index in self.wanted]
-        return [Bounds(c.truth, *c.interval, c.simulated, c.spoiled, c.overflow) for c in results]
+        return [
+            Bounds(c.truth, *c.interval, c.simulated, c.spoiled, c.overflow, c.open_share) for c in results
+        ]
 
     def _enter(self, index: int, truth: Array, source: int | None = None) -> _Cell:
         """An input or a constant as a backend holds it, or some rows of the constant `source`."""
@@ -180,6 +184,9 @@ class _Simulation:
             bounds = self._sample(node, operands, raw, errors, swings, cells) or bounds
         for index, cell, interval in zip(outputs, cells, bounds, strict=False):
             self._bound(node, index, cell, interval)
+            if node in self.plan.carriers:
+                before = max((c.open_share for c in operands), default=0.0)
+                cell.open_share = before + _open_share(node, cell)
         for index, cell, part, error in zip(outputs, cells, raw, errors, strict=True):
             if error is not None:
                 self._spoil(cell, part, error, self._format(index), node)
@@ -429,6 +436,14 @@ class _Simulation:
         # A number that is beyond the range says more than an earlier one that only comes close.
         if cell.overflow is None or (cell.overflow.close and not found.close):
             cell.overflow = found
+
+
+def _open_share(node: Node, cell: _Cell) -> float:
+    """The share of the op's results that may jump. Each jump is by a whole number, or more."""
+    low, high = cell.interval
+    if not low.size or not (node.rule.jumps or low.dtype.kind != "f"):
+        return 0.0
+    return float(np.mean(high - low > 0.5 if low.dtype.kind == "f" else low != high))
 
 
 def _first_overflow(operands: list[_Cell]) -> Overflow | None:

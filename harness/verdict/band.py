@@ -115,6 +115,7 @@ def derived_band(value: Value, bounds: Bounds) -> Band:
         limit = _NORM_LIMIT + (1 - _NORM_LIMIT) / math.sqrt(max(truth.size, 1))
         if step := step_of(value):
             limit += step / max(float(np.median(np.maximum(below, above))), step)
+        limit = math.sqrt(limit**2 + bounds.open_share)  # the other side of a jump is at the very limit
     op = -1 if bounds.overflow is None or bounds.overflow.op is None else bounds.overflow.op
     return Band(truth, below, above, min(limit, 1.0), bounds.overflowed, str(bounds.overflow or ""), op)
 

@@ -220,3 +220,32 @@ def test_a_model_that_the_reference_cannot_follow_is_judged_against_cpu():
             "fail",
             "pass",
         ]
+
+
+@pytest.mark.parametrize(
+    "jump",
+    [
+        lambda b, y: b.op("FLOOR", y),
+        lambda b, y: b.op("ATAN2", y, -np.ones((32, 2))),
+        lambda b, y: b.op("SELECT_V2", b.op("LESS", y, [0.0]), [-1.0], [2.0]),
+    ],
+)
+def test_a_whole_channel_may_lie_on_a_jump_and_go_the_other_way(jump):
+    b = GraphBuilder()
+    x = b.input((32, 1))
+    y = b.op("FULLY_CONNECTED", b.op("CONCATENATION", x, x, axis=1), [[1.0, -1.0], [2.0, 1.0]], np.zeros(2))
+    model = b.model(jump(b, y))
+
+    def just_below(channel):
+        def run(inputs):
+            sums = np.hstack([np.full_like(inputs[0], -1e-30), 3 * inputs[0]])
+            sums[:, channel] = -1e-30
+            alone = GraphBuilder()
+            with open_runner(alone.model(jump(alone, alone.input(sums.shape))), "cpu") as runner:
+                return runner.infer([sums])
+
+        return run
+
+    with make_oracle(model) as oracle:
+        assert judged(oracle, just_below(0)).status == "pass"
+        assert judged(oracle, just_below(1)).status == "fail"
