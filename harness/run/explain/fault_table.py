@@ -24,7 +24,7 @@ def _quantized_border(s: Suspect) -> bool:
 
 def _padding_lanes(s: Suspect) -> bool:
     channels = (1, *s.site.output.shape)[-1]
-    return ops.has(s.op, Trait.UNDEFINED_AT_ZERO) and channels % 4 != 0 and s.feeds_weights()
+    return ops.has(s.op, Trait.UNDEFINED_AT_ZERO) and channels % 4 != 0 and s.feeds_a_sum()
 
 
 def _uneven_stride(s: Suspect) -> bool:
@@ -68,6 +68,27 @@ def _int32_shader(s: Suspect) -> bool:
     return _computes_in(s, "int32") and elementwise and (s.op.activation != "NONE" or s.has_constant_data())
 
 
+def _quantized_ranks_differ(s: Suspect) -> bool:
+    if not ops.has(s.op, Trait.ELEMENTWISE) or len(s.op.inputs) != 2 or s.has_constant_data():
+        return False
+    quantized = s.site.data.dtype in ("int8", "uint8") and s.site.data.quantization is not None
+    return quantized and len(s.shape(0)) != len(s.shape(1))
+
+
+def _bool_constant(s: Suspect) -> bool:
+    binary = ops.has(s.op, Trait.ELEMENTWISE) and len(s.op.inputs) == 2
+    return binary and s.site.data.dtype == "bool" and s.has_constant_data()
+
+
+def _quantized_result_compared(s: Suspect) -> bool:
+    return any(s.graph.values[i].quantization and i in s.graph.producers for i in s.op.inputs)
+
+
+def _along_spare_lanes(s: Suspect) -> bool:
+    """Whether operand 1 names the last axis, and that isn't a multiple of 4 long."""
+    return s.shape()[-1] % 4 != 0 and not {-1, len(s.shape()) - 1}.isdisjoint(s.site.integers(1))
+
+
 def _fewer_key_heads(s: Suspect) -> bool:
     name = s.site.option("name")
     attention = name in ("odml.scaled_dot_product_attention", b"odml.scaled_dot_product_attention")
@@ -102,7 +123,7 @@ KNOWN_FAULTS = (
         "padding-lanes",
         _BOTH,
         (),
-        "NaN in the padding lanes spreads through the next convolution",
+        "NaN in the padding lanes spreads through the next convolution or sum",
         "DIV/1x5x6x3-1x5x6x3-then-conv",
         _padding_lanes,
         Symptom.NAN,
@@ -200,7 +221,7 @@ KNOWN_FAULTS = (
     KnownFault(
         "pad-first-axis",
         _LITERT,
-        ("PAD", "PADV2"),
+        ("PAD", "PADV2", "MIRROR_PAD"),
         "padding along the first axis is wrong",
         "PAD/6x8x4-by1.1.0.0.0.0",
         lambda s: any(s.site.integers(1)[:2]),
@@ -347,9 +368,9 @@ KNOWN_FAULTS = (
         "depthwise-multiplier",
         _LITERT,
         ("DEPTHWISE_CONV_2D",),
-        "a depth multiplier is wrong with some quantized weights",
+        "a depth multiplier is wrong for some numbers of channels",
         "DEPTHWISE_CONV_2D/dynamic-range/rank4.1",
-        lambda s: s.has_quantized_weights() and s.shape(1)[3] != s.shape(0)[3],
+        lambda s: s.shape(1)[3] != s.shape(0)[3],
     ),
     KnownFault(
         "fully-connected-rows",
@@ -369,7 +390,81 @@ KNOWN_FAULTS = (
         ("REVERSE_V2",),
         "reversing the last axis is wrong unless it is a multiple of 4 long",
         "REVERSE_V2/float/rank2",
-        lambda s: s.shape()[-1] % 4 and {-1, len(s.shape()) - 1} & set(s.site.integers(1)),
+        _along_spare_lanes,
+    ),
+    KnownFault(
+        "arg-max-lanes",
+        _WEBGPU,
+        ("ARG_MAX",),
+        "it can pick a padding lane, past the end of the last axis",
+        "ARG_MAX/uint8/rank4.2",
+        _along_spare_lanes,
+    ),
+    KnownFault(
+        "quantized-broadcast",
+        _WEBGPU,
+        (),
+        "quantized run-time operands of different ranks give a shader that doesn't compile",
+        "MINIMUM/uint8/rank2",
+        _quantized_ranks_differ,
+    ),
+    KnownFault(
+        "quantized-equal",
+        _WEBGPU,
+        ("EQUAL", "NOT_EQUAL"),
+        "a quantized result differs from the same number in another tensor",
+        "EQUAL/int8/rank4",
+        _quantized_result_compared,
+    ),
+    KnownFault(
+        "bool-constant",
+        _WEBGPU,
+        (),
+        "a constant boolean operand is wrong",
+        "LOGICAL_AND/bool/rank4",
+        _bool_constant,
+    ),
+    KnownFault(
+        "select-broadcast",
+        _WEBGPU,
+        ("SELECT_V2",),
+        "a condition of a lower rank is broadcast wrongly",
+        "SELECT_V2/int8/rank2",
+        lambda s: 0 < len(s.shape(0)) < len(s.site.output.shape),
+    ),
+    KnownFault(
+        "bitcast-scalar",
+        _WEBGPU,
+        ("BITCAST",),
+        "a scalar is split wrongly into narrower numbers",
+        "BITCAST/int32/rank0",
+        lambda s: not s.shape() and s.site.output.shape,
+    ),
+    KnownFault(
+        "pad-int32",
+        _WEBGPU,
+        ("PAD",),
+        "int32 gives a shader that doesn't compile",
+        "PAD/int32/rank4.2",
+        lambda s: _computes_in(s, "int32"),
+    ),
+    KnownFault(
+        "pad-value-int32",
+        _WEBGPU,
+        ("PADV2",),
+        "int32 crashes",
+        "PADV2/int32/rank4",
+        lambda s: _computes_in(s, "int32"),
+        Symptom.CRASH,
+    ),
+    KnownFault(
+        "constant-update",
+        _WEBGPU,
+        ("DYNAMIC_UPDATE_SLICE",),
+        "a constant update aborts",
+        "DYNAMIC_UPDATE_SLICE/float/rank1",
+        lambda s: s.is_constant(1),
+        Symptom.CRASH,
     ),
     KnownFault(
         "run-time-bias",

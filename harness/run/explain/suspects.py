@@ -11,6 +11,7 @@ from ....lowlevel.model.constants import is_constant
 from ....lowlevel.model.graph import Array, Shape
 from ....lowlevel.model.ops import Role, Site
 from ....lowlevel.model.passes import ancestors
+from ...reference.ops import RULES
 
 
 class Symptom(Enum):
@@ -48,10 +49,10 @@ class Suspect:
     def has_constant_data(self) -> bool:
         return any(is_constant(self.graph, index) for index in self.site.having(Role.DATA))
 
-    def feeds_weights(self) -> bool:
-        """Whether a convolution or the like comes after it."""
+    def feeds_a_sum(self) -> bool:
+        """Whether a convolution, a MEAN or the like comes after it."""
         graph = self.graph
-        summing = [op for op in graph.ops if ops.site(graph.values, op).having(Role.WEIGHTS)]
+        summing = [op for op in graph.ops if op.name in RULES and RULES[op.name].sums]
         before = ancestors(graph, [index for op in summing for index in op.inputs])
         return any(graph.ops[index] is self.op for index in before)
 
