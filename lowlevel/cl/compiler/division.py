@@ -68,14 +68,13 @@ class Division:
 @lru_cache(maxsize=4096)
 def divide(tasks: tuple[Task, ...], links: tuple[Link, ...], device: DeviceTraits) -> Division | None:
     """None if the results that are passed on don't fit in local memory. A single stage always fits."""
-    if len(tasks) == 1 and tasks[0].steps is Steps.PRODUCT and not tasks[0].matrices:
-        found = _of_convolution(tasks[0], device)
-    else:
-        found = _of_chain(tasks, links, device)
-    return min(found, key=lambda division: division.cycles, default=None)
+    is_convolution = len(tasks) == 1 and tasks[0].steps is Steps.PRODUCT and not tasks[0].matrices
+    found = list(_of_convolution(tasks[0], device)) if is_convolution else []
+    return min(found or _of_chain(tasks, links, device), key=lambda division: division.cycles, default=None)
 
 
 def _of_convolution(task: Task, device: DeviceTraits) -> Iterator[Division]:
+    """With tiles that fill the work group, which the least local memory has no room for."""
     for tiling in tilings(task.pixels, task.depth, task.slices, most_threads(device), device):
         tiles, bands = ceil_div(task.pixels, tiling.tile), ceil_div(task.slices, tiling.band)
         cycles, scratch = (

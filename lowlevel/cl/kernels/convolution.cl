@@ -35,16 +35,16 @@
   return keep($in0($in_batch > 1 ? pixel / ($width * $height) : 0, $in_height > 1 ? pixel / $width % $height : 0,
                    pixel % $width, c), LANES($in_channels, c), 0.0f);
 
-// The weights of slice k of the patch and of one output slice, as a row for each lane of the patch's slice.
+// The weights that join one slice of the patch to one output slice, as a row for each lane of the former.
 //@ PACKED_WEIGHTS
       const __global FOUR_$stored* w = (const __global FOUR_$stored*)$weights +
-          ((band * $chunks * $chunk + k) * 4 * $band + slice);
+          (((band * $chunks + chunk) * $chunk + part) * 4 * $band + slice) + step * 4 * $band;
       const float4 r0 = READ_$stored(4, w), r1 = READ_$stored(4, w + $band);
       const float4 r2 = READ_$stored(4, w + 2 * $band), r3 = READ_$stored(4, w + 3 * $band);
 
 // The same from a tensor. Reads past its edge are moved inside, and then count as zeros or go unused.
 //@ RIGHT_MATRIX
-      const uint matrix = min(first + row, end - 1) / $width;
+      const uint k = chunk * $chunk + step + part, matrix = min(first + row, end - 1) / $width;
       const int n = $right_batch > 1 ? matrix / $height : 0, y = $right_height > 1 ? matrix % $height : 0;
       const int c = min((int)(band * $band + slice), $slices - 1) * 4, at = min((int)k, $depth - 1) * 4;
       const int lanes = k < $depth ? LANES($in_channels, at) : 0;
@@ -85,7 +85,6 @@ INLINE void $merge(PARAMS, uint chunk) {
     for (int p = 0; p < $run; ++p) sum[p] = convert_$sums($chunks > 1 && chunk > 0 ? partial[p * $band] : (float4)0.0f);
 #pragma unroll $unrolled
     for (uint step = 0; step < $chunk; step += $parts) {
-      const uint k = chunk * $chunk + step + part;
 $read_weights
       const $sums w0 = convert_$sums(r0), w1 = convert_$sums(r1), w2 = convert_$sums(r2), w3 = convert_$sums(r3);
 #pragma unroll

@@ -123,6 +123,18 @@ def test_heads_may_share_their_keys_and_values(as_device):
     assert launches(d, attention(d, *operands)) == 1
 
 
+def test_products_of_two_tensors_take_any_transposition_and_broadcast(as_device):
+    d, products = Draft(9), []
+    for adj_x, adj_y, left, right in [
+        (False, True, (2, 1, 9, 14), (1, 3, 11, 14)),
+        (True, False, (1, 2, 301, 5), (1, 2, 301, 6)),
+        (True, True, (3, 7, 13), (2, 1, 18, 7)),
+    ]:
+        products.append(d.op("BATCH_MATMUL", d.input(left), d.input(right), adj_x=adj_x, adj_y=adj_y))
+    as_device(local_memory=4096)
+    assert launches(d, *products) == 1
+
+
 def test_a_norm_and_the_three_products_after_it_are_one_launch(as_device):
     d = Draft(2)
     x = rms_norm(d, d.input((1, 7, 22)))

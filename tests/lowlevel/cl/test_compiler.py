@@ -1,5 +1,6 @@
 """What is fused, shared and reused. No driver is needed, and test_ops.py checks the numbers."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
@@ -102,6 +103,14 @@ def test_every_tiling_fits_the_device(threads):
         for t in found:
             assert t.tile // t.run * t.band * t.parts <= t.threads <= threads
             assert t.tile * ((t.chunk | 1) + t.parts * t.band) * 16 <= GPU.local_memory
+
+
+@pytest.mark.parametrize(("threads", "local_memory"), [(1, 32768), (16, 4096), (256, 1024), (256, 16384)])
+def test_every_kernel_of_a_real_model_fits_the_device(threads, local_memory, sample_model):
+    device = replace(GPU, max_work_group=threads, local_memory=local_memory, side_by_side=True)
+    plan = compile_graph(Model.load(sample_model("selfie_segmentation")).graph, device)
+    assert max(launch.group for launch in plan.launches) <= threads
+    assert max(map(int, re.findall(r"float4 scratch\[(\d+)\]", plan.source))) * 16 <= local_memory
 
 
 def test_operands_that_would_be_read_out_of_bounds_are_refused():
