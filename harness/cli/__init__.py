@@ -12,6 +12,7 @@ from typing import NoReturn
 import click
 
 from .interrupted import Interrupted
+from .tuning import starting
 
 __all__ = ["main"]
 
@@ -36,7 +37,8 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        command: click.Command = importlib.import_module(f".{cmd_name}", __name__).command
+        with starting():
+            command: click.Command = importlib.import_module(f".{cmd_name}", __name__).command
         return command
 
     def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
