@@ -10,6 +10,7 @@ from __future__ import annotations
 import heapq
 import math
 from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -18,7 +19,7 @@ from ...lowlevel.model import ops
 from ...lowlevel.model.calls import with_callees
 from ...lowlevel.model.graph import Array
 from ..reference.evaluator import Evaluator
-from ..reference.numbers import to_real, to_stored
+from ..reference.numbers import step_of, to_real, to_stored
 from ..verdict.band import Band
 from .activations import Activations, numeric_ops
 
@@ -29,7 +30,7 @@ CLEAR = 300.0
 _EXACT_ELEMENTS = 2_000_000  # computed before any change is cut short
 _DENSE = 0.99  # the share of a tensor's non-zero elements that a change must touch to stand for zeros in it
 _NOISE = 2e-6  # of the largest element: what recomputing an op from stored operands moves its result by
-_RUNS = 3  # of the whole model, after which even a low estimate is taken
+_RUNS = 3  # of the whole model, spent on going past low estimates, after which even those are taken
 _CALL_ELEMENTS = 5_000  # what running an op costs, beside its elements
 _CEILING = 1e9  # an exact output would give infinity
 MOST_SAMPLES = 4
@@ -47,15 +48,16 @@ class Influence:
     def of_each_op(self) -> dict[int, float]:
         """Later samples are tried only for the ops that earlier ones don't exercise."""
         found = dict.fromkeys(numeric_ops(self._graph), 0.0)
-        of_value: dict[int, float] = {}
+        of_value: dict[int, _Figure] = {}
         for sample in self._samples:
             walk = _Walk(self._activations, self._bands, sample, of_value)
             for index in sorted(self._activations.live.intersection(found), reverse=True):
                 if found[index] <= 1:
                     outputs = self._graph.ops[index].outputs
-                    found[index] = max(found[index], walk.follow(walk.zeros(outputs), _CEILING))
+                    figure = walk.follow(walk.zeros(outputs), _CEILING)
+                    figure.size = found[index] = max(found[index], figure.size)
                     if len(outputs) == 1:
-                        of_value[outputs[0]] = found[index]
+                        of_value[outputs[0]] = figure
         return found
 
     def of_zeros_from(self, indices: Collection[int], enough: float) -> float:
@@ -64,14 +66,22 @@ class Influence:
         values, worst = [value for index in live for value in self._graph.ops[index].outputs], 0.0
         for sample in self._samples:
             walk = _Walk(self._activations, self._bands, sample, {})
-            worst = max(worst, walk.follow(walk.zeros(values), enough))
+            worst = max(worst, walk.follow(walk.zeros(values), enough).size)
             if worst >= enough:
                 break
         return worst
 
     def of(self, results: Mapping[int, Array], sample: int, enough: float) -> float:
         """Of these values holding these stored numbers. It stops once it has found `enough`."""
-        return _Walk(self._activations, self._bands, sample, {}).follow(results, enough)
+        return _Walk(self._activations, self._bands, sample, {}).follow(results, enough).size
+
+
+@dataclass
+class _Figure:
+    """What zeros in a tensor do to the outputs. A `rough` figure may be a long product of shares."""
+
+    size: float = 0.0
+    rough: bool = False
 
 
 class _Walk:
@@ -82,21 +92,27 @@ class _Walk:
         activations: Activations,
         bands: Callable[[int], list[Band]],
         sample: int,
-        of_value: Mapping[int, float],
+        of_value: dict[int, _Figure],
     ) -> None:
         self._activations, self._graph, self._sample = activations, activations.model.graph, sample
         self._get_bands, self._of_value = bands, of_value
         self._bands: list[Band] = []
         self._alone: dict[int, tuple[Sequence[int], Evaluator] | None] = {}
+        self._peaks: dict[int, float] = {}
         self._spent = 0
         one_run = sum(self._graph.values[value].size + _CALL_ELEMENTS for value in self._graph.producers)
-        self._budget = _EXACT_ELEMENTS + _RUNS * one_run
+        self._budget = _RUNS * one_run  # what is left for going past low estimates
 
     def zeros(self, values: Sequence[int]) -> dict[int, Array]:
-        return {v: to_stored(self._graph.values[v], np.zeros_like(self._real(v))) for v in values}
+        def filled(value: int) -> Array:
+            tensor, before = self._graph.values[value], self._activations.get(self._sample, value)
+            return to_stored(tensor, np.zeros(before.shape)) if step_of(tensor) else np.zeros_like(before)
 
-    def follow(self, forced: Mapping[int, Array], enough: float) -> float:
-        graph, worst = self._graph, 0.0
+        return {value: filled(value) for value in values}
+
+    def follow(self, forced: Mapping[int, Array], enough: float, firmly: bool = False) -> _Figure:
+        """`firmly` stops only at a fork that all of the change goes through, and whose figure isn't rough."""
+        graph, worst, on_budget = self._graph, _Figure(), firmly
         changed: dict[int, Array] = {}
         pending: list[int] = []
         results = dict(forced)
@@ -105,26 +121,42 @@ class _Walk:
                 change = self._change(value, stored)
                 if change is None:
                     continue
-                worst = max(worst, self._at_outputs(value, change))
+                worst.size = max(worst.size, self._at_outputs(value, change))
                 known = self._spent > _EXACT_ELEMENTS and value in self._of_value and value not in forced
+                at_fork = not pending and len(set(graph.consumers.get(value, ()))) > 1
+                if known and firmly:
+                    known = at_fork and not self._of_value[value].rough
                 if known and (share := self._share(value, change)):
-                    estimate = share * self._of_value[value]
+                    if at_fork and share * self._of_value[value].size < CLEAR:
+                        self._firm_up(value)
+                    estimate = share * self._of_value[value].size
                     if estimate >= CLEAR:
-                        return max(worst, estimate)
-                    if self._spent > self._budget:
-                        worst = max(worst, estimate)
+                        return _Figure(max(worst.size, estimate), rough=True)
+                    if self._budget <= 0:
+                        worst = _Figure(max(worst.size, estimate), rough=True)
                         continue
+                    on_budget = True
                 changed[value] = stored
                 for consumer in graph.consumers.get(value, ()):
                     if consumer in self._activations.live and consumer not in pending:
                         heapq.heappush(pending, consumer)
-            if worst >= enough or not pending:
+            if worst.size >= enough or not pending:
                 return worst
-            index = heapq.heappop(pending)
+            index, before = heapq.heappop(pending), self._spent
             results = {} if forced.keys() & set(graph.ops[index].outputs) else self._recompute(index, changed)
+            if on_budget:
+                self._budget -= self._spent - before
             for value in graph.ops[index].inputs:
                 if value in changed and graph.consumers[value][-1] == index:
                     del changed[value]
+
+    def _firm_up(self, value: int) -> None:
+        """Shares of shares dwindle along a residual stream, until every op before looks faint.
+
+        All the branches before a fork rest on its figure, so following that one further serves them all.
+        """
+        if self._of_value[value].rough and self._budget > 0:
+            self._of_value[value] = _Figure(self.follow(self.zeros([value]), _CEILING, firmly=True).size)
 
     def _recompute(self, index: int, changed: Mapping[int, Array]) -> dict[int, Array]:
         """Nothing for an op that can't be run alone, so that what lies before it is never overrated."""
@@ -151,9 +183,6 @@ class _Walk:
             return None
         return cut.sources, Evaluator(with_callees(self._activations.model.graphs, cut.graph))
 
-    def _real(self, value: int) -> Array:
-        return to_real(self._graph.values[value], self._activations.get(self._sample, value))
-
     def _change(self, value: int, stored: Array) -> Array | None:
         """In real numbers, or None for none to speak of. Where a number became NaN, it is infinite."""
         tensor, before = self._graph.values[value], self._activations.get(self._sample, value)
@@ -164,10 +193,13 @@ class _Walk:
                 change = np.subtract(to_real(tensor, stored), to_real(tensor, before), dtype=np.float64)
                 return change if change.any() else None
             change = np.asarray(stored - before)
-            if not np.isfinite(change).all():
+            if not math.isfinite(largest := _peak(change)):
                 change = np.where(np.isfinite(before), np.nan_to_num(change, nan=np.inf, posinf=np.inf), 0)
-            noise = _NOISE * float(np.abs(before).max(where=np.isfinite(before), initial=0))
-            return change if np.abs(change).max() > noise else None
+                largest = _peak(change)
+            if value not in self._peaks:
+                peak = _peak(before)
+                self._peaks[value] = peak if math.isfinite(peak) else _peak(before, np.isfinite(before))
+            return change if largest > _NOISE * self._peaks[value] else None
 
     def _at_outputs(self, value: int, change: Array) -> float:
         worst = 0.0
@@ -186,10 +218,16 @@ class _Walk:
         tensor, before = self._graph.values[value], self._activations.get(self._sample, value)
         before = before if before.dtype == np.float32 else to_real(tensor, before)
         held = np.isfinite(before) & (before != 0)
-        if not held.all():
-            before, change = before[held], change[held]
-        if not before.size or np.count_nonzero(change) < _DENSE * before.size:
+        count = np.count_nonzero(held)
+        if not count or np.count_nonzero(held & (change != 0)) < _DENSE * count:
             return 0.0
         with np.errstate(all="ignore"):
-            share = float(np.linalg.norm(change) / np.linalg.norm(before))
+            share = float(np.linalg.norm(change * held) / np.linalg.norm(before))
+            if not 0 < share < math.inf:  # perhaps only for the elements that don't count
+                share = float(np.linalg.norm(change[held]) / np.linalg.norm(before[held]))
         return min(share, 1.0) if math.isfinite(share) else 1.0
+
+
+def _peak(x: Array, where: Array | bool = True) -> float:
+    """The largest size, or NaN if there is one."""
+    return max(float(x.max(initial=0, where=where)), -float(x.min(initial=0, where=where)))

@@ -36,7 +36,8 @@ class Recorder:
         self.values = self.trace.values
         self._unpacked = unpacked  # real numbers by stored constant, shared among traces
         self._places: dict[Value, int] = {}
-        self._held: dict[int, Array] = {}  # the inputs, and whatever `known` has had to compute
+        self._unread: dict[int, tuple[Value, Array]] = {}  # the inputs as stored: most traces need no numbers
+        self._held: dict[int, Array] = {}  # whatever `known` has had to read or compute
         self.varying: set[int] = set()  # the values that depend on the inputs
 
     def add(self, value: Value) -> int:
@@ -46,9 +47,9 @@ class Recorder:
     def input(self, value: Value, stored: Array) -> int:
         if value.dtype not in NUMERIC_TYPES:
             raise UnsupportedError(f"{value.dtype} tensors")
-        numbers = to_numbers(value, stored)
-        index = self.add(replace(value, shape=numbers.shape, dtype=real_type(value.dtype), data=None))
-        self._held[index] = numbers
+        shape = (*stored.shape, 2) if stored.dtype.kind == "c" else stored.shape
+        index = self.add(replace(value, shape=shape, dtype=real_type(value.dtype), data=None))
+        self._unread[index] = value, stored
         self.trace.inputs.append(index)
         self.varying.add(index)
         return index
@@ -76,6 +77,9 @@ class Recorder:
     def known(self, index: int) -> Array:
         """The value's numbers on these inputs. A trace that asks about them holds for no others."""
         self.trace.general &= index not in self.varying
+        while self._unread and index in self.varying:
+            place, given = self._unread.popitem()
+            self._held[place] = to_numbers(*given)
         return self.trace.run(self._held, [index], keep_all=True)[0]
 
     def caveats(self, indices: Iterable[int]) -> frozenset[Caveat]:
