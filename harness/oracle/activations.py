@@ -44,7 +44,7 @@ class Cut:
 
 
 class Activations:
-    """Each sample's tensors are computed together, when the first is asked for."""
+    """A sample's tensors are computed together, when the first that wasn't offered is asked for."""
 
     def __init__(self, model: Model, inner: Inner) -> None:
         self.model, self._inner = model, inner
@@ -60,7 +60,7 @@ class Activations:
     def get(self, sample: int, value: int) -> Array:
         """As the tensor stores it."""
         with self._turn:
-            if sample not in self._computed:
+            if sample not in self._computed and not self._store.holds((sample, value)):
                 self._compute(sample, self._live_values)
                 # The reference may lack an op that no output needs.
                 with contextlib.suppress(UnsupportedError):
@@ -69,6 +69,12 @@ class Activations:
         if not self._store.holds((sample, value)):
             raise UnsupportedError(f"the reference has no value for {self.model.graph.values[value].name!r}")
         return self._store.get((sample, value), dict)["array"]
+
+    def offer(self, sample: int, value: int, numbers: Array) -> None:
+        """Takes a tensor from a run that is made for another purpose."""
+        if value in self._known:
+            tensor = self.model.graph.values[value]
+            self._store.get((sample, value), lambda: {"array": to_stored(tensor, numbers)})
 
     def cut(self, index: int, samples: Sequence[int]) -> Cut | None:
         """None for an op that can't stand alone, or whose shapes differ between these samples."""
@@ -104,7 +110,7 @@ class Activations:
         values = self.model.graph.values
         groups: list[list[int]] = [[]]
         size = 0
-        for index in wanted:
+        for index in (index for index in wanted if not self._store.holds((sample, index))):
             size += values[index].size
             if size > _ELEMENTS_AT_ONCE:
                 groups.append([])
@@ -113,5 +119,4 @@ class Activations:
         for group in filter(None, groups):
             reals = self._inner(sample, group)
             for index in reversed(group):
-                stored = {"array": to_stored(values[index], reals.pop())}
-                self._store.get((sample, index), stored.copy)
+                self.offer(sample, index, reals.pop())

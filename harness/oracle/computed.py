@@ -11,7 +11,7 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from ...lowlevel.errors import UnsupportedError, UsageError
+from ...lowlevel.errors import ClosedError, UnsupportedError, UsageError
 from ...lowlevel.model import Graph, Model, Value, ops
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.passes import ancestors
@@ -20,6 +20,8 @@ from ..reference.numbers import is_exact, step_of, to_real, to_stored
 from ..reference.ops.products import is_dynamic_range
 from ..verdict.band import PRECISIONS, Band, derived_band, fixed_band, pack, unpack, user_band
 from ..verdict.status import Method, Source
+from .activations import Activations
+from .ahead import Ahead
 from .cpu import RunOnCpu, values_on_cpu
 from .explore import explore, usual_recipes
 from .feedback import fed_back
@@ -38,21 +40,38 @@ _Sequence: TypeAlias = tuple[tuple[Recipe, bool], ...]
 USUAL_STEPS = 4
 MOST_STEPS = 1000
 _LOOK_AHEAD = 2  # sequences; each one in progress takes its own memory
+_ELEMENTS_WORTH_A_THREAD = (
+    20_000  # in the mean tensor; on smaller ones, threads mostly wait for Python's lock
+)
 
 _BYTES_PER_ELEMENT = 200  # of the largest tensor; measured, with its neighbours and their noisy copies
 
 
 def check_memory(model: Model) -> None:
     """Refuses at once a model whose expectations would get the process killed for want of memory."""
-    computed = (model.graph.values[index] for index in model.graph.varying)
-    largest = max(computed, key=lambda value: value.size, default=None)
-    memory = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    largest, memory = max(_computed(model), key=lambda value: value.size, default=None), _memory()
     if largest is not None and (needed := largest.size * _BYTES_PER_ELEMENT) > memory:
         raise UsageError(
             f"{model.name}: the reference needs about {needed / 2**30:.1f} GiB for tensor {largest.name!r} "
             f"{list(largest.shape)}, and this machine has {memory / 2**30:.1f}: use smaller shapes, or "
             "`liteprobe record` on a larger machine"
         )
+
+
+def _computed(model: Model) -> list[Value]:
+    return [model.graph.values[index] for index in model.graph.varying]
+
+
+def _memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def _spare_threads(model: Model) -> int:
+    """How many sequences to work on, beside the one that is waited for."""
+    sizes, cores = [value.size for value in _computed(model)], os.cpu_count() or 1
+    if cores == 1 or sum(sizes) <= _ELEMENTS_WORTH_A_THREAD * len(sizes):
+        return 0
+    return min(_LOOK_AHEAD, _memory() // (2 * max(sizes) * _BYTES_PER_ELEMENT))
 
 
 @dataclass(frozen=True)
@@ -70,15 +89,18 @@ class Sampling:
 
 
 def compute_oracle(
-    model: Model, sampling: Sampling, cpu: RunOnCpu, shelf: Shelf | None = None
+    model: Model, sampling: Sampling, cpu: RunOnCpu, shelf: Shelf | None = None, precision: str | None = None
 ) -> ComputedOracle:
-    """There are at least two samples, or a stale output couldn't be told from a fresh one."""
+    """There are at least two samples, or a stale output couldn't be told from a fresh one.
+
+    A `precision` that is sure to be examined changes no result. It lets the work begin early, and be shared.
+    """
     if sampling.samples < 1:
         raise UsageError(f"samples must be at least 1, not {sampling.samples}")
     if sampling.steps is not None and not 1 <= sampling.steps <= MOST_STEPS:
         raise UsageError(f"steps must be from 1 to {MOST_STEPS}, not {sampling.steps}")
     check_memory(model)
-    oracle = ComputedOracle(model, sampling, cpu, shelf or Shelf())
+    oracle = ComputedOracle(model, sampling, cpu, shelf or Shelf(), precision)
     try:
         oracle.prepare(max(sampling.samples, 2), sampling.seed)
     except BaseException:
@@ -88,7 +110,9 @@ def compute_oracle(
 
 
 class ComputedOracle(Oracle):
-    def __init__(self, model: Model, sampling: Sampling, cpu: RunOnCpu, shelf: Shelf) -> None:
+    def __init__(
+        self, model: Model, sampling: Sampling, cpu: RunOnCpu, shelf: Shelf, foreseen: str | None
+    ) -> None:
         tolerances = sampling.rtol, sampling.atol
         self._tolerances = None if tolerances == (None, None) else tolerances
         super().__init__(model, Method.USER if self._tolerances else Method.DERIVED, Source.FLOAT64)
@@ -102,6 +126,9 @@ class ComputedOracle(Oracle):
         self._extras: list[_Sequence] = []
         self._remarks: dict[str, None] = {}  # the evaluator's, also where its results come from the shelf
         self._evaluator: Evaluator | None = Evaluator(model, self._cpu)  # None once `cpu` is the reference
+        self._foreseen = None if self._tolerances else foreseen
+        self._activations, self._ahead = Activations(model, self.inner), Ahead(_spare_threads(model))
+        self._closed = False
         self.resources = ExitStack()  # closed with it
 
     def prepare(self, count: int, seed: int) -> None:
@@ -113,20 +140,25 @@ class ComputedOracle(Oracle):
             self._choose_sequences(count, seed)
         else:
             self.interior = interior = ComputedInterior(
-                self, self.inner, self._bands_of_piece, self._kept_for_samples
+                self, self._activations, self._bands_of_piece, self._kept_for_samples
             )
             self.resources.callback(interior.close)
             self.notes += self._remarks
             if lacking := ", ".join(self._evaluator.borrowed):
                 self.method = Method.USER if self._tolerances else Method.MIXED
                 self.notes.append(f"cpu supplied the results of {lacking}, which the float64 reference lacks")
+            if self._foreseen:
+                self._work_ahead(self._sequences[1:], self._foreseen)
+                if not any(map(step_of, self.model.graph.values)):  # or all its ops get pieces anyway
+                    self._ahead.add("influence", partial(interior.influence, self._foreseen))
         if self._extras:
             kinds = ", ".join(dict.fromkeys(str(sequence[0][0]) for sequence in self._extras))
             self.notes.append(f"the usual inputs left an output idle, so others were added: {kinds}")
 
     def _leave_to_cpu(self, lacking: str) -> None:
         self._store.close()
-        self._evaluator, self.reference, self._store = None, Source.CPU, Store()
+        self._ahead.close()
+        self._evaluator, self._foreseen, self.reference, self._store = None, None, Source.CPU, Store()
         self.method, how = (Method.USER, "") if self._tolerances else (Method.FIXED, " with fixed tolerances")
         self.notes.append(f"judged against cpu{how}, since the float64 reference lacks {lacking}")
         if self.model.carries_state and self.steps > 1:
@@ -145,12 +177,16 @@ class ComputedOracle(Oracle):
         elif len(self._given) == len(self.model.inputs):
             self._sequences = [sequence(recipe, number > 0) for number, recipe in enumerate(recipes)]
         else:
-            found = explore(self.model, recipes, lambda recipe: self._truth(sequence(recipe))[-1])
+            if self._foreseen:
+                self._work_ahead([sequence(recipes[1])], self._foreseen)
+            found = explore(
+                self.model, recipes, lambda recipe: self._truth(sequence(recipe), recipe in recipes)[-1]
+            )
             self._extras = [sequence(recipe) for recipe in found]
             self._sequences = [*map(sequence, recipes[: max(count - len(found), 2)]), *self._extras]
             if self._given:  # an output that depends on the given inputs alone must change too
                 self._sequences.append(sequence(Recipe(seed, count), True))
-        self._truth(self._sequences[0])  # shows what the reference lacks
+        self._truth(self._sequences[0], True)  # shows what the reference lacks
 
     def __len__(self) -> int:
         return sum(map(len, self._sequences))
@@ -175,11 +211,8 @@ class ComputedOracle(Oracle):
         graph, (number, step) = self.model.graph, divmod(sample, self.steps)
         with _as_reference():
             if self._tolerances is None and self._evaluator is not None:
-                return (
-                    _by_step(unpack(self._derived(number, precision)), len(self._wanted))[step]
-                    if self._wanted
-                    else []
-                )
+                self._work_ahead(self._sequences[number + 1 : number + 1 + _LOOK_AHEAD], precision)
+                return self._derived(self._sequences[number], precision)[step]
             truths = zip(self._wanted, self._truth(self._sequences[number])[step], strict=True)
         if self._tolerances is not None:
             return [user_band(graph.values[index], truth, *self._tolerances) for index, truth in truths]
@@ -191,7 +224,10 @@ class ComputedOracle(Oracle):
         ]
 
     def close(self) -> None:
+        self._closed = True
         self._store.close()
+        self._activations.close()
+        self._ahead.close()
         self.resources.close()
 
     def _cpu(self, model: Model, inputs: Sequence[Array]) -> list[Array]:
@@ -222,26 +258,32 @@ class ComputedOracle(Oracle):
             truths = map(_comparable, values, evaluator.run(inputs, wanted))
             return [user_band(*pair, *self._tolerances) for pair in zip(values, truths, strict=True)]
 
-    def _derived(self, number: int, precision: str) -> Arrays:
+    def _work_ahead(self, sequences: Sequence[_Sequence], precision: str) -> None:
+        for sequence in sequences[:_LOOK_AHEAD]:
+            self._ahead.add((sequence, precision), partial(self._derived, sequence, precision))
+
+    def _derived(self, sequence: _Sequence, precision: str) -> list[list[Band]]:
+        first_recipe, varied = sequence[0]
+
+        def watch(index: int, truth: Array) -> None:
+            if self._closed:
+                raise ClosedError("the oracle is closed")
+            if self._foreseen and first_recipe.number == 0 and not varied:  # influences start from these
+                self._activations.offer(len(sequence) - 1, index, truth)
+
         def simulate(inputs: list[list[Array]]) -> Arrays:
             assert self._evaluator is not None
-            steps = self._evaluator.bounds_steps(inputs, precision, self._wanted)
+            steps = self._evaluator.bounds_steps(inputs, precision, self._wanted, watch)
             values = [self.model.graph.values[index] for index in self._wanted]
-            return pack([derived_band(*pair) for step in steps for pair in zip(values, step, strict=True)])
+            bands = [derived_band(*pair) for step in steps for pair in zip(values, step, strict=True)]
+            return self._with_notes(pack(bands))
 
-        def derive(number: int) -> Arrays:
-            inputs = self._inputs(self._sequences[number])
+        def derive() -> Arrays:
+            inputs = self._inputs(sequence)
             return self._kept((self.model, inputs, precision), partial(simulate, inputs))
 
-        # All backends want the same sequence first. Rather than wait for it, a thread works on a later one.
-        store = self._store
-        for later in range(number + 1, min(number + 1 + _LOOK_AHEAD, len(self._sequences))):
-            key = precision, later
-            if store.is_being_made((precision, number)) and not (
-                store.holds(key) or store.is_being_made(key)
-            ):
-                store.get(key, partial(derive, later))
-        return store.get((precision, number), partial(derive, number))
+        bands = unpack(self._without_notes(self._store.get((precision, sequence), derive)))
+        return _by_step(bands, len(self._wanted)) or [[] for _ in sequence]
 
     def _inputs(self, sequence: _Sequence) -> list[list[Array]]:
         def make() -> list[list[Array]]:
@@ -277,18 +319,26 @@ class ComputedOracle(Oracle):
         values = [self.model.graph.values[index] for index in wanted]
         return [list(map(_comparable, values, step)) for step in self._evaluator.run_steps(steps, wanted)]
 
-    def _truth(self, sequence: _Sequence) -> list[list[Array]]:
+    def _truth(self, sequence: _Sequence, will_be_judged: bool = False) -> list[list[Array]]:
+        if will_be_judged and self._foreseen:
+            return [[band.expected for band in step] for step in self._derived(sequence, self._foreseen)]
+
         def run(inputs: list[list[Array]]) -> Arrays:
-            truth = _numbered(self._run(inputs, self._wanted))
-            return {**truth, "notes": np.array([*self._evaluator.notes] if self._evaluator else [], str)}
+            return self._with_notes(_numbered(self._run(inputs, self._wanted)))
 
         def make() -> Arrays:
             inputs = self._inputs(sequence)
             return self._kept((self.model, inputs, "truth"), partial(run, inputs))
 
-        *truth, notes = self._store.get(("truth", sequence), make).values()
-        self._remarks |= dict.fromkeys(notes.tolist())
-        return _by_step(truth, len(self._wanted)) or [[] for _ in sequence]
+        truth = self._without_notes(self._store.get(("truth", sequence), make))
+        return _by_step(list(truth.values()), len(self._wanted)) or [[] for _ in sequence]
+
+    def _with_notes(self, arrays: Arrays) -> Arrays:
+        return {**arrays, "notes": np.array([*self._evaluator.notes] if self._evaluator else [], str)}
+
+    def _without_notes(self, arrays: Arrays) -> Arrays:
+        self._remarks |= dict.fromkeys(arrays["notes"].tolist())
+        return {name: array for name, array in arrays.items() if name != "notes"}
 
 
 @contextmanager

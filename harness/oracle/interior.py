@@ -12,7 +12,7 @@ from ...lowlevel.errors import UnsupportedError
 from ...lowlevel.model import Model, passes
 from ...lowlevel.model.graph import Array
 from ..verdict.band import Band, pack, unpack
-from .activations import Activations, Inner
+from .activations import Activations
 from .influence import MOST_SAMPLES, Influence
 from .oracle import Interior, Oracle
 from .store import Arrays, Store
@@ -28,9 +28,9 @@ _SURELY = 2.0
 
 
 class ComputedInterior(Interior):
-    def __init__(self, whole: Oracle, inner: Inner, bands_of: BandsOf, kept: Kept) -> None:
+    def __init__(self, whole: Oracle, activations: Activations, bands_of: BandsOf, kept: Kept) -> None:
         self._whole, self._bands_of, self._kept = whole, bands_of, kept
-        self._activations, self._store = Activations(whole.model, inner), Store(_IN_MEMORY)
+        self._activations, self._store = activations, Store(_IN_MEMORY)
         self._pieces: dict[int, Oracle | None] = {}
         self._influences: dict[str, dict[int, float]] = {}
         self._cutting, self._following = threading.Lock(), threading.Lock()
@@ -70,7 +70,6 @@ class ComputedInterior(Interior):
         return self._influence(precision).of(stored, self._samples[sample], _SURELY) >= _SURELY
 
     def close(self) -> None:
-        self._activations.close()
         self._store.close()
 
     @property

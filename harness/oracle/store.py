@@ -40,9 +40,6 @@ class Store:
                     self._keep(key, found)
             return found
 
-    def is_being_made(self, key: Hashable) -> bool:
-        return self._maker(key).locked() and not self.holds(key)
-
     def holds(self, key: Hashable) -> bool:
         return key in self._held or key in self._spilled
 

@@ -12,8 +12,9 @@ import numpy as np
 from ...lowlevel.model import Graph, Model, Value
 from ...lowlevel.model.graph import Array
 from .borrowed import RunOnCpu
+from .complexes import is_complex
 from .numbers import to_numbers
-from .simulation import Bounds, simulate
+from .simulation import Bounds, Watch, simulate
 from .trace import Trace
 from .tracer import Tracer
 
@@ -55,9 +56,9 @@ class Evaluator:
     def estimate(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs in float32, which takes half the time, for questions that rounding doesn't decide."""
         traced = self._traced([inputs], None)
-        held = self._held(traced, [inputs])
-        narrow = {index: x.astype(np.float32) if x.dtype.kind == "f" else x for index, x in held.items()}
-        return traced.trace.run(narrow, traced.wanted, dtype=np.float32)
+        values = (self.graph.values[index] for index in self.graph.inputs)
+        held = dict(zip(traced.trace.inputs, map(_narrow_numbers, values, inputs), strict=True))
+        return traced.trace.run(held, traced.wanted, dtype=np.float32)
 
     def run_steps(self, steps: Steps, wanted: Sequence[int] | None = None) -> list[list[Array]]:
         traced = self._traced(steps, wanted)
@@ -70,16 +71,32 @@ class Evaluator:
         return self.bounds_steps([inputs], precision, wanted)[0]
 
     def bounds_steps(
-        self, steps: Steps, precision: str, wanted: Sequence[int] | None = None
+        self,
+        steps: Steps,
+        precision: str,
+        wanted: Sequence[int] | None = None,
+        watch: Watch = lambda index, truth: None,
     ) -> list[list[Bounds]]:
-        """Errors that a step leaves in the state count in the steps after it."""
+        """Errors that a step leaves in the state count in the steps after it.
+
+        `watch` sees the real values of the main graph that the last step computes on the way.
+        """
         traced = self._traced(steps, wanted)
+        at_place: dict[int, list[int]] = {}
+        for index, place in traced.places.items():
+            if not is_complex(self.graph.values[index]):
+                at_place.setdefault(place, []).append(index)
+
+        def tell(place: int, truth: Array) -> None:
+            for index in at_place.get(place, ()):
+                watch(index, truth)
+
         trace, count = traced.trace, len(traced.wanted)
         caveats = [
             sorted(trace.caveats.get(index, ()), key=lambda caveat: caveat.op) for index in traced.wanted
         ]
         guards = sorted({caveat.guard for each in caveats for caveat in each if caveat.guard is not None})
-        found = simulate(trace, self._held(traced, steps), precision, [*traced.wanted, *guards])
+        found = simulate(trace, self._held(traced, steps), precision, [*traced.wanted, *guards], tell)
         firm = {
             index for index, b in zip(guards, found[count:], strict=True) if np.array_equal(b.low, b.high)
         }
@@ -113,6 +130,13 @@ class Evaluator:
             if tracer.trace.general:
                 self._traces = dict([*self._traces.items(), (key, traced)][-_KEPT_TRACES:])
         return traced
+
+
+def _narrow_numbers(value: Value, stored: Array) -> Array:
+    if stored.dtype == np.float32 and value.dtype == "float32":
+        return stored
+    numbers = to_numbers(value, stored)
+    return numbers.astype(np.float32) if numbers.dtype.kind == "f" else numbers
 
 
 def _by_step(items: list[_Item], steps: int) -> list[list[_Item]]:

@@ -10,6 +10,7 @@ from ...lowlevel.model.graph import Array
 from .formats import Format
 
 _TRUNCATION = 0.75  # the mean loss from rounding towards zero, in unit roundoffs
+_ABOVE_MEDIAN = 4.0  # the mean of a variance's estimates is below this many medians, even from one run
 _KEY_MASK = 0x2545F491  # any odd number with mixed bits, so that zero gets noise too
 
 
@@ -40,9 +41,11 @@ class Noise:
         return np.asarray(x * (np.abs(x) >= self._form.smallest))
 
 
-def deviation(observed: Array, floor: Array | float, gated: bool) -> Array:
-    """A few runs say little about one element, so the steady `floor` is scaled up to fit its channel."""
+def deviation(observed: Array, floor: Array | float, gated: bool, inherits: bool) -> Array:
+    """A few runs say little about one element, so the steady `floor` is scaled up to fit its channel.
 
+    `inherits` says whether the floor holds the operands' errors as well as the op's own.
+    """
     if not observed.size:
         return observed
 
@@ -50,8 +53,14 @@ def deviation(observed: Array, floor: Array | float, gated: bool) -> Array:
         many = array.ndim > 1 and array.size >= 8 * array.shape[-1]
         return np.nan_to_num(array, posinf=0).reshape(-1, *array.shape[-1:] * many)
 
-    excess = by_channel(np.asarray(observed / floor)).mean(axis=0)
+    ratios = by_channel(np.asarray(observed / floor))
+    excess = ratios.mean(axis=0)
     variance = np.maximum(observed, floor * np.maximum(excess, np.maximum(excess.mean() / 2, 1)))
+    if not inherits and ratios.any():
+        # Where a sum cancels, its own error vanishes and the inherited one doesn't. One such element lifts
+        # the mean a millionfold, far above both the worst error seen and the usual ratio.
+        usual = max(_ABOVE_MEDIAN * float(np.median(ratios[ratios > 0])), 1)
+        variance = np.minimum(variance, np.maximum(floor * usual, np.fmax.reduce(observed, axis=None)))
     if gated:
         # A ReLU that stayed shut in every run can open on a backend. Its element is then as noisy as the
         # rest of the channel, or, where a few places carry nearly all the noise, as one of those.

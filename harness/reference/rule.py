@@ -34,6 +34,9 @@ class Sums:
     variance: Callable[[Node, Sequence[Array], Sequence[Array | None]], Array]
     # Takes the op's own error. Gives the size that its partial sums reach, where those can overflow.
     reach: Callable[[Node, Array, Format], Array] | None = None
+    # Takes a result, a shift of the first operand that it may overwrite, and float32 weights. Gives the new
+    # result, or None where computing that afresh is better.
+    shifted: Callable[[Node, Array, Array, Array], Array | None] | None = None
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,10 @@ operands get bounds, and the hull of its outcomes goes on as bounds, or as noise
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import reduce
+from typing import TypeAlias
 
 import numpy as np
 
@@ -28,6 +29,9 @@ from .rounding import SIGMAS, exact, rounded, step_slack, storage_error, table_e
 from .rule import Interval, Node
 from .storing import finish, on_steps
 from .trace import Caveat, Trace, walk
+
+# Is told each value and its truth, as that is computed.
+Watch: TypeAlias = Callable[[int, Array], object]
 
 # (elements that one run computes, runs): a small graph can afford a better estimate.
 _RUNS = ((100_000, 12), (1_000_000, 8), (math.inf, 4))
@@ -85,9 +89,11 @@ class _Cell:
         return self.bounds or (self.truth, self.truth)
 
 
-def simulate(trace: Trace, inputs: dict[int, Array], precision: str, wanted: Sequence[int]) -> list[Bounds]:
+def simulate(
+    trace: Trace, inputs: dict[int, Array], precision: str, wanted: Sequence[int], watch: Watch
+) -> list[Bounds]:
     with np.errstate(all="ignore"):
-        return _Simulation(trace, precision, wanted).run(inputs)
+        return _Simulation(trace, precision, wanted).run(inputs, watch)
 
 
 class _Simulation:
@@ -104,8 +110,10 @@ class _Simulation:
         if size > _VAST and self.spreads == _SPREADS["fp32"]:
             self.runs = 2
 
-    def run(self, inputs: dict[int, Array]) -> list[Bounds]:
+    def run(self, inputs: dict[int, Array], watch: Watch) -> list[Bounds]:
         cells = {index: self._enter(index, truth) for index, truth in inputs.items()}
+        for index, truth in inputs.items():
+            watch(index, truth)
 
         def read(index: int) -> _Cell:
             return cells[index] if index in cells else self._enter(index, self.trace.constant(index))
@@ -114,7 +122,9 @@ class _Simulation:
             results = self._looked_up(node, cells) or self._step(
                 node, [read(index) for index in node.operands]
             )
-            cells.update(zip(node.op.outputs, results, strict=True))
+            for index, cell in zip(node.op.outputs, results, strict=True):
+                cells[index] = cell
+                watch(index, cell.truth)
         results = [read(index) for index in self.wanted]
         return [
             Bounds(c.truth, *c.interval, c.simulated, c.spoiled, c.overflow, c.open_share) for c in results
@@ -312,9 +322,7 @@ class _Simulation:
         elif all(cell.copy(0) is cell.copy(-1) for cell in operands):
             runs = [node.compute([cell.copy(0) for cell in operands])]
         else:
-            runs = [
-                node.compute([self._narrow(cell.copy(run)) for cell in operands]) for run in range(self.runs)
-            ]
+            runs = [self._noisy_results(node, operands, raw, run) for run in range(self.runs)]
         biased = None
         if not steady and any(cell.biased is not None for cell in operands):
             biased = node.compute([cell.truth if cell.biased is None else cell.biased for cell in operands])
@@ -331,11 +339,23 @@ class _Simulation:
                 cell.biased = finish(node, index, far, rounded=False)
             if is_source:
                 floor = (0 if error is None else np.square(error)) + self._inherited_variance(node, operands)
-                width = self.spreads * deviation(observed, floor, any(c.gated for c in operands))
+                gated = any(c.gated for c in operands)
+                width = self.spreads * deviation(observed, floor, gated, node.rule.sums is not None)
                 if far is not None:
                     width = width + 2 * np.abs(_apart(far, truth))
                 bounds.append((truth - width, truth + width))
         return bounds
+
+    def _noisy_results(self, node: Node, operands: list[_Cell], raw: list[Array], run: int) -> list[Array]:
+        """Before the op's own noise."""
+        shifted = node.rule.sums and node.rule.sums.shifted
+        if shifted and not self.form.is_half and not any(cell.noisy for cell in operands[1:]):
+            data, weights = operands[0], self.trace.constants.get(node.operands[1])
+            if weights is not None and weights.dtype == np.float32:
+                moved = shifted(node, raw[0], np.asarray(data.copy(run) - data.truth), weights)
+                if moved is not None:
+                    return [moved]
+        return node.compute([self._narrow(cell.copy(run)) for cell in operands])
 
     def _narrow(self, x: Array) -> Array:
         return np.asarray(x, self.noise.dtype) if x.dtype.kind == "f" else x

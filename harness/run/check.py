@@ -168,6 +168,7 @@ def check_subjects(
         for number, subject in enumerate(subjects):
             expectations = Expectations(subject, options, runner.host_agent(), golden)
             expectations.tell = runner.tell
+            expectations.foresee(specs)
             name, signature = subject.model.name, subject.signature
             jobs = [Job(name, (spec,), partial(work, expectations, spec), signature) for spec in specs]
             if expected is not None:

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from ...lowlevel.errors import ClosedError
 from ...lowlevel.model.graph import NUMERIC_TYPES
+from ...lowlevel.runners.spec import split
 from ..device.agent import Agent
 from ..oracle.computed import compute_oracle
 from ..oracle.cpu import Cpu
@@ -26,7 +27,13 @@ class Expectations:
         self._options, self._agent, self._oracle = options, agent, golden
         self._error: Exception | None = None
         self.tell: Callable[[str], object] = lambda news: None
+        self._foreseen: str | None = None
         self._making, self._started = threading.Lock(), False
+
+    def foresee(self, specs: Sequence[str]) -> None:
+        """Takes the backends that will be examined. A GPU may refuse the model, or lower its precision."""
+        if any(split(spec)[0] == "xnnpack" for spec in specs):
+            self._foreseen = "fp32"
 
     def start(self) -> None:
         """Begins the work in the background, while the backends compile."""
@@ -73,4 +80,5 @@ class Expectations:
         for value in (*model.inputs, *model.outputs):
             if value.dtype not in NUMERIC_TYPES:
                 raise NoReference(f"{value.name!r} is a {value.dtype} tensor")
-        return compute_oracle(model, self.subject.sampling(self._options), self.cpu, Shelf.usual())
+        sampling = self.subject.sampling(self._options)
+        return compute_oracle(model, sampling, self.cpu, Shelf.usual(), self._foreseen)

@@ -27,6 +27,9 @@ _DIRECT_ROUNDINGS, _WINOGRAD_ROUNDINGS = 0.5, 3.0
 _WANDER = 3
 # Converters saturate the bias of a channel whose weights are tiny. Its sums then wrap, or don't, by kernel.
 _NEAR_THE_END = 0.99
+_FLOAT32_ENERGIES = 1e-24, 1e36  # well inside its range, so that no term that matters is lost
+_TERMS_WORTH_NARROWING = 128  # with fewer, converting costs what the quicker product saves
+_LIFT = 2.0**40  # takes the noise of a flushed subnormal out of float32's own subnormals, which are slow
 
 
 def is_dynamic_range(site: Site) -> bool:
@@ -61,12 +64,13 @@ def _error(
     by_row: bool = False,
 ) -> Array:
     """Partial sums wander as far as the terms' root sum of squares, however small the result is."""
-    count, squares = _terms(node), [np.square(operand) for operand in operands]
-    energy, roundings = node.compute(squares)[0], _DIRECT_ROUNDINGS
+    count, energy, roundings = _terms(node), _energy(node, operands, result), _DIRECT_ROUNDINGS
     if tiled:  # Winograd's transforms mix the whole 6×6 input tile into each result, and each is stored
-        tile = Window((7, 7), (1, 1), (1, 1), (3, 3), energy.shape[1:3])
-        energy, roundings = _WINOGRAD**2 * images.max_pool_2d(energy, tile), _WINOGRAD_ROUNDINGS
-    variance = energy + np.square(result)
+        for size, pad in ((7, 1), (3, 0)), ((1, 7), (0, 3)):
+            energy = images.max_pool_2d(energy, Window(size, (1, 1), (1, 1), pad, energy.shape[1:3]))
+        energy, roundings = _WINOGRAD**2 * energy, _WINOGRAD_ROUNDINGS
+    variance = np.square(result)
+    variance += energy
     variance *= _PER_ADDITION * count * form.sum_unit**2 + roundings * form.unit**2
     # Products too small for the format may be flushed.
     variance += (
@@ -79,10 +83,31 @@ def _error(
         # Dynamic-range kernels round their input to 8 bits, on a scale that spans a row or a batch entry.
         x = operands[0].reshape(-1, operands[1].shape[1] if by_row else operands[0].size)
         step = np.abs(x).max(axis=1, keepdims=True, initial=0, where=np.isfinite(x)) / 127
-        variance += node.compute([np.where(x != 0, step**2 / 12, 0).reshape(operands[0].shape), squares[1]])[
-            0
-        ]
+        rounding = np.where(x != 0, step**2 / 12, 0).reshape(operands[0].shape)
+        variance += node.compute([rounding, np.square(operands[1])])[0]
     return np.asarray(np.sqrt(variance))
+
+
+def _energy(node: Node, operands: Sequence[Array], result: Array) -> Array:
+    """The sum of the terms' squares. Nothing cancels in it, so float32 does wherever its range does."""
+    [energy] = node.compute([np.square(operand, dtype=np.float32) for operand in operands])
+    least, most = _FLOAT32_ENERGIES
+    if energy.max(initial=0) < most and not np.any((energy < least) & (result != 0)):
+        return energy
+    return node.compute([np.square(operand) for operand in operands])[0]
+
+
+def _shifted(node: Node, result: Array, shift: Array, weights: Array) -> Array | None:
+    """float32 has the shift's effect to seven digits, in half the time that float64 takes for the whole."""
+    if _terms(node) < _TERMS_WORTH_NARROWING:
+        return None
+    [effect] = node.compute([np.multiply(shift, _LIFT, out=shift).astype(np.float32), weights])
+    if not np.isfinite(effect).all():
+        return None
+    moved = effect.astype(np.float64)
+    moved *= 1 / _LIFT
+    moved += result
+    return moved
 
 
 def _conv_2d_error(node: Node, operands: Sequence[Array], result: Array, form: Format) -> Array:
@@ -128,7 +153,7 @@ def _product(
             total += bias.reshape(-1)
         return total
 
-    return Rule(result, error, bilinear_bounds, sums=Sums(terms, _variance, _reach), **flags)
+    return Rule(result, error, bilinear_bounds, sums=Sums(terms, _variance, _reach, _shifted), **flags)
 
 
 def _fully_connected(node: Node, x: Array, weights: Array) -> Array:
