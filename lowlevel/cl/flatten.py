@@ -52,6 +52,7 @@ class _Flattener:
             _Variable, tuple[int, Array]
         ] = {}  # its place before a run, and its first content
         self._first: dict[_Variable, int] = {}  # as the initializer left it
+        self._initializers: set[int] = set()  # the subgraphs that CALL_ONCE has run
         self._calls: list[int] = [0]
         self._count = 0
 
@@ -257,10 +258,14 @@ class _Flattener:
 
     def _call_once(self, op: Op) -> list[int]:
         """What the initializer writes is the state before the first run."""
-        if self._content or self._first:
-            raise UnsupportedError("it comes after a variable was used")
-        self._call(ops.callees(op)[0], [])
-        self._first, self._content = self._content, {}
+        if (number := ops.callees(op)[0]) in self._initializers:
+            return []
+        self._initializers.add(number)
+        used, self._content = self._content, {}
+        self._call(number, [])
+        if self._content.keys() & used.keys():
+            raise UnsupportedError("it comes after one of its variables was used")
+        self._first, self._content = self._first | self._content, used
         self._settle(list(self._first.values()))
         return []
 

@@ -86,6 +86,13 @@ def test_only_the_branch_that_is_taken_changes_a_variable():
             np.testing.assert_array_equal(cl.infer(inputs)[0], cpu.infer(inputs)[0])
 
 
+def test_each_variable_may_have_its_own_initializer():
+    d, blend = Draft(9), GENERATORS["CALL_ONCE"]
+    model = finished(d, *blend.apply(d, *blend.fresh(d, 1)))
+    assert sum(op.name == "CALL_ONCE" for op in model.graph.ops) == 2
+    assert_matches_tflite(model, d.sample())
+
+
 def test_a_move_with_a_scale_on_one_side_is_refused():
     b = GraphBuilder()
     moved = b.op("TRANSPOSE", b.input((2, 3), "uint8"), [1, 0], quantization=Quantization((0.25,), (127,)))
