@@ -2,13 +2,16 @@
 
 import os
 import threading
+from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 import pytest
 
 from liteprobe.harness import check
+from liteprobe.harness.agent.session import HOST, RESIDENT, Session
 from liteprobe.harness.cases import Draft, finished
 from liteprobe.lowlevel.cl import ClEnvironment
 from liteprobe.lowlevel.cl.executor import ClExecutor
@@ -179,3 +182,28 @@ def test_a_closed_result_lends_its_buffer_to_the_next_and_an_open_one_is_left_al
     with kept, third:
         np.testing.assert_array_equal(kept.numpy(), 2 * counting() + 1)
         np.testing.assert_array_equal(third.numpy(), 0 * counting() + 1)
+
+
+def test_a_resident_run_asks_no_more_of_the_driver_than_one_on_host_arrays(env, monkeypatch):
+    api, calls = env.queue.api, Counter()
+
+    def counted(name, function):
+        return lambda *arguments: calls.update([name]) or function(*arguments)
+
+    names = [name for name in vars(type(api)) if name.startswith("cl") and api.has(name)]
+    monkeypatch.setattr(api, "unchecked", {name: counted(name, api.unchecked(name)) for name in names}.get)
+    for name in names:
+        monkeypatch.setattr(api, name, counted(name, getattr(api, name)))
+    b = GraphBuilder()
+    x = b.input(X.shape)
+    with closing(Session(b.model(b.op("NEG", x), b.op("ABS", x)), "cl", {}, [X])) as session:
+        session.add_resident_route()
+        for route, others in [
+            (HOST, ("clEnqueueWriteBuffer", "clEnqueueReadBuffer")),
+            (RESIDENT, ("clFlush", "clFinish")),
+        ]:
+            session.warm_up(route)
+            calls.clear()
+            session.time_runs(route, 1, 0)
+            runs = calls.pop("clEnqueueNDRangeKernel") / 2
+            assert calls == dict.fromkeys(others, runs)
