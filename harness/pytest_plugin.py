@@ -109,8 +109,8 @@ def _liteprobe_absence(_liteprobe_remotes: tuple[Remote, ...]) -> Callable[[str]
     from functools import cache
 
     from .device.agent import DEFAULT_TIMEOUT, Stopped
+    from .device.agents import agent_on
     from .device.device import Device
-    from .device.native.agent import agent_on
     from .verdict.status import Status
 
     @cache

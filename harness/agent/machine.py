@@ -7,14 +7,17 @@ import platform
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
 from importlib import metadata
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from ...bindings.gl_delegate import GlDelegateLibrary
 from ...bindings.litert import LiteRt
 from ...bindings.mediapipe_ops import VERSIONS, MediaPipeOps
 from ...bindings.tflite import TfLite
-from ...lowlevel import cl, gl
+from ...lowlevel import gl
 from ...lowlevel.errors import UnavailableError
+
+if TYPE_CHECKING:
+    from ...lowlevel.cl import ClDevice
 
 _PACKAGES = ("liteprobe", "numpy", "litert-lm-api", "mediapipe", "ai-edge-litert", "tflite-runtime")
 DRIVER_VARIABLES = (
@@ -77,16 +80,22 @@ def _gl_devices() -> list[dict[str, Any]]:
     return [asdict(device) for device in gl.list_devices()]
 
 
-def listed(devices: Sequence[cl.ClDevice]) -> list[dict[str, Any]]:
+def listed(devices: Sequence[ClDevice]) -> list[dict[str, Any]]:
     return [
         {"index": index, **{key: value for key, value in asdict(device).items() if not key.startswith("raw")}}
         for index, device in enumerate(devices)
     ]
 
 
+def _cl_devices() -> list[dict[str, Any]]:
+    from ...lowlevel.cl import list_devices  # it brings the compiler, which is slow to import
+
+    return listed(list_devices())
+
+
 # Each loads a driver, which can crash, so each is asked for on its own.
 SURVEYS: dict[str, Callable[[], list[dict[str, Any]]]] = {
     "libraries": _libraries,
     "gl": _gl_devices,
-    "opencl": lambda: listed(cl.list_devices()),
+    "opencl": _cl_devices,
 }

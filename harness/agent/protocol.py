@@ -22,11 +22,11 @@ MAX_DATA_BYTES = 8 << 30
 LINK_CLOSED = "liteprobe agent: the link has closed"
 
 Message: TypeAlias = dict[str, Any]
+Frame: TypeAlias = list[bytes | memoryview]  # in parts
 
 # Magic, version, length of the JSON, CRC-32 of the JSON and the data, length of the data.
 _HEADER = struct.Struct("<4sIIIQ")
 _ALIGNMENT = 16
-_CHUNK = 1 << 20
 _MAX_NOISE = 1 << 16
 
 
@@ -34,9 +34,9 @@ class ProtocolError(LiteprobeError):
     """Bytes that are no frame, or a message that lacks what it should hold."""
 
 
-def encode(message: Mapping[str, Any]) -> list[bytes]:
-    """One frame, in parts. The message is JSON data in which arrays may stand anywhere."""
-    parts: list[bytes] = []
+def encode(message: Mapping[str, Any]) -> Frame:
+    """The message is JSON data in which arrays may stand anywhere. The frame holds views of those."""
+    parts: Frame = []
     size = 0
 
     def place(item: object) -> object:
@@ -45,7 +45,7 @@ def encode(message: Mapping[str, Any]) -> list[bytes]:
             raise TypeError(f"a message can't hold a {type(item).__name__}")
         reference = {"$array": item.dtype.name, "shape": item.shape, "at": size}
         padding = -item.nbytes % _ALIGNMENT
-        parts.extend((item.tobytes(), bytes(padding)))
+        parts.extend((np.ascontiguousarray(item).reshape(-1).view(np.uint8).data, bytes(padding)))
         size += item.nbytes + padding
         return reference
 
@@ -56,7 +56,7 @@ def encode(message: Mapping[str, Any]) -> list[bytes]:
     return [_HEADER.pack(MAGIC, VERSION, len(text), checksum, size), text, *parts]
 
 
-def write(stream: IO[bytes], frame: list[bytes]) -> None:
+def write(stream: IO[bytes], frame: Frame) -> None:
     stream.writelines(frame)
     stream.flush()
 
@@ -66,18 +66,18 @@ def read(stream: IO[bytes], after_noise: bool = False) -> Message:
 
     `after_noise` passes over what a login script or an interpreter printed before the agent started.
     """
-    start = _exactly(stream, len(MAGIC))
+    start = bytes(_exactly(stream, len(MAGIC)))
     while after_noise and not start.endswith(MAGIC) and len(start) < _MAX_NOISE:
         start += _exactly(stream, 1)
     if not start.endswith(MAGIC):
-        raise ProtocolError(f"a frame begins with {bytes(start[:16])!r}")
+        raise ProtocolError(f"a frame begins with {start[:16]!r}")
     header = MAGIC + _exactly(stream, _HEADER.size - len(MAGIC))
     _, version, text_size, checksum, data_size = _HEADER.unpack(header)
     if version != VERSION:
         raise ProtocolError(f"the other side speaks protocol {version}, and this side {VERSION}")
     if text_size > MAX_JSON_BYTES or data_size > MAX_DATA_BYTES:
         raise ProtocolError(f"a frame claims {text_size + data_size:,} bytes")
-    text, data = _exactly(stream, text_size), _exactly(stream, data_size)
+    text, data = bytes(_exactly(stream, text_size)), _exactly(stream, data_size)
     if zlib.crc32(data, zlib.crc32(text)) != checksum:
         raise ProtocolError("a frame doesn't match its checksum")
     try:
@@ -101,18 +101,20 @@ def field(message: Mapping[str, Any], key: str, kind: Any) -> Any:
     return value
 
 
-def _exactly(stream: IO[bytes], size: int) -> bytearray:
-    """In chunks, so that a false length takes no memory."""
-    data = bytearray()
-    while len(data) < size:
-        chunk = stream.read(min(size - len(data), _CHUNK))
-        if not chunk:
+def _exactly(stream: IO[bytes], size: int) -> memoryview:
+    """Without a copy. Pages take memory only once they are written, so a false length takes none."""
+    try:
+        data, done = np.empty(size, np.uint8).data, 0
+    except MemoryError:
+        raise ProtocolError(f"a frame claims {size:,} bytes") from None
+    while done < size:
+        if not (count := stream.readinto(data[done:])):  # type: ignore[attr-defined]
             raise EOFError
-        data += chunk
+        done += count
     return data
 
 
-def _array(reference: Message, data: bytearray) -> Array:
+def _array(reference: Message, data: memoryview) -> Array:
     dtype, at = field(reference, "$array", str), field(reference, "at", int)
     shape = field(reference, "shape", [int])
     if dtype not in NUMERIC_TYPES or min([at, *shape]) < 0:

@@ -64,7 +64,7 @@ def _listen(incoming: IO[bytes], waiting: queue.SimpleQueue[Message]) -> None:
         _leave(error)
 
 
-def _answer(requests: Requests, message: Message) -> Iterator[list[bytes]]:
+def _answer(requests: Requests, message: Message) -> Iterator[protocol.Frame]:
     """A reply that holds `stop` is the last to its request."""
     try:
         for reply in requests.answer(message):

@@ -7,6 +7,7 @@ import os
 import queue
 import signal
 import subprocess
+import sys
 import tempfile
 import threading
 import time
@@ -17,6 +18,7 @@ from ..agent import protocol
 from ..agent.protocol import Message, ProtocolError
 
 _LOG_BYTES = 8192
+_PIPE_BYTES = 256 << 10  # all of a user's pipes share 64 MB
 _POLL_SECONDS = 0.1
 _EXIT_SECONDS = 5  # for a process that has closed its output, or was killed inside a kernel driver
 
@@ -38,11 +40,20 @@ def end_process(process: subprocess.Popen[bytes]) -> None:
         process.wait(_EXIT_SECONDS)
 
 
+def _widen(pipe: IO[bytes] | None) -> None:
+    """Through the usual 64 KB, a model takes thousands of turns between the two processes."""
+    if sys.platform == "linux" and pipe is not None:
+        import fcntl
+
+        with contextlib.suppress(OSError):  # the user's share of pipe memory is used up
+            fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
+
+
 class Connection:
     """A thread does each blocking read and write, since pipes have no portable time limit."""
 
     def __init__(self, command: Sequence[str]) -> None:
-        self._requests: queue.SimpleQueue[list[bytes] | None] = queue.SimpleQueue()
+        self._requests: queue.SimpleQueue[protocol.Frame | None] = queue.SimpleQueue()
         self._replies: queue.SimpleQueue[Message | Exception] = queue.SimpleQueue()
         self._log = _Log()
         self._process = process = subprocess.Popen(
@@ -53,6 +64,8 @@ class Connection:
             env=os.environ,  # not C's copy, which an OpenCL loader cuts short as it parses it
             start_new_session=True,
         )
+        _widen(process.stdin)
+        _widen(process.stdout)
         threading.Thread(target=self._write, args=(process.stdin,), daemon=True).start()
         threading.Thread(target=self._read, args=(process.stdout,), daemon=True).start()
 

@@ -15,7 +15,7 @@ from ...lowlevel.tflite import ml_drift
 from .connection import Connection
 
 # With the host's own search path, so that the agent is the same liteprobe.
-_BOOT = "import sys; sys.path[:] = sys.argv[1:]; from liteprobe.harness.agent.server import serve; serve()"
+_BOOT = "import sys; sys.path[:] = sys.argv[1:]; import liteprobe.harness.agent.__main__"
 
 
 class DeviceError(LiteprobeError):

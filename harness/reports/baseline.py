@@ -12,8 +12,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
-import filelock
-
 from ...lowlevel.errors import UsageError
 from ...lowlevel.runners.spec import split
 from ..verdict.status import FAILURES, Status
@@ -184,6 +182,8 @@ class Baseline:
 @contextmanager
 def _locked(path: str) -> Iterator[None]:
     """The lock is a file beside the baseline that lasts only while it is held, or until its owner is gone."""
+    import filelock
+
     folder, name = os.path.split(os.path.realpath(path))
     lock = filelock.SoftFileLock(os.path.join(folder, f".{name[:100]}.lock"), timeout=_LOCK_SECONDS)
     try:

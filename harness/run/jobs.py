@@ -16,8 +16,8 @@ from typing import TypeAlias
 from ...lowlevel.runners.spec import split
 from ..agent.machine import environment
 from ..device.agent import Agent, Cancelled
+from ..device.agents import agent_on
 from ..device.device import Device, DeviceError
-from ..device.native.agent import agent_on
 from ..oracle.fingerprint import fingerprint
 from ..reports.result import Report, Result
 from ..verdict.status import Status

@@ -19,7 +19,7 @@ from ...agent import caches, machine
 from ...agent.protocol import Message, ProtocolError, field
 from ...verdict.status import Status
 from ..agent import Agent, Stopped
-from ..device import Device, DeviceError
+from ..device import DeviceError
 from ..remote import Remote
 from . import interpreted
 from .backend import NativeBackend
@@ -36,15 +36,6 @@ BACKENDS: dict[str, type[NativeBackend]] = {
     "cl": Cl,
 }
 _NEEDS_PYTHON = "needs the Python agent: install liteprobe on the device"
-
-
-def agent_on(device: Device, timeout: float) -> Agent:
-    """The kind of agent that the device has."""
-    return (
-        NativeAgent(timeout, device)
-        if isinstance(device, Remote) and device.native
-        else Agent(timeout, device)
-    )
 
 
 class NativeAgent(Agent):

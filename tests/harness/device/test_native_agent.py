@@ -17,7 +17,7 @@ from liteprobe.bindings.wheels import litert_library
 from liteprobe.harness import check
 from liteprobe.harness.agent import protocol
 from liteprobe.harness.device.agent import Run
-from liteprobe.harness.device.native.agent import agent_on
+from liteprobe.harness.device.agents import agent_on
 from liteprobe.harness.device.native.build import SOURCES, build_agent
 from liteprobe.harness.device.native.ports import model_fields
 from liteprobe.harness.device.remote import Remote
