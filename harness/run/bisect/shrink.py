@@ -89,9 +89,11 @@ def _resized(piece: Piece, channels: bool, old: int, new: int) -> Piece | None:
 
 def _scaled_size(size: Array, source: tuple[int, ...], channels: bool, old: int, new: int) -> Array:
     """A stated output size, (height, width) or a whole shape, in proportion to the cropped input."""
+    is_whole = size.size == len(source)
     if channels:
-        return np.where((np.arange(size.size) == 3) & (size == old), new, size).astype(size.dtype)
-    extents = np.array(source[1:3] if size.size == 2 else (*source[:3], 0))
+        is_channels = is_whole & (np.arange(size.size) == size.size - 1)
+        return np.where(is_channels & (size == old), new, size).astype(size.dtype)
+    extents = np.array((*source[:-1], 0) if is_whole else source[1:-1])
     return np.where(extents == old, np.maximum(size * new // old, 1), size).astype(size.dtype)
 
 
