@@ -50,9 +50,11 @@ class Suspect:
         return any(is_constant(self.graph, index) for index in self.site.having(Role.DATA))
 
     def feeds_a_sum(self) -> bool:
-        """Whether a convolution, a MEAN or the like comes after it."""
+        """Whether a convolution, a MEAN, a SOFTMAX or the like comes after it."""
         graph = self.graph
-        summing = [op for op in graph.ops if op.name in RULES and RULES[op.name].sums]
+        summing = [
+            op for op in graph.ops if op.name == "SOFTMAX" or (op.name in RULES and RULES[op.name].sums)
+        ]
         before = ancestors(graph, [index for op in summing for index in op.inputs])
         return any(graph.ops[index] is self.op for index in before)
 
