@@ -20,11 +20,12 @@ def test_each_expectation_is_computed_once_for_all_threads(monkeypatch):
     np.testing.assert_array_equal(bands[1].above, bands[16].above)
 
 
-def test_memory_stays_flat_in_the_number_of_samples():
+def test_memory_stays_flat_in_the_number_of_samples(monkeypatch):
     b = GraphBuilder()
     model = b.model(b.op("NEG", b.input((200_000,))))
 
-    def peak(samples):
+    def peak(samples, cores):
+        monkeypatch.setattr("os.cpu_count", lambda: cores)
         tracemalloc.start()
         with make_oracle(model, samples=samples) as oracle:
             assert judged(oracle, lambda inputs: [-inputs[0]]).status == "pass"
@@ -32,7 +33,10 @@ def test_memory_stays_flat_in_the_number_of_samples():
         tracemalloc.stop()
         return most
 
-    assert peak(30) < 1.2 * peak(3)
+    few = peak(3, cores=1)
+    assert peak(30, cores=1) < 1.2 * few
+    # Two more samples are worked on ahead. How much of their work overlaps is up to the scheduler.
+    assert peak(30, cores=16) < 3 * few
 
 
 def test_a_given_input_comes_first_and_a_stuck_output_is_still_caught():
