@@ -11,7 +11,6 @@ from typing import Any
 
 from ...lowlevel.errors import LiteprobeError, UnavailableError, UsageError
 from ...lowlevel.runners.spec import split
-from ...lowlevel.tflite import ml_drift
 from .connection import Connection
 
 # With the host's own search path, so that the agent is the same liteprobe.
@@ -41,6 +40,8 @@ class Device:
     def prepare(self, backends: Sequence[str]) -> None:
         """Sets up what these specs need, in plain sight and outside any time limit."""
         if any(split(spec)[0] == "litert-gpu" for spec in backends):
+            from ...lowlevel.tflite import ml_drift  # it brings the OpenCL compiler, which is slow to import
+
             with contextlib.suppress(UnavailableError):  # the backend's result will say so
                 ml_drift.set_up()
         for spec in backends:
