@@ -80,8 +80,8 @@ def _bool_constant(s: Suspect) -> bool:
     return binary and s.site.data.dtype == "bool" and s.has_constant_data()
 
 
-def _quantized_result_compared(s: Suspect) -> bool:
-    return any(s.graph.values[i].quantization and i in s.graph.producers for i in s.op.inputs)
+def _compares_quantized(s: Suspect) -> bool:
+    return ops.has(s.op, Trait.COMPARES) and s.site.data.quantization is not None
 
 
 def _along_spare_lanes(s: Suspect) -> bool:
@@ -284,6 +284,16 @@ KNOWN_FAULTS = (
         lambda s: not s.is_constant(1),
         Symptom.CRASH,
     ),
+    KnownFault("lstm-abort", _GL, ("LSTM",), "it aborts", "LSTM/float/rank2", symptom=Symptom.CRASH),
+    KnownFault(
+        "one-hot-scalar",
+        _GL,
+        ("ONE_HOT",),
+        "a scalar index crashes",
+        "ONE_HOT/int32/rank0",
+        lambda s: not s.shape(),
+        Symptom.CRASH,
+    ),
     KnownFault(
         "mean-overrun",
         _GL,
@@ -411,10 +421,10 @@ KNOWN_FAULTS = (
     KnownFault(
         "quantized-equal",
         _WEBGPU,
-        ("EQUAL", "NOT_EQUAL"),
-        "a quantized result differs from the same number in another tensor",
+        (),
+        "a quantized number can differ from the same number in another tensor",
         "EQUAL/int8/rank4",
-        _quantized_result_compared,
+        _compares_quantized,
     ),
     KnownFault(
         "bool-constant",
