@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -23,6 +23,7 @@ BandsOf = Callable[[Model, Sequence[Array], str], list[Band]]
 Kept = Callable[[object, Sequence[int], Callable[[], Arrays]], Arrays]
 
 _IN_MEMORY = 256 << 20  # bytes of the pieces' allowances; the rest go to a temporary file
+_SMALL_TENSOR, _MOST_PIECE_SAMPLES = 1000, 12  # elements in the mean tensor; samples for such a model
 # Rounding moves a healthy output by up to one allowance, so only more than two rule a thing out.
 _SURELY = 2.0
 
@@ -78,9 +79,16 @@ class ComputedInterior(Interior):
         count, steps = len(self._whole), self._whole.steps
         return [min(start + steps, count) - 1 for start in range(0, count, steps)]
 
-    @property
-    def _samples(self) -> tuple[int, int]:
-        """Two are enough to tell a stale result, and the first and the last differ most in kind."""
+    @cached_property
+    def _samples(self) -> Sequence[int]:
+        """Two are enough to tell a stale result, and the first and the last differ most in kind.
+
+        Small tensors have so few numbers in a channel that a ReLU can shut it in both, so they get more.
+        """
+        graph, count = self._whole.model.graph, len(self._whole)
+        sizes = [graph.values[index].size for index in graph.producers]
+        if count > 2 and sum(sizes) < _SMALL_TENSOR * len(sizes):
+            return np.linspace(0, count - 1, min(count, _MOST_PIECE_SAMPLES)).round().astype(int).tolist()
         return self._ends[0] if len(self._ends) > 1 else 0, self._ends[-1]
 
     @property
@@ -106,7 +114,7 @@ class ComputedInterior(Interior):
         def bands(sample: int, precision: str) -> list[Band]:
             return unpack(self._store.get((index, sample, precision), partial(derive, sample, precision)))
 
-        return _Piece(model, self._whole, inputs, bands)
+        return _Piece(model, self._whole, len(self._samples), inputs, bands)
 
 
 class _Piece(Oracle):
@@ -114,14 +122,15 @@ class _Piece(Oracle):
         self,
         model: Model,
         whole: Oracle,
+        count: int,
         inputs: Callable[[int], list[Array]],
         bands: Callable[[int, str], list[Band]],
     ) -> None:
         super().__init__(model, whole.method, whole.reference)
-        self._inputs, self._bands = inputs, bands
+        self._count, self._inputs, self._bands = count, inputs, bands
 
     def __len__(self) -> int:
-        return 2
+        return self._count
 
     def inputs(self, sample: int) -> list[Array]:
         return self._inputs(sample)

@@ -18,6 +18,7 @@ from ..verdict.status import WRONG_NUMBERS, Method, Status, Word
 from .borders import has_quantized_border
 from .complaints import first_complaint
 from .pieces import PieceRuns, is_delegated, run_pieces
+from .sight import partly_hidden
 from .trial import Trial, try_model
 
 # An output whose resolution is above this can hide a fault of a tenth of an op's range. It is set from the
@@ -92,9 +93,10 @@ def _is_sharp(evidence: Evidence) -> bool:
 def _ops_needing_pieces(
     oracle: Oracle, precision: str, sharp: Sequence[int], among: Sequence[int]
 ) -> list[int]:
-    """Those that no `sharp` output shows clearly. The outputs are given by position."""
+    """Those that no `sharp` output shows clearly and in full. The outputs are given by position."""
     graph = oracle.model.graph
-    shown = set(passes.ancestors(graph, [graph.outputs[position] for position in sharp]))
+    outputs = [graph.outputs[position] for position in sharp]
+    shown = set(passes.ancestors(graph, outputs)) - partly_hidden(graph, outputs)
     influence = oracle.interior.influence(precision) if shown.intersection(among) else None
     return [index for index in among if index not in shown or (influence and influence[index] < CLEAR)]
 

@@ -60,6 +60,7 @@ class Trait(Flag):
     ANY_TRUE = auto()  # one true element settles a result
     ALL_TRUE = auto()  # one false element does
     COMPARES = auto()  # it gives a boolean for each pair of elements
+    EVEN = auto()  # its result stays the same when all its operands change sign
     DIVIDES = auto()  # its second operand must not be zero
 
 

@@ -65,6 +65,44 @@ def test_integer_kernels_and_float_emulation_both_pass_in_pieces(backend):
     assert result.resolution < 0.05 < result.whole_resolution
 
 
+def dense_then(tail):
+    rng, b = np.random.default_rng(0), GraphBuilder()
+    x = b.op("FULLY_CONNECTED", b.input((4, 8)), rng.normal(size=(10, 8)).astype("f4"), np.zeros(10, "f4"))
+    return b.model(b.op("NEG", tail(b, b.op("NEG", x))))
+
+
+@pytest.mark.parametrize(
+    ("tail", "kind"),
+    [
+        (lambda b, x: b.op("SQUARE", x), "negated filter"),
+        (lambda b, x: b.op("ABS", x), "negated filter"),
+        (lambda b, x: b.op("MUL", x, x), "negated filter"),
+        (lambda b, x: b.op("POW", x, [2.0]), "negated filter"),
+        (lambda b, x: b.op("SLICE", x, [0, 5], [4, 5]), "wrong channel"),
+    ],
+)
+def test_a_fault_in_what_later_ops_discard_is_caught_by_its_piece(backend_with, tail, kind):
+    model = dense_then(tail)
+    assert one(model, "xnnpack").status == "pass"
+    backend_with(fault=fault_in(model, 0, kind))
+    assert one(model, "xnnpack", pieces="never").status == "pass"
+    result = one(model, "xnnpack")
+    assert (result.status, result.culprit["index"]) == ("fail", 0)
+
+
+def test_an_op_that_also_reaches_the_output_in_full_needs_no_piece():
+    result = one(dense_then(lambda b, x: b.op("ADD", x, b.op("SQUARE", x))), "xnnpack")
+    assert (result.status, result.pieces) == ("pass", 0)
+
+
+@pytest.mark.parametrize(("width", "samples"), [(8, 5), (4000, 2)])
+def test_pieces_with_small_tensors_get_more_samples(width, samples):
+    b = GraphBuilder()
+    with make_oracle(b.model(b.op("NEG", b.op("TANH", b.input((1, width))))), samples=5) as oracle:
+        piece = oracle.interior.piece(0)
+        assert len({piece.inputs(sample)[0].tobytes() for sample in range(len(piece))}) == samples
+
+
 def test_a_fault_that_noise_buries_is_named_by_its_piece_in_one_more_build(backend_with):
     model, builds = int8_network(), []
 
