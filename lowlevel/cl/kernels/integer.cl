@@ -73,7 +73,7 @@ INLINE long4 power(long4 base, long4 exponent) {
 //@ INTEGER_NEG
   -p
 //@ INTEGER_SIGN
-  (p < 0) - (p > 0)
+  clamp(p, (long4)-1, (long4)1)
 //@ INTEGER_BITWISE_XOR
   p ^ q
 //@ INTEGER_RIGHT_SHIFT

@@ -132,6 +132,8 @@ def test_a_second_driver_agrees(cli, case):
     """rusticl runs the GPU kernels, with real barriers between work items."""
     environment = {**os.environ, "RUSTICL_ENABLE": "llvmpipe"}
     cli("check", case("div_then_conv"), "-b", "cl:device=rusticl", expect=0, env=environment)
+    # It miscompiles a difference of two vector comparisons.
+    cli("conform", "--filter", "ops/SIGN/int32/rank2", "-b", "cl:device=rusticl", expect=0, env=environment)
 
 
 def test_the_profile_has_a_time_for_each_launch(case):
