@@ -206,8 +206,9 @@ class Judge:
                 return False
             if self._precision != "fp32" or stored.dtype != np.float32 or self._oracle.method == Method.USER:
                 return False
-            error = rms(actual - band.expected)
-            return error > 3e-5 * rms(band.expected) and (
+            # Where fp16 would leave nothing of the result, its allowance fits any fault.
+            error, size = rms(actual - band.expected), rms(band.expected)
+            return 3e-5 * size < error < 0.5 * size and (
                 self._oracle.bands(sample, "fp16")[position].accepts(actual)
             )
 

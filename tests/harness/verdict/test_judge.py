@@ -65,6 +65,15 @@ def test_diagnosis(judge_spoiled, spoil, words):
     json.dumps(verdict.outputs[0].to_json(), allow_nan=False)
 
 
+def test_an_error_as_large_as_the_result_is_not_put_down_to_fp16():
+    b = GraphBuilder()
+    x = b.input((64,))
+    model = b.model(b.op("SUB", b.op("ADD", x, [30000.0]), [30000.0]))  # fp16 would leave nothing of x
+    noise = np.random.default_rng(0).uniform(-1, 1, 64).astype("f4")
+    verdict = verdict_of(model, spoil=lambda outputs: [outputs[0] + noise])
+    assert verdict.status == "fail" and "fp16" not in verdict.reason
+
+
 def test_no_pattern_gets_no_diagnosis(judge_spoiled):
     rng = np.random.default_rng(0)
     verdict = judge_spoiled(lambda y: rng.normal(0, 0.001, y.shape).astype("f4"))
