@@ -59,9 +59,19 @@ class PythonInterpreterRunner(Runner):
             for index, array in zip(graph.inputs, arrays, strict=True):
                 interpreter.set_tensor(index, np.asarray(array))
             interpreter.invoke()
-            return [np.asarray(interpreter.get_tensor(index)) for index in graph.outputs]
+            return [self._output(index) for index in graph.outputs]
         except (ValueError, RuntimeError) as error:
             raise DriverError(f"invoke failed: {summarize([str(error)])}") from None
+
+    def _output(self, index: int) -> Array:
+        interpreter = self._held[0]
+        try:
+            return np.asarray(interpreter.get_tensor(index))
+        except ValueError:  # it won't hand over a tensor without elements
+            details = next(found for found in interpreter.get_output_details() if found["index"] == index)
+            if details["shape"].all():
+                raise
+            return np.empty(details["shape"], details["dtype"])
 
     def _poison(self) -> None:
         graph = self.model.graph

@@ -221,3 +221,11 @@ def test_assert_parity_rejects_a_refusal(plugin):
     assert assert_parity(models.add(), plugin("correct")).ok
     with pytest.raises(AssertionError, match=r"unsupported: .*not today"):
         assert_parity(models.add(), plugin("refuse"))
+
+
+def test_an_output_without_elements_is_no_error_on_googles_interpreter():
+    b = GraphBuilder()
+    above = b.op("GREATER", b.input((4,)), [5.0])
+    model = b.model(b.op("WHERE", above, outputs=[Value("places", (1, 1), "int64")]))
+    [result] = check(model, "tflite-runtime", inputs=np.zeros(4, "f4")).results
+    assert result.status in ("pass", "inconclusive") and result.outputs, result.reason
