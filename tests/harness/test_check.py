@@ -228,4 +228,5 @@ def test_an_output_without_elements_is_no_error_on_googles_interpreter():
     above = b.op("GREATER", b.input((4,)), [5.0])
     model = b.model(b.op("WHERE", above, outputs=[Value("places", (1, 1), "int64")]))
     [result] = check(model, "tflite-runtime", inputs=np.zeros(4, "f4")).results
-    assert result.status in ("pass", "inconclusive") and result.outputs, result.reason
+    assert result.status in ("pass", "inconclusive"), result.reason
+    assert len(result.outputs) == 1

@@ -71,7 +71,8 @@ def test_an_error_as_large_as_the_result_is_not_put_down_to_fp16():
     model = b.model(b.op("SUB", b.op("ADD", x, [30000.0]), [30000.0]))  # fp16 would leave nothing of x
     noise = np.random.default_rng(0).uniform(-1, 1, 64).astype("f4")
     verdict = verdict_of(model, spoil=lambda outputs: [outputs[0] + noise])
-    assert verdict.status == "fail" and "fp16" not in verdict.reason
+    assert verdict.status == "fail"
+    assert "fp16" not in verdict.reason
 
 
 def test_no_pattern_gets_no_diagnosis(judge_spoiled):
