@@ -88,7 +88,7 @@ class ComputedInterior(Interior):
         graph, count = self._whole.model.graph, len(self._whole)
         sizes = [graph.values[index].size for index in graph.producers]
         if count > 2 and sum(sizes) < _SMALL_TENSOR * len(sizes):
-            return np.linspace(0, count - 1, min(count, _MOST_PIECE_SAMPLES)).round().astype(int).tolist()
+            return [round(place) for place in np.linspace(0, count - 1, min(count, _MOST_PIECE_SAMPLES))]
         return self._ends[0] if len(self._ends) > 1 else 0, self._ends[-1]
 
     @property

@@ -37,6 +37,8 @@ class Sums:
     # Takes a result, a shift of the first operand that it may overwrite, and float32 weights. Gives the new
     # result, or None where computing that afresh is better.
     shifted: Callable[[Node, Array, Array, Array], Array | None] | None = None
+    # Of a product: the axes of its second operand that it adds along, outermost first.
+    axes: Callable[[Node], tuple[int, ...]] | None = None
 
 
 @dataclass(frozen=True)

@@ -14,6 +14,7 @@ from ....lowlevel.model.ops import Role, Site, Window
 from .. import images
 from ..formats import Format
 from ..numbers import step_of
+from ..partial_sums import detours, may_stray
 from ..rule import Interval, Node, Rule, Sums
 
 # Winograd's F(4×4, 3×3) against direct summation, and the fewest channels that it pays for.
@@ -63,7 +64,7 @@ def _error(
     tiled: bool = False,
     by_row: bool = False,
 ) -> Array:
-    """Partial sums wander as far as the terms' root sum of squares, however small the result is."""
+    """Partial sums wander at least as far as the terms' root sum of squares, however small the result is."""
     count, energy, roundings = _terms(node), _energy(node, operands, result), _DIRECT_ROUNDINGS
     if tiled:  # Winograd's transforms mix the whole 6×6 input tile into each result, and each is stored
         for size, pad in ((7, 1), (3, 0)), ((1, 7), (0, 3)):
@@ -72,6 +73,10 @@ def _error(
     variance = np.square(result)
     variance += energy
     variance *= _PER_ADDITION * count * form.sum_unit**2 + roundings * form.unit**2
+    if may_stray(node, count / _WINOGRAD**2 if tiled else count, form):
+        # `energy` stands for twice the mean square of the partial sums.
+        beyond = np.maximum(2 * detours(node, operands, energy.dtype) - energy, 0)
+        variance += beyond * (_PER_ADDITION * count * form.sum_unit**2)
     # Products too small for the format may be flushed.
     variance += (
         np.minimum(energy, count * form.smallest**2) / 16 if form.is_half else form.smallest**2 * count
@@ -144,6 +149,7 @@ def bilinear_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
 def _product(
     multiply: Callable[[Node, Array, Array], Array],
     terms: Callable[[Node], int],
+    axes: Callable[[Node], tuple[int, ...]],
     error: Any = _error,
     **flags: Any,
 ) -> Rule:
@@ -153,7 +159,7 @@ def _product(
             total += bias.reshape(-1)
         return total
 
-    return Rule(result, error, bilinear_bounds, sums=Sums(terms, _variance, _reach, _shifted), **flags)
+    return Rule(result, error, bilinear_bounds, sums=Sums(terms, _variance, _reach, _shifted, axes), **flags)
 
 
 def _fully_connected(node: Node, x: Array, weights: Array) -> Array:
@@ -178,25 +184,43 @@ def _transposed_terms(node: Node) -> int:
     return math.prod(taps) * node.data.shape[-1]
 
 
-_transposed = _product(lambda node, x, w: images.transpose_conv(x, w, node.window), _transposed_terms)
+def _all_but_the_first(node: Node) -> tuple[int, ...]:
+    return tuple(range(1, len(node.shape(1))))
+
+
+_transposed = _product(
+    lambda node, x, w: images.transpose_conv(x, w, node.window), _transposed_terms, _all_but_the_first
+)
 
 RULES = {
-    "CONV_2D": _product(lambda node, x, w: images.conv_2d(x, w, node.window), _per_unit, _conv_2d_error),
+    "CONV_2D": _product(
+        lambda node, x, w: images.conv_2d(x, w, node.window), _per_unit, _all_but_the_first, _conv_2d_error
+    ),
     "DEPTHWISE_CONV_2D": _product(
         lambda node, x, w: images.depthwise_conv_2d(x, w, node.window),
         lambda node: math.prod(node.window.size),
+        lambda node: (1, 2),
     ),
     "TRANSPOSE_CONV": _transposed,
     "Convolution2DTransposeBias": _transposed,
-    "CONV_3D": _product(lambda node, x, w: images.conv_3d(x, w, node.window), _volume_terms),
+    "CONV_3D": _product(
+        lambda node, x, w: images.conv_3d(x, w, node.window), _volume_terms, lambda node: (0, 1, 2, 3)
+    ),
     "CONV_3D_TRANSPOSE": _product(
-        lambda node, x, w: images.conv_3d_transpose(x, w, node.window), _volume_terms
+        lambda node, x, w: images.conv_3d_transpose(x, w, node.window),
+        _volume_terms,
+        lambda node: (0, 1, 2, 4),
     ),
     "FULLY_CONNECTED": _product(
         _fully_connected,
         _per_unit,
+        _all_but_the_first,
         partial(_error, by_row=True),
         lacks=lambda node: "FULLY_CONNECTED with shuffled weights" if node.option("weights_format") else "",
     ),
-    "BATCH_MATMUL": _product(_batch_matmul, lambda node: node.shape(0)[-2 if node.option("adj_x") else -1]),
+    "BATCH_MATMUL": _product(
+        _batch_matmul,
+        lambda node: node.shape(0)[-2 if node.option("adj_x") else -1],
+        lambda node: (-1 if node.option("adj_y") else -2,),
+    ),
 }

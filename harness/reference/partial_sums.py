@@ -1,0 +1,47 @@
+"""How far a product's partial sums stray on their way to the total.
+
+Terms of random sign stay near their root sum of squares. Those of an edge filter on a bright patch, or of a
+Fourier basis on a tone, rise for a long stretch and then fall. Each addition then rounds a large number.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from ...lowlevel.model.graph import Array
+from .formats import Format
+from .numbers import step_of
+from .rule import Node
+
+# Where the sums are looked at, as shares of the terms. No slow wave has a node at both.
+_STOPS = (0.3, 0.62)
+# n terms raise the error at most √(n ÷ 6) times. With fewer than these, the margins cover that.
+_FEWEST_IN_HALF, _FEWEST_IN_SINGLE = 24, 512
+
+
+def may_stray(node: Node, count: float, form: Format) -> bool:
+    """Whether it could matter. It can't where the result is rounded far more coarsely than the sums."""
+    if form.sums_in_half:
+        return count >= _FEWEST_IN_HALF
+    return count >= _FEWEST_IN_SINGLE and not form.is_half and not step_of(node.output)
+
+
+def detours(node: Node, operands: Sequence[Array], dtype: DTypeLike) -> Array:
+    """The mean square of the partial sums' distance from a straight line between zero and the total."""
+    assert node.rule.sums is not None
+    assert node.rule.sums.axes is not None
+    data, weights = (np.asarray(operand, dtype) for operand in operands[:2])
+    shape = [1] * weights.ndim
+    for axis in node.rule.sums.axes(node):
+        shape[axis] = weights.shape[axis]
+    count = math.prod(shape)
+    place = np.arange(count).reshape(shape)
+    squares = []
+    for stop in (round(share * count) for share in _STOPS):
+        [distance] = node.compute([data, weights * np.asarray((place < stop) - stop / count, dtype)])
+        squares.append(np.square(distance, dtype=np.float64))
+    return np.asarray(sum(squares) / len(squares))
