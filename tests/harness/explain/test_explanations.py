@@ -116,6 +116,12 @@ def test_a_refusal_is_one_plain_line_for_every_model_of_a_run(backend):
         assert "refused the model" in result.log
 
 
+def test_a_kernel_that_does_not_compile_gives_the_compilers_first_error():
+    model = made(lambda d, x: d.op("DEPTH_TO_SPACE", x, block_size=2), (2, 3, 2, 16))
+    [result] = check(model, "litert-gpu:device=portable").results
+    assert (result.status, result.reason) == ("unsupported", "a kernel doesn't compile: expected expression")
+
+
 def test_int8_on_gl():
     [result] = check(REWRITTEN[1][1], "gl").results
     assert (result.status, result.reason) == ("unsupported", "int8 isn't supported")
