@@ -12,6 +12,7 @@ from ...lowlevel.model.graph import Array
 from ...lowlevel.model.ops import Role, Trait
 from ...lowlevel.words import shortened
 from .numbers import is_exact
+from .rounding import exact
 from .rule import Node
 
 
@@ -40,7 +41,9 @@ class Overflow:
         return f"{words}, which a partial sum or a rounding error can exceed" if self.close else words
 
 
-def spoiled_results(node: Node, truths: Sequence[Array], spoiled: Sequence[Array | None]) -> list[Array]:
+def spoiled_results(
+    node: Node, truths: Sequence[Array], spoiled: Sequence[Array | None], overflow: Overflow
+) -> list[Array]:
     """Which elements of each result come from the spoiled elements of the operands."""
     outputs = [node.values[index] for index in node.op.outputs]
     marked = [index for index, mask in zip(node.operands, spoiled, strict=True) if mask is not None]
@@ -50,8 +53,12 @@ def spoiled_results(node: Node, truths: Sequence[Array], spoiled: Sequence[Array
         or node.rule.opaque
         or any(map(is_exact, (*outputs, *(node.values[i] for i in marked))))
     ):
-        stained = [x if mask is None else np.where(mask, np.nan, x) for x, mask in pairs]
-        return [np.asarray(np.isnan(part)) for part in node.compute(stained)]
+        # A huge constant keeps its sign, so it does no harm where a maximum, a minimum or a pool drops it.
+        # Converters pad with -inf for just that. What an op makes of an overflow may have either sign.
+        picks = node.rule.gates and node.rule.error is exact and overflow.op is None
+        limit = overflow.largest if picks else np.inf
+        stained = [x if mask is None else np.where(mask & ~(abs(x) > limit), np.nan, x) for x, mask in pairs]
+        return [np.asarray(~(abs(part) <= limit)) for part in node.compute(stained)]
     if node.definition.traits & Trait.ELEMENTWISE:
         return [
             np.broadcast_to(reduce(np.logical_or, (m for m in spoiled if m is not None)), outputs[0].shape)

@@ -179,10 +179,10 @@ class _Simulation:
             cell.gated = node.op.activation != "NONE" or node.rule.gates or any(c.gated for c in operands)
             cell.simulated = node in self.plan.sources or any(c.simulated for c in operands)
         if overflow := _first_overflow(operands):
-            for cell, mask in zip(
-                cells, spoiled_results(node, truths, [c.spoiled for c in operands]), strict=True
-            ):
-                cell.spoiled, cell.overflow = mask, overflow
+            masks = spoiled_results(node, truths, [c.spoiled for c in operands], overflow)
+            for cell, mask in zip(cells, masks, strict=True):
+                if mask.any():
+                    cell.spoiled, cell.overflow = mask, overflow
         if self._stays_sure(node, operands, raw):
             for cell in cells:
                 cell.sure = True

@@ -58,7 +58,8 @@ def _not_finite(failure: Failure) -> str:
     for kind, where in (("NaN", np.isnan(failure.actual)), ("infinity", np.isinf(failure.actual))):
         if count := int(np.sum(where & failure.bad)):
             words = f"{kind} in {count:,} of {where.size:,} elements, where the reference has none"
-            if failure.padded_op and kind == "NaN":
+            # A padding lane is there at every pixel, and the next sum spreads it over the channels.
+            if failure.padded_op and kind == "NaN" and count > 0.9 * where.size:
                 words += f", probably from a padding lane of {failure.padded_op}"
             return words
     return ""

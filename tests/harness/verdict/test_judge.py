@@ -194,6 +194,49 @@ def test_nan_after_a_division_points_to_the_padding_lane(case):
     assert "padding lane of the DIV" in verdict.reason
 
 
+def test_nan_in_only_some_places_is_not_put_down_to_a_padding_lane(case):
+    def striped(outputs):
+        outputs[0][:, ::2] = np.nan
+        return outputs
+
+    verdict = verdict_of(Model.load(case("div_then_conv")), spoil=striped)
+    assert verdict.reason.endswith("where the reference has none")
+
+
+def padded_pool(b, x):
+    padded = b.op("PADV2", x, [[0, 0], [1, 1], [1, 1], [0, 0]], np.float32(-np.inf))
+    return b.op(
+        "MAX_POOL_2D", padded, filter_height=3, filter_width=3, stride_h=1, stride_w=1, padding="VALID"
+    )
+
+
+DROPPED = {
+    "maximum": lambda b, x: b.op("MAXIMUM", x, [-np.inf]),
+    "minimum": lambda b, x: b.op("MINIMUM", x, [3.4e38]),
+    "pool": padded_pool,
+}
+
+
+@pytest.mark.parametrize("name", DROPPED)
+def test_a_huge_constant_that_is_dropped_excuses_no_fault_at_fp16(name):
+    model = network(head=lambda b, x: [b.op("TANH", DROPPED[name](b, x))])
+    assert verdict_of(model, precision="fp16").status == "pass"
+    verdict = verdict_of(model, spoil=lambda y: [y[0] * np.nan], precision="fp16")
+    assert (verdict.status, verdict.ruins) == ("fail", ())
+
+
+def test_an_overflow_behind_a_dropped_constant_is_named_for_itself():
+    model = network(head=lambda b, x: [b.op("MUL", b.op("MUL", DROPPED["maximum"](b, x), [6e4]), [6e4])])
+    verdict = verdict_of(model, spoil=lambda y: [y[0] * np.inf], precision="fp16")
+    assert "(MUL) reaches" in verdict.reason
+
+
+def test_a_huge_constant_that_is_picked_is_still_the_models_problem():
+    model = network(head=lambda b, x: [b.op("MUL", b.op("MAXIMUM", x, [1e5]), [1e-3])])
+    verdict = verdict_of(model, spoil=lambda y: [y[0] * np.inf], precision="fp16")
+    assert "the constant" in verdict.reason
+
+
 def test_selfie_segmentation_is_exercised(sample_model):
     model = Model.load(sample_model("selfie_segmentation"))
     with make_oracle(model, samples=2) as oracle, open_runner(model, "xnnpack") as runner:
