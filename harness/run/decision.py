@@ -11,7 +11,7 @@ from ..device.agent import Stopped
 from ..oracle.cpu import CpuStopped
 from ..reports.result import Result
 from ..verdict.judge import Ruin, Verdict
-from ..verdict.status import FAILURES, WRONG_NUMBERS, Blame, Doubt, Method, Source, Status
+from ..verdict.status import FAILURES, WRONG_NUMBERS, Blame, Diagnosis, Doubt, Method, Source, Status
 from .complaints import first_complaint
 from .examination import Examination, Fault, listed, resolution_of
 from .explain.words import read_refusal, rewrite_for
@@ -43,6 +43,8 @@ def result_of(
     trial: Trial, partial: Partial = Partial.PASSES, examination: Examination | None = None
 ) -> Result:
     """A sweep's cases have no `examination`, so an overflow there is not held against the model."""
+    if examination is not None and examination.refutes_precision and trial.verdict is not None:
+        trial = replace(trial, verdict=trial.verdict.without(Diagnosis.PRECISION))
     decision = decide(trial, partial, examination)
     graph = trial.model.graph
     result = Result(trial.model.name, trial.spec, decision.status, decision.reason, blame=decision.blame)

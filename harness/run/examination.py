@@ -14,7 +14,7 @@ from ..oracle.influence import CLEAR
 from ..oracle.oracle import Oracle
 from ..verdict.evidence import Evidence
 from ..verdict.judge import Verdict
-from ..verdict.status import WRONG_NUMBERS, Method, Status, Word
+from ..verdict.status import WRONG_NUMBERS, Diagnosis, Method, Status, Word
 from .borders import has_quantized_border
 from .complaints import first_complaint
 from .pieces import PieceRuns, is_delegated, run_pieces
@@ -54,6 +54,7 @@ class Examination:
     fresh_in_pieces: bool = False  # whether a piece proved its op, and would have shown a stale result
     faults: list[Fault] = field(default_factory=list)  # of the backend's
     runtime_faults: list[Fault] = field(default_factory=list)  # in ops that were left on the CPU
+    refutes_precision: bool = False  # whether ops went wrong, and none as from a lower precision
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
 
@@ -124,7 +125,9 @@ class _Examiner:
             self._wrong and mode is not Pieces.NEVER and not self._whole and self._cpu_is_wrong()
         )
         sharp = self._sharp
-        if mode is Pieces.ALWAYS or shared_with_cpu or (cuts and not sharp):
+        # Later ops can spread one op's small fault until it looks like rounding everywhere.
+        looks_rounded = self._verdict.has(Diagnosis.PRECISION)
+        if mode is Pieces.ALWAYS or shared_with_cpu or (cuts and (looks_rounded or not sharp)):
             chosen = delegated
         elif cuts and not self._wrong:
             chosen = _ops_needing_pieces(self._oracle, self._precision, sharp, delegated)
@@ -159,6 +162,9 @@ class _Examiner:
         proved = {index for index, verdict in runs.verdicts.items() if _proves(verdict)}
         found.faults, doubted, refuted = self._confirmed(self._spec, runs)
         found.pieces = len(runs.verdicts)
+        found.refutes_precision = bool(found.faults) and not any(
+            verdict.has(Diagnosis.PRECISION) for verdict in runs.verdicts.values()
+        )
         if proved:
             found.resolution = resolution_of(runs.verdicts[index] for index in proved)
             if len(chosen) < len(self._delegated):

@@ -46,6 +46,21 @@ class Verdict:
     doubts: list[Doubt | None] = field(default_factory=list)
     ruins: tuple[Ruin, ...] = ()
     notes: tuple[str, ...] = ()
+    figures: tuple[str, ...] = ()  # each output's reason, less its diagnosis
+
+    def has(self, diagnosis: Diagnosis) -> bool:
+        return any(output.status == Status.FAIL and output.diagnosis == diagnosis for output in self.outputs)
+
+    def without(self, diagnosis: Diagnosis) -> Verdict:
+        """The same verdict, with a diagnosis withdrawn that has proved untrue."""
+        if not self.has(diagnosis):
+            return self
+        outputs = [
+            replace(output, diagnosis=None, reason=figures) if output.diagnosis == diagnosis else output
+            for output, figures in zip(self.outputs, self.figures, strict=True)
+        ]
+        reason = _summary([output for output in outputs if output.status == self.status])
+        return replace(self, reason=reason, outputs=outputs)
 
 
 @dataclass
@@ -55,6 +70,7 @@ class _Record:
     value: Value
     evidence: Evidence
     worst: OutputResult | None = None
+    figures: str = ""  # of the worst, in words
     rank: tuple[bool, float] = (False, -1.0)
     passed: set[int] = field(default_factory=set)
     failed: set[int] = field(default_factory=set)
@@ -106,7 +122,8 @@ class Judge:
         )
         evidence = [record.evidence for record in records]
         ruins = tuple(record.ruin for record in records if record.ruin)
-        return Verdict(*self._overall(outputs), outputs, evidence, doubts, ruins, notes)
+        figures = tuple(record.figures for record in records)
+        return Verdict(*self._overall(outputs), outputs, evidence, doubts, ruins, notes, figures)
 
     def _overall(self, outputs: list[OutputResult]) -> tuple[Status, str]:
         if self._miscount:
@@ -173,6 +190,7 @@ class Judge:
                     position, sample, band, stored, actual, ratios
                 )
                 record.worst.reason = _describe(record.worst, words, band, actual)
+                record.figures = _describe(record.worst, "", band, actual)
         if self._figures:
             atol, rtol = passing_tolerances(band, actual)
             record.atol, record.rtol = max(record.atol, atol), max(record.rtol, rtol)

@@ -90,6 +90,28 @@ def test_a_fault_in_what_later_ops_discard_is_caught_by_its_piece(backend_with, 
     assert (result.status, result.culprit["index"]) == ("fail", 0)
 
 
+def test_a_small_fault_that_later_ops_spread_is_not_called_low_precision(backend_with):
+    model = network(blocks=3)
+    backend_with(
+        fault=faults.Fault("small scale", 0, model.graph.values[model.graph.ops[0].outputs[0]].name, 0)
+    )
+    assert one(model, "xnnpack", pieces="never").outputs[0].diagnosis == "lower precision"
+    result = one(model, "xnnpack")
+    assert (result.status, result.culprit["index"], result.outputs[0].diagnosis) == ("fail", 0, None)
+    assert "fp16" not in result.reason
+    assert "elements are wrong" in result.outputs[0].reason
+
+
+def test_a_backend_that_rounds_every_result_to_fp16_is_called_so(backend_with):
+    def rounded(self, *arguments):
+        return [[y.astype("f2").astype(y.dtype) for y in run] for run in Agent.run_batch(self, *arguments)]
+
+    backend_with(Agent, run_batch=rounded)
+    result = one(network(blocks=3), "xnnpack")
+    assert (result.status, result.outputs[0].diagnosis) == ("fail", "lower precision")
+    assert "fp16 precision, where fp32 was asked" in result.reason
+
+
 def test_an_op_that_also_reaches_the_output_in_full_needs_no_piece():
     result = one(dense_then(lambda b, x: b.op("ADD", x, b.op("SQUARE", x))), "xnnpack")
     assert (result.status, result.pieces) == ("pass", 0)
