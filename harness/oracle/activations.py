@@ -89,7 +89,9 @@ class Activations:
         # and don't fold the ops that make one from constants.
         fixed = {value for value, role in roles if role.shapes_result}
         sources = [value for value in dict.fromkeys(computed) if value not in fixed]
-        if not sources:
+        # Converters leave ops whose operands are all stored. Such a piece needs no input.
+        all_stored = not definition.callees and all(is_constant(graph, value) for value, _ in roles)
+        if not sources and not all_stored:
             return None
         values = list(graph.values)
         for value in (*computed, *op.outputs):

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 from ...lowlevel.model import Graph, passes
 from ...lowlevel.runners import RunnerInfo
+from ...lowlevel.runners.registry import parse_spec
 from ..device.agent import Agent
 from ..oracle.activations import numeric_ops
 from ..oracle.influence import CLEAR
@@ -121,13 +122,13 @@ class _Examiner:
         found, delegated = self._found, self._delegated
         # A piece with the user's tolerances could fail what the user has allowed for the whole.
         cuts = mode is Pieces.ALWAYS or (mode is Pieces.AUTO and self._oracle.method != Method.USER)
-        shared_with_cpu = (
-            self._wrong and mode is not Pieces.NEVER and not self._whole and self._cpu_is_wrong()
-        )
+        # `cpu` itself may pass: its kernels can swallow a NaN that the delegate's pass on.
+        shared = self._wrong and not self._whole and mode is not Pieces.NEVER
+        runtime_faults = self._faults_left_on_cpu() if shared and (cuts or self._cpu_is_wrong()) else []
         sharp = self._sharp
         # Later ops can spread one op's small fault until it looks like rounding everywhere.
         looks_rounded = self._verdict.has(Diagnosis.PRECISION)
-        if mode is Pieces.ALWAYS or shared_with_cpu or (cuts and (looks_rounded or not sharp)):
+        if mode is Pieces.ALWAYS or runtime_faults or (cuts and (looks_rounded or not sharp)):
             chosen = delegated
         elif cuts and not self._wrong:
             chosen = _ops_needing_pieces(self._oracle, self._precision, sharp, delegated)
@@ -136,9 +137,8 @@ class _Examiner:
         else:
             chosen = []
         proved, doubted = self._in_pieces(chosen)
-        if shared_with_cpu and not found.faults:
-            left = [index for index in self._numeric if index not in delegated]
-            found.runtime_faults = self._confirmed("cpu", self._run("cpu", left))[0]
+        if not found.faults:
+            found.runtime_faults = runtime_faults
         if self._wrong or found.faults:
             return found
         rest = [index for index in delegated if index not in proved]
@@ -170,7 +170,8 @@ class _Examiner:
             if len(chosen) < len(self._delegated):
                 sharp = (self._verdict.evidence[position].resolution for position in self._sharp)
                 found.resolution = max([found.resolution, *sharp])
-        found.fresh_in_pieces = any(runs.verdicts[index].status == Status.PASS for index in proved)
+        passed = (self._oracle.interior.piece(i) for i in proved if runs.verdicts[i].status == Status.PASS)
+        found.fresh_in_pieces = any(piece is not None and piece.model.inputs for piece in passed)
         for why in dict.fromkeys(runs.left.values()):
             left = [index for index, reason in runs.left.items() if reason == why]
             found.notes.append(f"no piece was judged for {listed(self._graph, left)}: {why}")
@@ -216,7 +217,9 @@ class _Examiner:
         faults: list[Fault] = []
         doubted, refuted, builds = [], [], 0
         failed = [index for index, verdict in runs.verdicts.items() if verdict.status in WRONG_NUMBERS]
-        contradicted = bool(failed) and self._ruled_out(failed, runs)  # together, since faults can cancel
+        # TFLite's own kernels run one op at a time, so no cut changes what they do.
+        may_be_cut_made = bool(failed) and parse_spec(spec).name != "cpu"
+        contradicted = may_be_cut_made and self._ruled_out(failed, runs)  # together, since faults can cancel
         for index in failed:
             if contradicted and self._ruled_out([index], runs):
                 refuted.append(index)
@@ -254,6 +257,10 @@ class _Examiner:
             )
             for sample, results in enumerate(by_sample)
         )
+
+    def _faults_left_on_cpu(self) -> list[Fault]:
+        left = [index for index in self._numeric if index not in self._delegated]
+        return self._confirmed("cpu", self._run("cpu", left))[0]
 
     def _cpu_is_wrong(self) -> bool:
         verdict = try_model(self._agent, self._oracle.model, "cpu", lambda: self._oracle).verdict

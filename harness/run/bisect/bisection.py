@@ -36,20 +36,28 @@ class _Finding:
     result: Result
 
     @cached_property
+    def _wrong(self) -> list[int]:
+        outputs = zip(self.piece.model.graph.outputs, self.result.outputs, strict=False)
+        return [value for value, output in outputs if output.status in FAILURES]
+
+    @cached_property
+    def _originals(self) -> dict[int, int]:
+        return dict(zip(passes.working_ops(self.piece.model.graph), self.piece.ops, strict=False))
+
+    @cached_property
     def lost(self) -> tuple[int, ...]:
         """The ops whose results are wrong only as outputs: what was computed from them is right."""
-        graph = self.piece.model.graph
-        outputs = zip(graph.outputs, self.result.outputs, strict=False)
-        wrong = [value for value, output in outputs if output.status in FAILURES]
+        graph, wrong = self.piece.model.graph, self._wrong
         if len(wrong) == len(graph.outputs) or not all(value in graph.consumers for value in wrong):
             return ()
-        originals = dict(zip(passes.working_ops(graph), self.piece.ops, strict=False))
-        return tuple(originals[graph.producers[value]] for value in wrong)
+        return tuple(self._originals[graph.producers[value]] for value in wrong)
 
     @property
     def blamed(self) -> tuple[int, ...]:
-        """Unless a result was lost, the first op is where the fault arises."""
-        return self.lost or self.piece.ops[:1]
+        """Unless a result was lost, the fault arises in the first op that leads to a wrong output."""
+        upstream = passes.ancestors(self.piece.model.graph, self._wrong)
+        leading = tuple(self._originals[index] for index in upstream if index in self._originals)
+        return self.lost or (leading or self.piece.ops)[:1]
 
     @property
     def index(self) -> int:

@@ -12,7 +12,7 @@ from liteprobe.harness.oracle import influence
 from liteprobe.harness.run import jobs
 from liteprobe.harness.run.borders import with_float_borders
 from liteprobe.harness.run.complaints import first_complaint
-from liteprobe.harness.targets import Target
+from liteprobe.harness.targets import InputOptions, Target
 from liteprobe.harness.verdict import load_golden, make_oracle
 from liteprobe.harness.verdict.status import Status
 from liteprobe.lowlevel import Model, UsageError
@@ -378,6 +378,46 @@ def test_a_fault_in_an_op_on_the_cpu_is_the_runtimes(backend_with, plugin):
     right, wrong, cpu = check(model, [plugin("correct"), plugin("wrong"), "cpu"]).results
     assert (right.status, right.blame, right.culprit["op"]) == ("fail", "runtime", "CONV_2D")
     assert (wrong.blame, wrong.culprit["op"], cpu.blame) == ("backend", "ADD", "runtime")
+
+
+def attention_of_two_int8_constants():
+    """A dynamic-range quantizer leaves this where attention is between learned queries.
+
+    TFLite's scores are wrong. Its FULLY_CONNECTED swallows the NaN, and the tiny weights hide the rest.
+    """
+    rng, b = np.random.default_rng(0), GraphBuilder()
+    x = b.op("NEG", b.op("TANH", b.op("NEG", b.input((2, 8, 8)))))
+    grid = Quantization((0.01,) * 8, (0,) * 8, 2)
+    left, right = (b.constant(rng.integers(-127, 128, (2, 8, 8)), "int8", grid) for _ in range(2))
+    scores = b.op("BATCH_MATMUL", left, right)
+    b.values[scores] = Value("scores", (2, 8, 8), "float32")
+    weights = b.constant(rng.integers(-127, 128, (8, 8)), "int8", Quantization((1e-12,), (0,)))
+    mixed = b.op("FULLY_CONNECTED", b.op("SOFTMAX", scores), weights, np.ones(8, "f4"), keep_num_dims=True)
+    return b.model(b.op("ADD", x, mixed))
+
+
+@pytest.mark.parametrize("backend", ["cpu", "xnnpack"])
+def test_a_wrong_op_on_stored_operands_is_named(backend):
+    model = attention_of_two_int8_constants()
+    for result in one(model, backend), bisect(Target(model), backend):
+        assert (result.status, result.blame, result.culprit["index"]) == ("fail", "runtime", 3)
+
+
+def test_bisect_does_not_blame_an_op_that_only_keeps_the_delegate_in_use():
+    options = InputOptions(rtol=1e-3)  # which turns the pieces off
+    result = bisect(Target(attention_of_two_int8_constants()), "xnnpack", options=options)
+    assert (result.status, result.culprit["index"]) == ("fail", 3)
+
+
+@pytest.mark.parametrize("backend", ["cpu", "xnnpack", "webgpu", "cl"])
+def test_a_piece_without_inputs_passes_also_from_a_golden(cli, tmp_path, backend):
+    rng, b = np.random.default_rng(0), GraphBuilder()
+    stored = b.op("ADD", *(b.constant(rng.normal(size=models.SHAPE), "float32") for _ in range(2)))
+    path = models.saved(b.model(b.op("MUL", b.input(models.SHAPE), stored)), tmp_path)
+    golden = tmp_path / "golden"
+    cli("record", path, "--pieces", "always", "-o", golden, expect=0)
+    for result in one(path, backend, pieces="always"), one(path, backend, pieces="always", golden=golden):
+        assert (result.status, result.unproved_ops) == ("pass", [])
 
 
 def test_strict_accepts_only_passes_and_what_a_baseline_knows(cli, case, tmp_path):
