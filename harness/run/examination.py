@@ -217,11 +217,12 @@ class _Examiner:
         faults: list[Fault] = []
         doubted, refuted, builds = [], [], 0
         failed = [index for index, verdict in runs.verdicts.items() if verdict.status in WRONG_NUMBERS]
-        # TFLite's own kernels run one op at a time, so no cut changes what they do.
-        may_be_cut_made = bool(failed) and parse_spec(spec).name != "cpu"
-        contradicted = may_be_cut_made and self._ruled_out(failed, runs)  # together, since faults can cancel
+        # A cut can make a delegate give NaN, but not `cpu`, whose later kernels can swallow a real one.
+        on_cpu = parse_spec(spec).name == "cpu"
+        unsure = [i for i in failed if not (on_cpu and runs.verdicts[i].has(Diagnosis.NOT_FINITE))]
+        contradicted = bool(unsure) and self._ruled_out(unsure, runs)  # together, since faults can cancel
         for index in failed:
-            if contradicted and self._ruled_out([index], runs):
+            if contradicted and index in unsure and self._ruled_out([index], runs):
                 refuted.append(index)
             elif builds >= _MOST_CONFIRMATIONS and faults:
                 doubted.append(index)

@@ -403,6 +403,15 @@ def test_a_wrong_op_on_stored_operands_is_named(backend):
         assert (result.status, result.blame, result.culprit["index"]) == ("fail", "runtime", 3)
 
 
+def test_an_inner_tensor_that_tflite_retypes_is_no_fault():
+    b, grid = GraphBuilder(), Quantization((1 / 255,), (0,))
+    x = b.input((1, 8, 8, 3), "uint8", quantization=grid)
+    inner = b.op("ADD", x, x)
+    output = b.op("ADD", inner, x)
+    b.values[inner] = Value("inner", (1, 8, 8, 3), "float32", quantization=grid)
+    assert one(b.model(output), "cpu", pieces="always").status == "pass"
+
+
 def test_bisect_does_not_blame_an_op_that_only_keeps_the_delegate_in_use():
     options = InputOptions(rtol=1e-3)  # which turns the pieces off
     result = bisect(Target(attention_of_two_int8_constants()), "xnnpack", options=options)
