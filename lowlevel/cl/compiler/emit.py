@@ -184,6 +184,8 @@ class _Emitter:
             if not share.get("split", True):
                 steps.append(render("STORE_ONCE", share))
             place = self.places[root]
+            if root in self.held and place.dtype == "float16":
+                steps.insert(0, render("AS_STORED_IN_HALF"))
             form, params = _access(place, self.results.setdefault(place.block, f"output{len(self.results)}"))
             if params["quantized"]:
                 steps.append(render("TO_STEPS", params))

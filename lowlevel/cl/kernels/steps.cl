@@ -37,6 +37,12 @@ $steps
 //+ SHARE
   return scratch[$held_at + ((n * $height + y) * $width + x - first) * $slices + (uint)c / 4];
 
+// A result that is both held and stored must be the same in both places, or a maximum won't equal its element.
+//@ AS_STORED_IN_HALF
+  ushort4 bits;
+  vstore_half4(v, 0, (__private half*)&bits);
+  v = vload_half4(0, (const __private half*)&bits);
+
 //@ HOLD
   {
 //+ SHARE

@@ -171,6 +171,18 @@ def test_a_result_that_is_passed_on_is_stored_for_its_other_readers(as_device):
     assert launches(d, first, joined) == 1
 
 
+@pytest.mark.parametrize("layers", [5, 6])
+def test_a_maximum_finds_its_element_in_fp16_wherever_the_chain_ends(layers, as_device):
+    """ARG_MAX compares the two, and may take one from local memory and the other from a later launch."""
+    d = Draft(10)
+    x = d.input((2, 3))
+    for _ in range(layers):
+        x = d.op("FULLY_CONNECTED", x, 1.01 * np.eye(3, dtype=np.float32), None)
+    model = finished(d, d.op("ARG_MAX", x, np.int32(0)), d.op("ARG_MIN", x, np.int32(1)))
+    numbers = np.float32([[0.7, 0.1, 0.9], [0.3, 0.6, 0.4]])
+    assert assert_matches_tflite(model, [numbers], "cl:precision=mixed").launches > 1
+
+
 @pytest.mark.parametrize(
     "turn", [("REVERSE_V2", [1]), ("TRANSPOSE", [0, 2, 1, 3]), ("RESHAPE", [1, 6, 3, 12])]
 )
