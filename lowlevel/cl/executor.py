@@ -109,9 +109,11 @@ class ClExecutor(Handle):
 
     def reset(self) -> None:
         """Gives a model with state its first state."""
-        for scratch, memory in zip(self.plan.scratch, self._scratch, strict=True):
-            if scratch.initial is not None:
-                self.queue.write(memory, np.frombuffer(scratch.initial, np.uint8))
+        with self.turn:
+            self.check_open()
+            for scratch, memory in zip(self.plan.scratch, self._scratch, strict=True):
+                if scratch.initial is not None:
+                    self.queue.write(memory, np.frombuffer(scratch.initial, np.uint8))
 
     def bind(self, port: int, buffer: ClBuffer) -> None:
         """Has the kernels use `buffer` for a port, counting inputs and then outputs."""

@@ -135,6 +135,10 @@ class Runner(Handle):
     def _poison(self) -> None:
         raise NotImplementedError
 
+    def _reset(self) -> None:
+        self._built.close()
+        self._start(self.model)
+
     @property
     def inputs(self) -> list[Value]:
         """Names, types and present shapes, in the order that `run` takes."""
@@ -161,11 +165,10 @@ class Runner(Handle):
             self._poison()
 
     def reset(self) -> None:
-        """Builds the model anew, which forgets the state of a recurrent model."""
+        """Forgets the state of a recurrent model. Every backend but `cl` builds the model anew for that."""
         with self._turn:
             self.check_open()
-            self._built.close()
-            self._start(self.model)
+            self._reset()
 
     def close(self) -> None:
         with self._turn:

@@ -102,6 +102,12 @@ class ClRunner(Runner):
     def _poison(self) -> None:
         self._io.poison()
 
+    def _reset(self) -> None:
+        if self._accepted is None:  # the last build failed
+            super()._reset()
+        else:
+            self._io.reset()
+
 
 def options_of(spec: Spec) -> ClOptions:
     return ClOptions(usage=spec["usage"], precision=spec["precision"], storage=spec["storage"])

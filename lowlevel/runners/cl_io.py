@@ -27,7 +27,7 @@ from .base import Operand
 class HostIo:
     def __init__(self, builder: ClBuilder, stack: ExitStack) -> None:
         executor = stack.enter_context(builder.executor())
-        self.infer, self.poison = executor.infer, executor.poison
+        self.infer, self.poison, self.reset = executor.infer, executor.poison, executor.reset
 
 
 def _tied(builder: ClBuilder, stack: ExitStack, kind: str) -> ClInference:
@@ -45,6 +45,7 @@ class TextureIo:
 
     def __init__(self, builder: ClBuilder, stack: ExitStack) -> None:
         self._inference, self._queue = _tied(builder, stack, "texture"), builder.environment.queue
+        self.reset = self._inference.executor.reset
 
     def infer(self, arrays: Sequence[Array]) -> list[Array]:
         inference, results = self._inference, []
@@ -88,6 +89,7 @@ class ResidentIo:
 
     def __init__(self, builder: ClBuilder, stack: ExitStack, executor: ClExecutor, private: bool) -> None:
         self._executor, self._private, self._outputs = executor, private, builder.outputs
+        self.reset = executor.reset
         self._staging = [stack.enter_context(self._tensor(tensor)) for tensor in builder.inputs]
         self._next: list[Tensor] = []  # poisoned already
         self._given: weakref.WeakSet[Tensor] = weakref.WeakSet()

@@ -55,8 +55,9 @@ def test_unloaded_programs_come_back_without_compiling():
         loaded = live_handles()["ClProgram"]
         env.programs.unload()
         assert live_handles().get("ClProgram", 0) == loaded - 1
-        runner.reset()
-        np.testing.assert_array_equal(runner.infer([X])[0], 2 * X + 1)
+        with open_runner(doubling(), "cl", cl=env) as second:
+            for each in (runner, second):
+                np.testing.assert_array_equal(each.infer([X])[0], 2 * X + 1)
         assert env.programs.compiled == 1
 
 

@@ -9,6 +9,7 @@ from liteprobe.harness.cases.generated import drawn_cases
 from liteprobe.harness.cases.number_types import FLOAT
 from liteprobe.harness.oracle.generate import Recipe, generate
 from liteprobe.lowlevel import UnsupportedError, open_runner
+from liteprobe.lowlevel.cl.program import ClProgram
 from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, Value
 from tests.lowlevel.cl.support import assert_matches_tflite
 
@@ -84,6 +85,22 @@ def test_only_the_branch_that_is_taken_changes_a_variable():
         for taken in (False, True, False, True, True):
             inputs = [np.array([taken]), np.float32([1, 2, 3])]
             np.testing.assert_array_equal(cl.infer(inputs)[0], cpu.infer(inputs)[0])
+
+
+@pytest.mark.parametrize("io", ["host", "buffer", "texture", "ssbo"])
+def test_reset_brings_back_the_first_state_without_compiling(io, monkeypatch):
+    first, main = GraphBuilder(), GraphBuilder()
+    first.op("ASSIGN_VARIABLE", first.op("VAR_HANDLE", shared_name="total"), np.ones(3))
+    main.op("CALL_ONCE", init_subgraph_index=1)
+    handle = main.op("VAR_HANDLE", shared_name="total")
+    total = main.op("ADD", main.input((3,)), main.op("READ_VARIABLE", handle, outputs=[Value("old", (3,))]))
+    main.op("ASSIGN_VARIABLE", handle, total)
+    with open_runner(Model.from_graphs([main.graph(total), first.graph()]), f"cl:io={io}") as runner:
+        monkeypatch.setattr(ClProgram, "__init__", lambda *arguments: pytest.fail("a program was built"))
+        for _ in range(2):
+            sums = [runner.infer([np.float32([1, 2, 3])])[0].tolist() for _ in range(2)]
+            assert sums == [[2, 3, 4], [3, 5, 7]]
+            runner.reset()
 
 
 def test_each_variable_may_have_its_own_initializer():
