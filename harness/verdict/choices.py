@@ -91,9 +91,11 @@ def _settle_ranking(
 ) -> None:
     scores = evidence[0]
     low, high = (np.moveaxis(end, axis, -1) for end in (scores.low, scores.high))
+    # Every comparison with a NaN is false, so the order of a search decides the whole of its row.
+    unknown = np.isnan(np.moveaxis(scores.expected, axis, -1)).any(axis=-1, keepdims=True)
     if scores.overflowed is not None:
-        unknown = np.moveaxis(scores.overflowed, axis, -1)
-        low, high = np.where(unknown, -np.inf, low), np.where(unknown, np.inf, high)
+        unknown = unknown | np.moveaxis(scores.overflowed, axis, -1)
+    low, high = np.where(unknown, -np.inf, low), np.where(unknown, np.inf, high)
     if smallest:
         low, high = -high, -low
     for position in positions:

@@ -53,6 +53,18 @@ def test_indices(name, near, wrong, lacking):
         assert lacking or status(near, "fp32") == "fail"
 
 
+@pytest.mark.parametrize(("picks", "fails"), [([2, 1], False), ([3, 1], True), ([1, 2], True)])
+def test_a_nan_frees_its_own_row_alone(picks, fails):
+    b, scores = GraphBuilder(), np.float32([[-1, 9, 1], [4, 9, 1]])
+    model = b.model(b.op("ARG_MAX", b.op("SQRT", b.input((2, 3))), np.int32(1), output_type=2))
+    with make_oracle(model, given={0: scores}, samples=3) as oracle, open_runner(model, "cpu") as runner:
+
+        def run(inputs):
+            return [np.int32(picks)] if np.array_equal(inputs[0], scores) else runner.infer(inputs)
+
+        assert (judged(oracle, run).status == "fail") == fails
+
+
 def test_a_segmentation_map_passes_with_its_scores_in_fp16():
     b = GraphBuilder()
     x = b.input((1, 64, 64, 21))
