@@ -186,6 +186,8 @@ def _bitcast(node: Node, x: Array) -> Array:
 
 def _bitcast_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
     [result], unsure = node.compute([operands[0][0]]), ~is_point(operands[0])
+    if node.data.dtype.startswith("float"):  # a zero may have either sign
+        unsure = np.asarray(unsure | (operands[0][0] == 0))
     if unsure.ndim > result.ndim:
         unsure = np.asarray(unsure.any(axis=-1))
     elif unsure.ndim < result.ndim:

@@ -133,3 +133,13 @@ def test_a_shift_by_more_than_the_width_may_give_anything():
     model = b.model(b.op("STABLEHLO_SHIFT_LEFT", b.input((64,), "int32"), np.arange(-16, 48)))
     assert verdict_of(model).status == "pass"
     assert verdict_of(model, spoil=lambda y: [y[0] + 1]).status == "fail"
+
+
+def test_the_bits_of_a_zero_may_have_either_sign():
+    b = GraphBuilder()
+    x = b.op("RELU", b.input((8,)))
+    model = b.model(b.op("BITCAST", x, outputs=[Value("bits", (8,), "int32")]))
+    options = {"given": {0: np.arange(-4, 4, dtype=np.float32)}, "samples": 1}
+    sign = np.iinfo(np.int32).min
+    assert verdict_of(model, spoil=lambda y: [np.where(y[0], y[0], sign)], **options).status != "fail"
+    assert verdict_of(model, spoil=lambda y: [y[0] | sign], **options).status == "fail"
