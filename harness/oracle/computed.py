@@ -15,7 +15,7 @@ from ...lowlevel.errors import ClosedError, UnsupportedError, UsageError
 from ...lowlevel.model import Graph, Model, Value, ops
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.passes import ancestors
-from ..reference.evaluator import Evaluator
+from ..reference.evaluator import Evaluator, Steps
 from ..reference.numbers import is_exact, step_of, to_real, to_stored
 from ..reference.ops.products import is_dynamic_range
 from ..verdict.band import PRECISIONS, Band, derived_band, fixed_band, pack, unpack, user_band
@@ -86,6 +86,7 @@ class Sampling:
     atol: float | None = None
     dataset: Dataset | None = None  # each of its samples is tried in place of `given` and its variations
     steps: int | None = None  # in each sequence, for a model with state
+    earlier: Steps = ()  # the inputs of the steps that lead up to `given` in the first sequence
 
 
 def compute_oracle(
@@ -117,7 +118,7 @@ class ComputedOracle(Oracle):
         self._tolerances = None if tolerances == (None, None) else tolerances
         super().__init__(model, Method.USER if self._tolerances else Method.DERIVED, Source.FLOAT64)
         self._given, self._ranges, self._run_on_cpu = sampling.given, sampling.ranges, cpu
-        self._shelf, self._asked_cpu = shelf, False
+        self._earlier, self._shelf, self._asked_cpu = sampling.earlier, shelf, False
         self._dataset, self._fed_back = sampling.dataset, fed_back(model)
         if model.carries_state or self._fed_back:
             self.steps = sampling.steps or USUAL_STEPS
@@ -167,7 +168,8 @@ class ComputedOracle(Oracle):
 
     def _choose_sequences(self, count: int, seed: int) -> None:
         def sequence(recipe: Recipe, varied: bool = False) -> _Sequence:
-            return tuple((replace(recipe, step=step), varied or step > 0) for step in range(self.steps))
+            at_given = len(self._earlier)
+            return tuple((replace(recipe, step=n), varied or n > at_given) for n in range(self.steps))
 
         recipes, self._extras = usual_recipes(self.model, count, seed), []
         if self._dataset is not None:  # consecutive files are the steps
@@ -304,6 +306,8 @@ class ComputedOracle(Oracle):
         return _by_step(list(stored.values()), len(self.model.inputs))
 
     def _make_inputs(self, recipe: Recipe, varied: bool) -> list[Array]:
+        if not varied and recipe.step < len(self._earlier):
+            return list(self._earlier[recipe.step])
         given = self._given if self._dataset is None else self._dataset.read(recipe.number)
 
         def make(position: int) -> Array:

@@ -57,6 +57,10 @@ class Oracle:
     def inputs(self, sample: int) -> list[Array]:
         raise NotImplementedError
 
+    def steps_to(self, sample: int) -> list[list[Array]]:
+        """The inputs of each step from the start of the sample's sequence, and then its own."""
+        return [self.inputs(number) for number in range(sample - sample % self.steps, sample + 1)]
+
     def bands(self, sample: int, precision: str) -> list[Band]:
         """One for each of `judged_values`."""
         raise NotImplementedError

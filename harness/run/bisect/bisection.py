@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from ....lowlevel.model import passes
-from ...device.agent import Agent, Stopped
+from ...device.agent import Agent, Run, Stopped
 from ...oracle.oracle import NoReference, Oracle
 from ...reports.result import Result
 from ...verdict.status import FAILURES, Blame, Status
@@ -121,15 +121,15 @@ def cutter_for(oracle: Oracle, trials: Trials) -> Cutter:
     outputs = [output for output in whole.outputs if output.sample is not None]
     worst = max(outputs, key=lambda output: (output.status in FAILURES, output.ratio or 0), default=None)
     if worst is not None:
-        return Cutter(oracle.model, oracle.inputs(worst.sample or 0), trials.cpu)
+        return Cutter(oracle.model, oracle.steps_to(worst.sample or 0), trials.cpu)
     culprit = 0
     if whole.device is not None:  # it was built, so one of the inputs brought it down
         with contextlib.suppress(Stopped):
             trials.agent.open(oracle.model, trials.spec)
             for culprit in range(len(oracle)):
-                trials.agent.run(oracle.inputs(culprit))
+                trials.agent.run_batch([Run(oracle.inputs(culprit), fresh=culprit % oracle.steps == 0)])
             culprit = 0
-    return Cutter(oracle.model, oracle.inputs(culprit), trials.cpu)
+    return Cutter(oracle.model, oracle.steps_to(culprit), trials.cpu)
 
 
 def _find(cutter: Cutter, trials: Trials, out: str | os.PathLike[str] | None) -> None:

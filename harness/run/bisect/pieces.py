@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import partial
 
 from ....lowlevel.errors import UnsupportedError
 from ....lowlevel.model import Model, passes
@@ -14,7 +13,7 @@ from ...device.agent import Agent
 from ...oracle.computed import Sampling, compute_oracle
 from ...oracle.cpu import RunOnCpu, values_on_cpu
 from ...oracle.oracle import Oracle
-from ...reference.evaluator import Evaluator
+from ...reference.evaluator import Evaluator, Steps
 from ...reference.numbers import to_stored
 from ...reports.result import Result
 from ...verdict.band import Band
@@ -30,43 +29,53 @@ _FLAKY_TRIES = 6
 
 @dataclass(frozen=True)
 class Piece:
-    """Some ops as a model of their own. `ops` are their indices in the whole model."""
+    """Some ops as a model of their own. `ops` are their indices in the whole model.
+
+    Where they carry state, `earlier` has the inputs of the steps that build it up for `inputs`.
+    """
 
     model: Model
     inputs: list[Array]
     ops: tuple[int, ...]
+    earlier: Steps = ()
 
 
 class Cutter:
-    """Cuts pieces from one model, and feeds each what the reference has there for one input."""
+    """Cuts pieces from one model, and feeds each what the reference has there in the last of `steps`."""
 
-    def __init__(self, model: Model, inputs: Sequence[Array], cpu: RunOnCpu) -> None:
-        self._model, self._inputs, self.graph = model, inputs, model.graph
-        self._known = dict(zip(model.graph.inputs, inputs, strict=True))
+    def __init__(self, model: Model, steps: Steps, cpu: RunOnCpu) -> None:
+        self._model, self._cpu, self.graph = model, cpu, model.graph
+        self._steps = steps if model.carries_state else steps[-1:]
+        self._known = [dict(zip(model.graph.inputs, inputs, strict=True)) for inputs in self._steps]
         self.ops = passes.working_ops(model.graph)
-        self._compute: Callable[[Sequence[Array], Sequence[int]], list[Array]]
+        self._compute: Callable[[Steps, Sequence[int]], list[list[Array]]]
         try:
             evaluator = Evaluator(model, cpu)
-            self.graph, self._compute = evaluator.shaped(inputs), evaluator.run
+            self.graph, self._compute = evaluator.shaped(steps[-1]), evaluator.run_steps
         except UnsupportedError:
-            self._compute = partial(values_on_cpu, cpu, model)
+            self._compute = self._on_cpu
+
+    def _on_cpu(self, steps: Steps, wanted: Sequence[int]) -> list[list[Array]]:
+        return [values_on_cpu(self._cpu, self._model, inputs, wanted) for inputs in steps]
 
     def prepare(self, values: Iterable[int]) -> None:
         """Computes these activations in one run."""
-        if wanted := [index for index in dict.fromkeys(values) if index not in self._known]:
-            for index, real in zip(wanted, self._compute(self._inputs, wanted), strict=True):
-                self._known[index] = to_stored(self.graph.values[index], real)
+        if wanted := [index for index in dict.fromkeys(values) if index not in self._known[-1]]:
+            for known, found in zip(self._known, self._compute(self._steps, wanted), strict=True):
+                for index, real in zip(wanted, found, strict=True):
+                    known[index] = to_stored(self.graph.values[index], real)
 
     def piece(self, ops: Collection[int]) -> Piece:
         inputs, outputs = passes.border(self.graph, ops)
         self.prepare(inputs)
+        *earlier, last = ([known[index] for index in inputs] for known in self._known)
         values = list(self.graph.values)
-        for index in inputs:  # the stored shape of a dynamic tensor is only a placeholder
-            values[index] = replace(values[index], shape=self._known[index].shape)
+        for index, array in zip(inputs, last, strict=True):  # a dynamic tensor's stored shape says nothing
+            values[index] = replace(values[index], shape=array.shape)
         part = passes.cut(replace(self.graph, values=tuple(values)), ops, inputs, outputs)
-        return Piece(
-            passes.with_graph(self._model, part), [self._known[i] for i in inputs], tuple(sorted(ops))
-        )
+        model, shapes = passes.with_graph(self._model, part), [array.shape for array in last]
+        fitting = [step for step in earlier if [array.shape for array in step] == shapes]
+        return Piece(model, last, tuple(sorted(ops)), fitting if model.carries_state else ())
 
 
 class _FirstSample(Oracle):
@@ -101,10 +110,11 @@ class Trials:
         self.stage, self.builds = "search", Counter[str]()
 
     def oracle(self, piece: Piece) -> Oracle:
-        given, rtol, atol = dict(enumerate(piece.inputs)), self._options.rtol, self._options.atol
-        return compute_oracle(
-            piece.model, Sampling(2, given=given, steps=self._options.steps, rtol=rtol, atol=atol), self.cpu
+        given, options = dict(enumerate(piece.inputs)), self._options
+        sampling = Sampling(
+            2, given=given, rtol=options.rtol, atol=options.atol, steps=options.steps, earlier=piece.earlier
         )
+        return compute_oracle(piece.model, sampling, self.cpu)
 
     def check(self, piece: Piece, quick: bool = False) -> Result:
         """A `quick` check tries the piece's own input alone. It can show a fault, but prove nothing."""

@@ -34,8 +34,10 @@ from .pieces import Piece, Trials
 _IN_GOOGLE_S_PACKAGE = ("cpu", "xnnpack", "webgpu")
 _TITLE = "# A liteprobe reproducer"
 _WITHOUT_US = "Or with Google's package alone:\n\n    pip install ai-edge-litert && python repeat.py"
+_BEFORE = "| before_S_input_N | the model has state: run these steps first, from S = 0 |\n"
 _OURS = re.compile(
-    r"README\.md|model\.tflite|golden\.npz|report\.json|repeat\.py|(input|expected|actual|tolerance)_\d+\.(npy|bin)"
+    r"README\.md|model\.tflite|golden\.npz|report\.json|repeat\.py"
+    r"|(input|before_\d+_input|expected|actual|tolerance)_\d+\.(npy|bin)"
 )
 
 
@@ -64,8 +66,10 @@ def write(out: str | os.PathLike[str], piece: Piece, result: Result, trials: Tri
     folder, model = Path(out), piece.model
     sample = next((o.sample or 0 for o in result.outputs if o.status in WRONG_NUMBERS), 0)
     with trials.oracle(piece) as oracle:
-        inputs, bands = oracle.inputs(sample), oracle.bands(sample, result.precision or "fp32")
+        *before, inputs = oracle.steps_to(sample) if model.carries_state else [oracle.inputs(sample)]
+        bands = oracle.bands(sample, result.precision or "fp32")
         arrays = {
+            **{f"before_{step}_input": group for step, group in enumerate(before)},
             "input": inputs,
             "expected": [to_stored(v, band.expected) for v, band in zip(model.outputs, bands, strict=False)],
             "actual": list[Array](),
@@ -80,7 +84,7 @@ def write(out: str | os.PathLike[str], piece: Piece, result: Result, trials: Tri
         for earlier in our_files(folder):
             earlier.unlink()
         # First, so that an interrupted folder is known as ours.
-        write_atomically(folder / "README.md", _readme(piece, result, trials, finding).encode())
+        write_atomically(folder / "README.md", _readme(piece, result, trials, finding, bool(before)).encode())
         save_golden(oracle, model, folder / "golden.npz")
     write_atomically(folder / "model.tflite", model.data)
     for kind, group in arrays.items():
@@ -123,7 +127,7 @@ def repeat_command(spec: str, timeout: float, folder: str = "", on: str | None =
     return shlex.join(words)
 
 
-def _readme(piece: Piece, result: Result, trials: Trials, finding: str) -> str:
+def _readme(piece: Piece, result: Result, trials: Trials, finding: str, has_steps: bool) -> str:
     source = os.path.basename(trials.whole.model)
     device = result.device or trials.whole.device or "its device"
     lines = [
@@ -138,6 +142,7 @@ def _readme(piece: Piece, result: Result, trials: Trials, finding: str) -> str:
         "| File | Content |\n|---|---|\n"
         "| model.tflite | the model |\n"
         "| input_N, expected_N, actual_N | input and output N, as .npy and as raw row-major .bin |\n"
+        f"{_BEFORE if has_steps else ''}"
         "| tolerance_N | how far each element of output N may be from the expected one |\n"
         "| golden.npz | inputs, expected outputs and tolerances, for `liteprobe check --golden` |\n"
         "| report.json | the environment, the errors and what the driver printed |",

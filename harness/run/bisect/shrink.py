@@ -84,7 +84,8 @@ def _resized(piece: Piece, channels: bool, old: int, new: int) -> Piece | None:
             return None
     except UnsupportedError:
         return None
-    return Piece(Model.from_graph(graph, piece.model.name), inputs, piece.ops)
+    earlier = [[activation(array) for array in step] for step in piece.earlier]
+    return Piece(Model.from_graph(graph, piece.model.name), inputs, piece.ops, earlier)
 
 
 def _scaled_size(size: Array, source: tuple[int, ...], channels: bool, old: int, new: int) -> Array:

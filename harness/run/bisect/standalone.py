@@ -25,19 +25,26 @@ def load(kind: str) -> list[Any]:
     return [np.load(FOLDER / f"{kind}_{i}.npy") for i in range(len(list(FOLDER.glob(f"{kind}_*.npy"))))]
 
 
-def on_cpu(inputs: list[Any]) -> list[Any]:
+def load_steps() -> list[list[Any]]:
+    """A model with state first runs the steps that build it up."""
+    count = len(list(FOLDER.glob("before_*_input_0.npy")))
+    return [*(load(f"before_{step}_input") for step in range(count)), load("input")]
+
+
+def on_cpu(steps: list[list[Any]]) -> list[Any]:
     api = importlib.import_module("ai_edge_litert.interpreter")
     kinds = api.OpResolverType
     resolver = kinds.AUTO if BACKEND == "xnnpack" else kinds.BUILTIN_WITHOUT_DEFAULT_DELEGATES
     interpreter = api.Interpreter(MODEL, experimental_op_resolver_type=resolver)
     interpreter.allocate_tensors()
-    for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
-        interpreter.set_tensor(details["index"], array)
-    interpreter.invoke()
+    for inputs in steps:
+        for details, array in zip(interpreter.get_input_details(), inputs, strict=True):
+            interpreter.set_tensor(details["index"], array)
+        interpreter.invoke()
     return [interpreter.get_tensor(details["index"]) for details in interpreter.get_output_details()]
 
 
-def on_gpu(inputs: list[Any], expected: list[Any]) -> list[Any]:
+def on_gpu(steps: list[list[Any]], expected: list[Any]) -> list[Any]:
     api = importlib.import_module("ai_edge_litert.options")
     hardware = importlib.import_module("ai_edge_litert.hardware_accelerator").HardwareAccelerator
     gpu = api.GpuOptions(enforce_f32=FP32)
@@ -46,16 +53,17 @@ def on_gpu(inputs: list[Any], expected: list[Any]) -> list[Any]:
         MODEL, options=options
     )
     sources, results = model.create_input_buffers(0), model.create_output_buffers(0)
-    for buffer, array in zip(sources, inputs, strict=True):
-        buffer.write(array)
-    model.run_by_index(0, sources, results)
+    for inputs in steps:
+        for buffer, array in zip(sources, inputs, strict=True):
+            buffer.write(array)
+        model.run_by_index(0, sources, results)
     pairs = zip(results, expected, strict=True)
     return [buffer.read(like.size, like.dtype.type).reshape(like.shape) for buffer, like in pairs]
 
 
 def main() -> int:
-    inputs, expected, tolerances = load("input"), load("expected"), load("tolerance")
-    actual = on_gpu(inputs, expected) if BACKEND == "webgpu" else on_cpu(inputs)
+    steps, expected, tolerances = load_steps(), load("expected"), load("tolerance")
+    actual = on_gpu(steps, expected) if BACKEND == "webgpu" else on_cpu(steps)
     failed = False
     for number, (got, wanted, tolerance) in enumerate(zip(actual, expected, tolerances, strict=True)):
         if got.shape != wanted.shape:
