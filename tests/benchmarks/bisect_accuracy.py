@@ -21,9 +21,10 @@ from tests.benchmarks.processes import run_all
 
 def try_one(path, number, seed):
     model, rng, redrawn = Model.load(path), np.random.default_rng([seed, number]), 0
+    kinds = [kind for kind in faults.IN_ONE_OP if faults.draw(model, kind, rng)]
     with faults.FaultyAgent() as worker:
         while True:
-            worker.fault = faults.draw(model, faults.IN_ONE_OP[number % len(faults.IN_ONE_OP)], rng)
+            worker.fault = faults.draw(model, kinds[number % len(kinds)], rng)
             if (result := bisect(Subject(model), "xnnpack", worker=worker)).status != "pass":
                 break
             redrawn += 1

@@ -31,6 +31,8 @@ def _stored(graph, op, role):
 
 
 def suits(graph, op, kind):
+    if not op.outputs:
+        return False
     value = graph.values[op.outputs[0]]
     if not value.shape or not (value.dtype == "float32" or value.quantization):
         return False
