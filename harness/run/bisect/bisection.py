@@ -203,23 +203,23 @@ def _find(cutter: Cutter, trials: Trials, out: str | os.PathLike[str] | None) ->
         whole.reproducer = reproducer.write(out, *smallest(first.piece, first.result, trials), trials, words)
 
 
-def smallest(found: Piece, latest: Result, trials: Trials) -> tuple[Piece, Result]:
+def smallest(found: Piece, result: Result, trials: Trials) -> tuple[Piece, Result]:
     """The failing piece with its tensors shrunk, and its result then."""
     trials.stage = "shrink"
 
     def still_fails(piece: Piece) -> bool:
-        nonlocal latest
         try:
-            if (result := trials.fault_in(piece)) is None or not trials.is_sound(piece):
-                return False
+            return trials.fault_in(piece) is not None and trials.is_sound(piece)
         except NoReference:  # shrinking has made it invalid
             return False
-        latest = result
-        return True
 
     # Each hang costs the whole time limit.
     piece = found if trials.whole.status == Status.TIMEOUT else shrunk(found, still_fails)
-    return piece, latest
+    if piece is found:
+        return found, result
+    trials.agent.restart()  # a larger piece may have left the fault behind, and a driver logs a cause once
+    confirmed = trials.fault_in(piece)
+    return (found, result) if confirmed is None else (piece, confirmed)
 
 
 def _layers(cutter: Cutter, trials: Trials) -> list[dict[str, Any]]:

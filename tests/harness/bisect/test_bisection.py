@@ -140,3 +140,24 @@ def test_a_stale_op(plugin):
     result = bisect(Target(b.model(b.op("NEG", b.op("MUL", x, x)))), plugin("stale"))
     assert result.culprit["op"] == "MUL"
     assert "stale" in result.reason
+
+
+def test_a_shrunk_piece_must_fail_in_a_new_process(tmp_path):
+    model = network((1, 20, 20, 3))
+    planted, size = fault_at(model, 0), model.inputs[0].size
+
+    class Poisoned(faults.FaultyAgent):
+        """Only the full size has the fault, but it spoils whatever the process builds next."""
+
+        def open(self, part, spec):
+            if part.inputs[0].size == size:
+                self.fault = planted
+            return super().open(part, spec)
+
+        def restart(self):
+            self.fault = None
+            super().restart()
+
+    with Poisoned() as worker:
+        result = bisect(Target(model), "xnnpack", tmp_path, worker=worker)
+    assert Model.load(result.reproducer).inputs[0].size == size
