@@ -7,6 +7,8 @@ from dataclasses import replace
 import numpy as np
 
 from liteprobe.harness.bisect import bisect
+from liteprobe.harness.run.bisect.pieces import Cutter, Trials
+from liteprobe.harness.run.subjects import InputOptions
 from liteprobe.harness.targets import Target
 from liteprobe.harness.worker import Worker
 from liteprobe.lowlevel.model import GraphBuilder, Model, Value, passes
@@ -30,6 +32,16 @@ def test_an_op_is_fed_what_the_state_held_at_the_failing_step(tmp_path):
     assert (result.culprit["op"], result.culprit["shows_with"]) == ("MUL", [])
     assert [op.name for op in Model.load(result.reproducer).graph.ops] == ["MUL"]
     assert not list(tmp_path.glob("before_*"))
+
+
+def test_a_piece_with_state_is_tried_on_the_steps_that_the_model_gave_it():
+    b, rng = GraphBuilder(), np.random.default_rng(0)
+    state, weights = b.add(Value("h", ROW, variable=True)), np.eye(8)
+    model = b.model(b.op("RNN", b.op("NEG", b.input(ROW)), weights, weights, np.zeros(8), state))
+    steps = rng.normal(size=(3, 1, *ROW)).astype(np.float32)
+    piece = Cutter(model, [list(step) for step in steps], None).piece([1])
+    with Trials(None, None, "xnnpack", InputOptions(), None, print).oracle(piece) as oracle:
+        assert np.array_equal(oracle.steps_to(2), -steps)
 
 
 class WrongMemory(Worker):
