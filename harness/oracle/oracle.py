@@ -58,8 +58,9 @@ class Oracle:
         raise NotImplementedError
 
     def steps_to(self, sample: int) -> list[list[Array]]:
-        """The inputs of each step from the start of the sample's sequence, and then its own."""
-        return [self.inputs(number) for number in range(sample - sample % self.steps, sample + 1)]
+        """The inputs of the steps that build up the state that the sample meets, and then its own."""
+        first = sample - sample % self.steps if self.model.carries_state else sample
+        return [self.inputs(number) for number in range(first, sample + 1)]
 
     def bands(self, sample: int, precision: str) -> list[Band]:
         """One for each of `judged_values`."""

@@ -88,6 +88,10 @@ def try_open_model(
     return trial
 
 
+def run_of(oracle: Oracle, sample: int) -> Run:
+    return Run(oracle.inputs(sample), fresh=sample % oracle.steps == 0)
+
+
 def runs(agent: Agent, oracle: Oracle, route: str = HOST) -> Iterator[tuple[int, list[Array]]]:
     """Each sample with the open model's outputs for it, and then the first again."""
     order = [*range(len(oracle)), 0]
@@ -95,5 +99,5 @@ def runs(agent: Agent, oracle: Oracle, route: str = HOST) -> Iterator[tuple[int,
     count = max(min(_BATCH_BYTES // max(size, 1), _BATCH_RUNS), 1)
     for start in range(0, len(order), count):
         samples = order[start : start + count]
-        batch = [Run(oracle.inputs(sample), fresh=sample % oracle.steps == 0) for sample in samples]
+        batch = [run_of(oracle, sample) for sample in samples]
         yield from zip(samples, agent.run_batch(batch, route), strict=True)

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Any
 
 from ....lowlevel.model import passes
-from ...device.agent import Agent, Run, Stopped
+from ...device.agent import Agent, Stopped
 from ...oracle.oracle import NoReference, Oracle
 from ...reports.result import Result
 from ...verdict.status import FAILURES, Blame, Status
@@ -21,6 +21,7 @@ from ..explain.alone import Offers
 from ..explain.fallback import explain_fallback
 from ..explain.results import name_known_fault
 from ..subjects import InputOptions
+from ..trial import run_of
 from . import refusal, reproducer, search
 from .pieces import Cutter, Piece, Trials
 from .shrink import shrunk
@@ -127,7 +128,7 @@ def cutter_for(oracle: Oracle, trials: Trials) -> Cutter:
         with contextlib.suppress(Stopped):
             trials.agent.open(oracle.model, trials.spec)
             for culprit in range(len(oracle)):
-                trials.agent.run_batch([Run(oracle.inputs(culprit), fresh=culprit % oracle.steps == 0)])
+                trials.agent.run_batch([run_of(oracle, culprit)])
             culprit = 0
     return Cutter(oracle.model, oracle.steps_to(culprit), trials.cpu)
 

@@ -44,9 +44,8 @@ class Cutter:
     """Cuts pieces from one model, and feeds each what the reference has there in the last of `steps`."""
 
     def __init__(self, model: Model, steps: Steps, cpu: RunOnCpu) -> None:
-        self._model, self._cpu, self.graph = model, cpu, model.graph
-        self._steps = steps if model.carries_state else steps[-1:]
-        self._known = [dict(zip(model.graph.inputs, inputs, strict=True)) for inputs in self._steps]
+        self._model, self._steps, self._cpu, self.graph = model, steps, cpu, model.graph
+        self._known = [dict(zip(model.graph.inputs, inputs, strict=True)) for inputs in steps]
         self.ops = passes.working_ops(model.graph)
         self._compute: Callable[[Steps, Sequence[int]], list[list[Array]]]
         try:

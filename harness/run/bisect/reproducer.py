@@ -66,7 +66,7 @@ def write(out: str | os.PathLike[str], piece: Piece, result: Result, trials: Tri
     folder, model = Path(out), piece.model
     sample = next((o.sample or 0 for o in result.outputs if o.status in WRONG_NUMBERS), 0)
     with trials.oracle(piece) as oracle:
-        *before, inputs = oracle.steps_to(sample) if model.carries_state else [oracle.inputs(sample)]
+        *before, inputs = oracle.steps_to(sample)
         bands = oracle.bands(sample, result.precision or "fp32")
         arrays = {
             **{f"before_{step}_input": group for step, group in enumerate(before)},
