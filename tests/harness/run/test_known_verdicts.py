@@ -1,6 +1,6 @@
 """Small models on which a verdict is easy to get wrong, on the real backends.
 
-Those where a pass proves too little, or an overflow is to blame, are in test_sharp_verdicts.py.
+Those where a pass proves too little are in test_sharp_verdicts.py, and those of an overflow in test_blame.py.
 """
 
 import pytest
