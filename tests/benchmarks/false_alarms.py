@@ -9,6 +9,7 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from liteprobe.harness import check
+from liteprobe.harness.run.subjects import InputOptions, load_subjects
 from liteprobe.harness.verdict.status import FAILURES
 from liteprobe.lowlevel import LiteprobeError
 from tests.benchmarks.processes import run_all
@@ -31,11 +32,21 @@ _KEYS = (
 )
 
 
-def try_model(path, backends, mode, seed):
+def can_check(path, seed):
     try:
-        results = check(path, backends, pieces=mode, seed=seed, jobs=1).results
+        load_subjects(path, InputOptions(seed=seed))
     except LiteprobeError as error:
         print(f"left out: {error}", flush=True)
+        return False
+    return True
+
+
+def try_models(paths, backends, mode, seed):
+    paths = [path for path in paths if can_check(path, seed)]
+    try:
+        results = check(paths, backends, pieces=mode, seed=seed, jobs=1).results if paths else []
+    except LiteprobeError as error:
+        print(f"left out, with {len(paths) - 1} other models: {error}", flush=True)
         return []
     return [
         {"model": Path(result.label).name, "mode": mode, "seed": seed}
@@ -66,16 +77,17 @@ def main():
     parser.add_argument("--pieces", action="append", choices=("auto", "always", "never"))
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--jobs", type=int, default=1)
+    parser.add_argument("--batch", type=int, default=1, help="models that share a start of each driver")
     parser.add_argument("--json", metavar="FILE", help="write each result, as soon as its model is done")
     args = parser.parse_args()
     calls = [
-        (model, args.backends or BACKENDS, mode, seed)
+        (args.models[first : first + args.batch], args.backends or BACKENDS, mode, seed)
         for seed in range(args.seeds)
         for mode in args.pieces or ["auto"]
-        for model in args.models
+        for first in range(0, len(args.models), args.batch)
     ]
     rows = []
-    for part in run_all(args.jobs, try_model, calls):
+    for part in run_all(args.jobs, try_models, calls):
         rows += part
         if args.json:
             Path(args.json).write_text(json.dumps(rows))
