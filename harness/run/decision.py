@@ -19,6 +19,10 @@ from .trial import Trial
 
 _TFLITE_ALONE = ("cpu", "tflite-runtime")  # no delegate of the user's is involved
 _SOFTWARE = "this verdict comes from a software driver, and says nothing of a GPU's"
+_STUB = (
+    "the model's decomposition gives the same result for every input, and the backend gives another, as its "
+    "own kernel for the composite would. To mend it, export the model with a true decomposition"
+)
 
 
 class Partial(Enum):
@@ -150,8 +154,10 @@ def _examined(trial: Trial, examination: Examination | None) -> Decision:
         if cut_out := [fault.index for fault in examination.faults]:  # the whole model can't confirm these
             reason += f". Also, {listed(trial.model.graph, cut_out)} went wrong when cut out"
         return Decision(Status.FAIL, reason, Blame.MODEL, [] if ruin.op is None else [ruin.op])
-    if examination.faults:
-        return _at_fault(trial, whole, examination.faults, "")
+    if real := [fault for fault in examination.faults if not fault.is_stub]:
+        return _at_fault(trial, whole, real, "")
+    if stubs := [fault.index for fault in examination.faults]:
+        return Decision(Status.FAIL, f"{listed(trial.model.graph, stubs)}: {_STUB}", Blame.MODEL, stubs)
     if examination.runtime_faults:
         where = ", which was left to TFLite's own CPU kernel,"
         return replace(_at_fault(trial, whole, examination.runtime_faults, where), blame=Blame.RUNTIME)

@@ -6,7 +6,10 @@ import time
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from ...lowlevel.model import Graph, passes
+from ...lowlevel.model.graph import Array
 from ...lowlevel.runners import RunnerInfo
 from ...lowlevel.runners.registry import parse_spec
 from ..device.agent import Agent
@@ -42,6 +45,7 @@ class Fault:
     index: int
     verdict: Verdict
     stderr: str
+    is_stub: bool = False  # a composite whose decomposition ignores its inputs
 
 
 @dataclass
@@ -245,7 +249,8 @@ class _Examiner:
             return None
         if not is_delegated(trial.info, piece.model, len(piece.model.graph.ops) - 1):
             return None
-        return Fault(index, trial.verdict, trial.stderr)
+        is_composite = self._graph.ops[index].name == "STABLEHLO_COMPOSITE"
+        return Fault(index, trial.verdict, trial.stderr, is_composite and _ignores_inputs(piece))
 
     def _ruled_out(self, indices: Sequence[int], runs: PieceRuns) -> bool:
         """Whether the whole model passed, and would surely have failed had the ops done this inside it."""
@@ -295,6 +300,17 @@ def _proves(verdict: Verdict) -> bool:
     return verdict.status not in WRONG_NUMBERS and any(
         evidence.rejects_zeros for evidence in verdict.evidence
     )
+
+
+def _ignores_inputs(piece: Oracle) -> bool:
+    """Whether the samples differ, and the reference gives the very same numbers for them all."""
+
+    def differ(by_sample: list[list[Array]]) -> bool:
+        return not all(all(map(np.array_equal, by_sample[0], arrays)) for arrays in by_sample)
+
+    samples = range(len(piece))
+    expected = [[band.expected for band in piece.bands(sample, "fp32")] for sample in samples]
+    return differ([piece.inputs(sample) for sample in samples]) and not differ(expected)
 
 
 def listed(graph: Graph, indices: Sequence[int], most: int = 3) -> str:

@@ -87,4 +87,4 @@ class Blame(Word):
 
     BACKEND = "backend"
     RUNTIME = "runtime"  # TFLite's own kernels
-    MODEL = "model"  # its numbers leave the precision's range
+    MODEL = "model"  # its numbers leave the precision's range, or a composite's decomposition is a stub

@@ -1,13 +1,16 @@
 """What a failure is put down to, how it is worded, and what `--strict` accepts."""
 
 import json
+from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 from liteprobe.harness import check
 from liteprobe.harness.bisect import bisect
+from liteprobe.harness.cases import Draft, finished
 from liteprobe.harness.device.agent import Agent
 from liteprobe.harness.run.complaints import first_complaint
 from liteprobe.harness.targets import InputOptions, Target
@@ -39,6 +42,29 @@ def test_a_constant_that_fp16_cannot_hold_is_named():
     assert (result.status, result.blame) == ("fail", "model")
     assert "the constant 'mask'" in result.reason
     assert "-1e4" in result.reason
+
+
+def group_norm_decomposed_as(decomposition):
+    d = Draft(0)
+    operands = d.input((2, 4)), d.constant(d.numbers(4, (1, 2))), d.constant(d.numbers(4))
+    result = d.op(
+        "STABLEHLO_COMPOSITE",
+        *operands,
+        outputs=[Value("normed", (2, 4))],
+        composite_attributes=list(flexbuffers.Dumps({"channel_axis": -1, "epsilon": 1e-6, "num_groups": 2})),
+        decomposition_subgraph_index=d.callee(operands, lambda inner, x, *_: [decomposition(inner, x)]),
+    )
+    made = d.builder.ops[-1]
+    d.builder.ops[-1] = replace(made, options={**made.options, "name": "odml.group_norm"})
+    return finished(d, result)
+
+
+def test_a_composite_whose_decomposition_is_a_stub_blames_the_model():
+    stub = one(group_norm_decomposed_as(lambda d, x: d.op("SUB", x, x)), "webgpu")
+    assert (stub.status, stub.blame, stub.culprit["op"]) == ("fail", "model", "STABLEHLO_COMPOSITE")
+    assert "true decomposition" in stub.reason
+    other = one(group_norm_decomposed_as(lambda d, x: d.op("TANH", x)), "webgpu", pieces="always")
+    assert (other.status, other.blame) == ("fail", "backend")
 
 
 def test_an_overflow_on_added_inputs_alone_is_a_note():
