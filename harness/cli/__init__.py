@@ -37,7 +37,7 @@ class _Commands(click.Group):
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         if cmd_name not in _COMMANDS:
             return None
-        with starting():
+        with starting(with_agent=cmd_name == "check"):
             command: click.Command = importlib.import_module(f".{cmd_name}", __name__).command
         return command
 

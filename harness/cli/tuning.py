@@ -1,4 +1,4 @@
-"""Settings of the whole process that make the reference quicker. Only the command may make them."""
+"""Settings of the whole process that make a verdict quicker. Only the command may make them."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
 
 
 @contextlib.contextmanager
-def starting() -> Iterator[None]:
+def starting(with_agent: bool) -> Iterator[None]:
     """Around the first imports. What the user has set in the environment stays."""
     if "numpy" in sys.modules:  # the command is a guest in another program
         yield
@@ -24,6 +24,10 @@ def starting() -> Iterator[None]:
     _reuse_freed_memory()
     # OpenBLAS's idle threads spin for 2^28 cycles, on the cores that the other samples and the agents need.
     os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
+    if with_agent:
+        from ..device.process import start_early  # which --help has no use for
+
+        start_early()
     ours = os.environ.keys().isdisjoint((_BLAS_THREADS, "OMP_NUM_THREADS"))
     if ours:  # samples are worked out side by side
         os.environ[_BLAS_THREADS] = str(max((os.cpu_count() or 1) // 2, 1))

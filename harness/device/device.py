@@ -3,18 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import os
 import signal
-import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ...lowlevel.errors import LiteprobeError, UnavailableError, UsageError
 from ...lowlevel.runners.spec import split
 from .connection import Connection
-
-# With the host's own search path, so that the agent is the same liteprobe.
-_BOOT = "import sys; sys.path[:] = sys.argv[1:]; import liteprobe.harness.agent.__main__"
+from .process import local_command
 
 
 class DeviceError(LiteprobeError):
@@ -35,7 +31,7 @@ class Device:
 
     def command(self) -> list[str]:
         """Starts an agent that speaks on the command's standard input and output."""
-        return [sys.executable, "-c", _BOOT, *map(os.fspath, sys.path)]
+        return local_command()
 
     def prepare(self, backends: Sequence[str]) -> None:
         """Sets up what these specs need, in plain sight and outside any time limit."""

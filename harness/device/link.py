@@ -14,8 +14,8 @@ from dataclasses import dataclass, field
 from typing import IO
 
 from ...lowlevel.errors import UsageError
-from .connection import end_process
 from .device import DeviceError
+from .process import end_process
 
 FORMS = "ssh://[USER@]HOST[:PORT], adb:[SERIAL] or exec:COMMAND"
 

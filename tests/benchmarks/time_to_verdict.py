@@ -3,15 +3,20 @@
     python -m tests.benchmarks.time_to_verdict MODEL...
 
 The script starts the interpreter twice, with and without XNNPACK, and runs four inputs on each.
+Each figure is the median of seven turns.
 """
 
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
+TURNS = 7
 PLAIN = """
 import sys
 import numpy as np
@@ -40,6 +45,7 @@ def measure(path, folder):
     """The script, then two checks. All keep their bytecode, as an installed package does."""
     compiled = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": os.path.join(folder, "bytecode")}
     check = "-m", "liteprobe.harness", "check", path, "-b", "xnnpack"
+    shutil.rmtree(os.path.join(folder, "expectations"), ignore_errors=True)
     plain = timed("-c", PLAIN, path, **compiled)
     return plain, *(timed(*check, LITEPROBE_CACHE_DIR=folder, **compiled) for _ in range(2))
 
@@ -48,12 +54,12 @@ def main(paths, folder):
     measure(Path(__file__).parents[1] / "cases" / "buried_control.tflite", folder)
     print("| Model | Script | First check | Second check |\n|---|---|---|---|")
     for path in paths:
-        plain, *checks = measure(path, folder)
+        plain, *checks = np.median([measure(path, folder) for _ in range(TURNS)], axis=0)
         ratios = " | ".join(
-            f"{wall / plain[0]:.1f}× ({used / plain[1]:.1f}× in CPU)" for wall, used in checks
+            f"{wall / plain[0]:.2f}× ({used / plain[1]:.1f}× in CPU)" for wall, used in checks
         )
         print(
-            f"| {os.path.basename(path)} | {plain[0]:.1f} s ({plain[1]:.1f} s of CPU) | {ratios} |",
+            f"| {os.path.basename(path)} | {plain[0]:.2f} s ({plain[1]:.2f} s of CPU) | {ratios} |",
             flush=True,
         )
 
