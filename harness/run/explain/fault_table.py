@@ -162,7 +162,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "matmul-adj-x",
-        _BOTH,
+        (*_GL, *_LITERT),
         ("BATCH_MATMUL",),
         "adj_x is wrong for a constant second operand",
         "transposed-product/float/constant",
@@ -305,7 +305,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "constant-batch",
-        _BOTH,
+        (*_GL, *_LITERT),
         (),
         "a constant operand that varies along the first axis, a vector included, is read wrongly",
         "vector-chain/float/constants",
@@ -344,7 +344,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "attention-key-heads",
-        _WEBGPU,
+        _LITERT,
         ("STABLEHLO_COMPOSITE",),
         "attention is wrong with fewer key heads than query heads",
         "attention/float/composite-2-key-heads",
@@ -352,7 +352,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "split-batch",
-        _WEBGPU,
+        _LITERT,
         ("SPLIT",),
         "parts of a batch are wrong for the op that reads them",
         "split-batch/float/then-add",
@@ -360,7 +360,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "strided-1x1",
-        _WEBGPU,
+        _LITERT,
         ("CONV_2D",),
         "a 1×1 filter of quantized weights is wrong with a stride",
         "shortcut/int8/1x1-stride-2",
@@ -478,7 +478,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "run-time-bias",
-        _BOTH,
+        (*_GL, *_LITERT),
         (),
         "a bias that arrives at run time crashes",
         "run-time-bias/float/conv",
@@ -487,7 +487,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "operand-twice",
-        _WEBGPU,
+        _LITERT,
         ("SELECT", "SELECT_V2", "PACK", "DYNAMIC_UPDATE_SLICE"),
         "one tensor as two operands ends the process",
         "operand-twice/float/pack",
@@ -496,7 +496,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "int16-constant",
-        _WEBGPU,
+        _LITERT,
         (),
         "a constant int16 operand aborts",
         "rotary/int16/8-wide",
