@@ -5,10 +5,11 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
 import numpy as np
+from flatbuffers import flexbuffers
 
 from ...lowlevel.model import Graph, GraphBuilder, Quantization, Value
 from ...lowlevel.model.graph import Array, Shape
@@ -192,6 +193,26 @@ class Draft:
         outputs = build(inner, *(inner.input(x.shape, dtype=x.dtype) for x in operands))
         self.callees.append(inner.graph(*outputs))
         return len(self.callees)
+
+    def composite(
+        self,
+        name: str,
+        operands: Sequence[Tensor],
+        result: Value,
+        decomposition: Callable[..., Sequence[Tensor]],
+        **attributes: Any,
+    ) -> Tensor:
+        """An op that a backend may know by `name`. `decomposition` is as `build` is for `callee`."""
+        x = self.op(
+            "STABLEHLO_COMPOSITE",
+            *operands,
+            outputs=[result],
+            composite_attributes=list(flexbuffers.Dumps(attributes)),
+            decomposition_subgraph_index=self.callee(operands, decomposition),
+        )
+        made = self.builder.ops[-1]  # the builder takes `name` for the op's own
+        self.builder.ops[-1] = replace(made, options={**made.options, "name": name})
+        return x
 
     @contextlib.contextmanager
     def attempt(self) -> Iterator[None]:

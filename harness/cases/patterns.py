@@ -6,12 +6,9 @@ A delegate may fuse such a group or hand it to a kernel of its own, so right ops
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
-from typing import Any
 
 import numpy as np
-from flatbuffers import flexbuffers
 
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Shape
@@ -131,14 +128,8 @@ def _attention_composite(key_heads: int, d: Draft) -> Tensor:
 
     keys = (1, tokens, key_heads, width)
     operands = [d.input(shape, (-2, 2)) for shape in ((1, 1, heads, width), keys, keys, (1, 1, 1, tokens))]
-    options: dict[str, Any] = {
-        "composite_attributes": list(flexbuffers.Dumps({"scale": width**-0.5})),
-        "decomposition_subgraph_index": d.callee(operands, decomposition),
-    }
-    result = d.op("STABLEHLO_COMPOSITE", *operands, outputs=[Value("attended", operands[0].shape)], **options)
-    made = d.builder.ops[-1]  # the builder takes `name` for the op's own
-    d.builder.ops[-1] = replace(made, options={**made.options, "name": "odml.scaled_dot_product_attention"})
-    return result
+    name, result = "odml.scaled_dot_product_attention", Value("attended", operands[0].shape)
+    return d.composite(name, operands, result, decomposition, scale=width**-0.5)
 
 
 def _standardized(d: Draft, x: Tensor, axes: Sequence[int]) -> Tensor:

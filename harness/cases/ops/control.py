@@ -2,11 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-from typing import Any
-
-from flatbuffers import flexbuffers
-
 from ....lowlevel.model import Value
 from ..draft import Draft, Tensor
 from ..generator import generates
@@ -53,15 +48,7 @@ def loop(d: Draft, op: str, x: Tensor) -> Tensor:
 
 @generates("STABLEHLO_COMPOSITE", types=(FLOAT,), ranks=_UP_TO_4)
 def composite(d: Draft, op: str, x: Tensor) -> Tensor:
-    body = d.callee([x], _bent)
-    options: dict[str, Any] = {
-        "composite_attributes": list(flexbuffers.Dumps({})),
-        "decomposition_subgraph_index": body,
-    }
-    result = d.op(op, x, outputs=[d.like(x.shape)], **options)
-    made = d.builder.ops[-1]  # the builder takes `name` for the op's own
-    d.builder.ops[-1] = replace(made, options={**made.options, "name": "liteprobe.bent"})
-    return result
+    return d.composite("liteprobe.bent", [x], d.like(x.shape), _bent)
 
 
 @generates("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", types=(FLOAT,), ranks=_UP_TO_4)

@@ -1,12 +1,10 @@
 """What a failure is put down to, how it is worded, and what `--strict` accepts."""
 
 import json
-from dataclasses import replace
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
-from flatbuffers import flexbuffers
 
 from liteprobe.harness import check
 from liteprobe.harness.bisect import bisect
@@ -47,16 +45,12 @@ def test_a_constant_that_fp16_cannot_hold_is_named():
 def group_norm_decomposed_as(decomposition):
     d = Draft(0)
     operands = d.input((2, 4)), d.constant(d.numbers(4, (1, 2))), d.constant(d.numbers(4))
-    result = d.op(
-        "STABLEHLO_COMPOSITE",
-        *operands,
-        outputs=[Value("normed", (2, 4))],
-        composite_attributes=list(flexbuffers.Dumps({"channel_axis": -1, "epsilon": 1e-6, "num_groups": 2})),
-        decomposition_subgraph_index=d.callee(operands, lambda inner, x, *_: [decomposition(inner, x)]),
-    )
-    made = d.builder.ops[-1]
-    d.builder.ops[-1] = replace(made, options={**made.options, "name": "odml.group_norm"})
-    return finished(d, result)
+    attributes = {"channel_axis": -1, "epsilon": 1e-6, "num_groups": 2}
+
+    def body(inner, x, scale, offset):
+        return [decomposition(inner, x)]
+
+    return finished(d, d.composite("odml.group_norm", operands, Value("normed", (2, 4)), body, **attributes))
 
 
 def test_a_composite_whose_decomposition_is_a_stub_blames_the_model():
