@@ -250,7 +250,8 @@ class _Examiner:
         if not is_delegated(trial.info, piece.model, len(piece.model.graph.ops) - 1):
             return None
         is_composite = self._graph.ops[index].name == "STABLEHLO_COMPOSITE"
-        return Fault(index, trial.verdict, trial.stderr, is_composite and _ignores_inputs(piece))
+        is_stub = is_composite and _ignores_inputs(piece, trial.info.precision)
+        return Fault(index, trial.verdict, trial.stderr, is_stub)
 
     def _ruled_out(self, indices: Sequence[int], runs: PieceRuns) -> bool:
         """Whether the whole model passed, and would surely have failed had the ops done this inside it."""
@@ -302,14 +303,14 @@ def _proves(verdict: Verdict) -> bool:
     )
 
 
-def _ignores_inputs(piece: Oracle) -> bool:
+def _ignores_inputs(piece: Oracle, precision: str) -> bool:
     """Whether the samples differ, and the reference gives the very same numbers for them all."""
 
     def differ(by_sample: list[list[Array]]) -> bool:
         return not all(all(map(np.array_equal, by_sample[0], arrays)) for arrays in by_sample)
 
     samples = range(len(piece))
-    expected = [[band.expected for band in piece.bands(sample, "fp32")] for sample in samples]
+    expected = [[band.expected for band in piece.bands(sample, precision)] for sample in samples]
     return differ([piece.inputs(sample) for sample in samples]) and not differ(expected)
 
 
