@@ -109,6 +109,7 @@ def _bias_at_run_time(s: Suspect) -> bool:
 
 _GL, _WEBGPU, _BOTH = ("gl",), ("webgpu",), ("gl", "webgpu")
 _LITERT = ("webgpu", "litert-gpu")  # two back ends of one accelerator
+_ALL = (*_GL, *_LITERT)
 
 KNOWN_FAULTS = (
     KnownFault(
@@ -130,7 +131,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "transpose-conv-same",
-        (*_GL, *_LITERT),
+        _ALL,
         ("TRANSPOSE_CONV",),
         "SAME padding is wrong where the stride doesn't divide the input",
         "TRANSPOSE_CONV/1x5x4x4-to5-k3x3-s2x2",
@@ -138,7 +139,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "leaky-relu-alpha",
-        (*_GL, *_LITERT),
+        _ALL,
         ("LEAKY_RELU",),
         "an alpha above 1 or below 0 is wrong",
         "LEAKY_RELU/alpha-2",
@@ -146,7 +147,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "softmax-rank-1",
-        (*_GL, *_LITERT),
+        _ALL,
         ("SOFTMAX",),
         "the softmax of a vector is all ones",
         "SOFTMAX/7",
@@ -154,7 +155,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "matmul-constant-adj-y",
-        (*_GL, *_LITERT),
+        _ALL,
         ("BATCH_MATMUL",),
         "adj_y is wrong for a constant second operand",
         "BATCH_MATMUL/1x3x5-const7x5-adj_y",
@@ -162,7 +163,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "matmul-adj-x",
-        (*_GL, *_LITERT),
+        _ALL,
         ("BATCH_MATMUL",),
         "adj_x is wrong for a constant second operand",
         "transposed-product/float/constant",
@@ -305,7 +306,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "constant-batch",
-        (*_GL, *_LITERT),
+        _ALL,
         (),
         "a constant operand that varies along the first axis, a vector included, is read wrongly",
         "vector-chain/float/constants",
@@ -478,7 +479,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "run-time-bias",
-        (*_GL, *_LITERT),
+        _ALL,
         (),
         "a bias that arrives at run time crashes",
         "run-time-bias/float/conv",
