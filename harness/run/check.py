@@ -16,6 +16,7 @@ from ..oracle.given import Pairs
 from ..oracle.golden import load_golden
 from ..reports.result import Report, Result
 from ..verdict.status import Status
+from .crashes import with_cpu_crash
 from .decision import Partial, is_own_reference, result_of
 from .examination import Examination, Pieces, examine
 from .expectations import Expectations
@@ -150,6 +151,7 @@ def check_subjects(
             if (compiled := expectations.subject.precompiled) is not None:
                 result = subject_result(expectations.subject, trial, rule, examine_whole(trial, compiled))
             else:
+                trial = with_cpu_crash(agent, trial)
                 examination = examine(agent, trial, Pieces(settings.pieces))
                 result = subject_result(expectations.subject, trial, rule, examination)
                 explain(result, trial, agent)

@@ -17,7 +17,7 @@ from .examination import Examination, Fault, listed, resolution_of
 from .explain.words import read_refusal, rewrite_for
 from .trial import Trial
 
-_TFLITE_ALONE = ("cpu", "tflite-runtime")  # no delegate of the user's is involved
+TFLITE_ALONE = ("cpu", "tflite-runtime")  # no delegate of the user's is involved
 _SOFTWARE = "this verdict comes from a software driver, and says nothing of a GPU's"
 _STUB = (
     "the model's decomposition gives the same result for every input, and the backend gives another, as its "
@@ -113,7 +113,7 @@ def decide(trial: Trial, partial: Partial, examination: Examination | None) -> D
         return decision
     if decision.status in WRONG_NUMBERS and (complaint := first_complaint(trial.stderr)):
         decision = replace(decision, reason=f"the driver logged “{complaint}”; {decision.reason}")
-    return replace(decision, blame=Blame.RUNTIME if _backend(trial) in _TFLITE_ALONE else Blame.BACKEND)
+    return replace(decision, blame=Blame.RUNTIME if _backend(trial) in TFLITE_ALONE else Blame.BACKEND)
 
 
 def is_own_reference(trial: Trial) -> bool:
@@ -133,6 +133,9 @@ def _whole(trial: Trial) -> Decision:
     verdict = trial.verdict
     if verdict is not None and verdict.status in WRONG_NUMBERS:  # they say more than a failed close
         return Decision(verdict.status, verdict.reason)
+    if trial.cpu_crash is not None:
+        reason = f"{trial.cpu_crash.reason}, as it does on cpu, without the delegate"
+        return Decision(Status.CRASH, reason, Blame.RUNTIME)
     if trial.stop is not None:
         return Decision(trial.stop.status, _explained(trial, trial.stop))
     if isinstance(trial.no_reference, CpuStopped) and _backend(trial) == "cpu":

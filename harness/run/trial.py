@@ -33,6 +33,7 @@ class Trial:
     no_reference: NoReference | None = None
     stop: Stopped | None = None
     earlier_crash: Stopped | None = None  # in an agent that had run other models
+    cpu_crash: Stopped | None = None  # like `stop`, but without the delegate
     stderr: str = ""
     seconds: float = 0.0
 

@@ -15,6 +15,7 @@ from ...oracle.oracle import NoReference, Oracle
 from ...reports.result import Result
 from ...verdict.status import FAILURES, Blame, Status
 from ..check import subject_result, try_subject
+from ..crashes import with_cpu_crash
 from ..examination import Pieces, examine
 from ..expectations import Expectations
 from ..explain.alone import Offers
@@ -78,7 +79,7 @@ def bisect_subject(
 
     The search then adds `culprit` to it if it fails, and `reproducer` if `out` names a folder.
     """
-    trial = try_subject(agent, spec, expectations)
+    trial = with_cpu_crash(agent, try_subject(agent, spec, expectations))
     result = subject_result(expectations.subject, trial, examination=examine(agent, trial, Pieces.AUTO))
     result.graph = [op.name for op in trial.model.graph.ops]
     progress(f"the whole model: {result.status}")

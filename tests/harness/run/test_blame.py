@@ -9,9 +9,10 @@ import pytest
 from liteprobe.harness import check
 from liteprobe.harness.bisect import bisect
 from liteprobe.harness.cases import Draft, finished
-from liteprobe.harness.device.agent import Agent
+from liteprobe.harness.device.agent import Agent, Stopped
 from liteprobe.harness.run.complaints import first_complaint
 from liteprobe.harness.targets import InputOptions, Target
+from liteprobe.harness.verdict.status import Status
 from liteprobe.lowlevel import Model, UsageError
 from liteprobe.lowlevel.model import GraphBuilder, Quantization, Value
 from tests import models
@@ -84,6 +85,44 @@ def test_a_fault_in_an_op_on_the_cpu_is_the_runtimes(backend_with, plugin):
     right, wrong, cpu = check(model, [plugin("correct"), plugin("wrong"), "cpu"]).results
     assert (right.status, right.blame, right.culprit["op"]) == ("fail", "runtime", "CONV_2D")
     assert (wrong.blame, wrong.culprit["op"], cpu.blame) == ("backend", "ADD", "runtime")
+
+
+def sum_then_magnitude():
+    """The test plugin takes only the ADD."""
+    b = GraphBuilder()
+    return b.model(b.op("ABS", b.op("ADD", b.input(models.SHAPE), b.input(models.SHAPE))))
+
+
+def test_a_crash_in_tflites_own_kernel_is_the_runtimes(plugin):
+    """TFLite aborts while it prepares an int8 ADD whose result has so fine a scale."""
+
+    def int8(name, scale):
+        return [Value(name, models.SHAPE, "int8", quantization=Quantization((scale,), (0,)))]
+
+    b = GraphBuilder()
+    x = b.op("QUANTIZE", b.op("ADD", b.input(models.SHAPE), b.input(models.SHAPE)), outputs=int8("x", 0.1))
+    model = b.model(b.op("ADD", x, x, outputs=int8("y", 1e-12)))
+    for result in check(model, ["xnnpack", "gl", plugin("correct")]).results:
+        assert (result.status, result.blame) == ("crash", "runtime")
+        assert result.reason.endswith("while building the model, as it does on cpu, without the delegate")
+    found = bisect(Target(model), "webgpu")
+    assert (found.blame, found.culprit["index"]) == ("runtime", 2)
+
+
+@pytest.mark.parametrize("mode", ["crash-when-applied", "segfault"])
+def test_a_crash_that_cpu_does_not_share_is_the_backends(plugin, mode):
+    result = one(sum_then_magnitude(), plugin(mode))
+    assert (result.status, result.blame) == ("crash", "backend")
+
+
+def test_a_crash_in_a_run_is_the_runtimes_only_if_tflite_ran_an_op(backend_with, plugin):
+    def die(self, runs, route):
+        raise Stopped(Status.CRASH, "the agent died of SIGFPE while running the model")
+
+    backend_with(Agent, run_batch=die)
+    results = check(sum_then_magnitude(), [plugin("correct"), "xnnpack", "cl"]).results
+    assert [result.blame for result in results] == ["runtime", "backend", "backend"]
+    assert one(sum_then_magnitude(), plugin("crash-when-applied")).blame == "backend"
 
 
 def attention_of_two_int8_constants():
