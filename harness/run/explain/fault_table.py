@@ -445,7 +445,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "bitcast-scalar",
-        _WEBGPU,
+        _LITERT,
         ("BITCAST",),
         "a scalar is split wrongly into narrower numbers",
         "BITCAST/int32/rank0",
@@ -461,7 +461,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "pad-value-int32",
-        _WEBGPU,
+        _LITERT,
         ("PADV2",),
         "int32 crashes",
         "PADV2/int32/rank4",
@@ -470,7 +470,7 @@ KNOWN_FAULTS = (
     ),
     KnownFault(
         "constant-update",
-        _WEBGPU,
+        _LITERT,
         ("DYNAMIC_UPDATE_SLICE",),
         "a constant update aborts",
         "DYNAMIC_UPDATE_SLICE/float/rank1",

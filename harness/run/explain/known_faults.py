@@ -9,7 +9,7 @@ from ....lowlevel.model import Graph
 from ....lowlevel.model.graph import Array
 from ....lowlevel.runners.spec import split
 from ...reports.result import Result
-from ...verdict.status import WRONG_NUMBERS, Diagnosis, Status
+from ...verdict.status import WRONG_NUMBERS, Blame, Diagnosis, Status
 from .fault_table import KNOWN_FAULTS
 from .suspects import KnownFault, Suspect, Symptom
 
@@ -36,7 +36,7 @@ def fitting_op(
 def _shows(symptom: Symptom, result: Result) -> bool:
     match symptom:
         case Symptom.CRASH:
-            return result.status == Status.CRASH
+            return result.status == Status.CRASH and result.blame != Blame.RUNTIME
         case Symptom.WRONG:
             return result.status in WRONG_NUMBERS
         case Symptom.NAN:

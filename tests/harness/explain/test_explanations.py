@@ -4,6 +4,7 @@ import json
 import shlex
 import subprocess
 import sys
+from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -16,13 +17,15 @@ from liteprobe.harness.cases.number_types import INT8
 from liteprobe.harness.cases.quantize import quantized_model
 from liteprobe.harness.device.agent import Agent
 from liteprobe.harness.oracle.generate import Recipe, generate
+from liteprobe.harness.reports.baseline_file import parse_line
+from liteprobe.harness.reports.case_ids import unfolded
 from liteprobe.harness.run.explain.alone import offer
 from liteprobe.harness.run.explain.fault_table import KNOWN_FAULTS
 from liteprobe.harness.run.explain.known_faults import matches
 from liteprobe.harness.run.explain.suspects import Symptom
 from liteprobe.harness.run.explain.words import REWRITES, rewrite_for
 from liteprobe.harness.verdict.output import OutputResult
-from liteprobe.harness.verdict.status import Diagnosis, Status
+from liteprobe.harness.verdict.status import FAILURES, Blame, Diagnosis, Status
 from liteprobe.lowlevel.model import Model, Value
 from tests import models
 
@@ -178,15 +181,45 @@ def test_bisect_traces_a_refusal_and_goes_on_to_the_others(cli, tmp_path):
     )
 
 
-@pytest.mark.parametrize("fault", KNOWN_FAULTS, ids=lambda fault: fault.name)
-def test_a_known_fault_fits_its_case_and_is_documented(fault, request):
+@pytest.fixture
+def failing_backends(request):
+    """By case, from the committed baselines."""
+    paths = (request.config.rootpath / "baselines").glob("*.txt")
+    entries = (parse_line(line) for path in paths for line in path.read_text().splitlines())
+    failing = defaultdict(set)
+    for entry in entries:
+        if entry is not None and entry.outcome.status in FAILURES:
+            for name in unfolded(entry.model):
+                failing[name].add(entry.backend)
+    return dict(failing)
+
+
+def showing(fault):
+    """The fault's case, a result with its symptom, and the inputs."""
     model, ranges = next(case for case in all_cases() if case.id == f"ops/{fault.case}").make()
     result = Result("", fault.backends[0], Status.CRASH if fault.symptom is Symptom.CRASH else Status.FAIL)
     result.outputs = [OutputResult("", (), "float32", diagnosis=Diagnosis.NOT_FINITE)]
-    inputs = generate(model, Recipe(0, 0), ranges)
-    assert next(matches(model.graph, result, inputs))[0] is fault
-    assert not list(matches(model.graph, replace(result, backend="cl"), inputs))
+    return model.graph, result, generate(model, Recipe(0, 0), ranges)
+
+
+@pytest.mark.parametrize("fault", KNOWN_FAULTS, ids=lambda fault: fault.name)
+def test_a_known_fault_fits_its_case_and_is_documented(fault, request):
+    graph, result, inputs = showing(fault)
+    assert next(matches(graph, result, inputs))[0] is fault
+    assert not list(matches(graph, replace(result, backend="cl"), inputs))
+    crash_of_tflite = Result("", result.backend, Status.CRASH, blame=Blame.RUNTIME)
+    assert not list(matches(graph, crash_of_tflite, inputs))
     assert f"`{fault.name}`" in (request.config.rootpath / "docs/delegate-faults.md").read_text()
+
+
+def test_each_backend_that_fails_a_known_faults_case_has_a_fault_named(failing_backends):
+    named = {}
+    for fault in KNOWN_FAULTS:
+        graph, result, inputs = showing(fault)
+        for backend in failing_backends.get(f"ops/{fault.case}", ()):
+            named[fault.case, backend] = any(matches(graph, replace(result, backend=backend), inputs))
+    assert {backend for _, backend in named} >= {"gl", "webgpu", "litert-gpu"}
+    assert [pair for pair, is_named in named.items() if not is_named] == []
 
 
 def test_a_reproducer_names_the_known_fault_and_runs_without_liteprobe(cli, case, tmp_path):
