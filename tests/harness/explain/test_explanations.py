@@ -4,7 +4,6 @@ import json
 import shlex
 import subprocess
 import sys
-from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
@@ -17,8 +16,7 @@ from liteprobe.harness.cases.number_types import INT8
 from liteprobe.harness.cases.quantize import quantized_model
 from liteprobe.harness.device.agent import Agent
 from liteprobe.harness.oracle.generate import Recipe, generate
-from liteprobe.harness.reports.baseline_file import parse_line
-from liteprobe.harness.reports.case_ids import unfolded
+from liteprobe.harness.reports.baseline import Baseline
 from liteprobe.harness.run.explain.alone import offer
 from liteprobe.harness.run.explain.fault_table import KNOWN_FAULTS
 from liteprobe.harness.run.explain.known_faults import matches
@@ -27,6 +25,7 @@ from liteprobe.harness.run.explain.words import REWRITES, rewrite_for
 from liteprobe.harness.verdict.output import OutputResult
 from liteprobe.harness.verdict.status import FAILURES, Blame, Diagnosis, Status
 from liteprobe.lowlevel.model import Model, Value
+from liteprobe.lowlevel.runners.registry import BACKENDS
 from tests import models
 
 IMAGE = (1, 4, 4, 4)
@@ -181,19 +180,6 @@ def test_bisect_traces_a_refusal_and_goes_on_to_the_others(cli, tmp_path):
     )
 
 
-@pytest.fixture
-def failing_backends(request):
-    """By case, from the committed baselines."""
-    paths = (request.config.rootpath / "baselines").glob("*.txt")
-    entries = (parse_line(line) for path in paths for line in path.read_text().splitlines())
-    failing = defaultdict(set)
-    for entry in entries:
-        if entry is not None and entry.outcome.status in FAILURES:
-            for name in unfolded(entry.model):
-                failing[name].add(entry.backend)
-    return dict(failing)
-
-
 def showing(fault):
     """The fault's case, a result with its symptom, and the inputs."""
     model, ranges = next(case for case in all_cases() if case.id == f"ops/{fault.case}").make()
@@ -212,12 +198,16 @@ def test_a_known_fault_fits_its_case_and_is_documented(fault, request):
     assert f"`{fault.name}`" in (request.config.rootpath / "docs/delegate-faults.md").read_text()
 
 
-def test_each_backend_that_fails_a_known_faults_case_has_a_fault_named(failing_backends):
+def test_each_backend_that_fails_a_known_faults_case_has_a_fault_named(request):
+    baselines = [Baseline.load(str(path)) for path in (request.config.rootpath / "baselines").glob("*.txt")]
     named = {}
     for fault in KNOWN_FAULTS:
         graph, result, inputs = showing(fault)
-        for backend in failing_backends.get(f"ops/{fault.case}", ()):
-            named[fault.case, backend] = any(matches(graph, replace(result, backend=backend), inputs))
+        for backend in BACKENDS:
+            tried = replace(result, model=f"ops/{fault.case}", backend=backend)
+            outcomes = [baseline.expected(tried) for baseline in baselines]
+            if any(outcome and outcome.status in FAILURES for outcome in outcomes):
+                named[fault.case, backend] = any(matches(graph, tried, inputs))
     assert {backend for _, backend in named} >= {"gl", "webgpu", "litert-gpu"}
     assert [pair for pair, is_named in named.items() if not is_named] == []
 

@@ -87,12 +87,6 @@ def test_a_fault_in_an_op_on_the_cpu_is_the_runtimes(backend_with, plugin):
     assert (wrong.blame, wrong.culprit["op"], cpu.blame) == ("backend", "ADD", "runtime")
 
 
-def sum_then_magnitude():
-    """The test plugin takes only the ADD."""
-    b = GraphBuilder()
-    return b.model(b.op("ABS", b.op("ADD", b.input(models.SHAPE), b.input(models.SHAPE))))
-
-
 def test_a_crash_in_tflites_own_kernel_is_the_runtimes(plugin):
     """TFLite aborts while it prepares an int8 ADD whose result has so fine a scale."""
 
@@ -111,7 +105,7 @@ def test_a_crash_in_tflites_own_kernel_is_the_runtimes(plugin):
 
 @pytest.mark.parametrize("mode", ["crash-when-applied", "segfault"])
 def test_a_crash_that_cpu_does_not_share_is_the_backends(plugin, mode):
-    result = one(sum_then_magnitude(), plugin(mode))
+    result = one(models.add(then="ABS"), plugin(mode))
     assert (result.status, result.blame) == ("crash", "backend")
 
 
@@ -120,9 +114,9 @@ def test_a_crash_in_a_run_is_the_runtimes_only_if_tflite_ran_an_op(backend_with,
         raise Stopped(Status.CRASH, "the agent died of SIGFPE while running the model")
 
     backend_with(Agent, run_batch=die)
-    results = check(sum_then_magnitude(), [plugin("correct"), "xnnpack", "cl"]).results
+    results = check(models.add(then="ABS"), [plugin("correct"), "xnnpack", "cl"]).results
     assert [result.blame for result in results] == ["runtime", "backend", "backend"]
-    assert one(sum_then_magnitude(), plugin("crash-when-applied")).blame == "backend"
+    assert one(models.add(then="ABS"), plugin("crash-when-applied")).blame == "backend"
 
 
 def attention_of_two_int8_constants():
