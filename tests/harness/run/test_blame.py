@@ -119,6 +119,24 @@ def test_a_crash_in_a_run_is_the_runtimes_only_if_tflite_ran_an_op(backend_with,
     assert one(models.add(then="ABS"), plugin("crash-when-applied")).blame == "backend"
 
 
+@pytest.mark.parametrize(
+    ("backend", "status", "on_cpu", "blame"),
+    [
+        ("xnnpack", Status.CRASH, "SIGABRT", "runtime"),
+        ("xnnpack", Status.CRASH, "SIGSEGV", "backend"),
+        ("xnnpack", Status.ERROR, "SIGABRT", "backend"),
+        ("cl", Status.CRASH, "SIGABRT", "backend"),  # it doesn't run on TFLite
+    ],
+)
+def test_only_a_delegates_matching_crash_is_the_runtimes(backend_with, backend, status, on_cpu, blame):
+    def stop(self, model, spec):
+        raise Stopped(status, on_cpu if spec == "cpu" else "SIGABRT")
+
+    backend_with(Agent, open=stop)
+    result = one(models.add(), backend)
+    assert (result.status, result.blame) == (status, blame)
+
+
 def attention_of_two_int8_constants():
     """A dynamic-range quantizer leaves this where attention is between learned queries.
 
