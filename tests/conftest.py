@@ -1,3 +1,4 @@
+import ctypes
 import os
 import subprocess
 import sys
@@ -72,6 +73,21 @@ def plugin(compile_c):
     """The spec of the test plugin in a given mode."""
     library = compile_c(TESTS / "native" / "plugin.c")
     return lambda mode: f"external:lib={library},mode={mode}"
+
+
+@pytest.fixture
+def layer(compile_c, monkeypatch):
+    """Puts tests/native/cl_layer.c over the driver in the given modes, and gives a reader of its counters."""
+    source = TESTS / "native" / "cl_layer.c"
+    linked = "-Wl,--no-as-needed,-Bsymbolic", "-l:libOpenCL.so.1", "-l:libEGL.so.1", "-l:libGLESv2.so.2"
+    library = str(compile_c(source, *linked))
+
+    def enter(modes):
+        monkeypatch.setenv("LITEPROBE_OPENCL_LIB", library)
+        monkeypatch.setenv("CL_LAYER", modes)
+        return lambda name: ctypes.c_int.in_dll(ctypes.CDLL(library), f"layer_{name}").value
+
+    return enter
 
 
 @pytest.fixture(scope="session")

@@ -7,7 +7,7 @@ library with the functions that Android's C library, bionic, has otherwise or al
 from __future__ import annotations
 
 import hashlib
-from ctypes import c_char_p, c_int, c_void_p
+from ctypes import c_char_p, c_void_p
 from pathlib import Path
 
 from ..files import cached_file
@@ -25,8 +25,8 @@ LINUX, ANDROID = Platform("x86_64", False), Platform("x86_64", True)
 class Bionic(Library):
     title = "liteprobe's stand-in for Android's C library"
 
-    # The library's path, the platform, the device, and whether to drop -cl-std from build options.
-    liteprobe_use_opencl = Function(None, c_char_p, c_void_p, c_void_p, c_int)
+    # The library's path, the platform, the device, answers to its queries, and build options to drop and add.
+    liteprobe_use_opencl = Function(None, c_char_p, c_void_p, c_void_p, c_char_p, c_char_p, c_char_p)
 
 
 def libraries() -> tuple[Path, Path]:

@@ -4,23 +4,33 @@
 #include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
-enum { CL_SUCCESS = 0, EGL_PLATFORM_SURFACELESS_MESA = 0x31DD };
+enum { CL_SUCCESS = 0, CL_INVALID_VALUE = -30, EGL_PLATFORM_SURFACELESS_MESA = 0x31DD };
 
 static struct {
-  char library[4096];
   void *platform, *device;
-  int drop_standard;
-  int (*build_program)(void *, unsigned, void *, const char *, void *, void *);
+  char *library, *answers, *dropped, *added;
 } chosen;
 
-/* Call it before each model is compiled. */
-void liteprobe_use_opencl(const char *library, void *platform, void *device, int drop_standard) {
-  snprintf(chosen.library, sizeof chosen.library, "%s", library);
+static int (*real_device_info)(void *, unsigned, size_t, void *, size_t *);
+static int (*real_build_program)(void *, unsigned, void *, const char *, void *, void *);
+
+static void keep(char **place, const char *text) {
+  free(*place);
+  *place = strdup(text);
+}
+
+/* Call it before each model is compiled. The texts are those of `Presentation` in lowlevel/tflite/presentation.py. */
+void liteprobe_use_opencl(const char *library, void *platform, void *device, const char *answers, const char *dropped,
+                          const char *added) {
   chosen.platform = platform;
   chosen.device = device;
-  chosen.drop_standard = drop_standard;
+  keep(&chosen.library, library);
+  keep(&chosen.answers, answers);
+  keep(&chosen.dropped, dropped);
+  keep(&chosen.added, added);
 }
 
 static int list_only(void *item, unsigned room, void **items, unsigned *count) {
@@ -38,12 +48,37 @@ static int get_devices(void *platform, uint64_t type, unsigned room, void **devi
   return list_only(chosen.device, room, devices, count);
 }
 
+static int get_device_info(void *device, unsigned query, size_t room, void *value, size_t *size) {
+  char key[16];
+  snprintf(key, sizeof key, "%04x=", query);
+  const char *digits = strstr(chosen.answers, key);
+  if (!digits) return real_device_info(device, query, room, value, size);
+  digits += strlen(key);
+  size_t length = strcspn(digits, " ") / 2;
+  if (size) *size = length;
+  if (value && room < length) return CL_INVALID_VALUE;
+  for (size_t at = 0; value && at < length; at++) sscanf(digits + 2 * at, "%2hhx", (unsigned char *)value + at);
+  return CL_SUCCESS;
+}
+
+static int is_dropped(const char *option) {
+  for (const char *prefix = chosen.dropped; *prefix; prefix += strspn(prefix, " ")) {
+    size_t length = strcspn(prefix, " ");
+    if (!strncmp(option, prefix, length)) return 1;
+    prefix += length;
+  }
+  return 0;
+}
+
 static int build_program(void *program, unsigned count, void *devices, const char *options, void *notify, void *data) {
   char edited[4096];
-  snprintf(edited, sizeof edited, "%s", options ? options : "");
-  char *standard = strstr(edited, "-cl-std=");
-  if (standard && chosen.drop_standard) memset(standard, ' ', strcspn(standard, " "));
-  return chosen.build_program(program, count, devices, edited, notify, data);
+  snprintf(edited, sizeof edited, "%s %s", options ? options : "", chosen.added);
+  for (char *option = edited; *option; option += strspn(option, " ")) {
+    size_t length = strcspn(option, " ");
+    if (is_dropped(option)) memset(option, ' ', length);
+    option += length;
+  }
+  return real_build_program(program, count, devices, edited, notify, data);
 }
 
 /* It also tries vendors' libraries, and accelerators built apart from it, by their names on Android. */
@@ -60,9 +95,9 @@ void *bionic_dlsym(void *library, const char *name) {
   if (!found) return NULL;
   if (!strcmp(name, "clGetPlatformIDs")) return (void *)get_platforms;
   if (!strcmp(name, "clGetDeviceIDs")) return (void *)get_devices;
-  if (strcmp(name, "clBuildProgram")) return found;
-  chosen.build_program = found;
-  return (void *)build_program;
+  if (!strcmp(name, "clGetDeviceInfo")) return real_device_info = found, (void *)get_device_info;
+  if (!strcmp(name, "clBuildProgram")) return real_build_program = found, (void *)build_program;
+  return found;
 }
 
 /* Android always has a default display. A Linux machine without a desktop may have only Mesa's surfaceless one. */

@@ -20,6 +20,7 @@ from ..agent.session import HOST
 from ..verdict.status import Status
 from .connection import Connection, Ended
 from .device import Device, DeviceError
+from .driver_log import driver_failure
 
 DEFAULT_TIMEOUT = 300.0
 _START_TIMEOUT = 120.0  # importing on a slow board is not the driver's fault, so it has its own limit
@@ -83,10 +84,13 @@ class Agent:
         except Stopped as stop:
             if stop.status == Status.CRASH and split(spec)[0] == "external":
                 raise Stopped(stop.status, f"{stop.reason}; {_PLUGIN_HINT}", stop.stderr) from None
+            if stop.status in (Status.UNSUPPORTED, Status.UNAVAILABLE):
+                self._stop_if_driver_failed(f"{stop.reason}\n{stop.stderr}", stop)
             raise
         finally:
             if self._connection is not None:
                 self.models_opened += 1
+        self._stop_if_driver_failed(self.stderr)  # WebGPU builds on without the kernel
         self._stateful = model.stateful
         return info
 
@@ -176,6 +180,15 @@ class Agent:
         return self.ask(
             "open", "building the model", read, model=data, name=model.name, backend=spec, time_on=time_on
         )
+
+    def _stop_if_driver_failed(self, log: str, stop: Stopped | None = None) -> None:
+        if (failure := driver_failure(log)) is None:
+            return
+        (status, reason), stderr = failure, self.stderr if stop is None else stop.stderr
+        if stop is not None and stop.status == status:  # its reason says what to install
+            reason = f"{reason}; {stop.reason}"
+        self.restart()
+        raise Stopped(status, reason, stderr) from None
 
     def _hello(self) -> Message:
         libraries, wanted = self.device.placed_libraries(), not self.device.environment

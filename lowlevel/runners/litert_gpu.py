@@ -7,8 +7,9 @@ from ..cl.device import ClDevice, choose_device
 from ..errors import UnavailableError
 from ..fork import OPENCL
 from ..tflite import litert, ml_drift
+from ..tflite.presentation import Presentation
 from .compiled import CompiledRunner
-from .spec import Key, Spec, choice
+from .spec import Key, Spec, choice, flag
 
 
 class LiteRtGpuRunner(CompiledRunner):
@@ -16,17 +17,23 @@ class LiteRtGpuRunner(CompiledRunner):
         "api": choice("cl", "gl"),
         "precision": choice("fp32", "fp16"),
         "storage": Key(choice("buffer", "texture").parse),
+        "optimize": flag(False),
         "device": Key(),
     }
 
     @classmethod
-    def _environment(cls, spec: Spec) -> litert.Environment:
+    def _environment(cls, spec: Spec) -> ml_drift.MlDrift:
         with litert.turn(OPENCL):
-            return ml_drift.environment(_device(spec))
+            device = _device(spec)
+            return ml_drift.environment(device, presentation_for(device, spec))
 
     def _storage(self) -> tuple[int, tuple[str, ...]]:
-        made = ml_drift.Accommodations.of(_device(self.spec), self.spec["storage"])
-        return made.storage, made.notes
+        presentation = self._environment(self.spec).presentation
+        return presentation.storage, presentation.notes
+
+
+def presentation_for(device: ClDevice, spec: Spec) -> Presentation:
+    return Presentation.of(device, spec["storage"], spec["optimize"])
 
 
 def check_api(spec: Spec) -> None:

@@ -5,7 +5,7 @@
 // uses. Work that is enqueued outside that bracket therefore gives wrong numbers.
 //
 // CL_LAYER holds any of these words: sharing, egl_event, glx_only, no_images, refuse_binaries, no_platform,
-// other_driver, small_groups.
+// other_driver, small_groups, no_context, no_queue, reject_all, reject_exp, xeon.
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 #include <CL/cl_egl.h>
@@ -53,6 +53,9 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t size, vo
     return answer(text, strlen(text) + 1, size, value, returned);
   }
   if (name == CL_DEVICE_IMAGE_SUPPORT && mode("no_images")) return answer(&no, sizeof no, size, value, returned);
+  static const char xeon[] = "pthread-skylake-Intel(R) Xeon(R)", intel[] = "GenuineIntel";
+  if (name == CL_DEVICE_NAME && mode("xeon")) return answer(xeon, sizeof xeon, size, value, returned);
+  if (name == CL_DEVICE_VENDOR && mode("xeon")) return answer(intel, sizeof intel, size, value, returned);
   if (name == CL_DRIVER_VERSION && mode("other_driver")) return answer("0.1", 4, size, value, returned);
   return REAL(clGetDeviceInfo)(device, name, size, value, returned);
 }
@@ -78,10 +81,32 @@ cl_program clCreateProgramWithBinary(cl_context context, cl_uint count, const cl
   return REAL(clCreateProgramWithBinary)(context, count, devices, lengths, binaries, each, status);
 }
 
+// The real compiler rejects the program, so its log is a real one.
+cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char** texts, const size_t* lengths,
+                                     cl_int* status) {
+  const char* broken = "#error out of registers\n";
+  if (mode("reject_all") || (mode("reject_exp") && strstr(texts[count - 1], "exp(")))
+    return REAL(clCreateProgramWithSource)(context, 1, &broken, NULL, status);
+  return REAL(clCreateProgramWithSource)(context, count, texts, lengths, status);
+}
+
+cl_command_queue clCreateCommandQueue(cl_context context, cl_device_id device, cl_command_queue_properties properties,
+                                      cl_int* status) {
+  if (mode("no_queue")) return fail(status, CL_OUT_OF_RESOURCES);
+  return REAL(clCreateCommandQueue)(context, device, properties, status);
+}
+
+cl_command_queue clCreateCommandQueueWithProperties(cl_context context, cl_device_id device, const void* properties,
+                                                    cl_int* status) {
+  if (mode("no_queue")) return fail(status, CL_OUT_OF_RESOURCES);
+  return REAL(clCreateCommandQueueWithProperties)(context, device, properties, status);
+}
+
 cl_context clCreateContext(const cl_context_properties* given, cl_uint count, const cl_device_id* devices,
                            void(CL_CALLBACK* notify)(const char*, const void*, size_t, void*), void* data,
                            cl_int* status) {
   cl_context_properties gl = 0, display = 0;
+  if (mode("no_context")) return fail(status, CL_DEVICE_NOT_AVAILABLE);
   for (; given && *given; given += 2) {
     if (given[0] == CL_GL_CONTEXT_KHR) gl = given[1];
     if (given[0] == CL_EGL_DISPLAY_KHR) display = given[1];

@@ -11,10 +11,11 @@ from ....lowlevel.errors import UnavailableError, UnsupportedError
 from ....lowlevel.model import Model
 from ....lowlevel.model.graph import Array
 from ....lowlevel.runners import RunnerInfo
-from ....lowlevel.runners.litert_gpu import check_api
+from ....lowlevel.runners.litert_gpu import check_api, presentation_for
 from ....lowlevel.runners.precision import FELL_BACK, computes_in_fp32
-from ....lowlevel.tflite.ml_drift import TITLE, Accommodations
+from ....lowlevel.tflite.ml_drift import TITLE
 from ....lowlevel.tflite.plan import delegation_of
+from ....lowlevel.tflite.presentation import Presentation
 from ...agent.protocol import Message, field
 from .backend import NativeBackend, read_plans
 from .opencl import RemoteClDevice, choose_device, list_devices
@@ -35,7 +36,7 @@ class LiteRtGpu(NativeBackend):
 
     def open(self, model: Model, time_on: Sequence[Array] | None) -> RunnerInfo:
         chosen, fp16 = self._device(), self.spec["precision"] == "fp16"
-        made = Accommodations.of(chosen.device, self.spec["storage"])
+        made = presentation_for(chosen.device, self.spec)
         reply = self.agent.request(
             "open",
             "building the model",
@@ -64,12 +65,12 @@ class LiteRtGpu(NativeBackend):
             )
         return chosen
 
-    def _libraries(self, chosen: RemoteClDevice, made: Accommodations) -> Message:
+    def _libraries(self, chosen: RemoteClDevice, made: Presentation) -> Message:
         remote = self.remote
         if remote.platform.android:
             return {"library": remote.push_made("litert", lambda: litert_library(remote.platform))}
         shim = remote.push_made("shim", lambda: bionic.libraries()[0])
         return {
             "library": remote.push_made("litert for glibc", lambda: bionic.libraries()[1]),
-            "shim": {"library": shim, "drop_standard": made.drop_standard, **chosen.fields},
+            "shim": {"library": shim, **made.for_shim(), **chosen.fields},
         }

@@ -11,8 +11,6 @@ from ....lowlevel.model import Graph, Model, ops
 _DYNAMIC = re.compile(r"tensor#(-?\d+) is a dynamic-sized tensor")
 _FAILED = re.compile(r"TfLiteGpuDelegate (?:Prepare|Init): (.+?)(?= TfLiteGpuDelegate |$)", re.MULTILINE)
 _ACCELERATOR = re.compile(r"^E\d{4} [^]\n]*\] Failed to create \S+: (?:[A-Z_]+: )?(.+)$", re.MULTILINE)
-# A compiler's log follows. Its first error is kept, without the place in a source that the user never sees.
-_COMPILER = re.compile(r"Failed to build program executable(?s:.*?)error: (?:\S*:\d+:\d+: )?(.+)")
 _ERROR = re.compile(r"^ERROR: (?:\[\S+\] )?(.+)$", re.MULTILINE)
 # The GPU delegates list the ops that they leave, and end with a count. A long list may be cut short.
 _LIST = re.compile(r"not supported by GPU delegate:(.*?)(?:(?:No|\d+) operations will run|\Z)", re.DOTALL)
@@ -54,8 +52,6 @@ def rewrite_for(words: str) -> str | None:
 def read_refusal(model: Model, log: str) -> Refusal:
     if found := _DYNAMIC.search(log):
         return Refusal(_dynamic_shape(model, int(found[1])), whole=True)
-    if found := _COMPILER.search(log):
-        return Refusal(f"a kernel doesn't compile: {found[1].strip()}", whole=True)
     if found := _FAILED.search(log) or _ACCELERATOR.search(log):
         return Refusal(found[1].strip().rstrip("."), whole=True)
     if left := ops_left(model, log):

@@ -1,6 +1,4 @@
-import ctypes
 from dataclasses import replace
-from pathlib import Path
 
 import pytest
 
@@ -19,21 +17,6 @@ def env():
 def gl():
     with GlContext() as context:
         yield context
-
-
-@pytest.fixture
-def layer(compile_c, monkeypatch):
-    """Puts tests/native/cl_layer.c over the driver in the given modes, and gives a reader of its counters."""
-    source = Path(__file__).parents[2] / "native" / "cl_layer.c"
-    linked = "-Wl,--no-as-needed,-Bsymbolic", "-l:libOpenCL.so.1", "-l:libEGL.so.1", "-l:libGLESv2.so.2"
-    library = str(compile_c(source, *linked))
-
-    def enter(modes):
-        monkeypatch.setenv("LITEPROBE_OPENCL_LIB", library)
-        monkeypatch.setenv("CL_LAYER", modes)
-        return lambda name: ctypes.c_int.in_dll(ctypes.CDLL(library), f"layer_{name}").value
-
-    return enter
 
 
 @pytest.fixture
