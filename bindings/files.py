@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import secrets
+import stat
 import sys
 import tempfile
 import zlib
@@ -14,6 +15,8 @@ from pathlib import Path
 from .errors import UnavailableError
 
 __all__: list[str] = []
+
+_MOST_LINKS = 40  # as in Linux
 
 
 def cache_root() -> Path:
@@ -79,10 +82,29 @@ def can_write(folder: Path) -> bool:
     return True
 
 
+def descriptor_of(path: str | os.PathLike[str]) -> int | None:
+    """The open file that a name such as /dev/stdout or /dev/fd/3 stands for."""
+    step, descriptors = os.path.abspath(path), os.path.realpath("/dev/fd")
+    for _ in range(_MOST_LINKS):
+        folder, name = os.path.split(step)
+        if name.isdecimal() and os.path.realpath(folder) == descriptors:
+            return int(name)
+        if not os.path.islink(step):
+            break
+        step = os.path.join(folder, os.readlink(step))
+    return None
+
+
 def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
-    """Readers and concurrent writers see the old file or the new one, never a part of either."""
+    """Readers and concurrent writers see the old file or the new one, never a part of either.
+
+    A file keeps its mode. A stream, a pipe or a device is written to, since a rename would replace it.
+    """
+    if (descriptor := descriptor_of(path)) is not None:
+        with open(descriptor, "wb", closefd=False) as stream:
+            stream.write(data)
+        return
     if os.path.exists(path) and not os.path.isfile(path):
-        # Renaming over a pipe or /dev/stdout would replace it.
         Path(path).write_bytes(data)
         return
     target = Path(os.path.realpath(path))
@@ -90,9 +112,18 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(6)}.tmp")
     try:
         with open(draft, "xb") as file:
+            _copy_access(target, file.fileno())
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _copy_access(source: Path, descriptor: int) -> None:
+    with contextlib.suppress(OSError):  # there is no such file yet, or its file system has no modes
+        status = source.stat()
+        os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
+        os.fchown(descriptor, -1, status.st_gid)
+        os.fchown(descriptor, status.st_uid, -1)  # only root may

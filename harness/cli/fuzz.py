@@ -42,6 +42,8 @@ def command(
 
     Without -b, it runs on xnnpack, gl, cl and webgpu.
     """
+    if run.require_full_delegation:
+        raise UsageError("fuzz tries ops that a backend may refuse, so it can't --require-full-delegation")
     if seconds is None and cases is None:
         seconds = _USUAL_SECONDS
     options = FuzzOptions(seconds, cases, seed, out)

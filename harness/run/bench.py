@@ -28,7 +28,7 @@ from .examination import Pieces, examine
 from .expectations import Expectations
 from .jobs import Batch, Job, JobRunner
 from .options import USUAL_BACKENDS
-from .precompiled import examine_whole
+from .precompiled import examine_whole, name_precompiled
 from .subjects import InputOptions, Subject
 from .trial import Trial, try_open_model
 
@@ -80,7 +80,9 @@ def _bench(
         inputs = expectations.oracle().inputs(0)
     except NoReference as error:
         for backend in backends:
-            yield subject_result(subject, Trial(subject.model, backend, no_reference=error))
+            result = subject_result(subject, Trial(subject.model, backend, no_reference=error))
+            name_precompiled(result, subject.model)
+            yield result
         return
     with ExitStack() as stack:
         contenders = [_Contender(stack.enter_context(runner.new_agent()), spec, options) for spec in backends]
@@ -143,7 +145,8 @@ class _Contender:
 
     def finish(self, expectations: Expectations) -> Result:
         """Judging comes after timing, so a backend that goes wrong under load is caught."""
-        result = host = self._judge(expectations, HOST)
+        trial = self._try(expectations, HOST)
+        result = host = self._judge(expectations, trial, Pieces.NEVER)
         figures: dict[str, Any] = {"median_ms": None}
         if host.outputs:
             figures.update(self._figures, host_ms=_latency(self._times[HOST]))
@@ -153,19 +156,21 @@ class _Contender:
                         "profile", "profiling", lambda reply: field(reply, "launches", [dict])
                     )
         if host.outputs and RESIDENT in self._infos:
-            resident = self._judge(expectations, RESIDENT)
+            resident = self._judge(expectations, self._try(expectations, RESIDENT), Pieces.NEVER)
             if resident.status == host.status:
                 figures["resident_ms"] = _latency(self._times[RESIDENT])
             elif host.status not in FAILURES:
                 result = resident
                 result.reason = f"with resident I/O: {resident.reason}"
+        if result is host and host.status not in FAILURES:  # last, since pieces replace the open model
+            result = host = self._judge(expectations, trial, Pieces.AUTO)
         if result is host and host.outputs and host.status not in FAILURES:
             result.median_ms = figures["median_ms"] = figures["host_ms"]["median"]
         result.notes += self._notes
         result.extra.update(figures)
         return result
 
-    def _judge(self, expectations: Expectations, route: str) -> Result:
+    def _try(self, expectations: Expectations, route: str) -> Trial:
         model, started = expectations.subject.model, time.monotonic()
         if self._stopped is None:
             info = self._infos[route]
@@ -173,9 +178,14 @@ class _Contender:
         else:
             trial = Trial(model, self._backend, stop=self._stopped, stderr=self._stopped.stderr)
         trial.seconds = time.monotonic() - started
+        return trial
+
+    def _judge(self, expectations: Expectations, trial: Trial, pieces: Pieces) -> Result:
         compiled = expectations.subject.precompiled
-        found = examine_whole(trial, compiled) if compiled else examine(self._agent, trial, Pieces.NEVER)
-        return subject_result(expectations.subject, trial, examination=found)
+        found = examine_whole(trial, compiled) if compiled else examine(self._agent, trial, pieces)
+        result = subject_result(expectations.subject, trial, examination=found)
+        name_precompiled(result, trial.model)
+        return result
 
     def _warm_up(self, route: str) -> int:
         return self._agent.ask(

@@ -18,6 +18,7 @@ from ..reports.result import Report, Result
 from ..verdict.status import Status
 from .crashes import with_cpu_crash
 from .decision import Partial, is_own_reference, result_of
+from .delegation import hold_to_full_delegation
 from .examination import Examination, Pieces, examine
 from .expectations import Expectations
 from .expected import EXPECTED, expected_results, load_expected
@@ -32,7 +33,7 @@ from .options import (
     require_switch,
     require_type,
 )
-from .precompiled import examine_whole, load_with_reference
+from .precompiled import examine_whole, load_with_reference, name_precompiled
 from .sources import ModelSource
 from .subjects import InputOptions, Subject, as_numbers, as_pairs
 from .trial import Trial, try_confirmed
@@ -143,18 +144,22 @@ def check_subjects(
         runner.keep_journal(
             specs, "check", [(s.model.name, s) for s in subjects], options, settings, expected
         )
-    rule = Partial.FAILS if runner.options.require_full_delegation else Partial.PASSES
 
     def work(expectations: Expectations, spec: str) -> Iterator[Result]:
         with runner.agent_for(spec) as agent:
             trial = try_subject(agent, spec, expectations)
             if (compiled := expectations.subject.precompiled) is not None:
-                result = subject_result(expectations.subject, trial, rule, examine_whole(trial, compiled))
+                result = subject_result(
+                    expectations.subject, trial, examination=examine_whole(trial, compiled)
+                )
             else:
                 trial = with_cpu_crash(agent, trial)
                 examination = examine(agent, trial, Pieces(settings.pieces))
-                result = subject_result(expectations.subject, trial, rule, examination)
+                result = subject_result(expectations.subject, trial, examination=examination)
                 explain(result, trial, agent)
+                name_precompiled(result, trial.model)
+        if runner.options.require_full_delegation:
+            hold_to_full_delegation(result)
         if named:
             yield result
         elif (

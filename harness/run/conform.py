@@ -13,6 +13,7 @@ from ..verdict.status import FAILURES, Status
 from .causes import assign_causes
 from .check import subject_result, try_subject
 from .decision import Partial
+from .delegation import hold_to_full_delegation
 from .expectations import Expectations
 from .explain.results import name_known_fault
 from .jobs import Batch, Job, JobRunner
@@ -40,6 +41,8 @@ def sweep(
             name_known_fault(
                 result, trial.model.graph, result, trial.oracle.inputs(0) if trial.oracle else ()
             )
+        if whole_only:
+            hold_to_full_delegation(result)
         yield _trimmed(result)
 
     def batches() -> Iterator[Batch]:
@@ -51,7 +54,8 @@ def sweep(
             jobs = [Job(case.id, (spec,), partial(work, case, expectations, spec)) for spec in usable]
             yield Batch(case.id, jobs, expectations.close)
 
-    case_rule = Partial.FAILS if runner.options.require_full_delegation else Partial.IS_REFUSAL
+    whole_only = runner.options.require_full_delegation
+    case_rule = Partial.PASSES if whole_only else Partial.IS_REFUSAL
     results = runner.run(batches(), abreast=runner.options.threads)
     runner.retire_agents()
     for spec in usable:

@@ -29,7 +29,6 @@ class Partial(Enum):
     """What it means when right numbers came with some ops left on the CPU."""
 
     PASSES = auto()
-    FAILS = auto()  # --require-full-delegation
     IS_REFUSAL = auto()  # a sweep's case: the op under test may be the one that the CPU ran
 
 
@@ -104,9 +103,7 @@ def decide(trial: Trial, partial: Partial, examination: Examination | None) -> D
     if trial.earlier_crash is not None and decision.status not in FAILURES:
         decision = Decision(Status.FLAKY, _only_after_others(trial.earlier_crash))
     elif decision.status == Status.PASS and info is not None and info.delegated_ops < info.total_ops:
-        if partial is Partial.FAILS:
-            decision = Decision(Status.FAIL, f"full delegation is required, but {_left_on_cpu(trial)}")
-        elif partial is Partial.IS_REFUSAL:
+        if partial is Partial.IS_REFUSAL:
             words = f"only {info.delegated_ops} of the case's {info.total_ops} ops were delegated"
             decision = Decision(Status.UNSUPPORTED, words)
     if decision.status not in FAILURES or decision.blame is not None:

@@ -2,15 +2,39 @@
 
 from __future__ import annotations
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
 from ...lowlevel.errors import UsageError
 from ...lowlevel.model import Model, Value, passes, reader, writer
+from ...lowlevel.runners.spec import split
+from ..reports.result import Result
+from ..verdict.status import Status
 from .examination import Examination, resolution_of
 from .sources import ModelSource
 from .subjects import InputOptions, Subject, load_subject, load_subjects
 from .trial import Trial
+
+# By the custom op that a vendor's compiler leaves: what it is for, and the plugin that runs it.
+_COMPILED_FOR = {
+    "edgetpu-custom-op": ("Coral's Edge TPU", "libedgetpu.so.1"),
+    "ethos-u": ("Arm's Ethos-U", "libethosu_delegate.so"),
+}
+
+
+def name_precompiled(result: Result, model: Model) -> None:
+    """Says why a precompiled model without `--reference` got no verdict, and how to get one."""
+    compiled = next((op.name for graph in model.graphs for op in graph.ops if op.name in _COMPILED_FOR), None)
+    if compiled is None or result.status not in (Status.UNSUPPORTED, Status.INCONCLUSIVE):
+        return
+    chip, plugin = _COMPILED_FOR[compiled]
+    is_plugin = split(result.backend)[0] == "external"
+    own_words = f": {result.reason}" if is_plugin else ""
+    result.reason, result.log, result.rewrite = f"the model is precompiled for {chip}{own_words}", None, None
+    spec = result.backend if is_plugin else f"external:lib={plugin}"
+    command = ["liteprobe", "check", model.name, "--reference", "SOURCE.tflite", "-b", spec]
+    result.notes.append(f"to check it against the model that it was compiled from: {shlex.join(command)}")
 
 
 def load_with_reference(
