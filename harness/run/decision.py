@@ -100,12 +100,11 @@ def result_of(
 
 def decide(trial: Trial, partial: Partial, examination: Examination | None) -> Decision:
     decision, info = _examined(trial, examination), trial.info
+    is_partial_pass = decision.status == Status.PASS and info and info.delegated_ops < info.total_ops
     if trial.earlier_crash is not None and decision.status not in FAILURES:
         decision = Decision(Status.FLAKY, _only_after_others(trial.earlier_crash))
-    elif decision.status == Status.PASS and info is not None and info.delegated_ops < info.total_ops:
-        if partial is Partial.IS_REFUSAL:
-            words = f"only {info.delegated_ops} of the case's {info.total_ops} ops were delegated"
-            decision = Decision(Status.UNSUPPORTED, words)
+    elif is_partial_pass and partial is Partial.IS_REFUSAL:
+        decision = Decision(Status.UNSUPPORTED, _only_some_of_a_case(trial))
     if decision.status not in FAILURES or decision.blame is not None:
         return decision
     if decision.status in WRONG_NUMBERS and (complaint := first_complaint(trial.stderr)):
@@ -224,6 +223,11 @@ def _backend(trial: Trial) -> str:
 
 def _only_after_others(crash: Stopped) -> str:
     return f"{crash.reason}, after other models that may be to blame, but not in a fresh agent"
+
+
+def _only_some_of_a_case(trial: Trial) -> str:
+    assert trial.info is not None
+    return f"only {trial.info.delegated_ops} of the case's {trial.info.total_ops} ops were delegated"
 
 
 def _left_on_cpu(trial: Trial) -> str:
