@@ -8,6 +8,7 @@ from typing import Any
 import click
 
 from ...lowlevel.errors import UsageError
+from ..oracle.files import RawPath
 from . import common
 
 _SWITCHES = ("--use_gpu", "--use_xnnpack")
@@ -63,5 +64,7 @@ def inputs(flags: Mapping[str, Any]) -> list[tuple[str, str]]:
         name, _, path = item.rpartition(":")
         if not name:
             raise UsageError(f"write --input_layer_value_files as NAME:FILE, not {item!r}")
-        pairs.append((name.replace("::", ":"), path))  # benchmark_model doubles a colon inside a name
+        pairs.append(
+            (name.replace("::", ":"), RawPath(path))
+        )  # benchmark_model doubles a colon inside a name
     return pairs

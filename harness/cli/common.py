@@ -6,6 +6,7 @@ Each `*_options` decorator folds its flags into one argument of the command.
 from __future__ import annotations
 
 import functools
+import glob
 import os
 import re
 from collections.abc import Callable, Sequence
@@ -66,7 +67,7 @@ timeout_option: Decorator = click.option(
     default=DEFAULT_TIMEOUT,
     show_default=True,
     metavar="SECONDS",
-    help="The limit for each build and each run.",
+    help="The limit for each start, each build and each run.",
 )
 _DEVICE_FLAGS: dict[str, Decorator] = {
     "on": click.option(
@@ -121,7 +122,9 @@ run_options = _grouped("run", _run_options, _JOB_FLAGS | _DEVICE_FLAGS)
 
 def named_file(text: str) -> tuple[InputKey, str]:
     name, equals, path = text.partition("=")
-    return (name, os.path.expanduser(path)) if equals and not os.path.exists(text) else (None, text)
+    if not equals or os.path.lexists(text) or any(glob.iglob(text, recursive=True)):
+        return None, os.path.expanduser(text)
+    return name, os.path.expanduser(path)
 
 
 def _named_numbers(text: str, kind: type, separators: str, form: str) -> tuple[InputKey, tuple[Any, ...]]:
@@ -162,7 +165,7 @@ input_options = _grouped(
             "inputs",
             multiple=True,
             metavar="[NAME=]PATH",
-            help="Your data: .npy, .npz, an image, WAV, CSV or raw; or a folder or pattern of them.",
+            help="Your data: .npy, .npz, an image, sound, CSV or .bin; or a folder or pattern of them.",
         ),
         "mean": click.option(
             "--mean", metavar="R,G,B", callback=_numbers, help="Taken from an image's pixels."
@@ -173,7 +176,7 @@ input_options = _grouped(
             "ranges",
             multiple=True,
             metavar="[NAME=]LOW,HIGH",
-            help="The range of generated inputs, and of an image from black to white.  [default: -1,1]",
+            help="The range of generated inputs and of images.  [default: the model's, or -1,1]",
         ),
         "shapes": click.option(
             "--shape",

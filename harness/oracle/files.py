@@ -19,8 +19,9 @@ from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.model import check_shape
 from ...lowlevel.model.reader import MAX_TENSOR_BYTES
-from . import media
+from . import media, tables
 from .media import Scaling
+from .stated import real_range
 
 
 class Kind(enum.Enum):
@@ -32,13 +33,16 @@ class Kind(enum.Enum):
     RAW = enum.auto()
 
 
+class RawPath(str):
+    """A file that the user has declared to hold raw bytes, unless it is plainly of another kind."""
+
+
 _MAGIC = {b"\x93NUMPY": Kind.ARRAY, b"PK\x03\x04": Kind.ARCHIVE}
 _SUFFIXES = {
     ".npy": Kind.ARRAY,
     ".npz": Kind.ARCHIVE,
-    ".wav": Kind.SOUND,
-    ".flac": Kind.SOUND,
-    ".csv": Kind.TABLE,
+    **dict.fromkeys((".wav", ".flac", ".ogg", ".mp3", ".aif", ".aiff"), Kind.SOUND),
+    **dict.fromkeys((".csv", ".tsv", ".txt"), Kind.TABLE),
     ".bin": Kind.RAW,
     ".raw": Kind.RAW,
 }
@@ -116,7 +120,11 @@ def kind_of(path: str) -> Kind:
             return Kind.SOUND
         if named in _MAGIC.values():
             raise UsageError(f"it is named {Path(path).suffix} but holds something else")
-        return named or (Kind.IMAGE if media.is_image(path) else Kind.RAW)
+        if named is not None or media.is_image(path):
+            return named or Kind.IMAGE
+        if isinstance(path, RawPath):
+            return Kind.RAW
+        raise UsageError("it is of no known kind: name it .csv if it is a table, or .bin if it is raw bytes")
 
 
 def read_archive(path: str) -> dict[str, Array]:
@@ -141,17 +149,31 @@ def read_input(path: str, value: Value, scaling: Scaling, notes: list[str]) -> A
     with reading(path):
         match kind:
             case Kind.ARCHIVE:
-                return fit(arrays.get(value.name, next(iter(arrays.values()))), value, notes)
+                return fit_given(arrays.get(value.name, next(iter(arrays.values()))), value, scaling, notes)
             case Kind.ARRAY:
-                return fit(np.load(path, mmap_mode="r", allow_pickle=False), value, notes)
+                return fit_given(np.load(path, mmap_mode="r", allow_pickle=False), value, scaling, notes)
             case Kind.IMAGE:
                 return _fit_decoded(media.read_image(path, value, scaling, notes), value, notes)
             case Kind.SOUND:
-                return _fit_decoded(media.read_sound(path, value, notes), value, notes)
+                return _fit_decoded(media.read_sound(path, value, scaling.stated, notes), value, notes)
             case Kind.TABLE:
-                return fit(media.read_table(path, value, notes), value, notes)
+                return fit(tables.read_table(path, value, notes), value, notes)
             case Kind.RAW:
                 return _read_raw(path, value, notes)
+
+
+def fit_given(array: Array, value: Value, scaling: Scaling, notes: list[str]) -> Array:
+    """Bytes for a signed, quantized picture are its pixels: even a dark one's are not the stored numbers."""
+    if array.dtype == np.uint8 and value.dtype != "uint8" and _is_quantized(value):
+        if not media.takes_images(value):
+            raise UsageError(
+                f"input {value.name!r} is {value.dtype}, quantized for {_reach(value)}, but got uint8: "
+                f"give real numbers as floats, or the stored ones as {value.dtype}"
+            )
+        pixels = _shaped(array, value) / 255
+        numbers = media.from_pixels(pixels, "uint8 pixels", value, Scaling(stated=scaling.stated), notes)
+        return _fit_decoded(numbers, value, notes)
+    return fit(array, value, notes)
 
 
 def _fit_decoded(array: Array, value: Value, notes: list[str]) -> Array:
@@ -169,19 +191,23 @@ def _read_raw(path: str, value: Value, notes: list[str]) -> Array:
             f"as raw {value.dtype}{list(value.shape)}, {value.name!r} takes {value.nbytes:,} bytes, "
             f"not {size:,}; other accepted formats are .npy, .npz, images, WAV and CSV"
         )
-    if kind_by_name(path) is None:
-        notes.append(f"{value.name}: the file is of no known kind, so it is read as raw {value.dtype}")
     raw = np.fromfile(path, "uint8" if value.dtype == "bool" else value.dtype)
     return fit(raw.astype(value.dtype).reshape(value.shape), value, notes)
 
 
-def fit(array: Array, value: Value, notes: list[str]) -> Array:
-    """Checks an array against an input, and converts it where no meaning is lost."""
+def _shaped(array: Array, value: Value) -> Array:
+    """With the batch axis, if only that is missing."""
     if array.ndim == len(value.shape) - 1 and (value.shape[0] == 1 or 0 in value.dynamic_axes):
         wanted, shape = value.shape[1:], array.shape
         if all(n == wanted[i] or i + 1 in value.dynamic_axes for i, n in enumerate(shape)):
             array = array[None]
     check_shape(value, array.shape)
+    return array
+
+
+def fit(array: Array, value: Value, notes: list[str]) -> Array:
+    """Checks an array against an input, and converts it where no meaning is lost."""
+    array = _shaped(array, value)
     if array.dtype.kind not in "biuf" and array.dtype != value.dtype:
         raise UsageError(f"input {value.name!r} needs {value.dtype} numbers, not {array.dtype}")
     if not np.isfinite(array).all():
@@ -209,21 +235,13 @@ def _quantized(real: Array, value: Value) -> Array:
     return value.quantization.quantize(np.asarray(real, np.float64), value.dtype)
 
 
-def _ends(value: Value) -> tuple[float, float]:
-    grid, limits = value.quantization, np.iinfo(value.dtype)
-    assert grid is not None
-    return grid.scale[0] * (limits.min - grid.zero_point[0]), grid.scale[0] * (
-        limits.max - grid.zero_point[0]
-    )
-
-
 def _reach(value: Value) -> str:
-    return "[{:.3g}, {:.3g}]".format(*_ends(value))
+    return "[{:.3g}, {:.3g}]".format(*real_range(value))
 
 
 def _clipped(real: Array, value: Value) -> float:
     """The share that lies well outside what a quantized tensor can hold."""
-    low, high = _ends(value)
+    low, high = real_range(value)
     margin = (high - low) / 10
     return float(np.mean((real < low - margin) | (real > high + margin))) if real.size else 0.0
 

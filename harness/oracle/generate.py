@@ -12,6 +12,7 @@ import numpy as np
 from ...lowlevel.errors import UsageError
 from ...lowlevel.model import Model, Value, ops
 from ...lowlevel.model.graph import NUMERIC_TYPES, Array, Shape
+from .stated import stated
 from .uses import Uses
 
 Range: TypeAlias = tuple[float, float]
@@ -38,8 +39,8 @@ class Recipe:
         return np.random.default_rng([*key, self.step] if self.step else key)
 
     def __str__(self) -> str:
-        low, high = self.range or DEFAULT_RANGE
-        return f"{self.style} in [{low:g}, {high:g})"
+        where = "the usual range" if self.range is None else "[{:g}, {:g})".format(*self.range)
+        return f"{self.style} in {where}"
 
 
 def generate(model: Model, recipe: Recipe, ranges: Mapping[int, Range] | None = None) -> list[Array]:
@@ -56,8 +57,8 @@ def generate_one(model: Model, position: int, recipe: Recipe, span: Range | None
         raise UsageError(f"the range of input {value.name!r} must be finite, with the lower end first")
     unit = _pattern(value.shape, recipe.style, rng)
     uses = Uses(model, position)
-    if span is None and (stated := uses.geometry()) is not None:
-        return stated
+    if span is None and (geometry := uses.geometry()) is not None:
+        return geometry
     if span is None and uses.is_mask():
         # Padding hides the last positions, so every third sample has none.
         return np.ones(value.shape, dtype) if recipe.number % 3 == 2 else _mask(value, rng)
@@ -65,7 +66,7 @@ def generate_one(model: Model, position: int, recipe: Recipe, span: Range | None
         return np.asarray(unit < uses.share_of_true())
     if dtype.kind in "fc":
         positive = not recipe.strays and (uses.needs_positive() or uses.divides())
-        low, high = span or recipe.range or (_POSITIVE_RANGE if positive else DEFAULT_RANGE)
+        low, high = span or recipe.range or _usual_range(model, position, positive, recipe.strays)
         if max(-low, high) > float(np.finfo(dtype).max):
             raise UsageError(f"the range of input {value.name!r} doesn't fit {dtype}")
         real = low + unit * (high - low)
@@ -82,6 +83,16 @@ def generate_one(model: Model, position: int, recipe: Recipe, span: Range | None
     ):
         return np.sort(numbers, axis=None).reshape(value.shape)
     return numbers
+
+
+def _usual_range(model: Model, position: int, positive: bool, strays: bool) -> Range:
+    said = stated(model, position)
+    if said.range is None or (positive and said.range[1] <= 0):
+        return _POSITIVE_RANGE if positive else DEFAULT_RANGE
+    low, high = said.range
+    if strays and said.quantized_range is not None:  # a QUANTIZE must also clip
+        return low - (high - low) / 10, high + (high - low) / 10
+    return max(low, high / 20) if positive else low, high
 
 
 def vary(model: Model, position: int, given: Array, recipe: Recipe) -> Array:

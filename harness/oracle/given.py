@@ -16,6 +16,7 @@ from ...lowlevel.model.graph import Array
 from . import files
 from .files import Kind
 from .media import Scaling
+from .pairing import in_natural_order, paired
 
 # A tensor's name or position. None stands for all inputs in ranges, and for the next free one elsewhere.
 InputKey: TypeAlias = "str | int | None"
@@ -104,16 +105,24 @@ class Dataset:
         arrays, notes = {}, [] if notes is None else notes
         pairs = self.ports.unpacked(self.rows[sample])
         for position, item in self.ports.place(pairs, range(len(self.values)), self.ports.side).items():
-            value = self.values[position]
+            value, scaling = self.values[position], self.scalings.get(position, Scaling())
             if _is_path(item):
-                scaling = self.scalings.get(position, Scaling())
                 arrays[position] = files.read_input(os.fspath(item), value, scaling, notes)
             elif isinstance(item, _Member):
                 with files.reading(item.archive):
-                    arrays[position] = files.fit(item.array, value, notes)
+                    arrays[position] = files.fit_given(item.array, value, scaling, notes)
             else:
-                arrays[position] = files.fit(_as_array(item, value.name), value, notes)
+                arrays[position] = files.fit_given(_as_array(item, value.name), value, scaling, notes)
         return arrays
+
+    def pictured(self) -> set[int]:
+        """The positions that an image file feeds, in any sample."""
+        found = set()
+        for row in self.rows:
+            placed = self.ports.place(self.ports.unpacked(row), range(len(self.values)), self.ports.side)
+            paths = {position: os.fspath(item) for position, item in placed.items() if _is_path(item)}
+            found |= {position for position, path in paths.items() if files.kind_of(path) is Kind.IMAGE}
+        return found
 
     def verify(self, notes: list[str]) -> None:
         """Reads every file, so that a bad one is named before the work starts."""
@@ -127,16 +136,16 @@ class Dataset:
         notes += [note for note in told if note not in notes]
 
 
-def rows_of(pairs: Pairs, notes: list[str]) -> tuple[list[Pairs], list[str]]:
-    """Each sample's items, and its name. A folder or a pattern has a file for each; the rest is shared."""
+def rows_of(pairs: Pairs, notes: list[str], names: Sequence[str] = ()) -> tuple[list[Pairs], list[str]]:
+    """Each sample's items, and its name. A folder or a pattern has a file for each; the rest is shared.
+
+    The files go with `names`, if the samples have been named already.
+    """
     columns = [files_in(item, notes) if _is_path(item) else [item] for _, item in pairs]
     longest = max(columns, key=len, default=[""])
-    for (_, item), column in zip(pairs, columns, strict=True):
-        if len(column) not in (1, len(longest)):
-            raise UsageError(
-                f"{item} has {len(column):,} files and {os.path.dirname(longest[0]) or '.'} has "
-                f"{len(longest):,}; they are paired in order, so they must be as many"
-            )
+    for position, (_, item) in enumerate(pairs):
+        if _is_path(item) and columns[position] != [os.fspath(item)]:
+            columns[position] = paired(names or longest, columns[position])
     rows: list[Pairs] = [
         [(key, column[sample % len(column)]) for (key, _), column in zip(pairs, columns, strict=True)]
         for sample in range(len(longest))
@@ -150,6 +159,8 @@ def files_in(source: str | os.PathLike[str], notes: list[str]) -> list[str]:
     if os.path.isdir(path):
         inside = list(files.files_below(path))
         kinds = {name: files.kind_by_name(name) for name in inside}
+        if any(name.lower().endswith((".csv", ".tsv")) for name in inside):  # then it is a read-me
+            kinds |= {name: None for name in inside if name.lower().endswith(".txt")}
         # Beside pictures or arrays, a table holds their labels.
         wanted = set(kinds.values()) - {None, Kind.TABLE} or {Kind.TABLE}
         found = [name for name in inside if kinds[name] in wanted]
@@ -161,8 +172,7 @@ def files_in(source: str | os.PathLike[str], notes: list[str]) -> list[str]:
         return [path]
     elif not (found := [name for name in glob.glob(path, recursive=True) if not os.path.isdir(name)]):
         raise UsageError(f"no file matches {path}")
-    # Without the suffix, so that a.jpg and a.npy take the same place among their neighbours.
-    return sorted(found, key=os.path.splitext)
+    return in_natural_order(found)
 
 
 def _is_path(item: object) -> bool:

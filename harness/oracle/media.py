@@ -1,19 +1,19 @@
-"""Pictures, sound and tables as arrays of a tensor's shape. Each conversion is told in `notes`."""
+"""Pictures and sound as arrays of a tensor's shape. Each conversion is told in `notes`."""
 
 from __future__ import annotations
 
-import csv
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cache
 
 import numpy as np
 
 from ...lowlevel.errors import UsageError
 from ...lowlevel.model import Value
-from ...lowlevel.model.graph import Array, Shape
+from ...lowlevel.model.graph import Array
 from .generate import DEFAULT_RANGE, Range
+from .stated import Stated
 
 _IMAGE_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _MOST_FRAMES = 2**28  # of a sound that sets a dynamic length: 1 GiB of floats
@@ -21,11 +21,15 @@ _MOST_FRAMES = 2**28  # of a sound that sets a dynamic length: 1 GiB of floats
 
 @dataclass(frozen=True)
 class Scaling:
-    """How pixels become numbers: black to white is `span`, and then comes (x − mean) ÷ std by channel."""
+    """How a picture or a sound becomes numbers. The user's word goes before what the model has `stated`.
+
+    Black to white is `span`, and then comes (x − mean) ÷ std by channel.
+    """
 
     span: Range | None = None
     mean: Sequence[float] = ()
     std: Sequence[float] = ()
+    stated: Stated = field(default_factory=Stated)
 
 
 def is_image(path: str) -> bool:
@@ -47,41 +51,62 @@ def image_suffixes() -> set[str]:
     return {suffix for suffix, kind in Image.registered_extensions().items() if kind in Image.OPEN}
 
 
+def takes_images(value: Value) -> bool:
+    return len(value.shape) in (3, 4) and (value.shape[-1] in _IMAGE_MODES or _is_planar(value))
+
+
+def _is_planar(value: Value) -> bool:
+    return value.shape[-1] not in _IMAGE_MODES and value.shape[-3] in _IMAGE_MODES
+
+
 def read_image(path: str, value: Value, scaling: Scaling, notes: list[str]) -> Array:
     """Real numbers, or the pixel values themselves as integers."""
-    shape, dtype = value.shape, np.dtype(value.dtype)
-    planar = len(shape) in (3, 4) and shape[-1] not in _IMAGE_MODES and shape[-3] in _IMAGE_MODES
-    if not planar and (len(shape) not in (3, 4) or shape[-1] not in _IMAGE_MODES):
-        raise UsageError(f"input {value.name!r} {list(shape)} is not an image with 1, 3 or 4 channels")
+    if not takes_images(value):
+        raise UsageError(f"input {value.name!r} {list(value.shape)} is not an image with 1, 3 or 4 channels")
+    shape, planar = value.shape, _is_planar(value)
     height, width, channels = (*shape[-2:], shape[-3]) if planar else shape[-3:]
-    mean, std = scaling.mean or (0.0,), scaling.std or (1.0,)
-    if {len(mean), len(std)} - {1, channels}:
+    pixels, on_white = _pixels(path, width, height, channels)
+    what = f"the image at {width}×{height}" + ", on white" * on_white
+    pixels = np.broadcast_to(pixels.transpose(2, 0, 1) if planar else pixels, shape)
+    return from_pixels(pixels, what, value, scaling, notes)
+
+
+def from_pixels(pixels: Array, what: str, value: Value, scaling: Scaling, notes: list[str]) -> Array:
+    """`pixels` are in [0, 1], and laid out as the input is."""
+    dtype, stated, planar = np.dtype(value.dtype), scaling.stated, _is_planar(value)
+    channels, mean, std, source = value.shape[-3 if planar else -1], scaling.mean, scaling.std, ""
+    if {len(mean), len(std)} - {0, 1, channels}:
         raise UsageError(f"--mean and --std take one number, or one for each of {channels} channel(s)")
-    normalized = bool(scaling.mean or scaling.std)
-    as_pixels = scaling.span is None and not normalized and dtype.kind in "iu"
+    whole = dtype.kind in "iu" and value.quantization is None
     if scaling.span is not None:
         low, high = scaling.span
-    elif normalized:  # PyTorch states them for pixels in [0, 1], and TFLite's metadata for [0, 255]
-        low, high = 0, 255 if max(*mean, *std) > 1 else 1
-    elif as_pixels:
-        low, high = (-128, 127) if dtype == np.int8 else (0, 255)
+    elif mean or std:  # PyTorch states them for pixels in [0, 1], and TFLite's metadata for [0, 255]
+        low, high = 0, 255 if max((*mean, *std)) > 1 else 1
+    # As in TFLite's task libraries, a uint8 input takes the pixels whatever its metadata says.
+    elif dtype != np.uint8 and not whole and {len(stated.mean), len(stated.std)} <= {1, channels}:
+        (low, high), mean, std, source = (0, 255), stated.mean, stated.std, ", as the model's metadata says"
+    elif whole or dtype in (np.int8, np.uint8):
+        (low, high), whole = (-128, 127) if dtype == np.int8 else (0, 255), True
+    elif stated.quantized_range is not None:
+        (low, high), source = stated.quantized_range, ", the range that the model quantizes"
     else:
         low, high = DEFAULT_RANGE
-    real = (low + _pixels(path, width, height, channels) * (high - low) - mean) / std
-    note = f"{value.name}: the image at {width}×{height}, black to white as [{low:g}, {high:g}]"
-    notes.append(f"{note}, less {_listed(mean)} and over {_listed(std)}" if normalized else note)
-    real = np.broadcast_to(real.transpose(2, 0, 1) if planar else real, shape)
-    if dtype.kind in "iu" and (as_pixels or value.quantization is None):
-        return np.rint(real).astype(np.int64)
-    return real
+    note = f"{value.name}: {what}, black to white as [{low:g}, {high:g}]"
+    real = low + pixels * (high - low)
+    if mean or std:
+        mean, std, by_channel = mean or (0.0,), std or (1.0,), (-1, 1, 1) if planar else (-1,)
+        real = (real - np.reshape(mean, by_channel)) / np.reshape(std, by_channel)
+        note += f", less {_listed(mean)} and over {_listed(std)}"
+    notes.append(note + source)
+    return np.rint(real).astype(np.int64) if whole else real
 
 
 def _listed(numbers: Sequence[float]) -> str:
     return ",".join(f"{number:g}" for number in numbers)
 
 
-def _pixels(path: str, width: int, height: int, channels: int) -> Array:
-    """The upright image in [0, 1]."""
+def _pixels(path: str, width: int, height: int, channels: int) -> tuple[Array, bool]:
+    """The upright image in [0, 1], and whether white shows through it."""
     from PIL import Image, ImageOps
 
     with warnings.catch_warnings():
@@ -92,35 +117,49 @@ def _pixels(path: str, width: int, height: int, channels: int) -> Array:
         except (Image.DecompressionBombWarning, Image.DecompressionBombError) as error:
             raise UsageError(f"the image is too large: {error}") from None
     if not image.mode.startswith(("I", "F")):
-        image = image.convert("RGBA") if image.mode == "P" else image
+        image = image.convert("RGBA")
+        if on_white := channels < 4 and bool(np.min(image.getchannel("A")) < 255):
+            image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
         image = image.convert(_IMAGE_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
-        return np.asarray(np.reshape(np.asarray(image), (height, width, channels)) / 255)
+        return np.reshape(np.asarray(image), (height, width, channels)) / 255, on_white
     # Pillow's own conversions would clip deep grey to 8 bits.
     white = 1 if image.mode == "F" else 65535
     grey = np.asarray(image, np.float32) / white
     if not 0 <= grey.min() <= grey.max() <= 1:
         raise UsageError(f"its grey levels go beyond 0 to {white:,}: scale them, and save them as .npy")
     grey = np.asarray(Image.fromarray(grey).resize((width, height), Image.Resampling.BILINEAR), np.float64)
-    return np.stack([grey, grey, grey, np.ones_like(grey)][:channels], axis=-1)
+    return np.stack([grey, grey, grey, np.ones_like(grey)][:channels], axis=-1), False
 
 
-def read_sound(path: str, value: Value, notes: list[str]) -> Array:
-    """Samples in [−1, 1), or 16-bit ones for a plain integer input. The rate is left as it is."""
+def read_sound(path: str, value: Value, stated: Stated, notes: list[str]) -> Array:
+    """Samples in [−1, 1), or 16-bit ones for a plain integer input. The rate is the model's, if it says."""
     import soundfile
+    import soxr
 
     shape, plain = value.shape, np.dtype(value.dtype).kind in "iu" and value.quantization is None
     along = _time_axis(value)
     limit = _MOST_FRAMES if along in value.dynamic_axes else shape[along]
+    if stated.tracks > value.size // shape[along]:
+        raise UsageError(
+            f"input {value.name!r} takes {stated.tracks} interleaved channels: save them as .npy"
+        )
     try:
         with open(path, "rb") as raw, soundfile.SoundFile(raw) as file:
-            rate, length = file.samplerate, file.frames
-            sound = file.read(min(limit, length), "float64", always_2d=True)
+            rate, wanted_rate = file.samplerate, stated.sample_rate or file.samplerate
+            # A second more, so that the resampler's filter doesn't meet an end that isn't there.
+            sound = file.read(min(limit * rate // wanted_rate + rate, file.frames), "float64", always_2d=True)
     except soundfile.LibsndfileError as error:
         raise UsageError(f"unreadable sound: {error.error_string}") from None
-    if not len(sound):
-        raise UsageError("it holds no sound")
-    wanted = len(sound) if along in value.dynamic_axes else shape[along]
     changes = []
+    if wanted_rate != rate:
+        if len(sound) * wanted_rate // rate > 2 * _MOST_FRAMES:
+            raise UsageError(f"at the model's {wanted_rate:,} Hz, it is past the limit of 1 GiB")
+        changes.append(f"resampled to the model's {wanted_rate:,} Hz")
+        sound = soxr.resample(sound, rate, wanted_rate)
+    if not (length := len(sound)):
+        raise UsageError("it holds no sound")
+    sound = sound[:limit]
+    wanted = len(sound) if along in value.dynamic_axes else shape[along]
     if sound.shape[1] not in (1, value.size // shape[along]):
         changes.append("mixed to mono")
         sound = sound.mean(axis=1, keepdims=True)
@@ -143,53 +182,3 @@ def _time_axis(value: Value) -> int:
             "spectrogram, save those as .npy"
         )
     return long_axes[0]
-
-
-def read_table(path: str, value: Value, notes: list[str]) -> Array:
-    """The cells, row by row. A first row without any number is a heading."""
-    try:
-        with open(path, encoding="utf-8-sig", newline="") as file:
-            rows = [(line, row) for line, row in enumerate(csv.reader(file), 1) if "".join(row).strip()]
-    except (UnicodeDecodeError, csv.Error):
-        raise UsageError("it isn't UTF-8 text: save it as “CSV UTF-8”") from None
-    if len(rows) > 1 and all(_number(cell) is None for cell in rows[0][1]) and not _separators(rows[0][1]):
-        notes.append(f"{value.name}: the table's first row is taken for a heading")
-        del rows[0]
-    table = []
-    for line, row in rows:
-        while not row[-1].strip():  # a spreadsheet pads each row to the width of the sheet
-            row.pop()
-        if _separators(row):
-            raise UsageError(f"line {line} has semicolons or tabs: save it with commas and decimal points")
-        table.append([_number(cell) for cell in row])
-        if None in table[-1]:
-            column = table[-1].index(None)
-            raise UsageError(f"line {line}, column {column + 1} holds {row[column][:40]!r}, not a number")
-    cells = np.array([number for row in table for number in row])
-    return cells.reshape(_table_shape(value, cells.size, len(table)))
-
-
-def _separators(row: Sequence[str]) -> bool:
-    return any(";" in cell or "\t" in cell.strip() for cell in row)
-
-
-def _number(cell: str) -> int | float | None:
-    for kind in (int, float):
-        try:
-            return kind(cell)
-        except ValueError:
-            continue
-    return None
-
-
-def _table_shape(value: Value, cells: int, rows: int) -> Shape:
-    if cells == value.size:
-        return value.shape
-    for axis in value.dynamic_axes[-1:]:
-        extent, left = divmod(cells * value.shape[axis], value.size)
-        if extent and not left:
-            return (*value.shape[:axis], extent, *value.shape[axis + 1 :])
-    raise UsageError(
-        f"its {rows:,} row(s) hold {cells:,} numbers, and {value.name!r} {list(value.shape)} takes "
-        f"{value.size:,}; each file is one sample"
-    )

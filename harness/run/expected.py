@@ -24,7 +24,7 @@ EXPECTED = "expected"  # the row's backend
 
 
 def load_expected(subject: Subject, pairs: Pairs) -> Dataset:
-    """Reads and checks every file. Those of a folder go with the input files in order."""
+    """Reads and checks every file. Those of a folder go with the input files by name or number."""
     model, ports = subject.model, Ports(subject.model, "output")
     if missing := [value.name for i, value in enumerate(model.inputs) if i not in subject.given]:
         raise UsageError(
@@ -33,7 +33,8 @@ def load_expected(subject: Subject, pairs: Pairs) -> Dataset:
     for key, _ in pairs:
         if key is not None and ports.position(key) is None:
             ports.index(key)
-    expected = Dataset(ports, [_in_real_numbers(value) for value in model.outputs], *rows_of(pairs, []), {})
+    rows = rows_of(pairs, [], subject.dataset.names if subject.dataset else ())
+    expected = Dataset(ports, [_in_real_numbers(value) for value in model.outputs], *rows, {})
     count = len(subject.dataset) if subject.dataset else 1
     if len(expected) != count:
         raise UsageError(f"there are {count:,} input sample(s), and expected outputs for {len(expected):,}")

@@ -16,9 +16,11 @@ from ...lowlevel.model.graph import Array, Shape
 from ...lowlevel.model.model import check_shape
 from ...lowlevel.model.reader import check_size
 from ..oracle.computed import MOST_STEPS, Sampling
+from ..oracle.feedback import fed_back
 from ..oracle.generate import Range
 from ..oracle.given import Dataset, InputKey, Ports, rows_of
 from ..oracle.media import Scaling
+from ..oracle.stated import stated
 from .options import require_type
 from .sources import ModelSource, find_models, load_models
 
@@ -119,9 +121,29 @@ def load_subjects(sources: ModelSource | Sequence[ModelSource], options: InputOp
     for key, _ in (*options.inputs, *options.ranges, *options.shapes):
         if key is not None and all(Ports(subject.model).position(key) is None for subject in subjects):
             subjects[0].model.input_index(key)
-    for subject in subjects:
-        _apply(subject, options)
+    pictured = [_apply(subject, options) for subject in subjects]
+    _refuse_unused(options, subjects, pictured)
     return subjects
+
+
+def _refuse_unused(options: InputOptions, subjects: Sequence[Subject], pictured: Sequence[set[int]]) -> None:
+    """A user who gives a flag believes that it shaped the data."""
+    if (options.mean or options.std) and not any(pictured):
+        raise UsageError("--mean and --std apply to image files, and no --input is one")
+    for key, _ in options.ranges:
+        used = False
+        for subject, images in zip(subjects, pictured, strict=True):
+            positions = set(subject.ranges) if key is None else {Ports(subject.model).position(key)} - {None}
+            used |= any(position in images or position not in subject.given for position in positions)
+        if not used:
+            which = "no input that it fits is either" if key is None else f"{key!r} is neither"
+            raise UsageError(f"--range applies to generated inputs and image files, and {which}")
+    if options.steps not in (None, 1) and not any(
+        s.model.carries_state or fed_back(s.model) for s in subjects
+    ):
+        raise UsageError("--steps applies to a model with state, and there is none")
+    if options.samples != InputOptions.samples and all(subject.dataset for subject in subjects):
+        raise UsageError("--samples doesn't apply to a folder or a pattern, in which each file is a sample")
 
 
 def load_subject(source: ModelSource, options: InputOptions) -> Subject:
@@ -136,7 +158,8 @@ def load_subject(source: ModelSource, options: InputOptions) -> Subject:
     return subjects[0]
 
 
-def _apply(subject: Subject, options: InputOptions) -> None:
+def _apply(subject: Subject, options: InputOptions) -> set[int]:
+    """Returns the positions of the inputs whose image files the flags scale."""
     model, ports = subject.model, Ports(subject.model)
     everyone = range(len(model.inputs))
     dynamic = [i for i in everyone if model.inputs[i].dynamic_axes]
@@ -151,7 +174,9 @@ def _apply(subject: Subject, options: InputOptions) -> None:
         values[position] = replace(values[position], shape=tuple(map(int, shape)), dynamic_axes=())
         check_size(values[position])
     ours = [(key, item) for key, item in options.inputs if key is None or ports.position(key) is not None]
-    scalings = {i: Scaling(subject.ranges.get(i), options.mean, options.std) for i in everyone}
+    scalings = {
+        i: Scaling(subject.ranges.get(i), options.mean, options.std, stated(model, i)) for i in everyone
+    }
     dataset = Dataset(ports, tuple(values), *rows_of(ours, subject.notes), scalings)
     subject.given = dataset.read(0, subject.notes)
     for position, array in subject.given.items():
@@ -166,6 +191,7 @@ def _apply(subject: Subject, options: InputOptions) -> None:
             if value.dynamic_axes
         ]
         subject.model = model.with_input_shapes([value.shape for value in values])
+    return dataset.pictured() if options.ranges or options.mean or options.std else set()
 
 
 def as_pairs(items: Any, is_single: bool) -> list[tuple[InputKey, Any]]:
