@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.passes import exposing
-from ..device.agent import Agent, Stopped
+from ..device.agent import Agent, Run, Stopped
 from ..reference.borrowed import RunOnCpu
 from ..reference.numbers import to_real
 from .oracle import NoReference
@@ -30,7 +30,11 @@ class Cpu:
         self._open: Model | None = None
         self._stops: dict[str, Stopped] = {}  # so that a hang is waited for only once
 
-    def __call__(self, model: Model, inputs: Sequence[Array]) -> list[Array]:
+    def __call__(
+        self, model: Model, inputs: Sequence[Array], earlier: Sequence[Sequence[Array]] = ()
+    ) -> list[Array]:
+        """`earlier` are the inputs of the steps that build up the model's state."""
+        runs = [Run(step, fresh=not number) for number, step in enumerate((*earlier, inputs))]
         with self._turn:
             if model.sha256 not in self._stops:
                 try:
@@ -38,7 +42,7 @@ class Cpu:
                         self._open = None
                         self._agent.open(model, "cpu")
                         self._open = model
-                    return self._agent.run(inputs)
+                    return self._agent.run_batch(runs)[-1]
                 except Stopped as stop:
                     self._open, self._stops[model.sha256] = None, stop
             raise CpuStopped(self._stops[model.sha256])

@@ -72,7 +72,7 @@ def read_table(path: str, value: Value, notes: list[str]) -> Array:
         block = _rejoined(block)
     block, shape = _choose(list(_readings(heading, block)), value, delimiter)
     if shape != value.shape and len(block.columns) == 1:
-        _refuse_gaps(block)
+        _refuse_gaps(block, rows)
     if block.left_out:
         notes.append(f"{value.name}: left out of the table: {'; '.join(block.left_out)}")
     return np.array(_numbers(block, delimiter)).reshape(shape)
@@ -237,8 +237,12 @@ def _shape_for(value: Value, rows: int, columns: int) -> Shape | None:
     return None
 
 
-def _refuse_gaps(block: _Block) -> None:
-    """In a single column that sets the tensor's length, a blank line may be a missing number."""
+def _refuse_gaps(block: _Block, rows: Sequence[_Row]) -> None:
+    """In a single column that sets the tensor's length, nothing else would show that a number is missing."""
+    for row in rows:
+        is_beside = row.line in (block.rows[0].line - 1, block.rows[-1].line + 1)
+        if is_beside and re.search(r"\d[.,\uff0e]\d", " ".join(row.cells.values())):
+            raise UsageError(f"{_quoted(row)} is neither a number nor a heading")
     lines = [row.line for row in block.rows]
     gaps = np.diff(lines)
     if gaps.size and gaps.min() == 1 < gaps.max():

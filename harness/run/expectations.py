@@ -14,6 +14,7 @@ from ..oracle.computed import compute_oracle
 from ..oracle.cpu import Cpu
 from ..oracle.oracle import NoReference, Oracle
 from ..oracle.shelf import Shelf
+from ..oracle.shipped import ShippedOracle
 from .subjects import InputOptions, Subject
 
 
@@ -81,4 +82,5 @@ class Expectations:
             if value.dtype not in NUMERIC_TYPES:
                 raise NoReference(f"{value.name!r} is a {value.dtype} tensor")
         sampling = self.subject.sampling(self._options)
-        return compute_oracle(model, sampling, self.cpu, Shelf.usual(), self._foreseen)
+        oracle = compute_oracle(model, sampling, self.cpu, Shelf.usual(), self._foreseen)
+        return oracle if self.subject.precompiled is None else ShippedOracle(oracle, self.cpu)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
@@ -11,13 +12,15 @@ from ...lowlevel.model import Model, Value
 from ...lowlevel.model.graph import Array
 from ..oracle.given import Dataset, Pairs, Ports, rows_of
 from ..oracle.oracle import NoReference, Oracle
+from ..oracle.shipped import ShippedOracle
 from ..reference.numbers import to_stored
 from ..reports.result import Result
 from ..verdict.agreement import Agreement
 from ..verdict.judge import Judge
 from ..verdict.output import OutputResult, measure
-from ..verdict.status import WRONG_NUMBERS, Status
+from ..verdict.status import WRONG_NUMBERS, Blame, Status
 from .expectations import Expectations
+from .shared_scale import Loss, ScaleWatch
 from .subjects import Subject
 
 EXPECTED = "expected"  # the row's backend
@@ -62,35 +65,98 @@ def expected_results(expectations: Expectations, expected: Dataset) -> list[Resu
 
 
 def _result(expectations: Expectations, expected: Dataset) -> Result:
-    subject = expectations.subject
-    result = Result(subject.model.name, EXPECTED, Status.INCONCLUSIVE, signature=subject.signature)
-    result.advisory = _is_quantized(subject.model)
+    subject, model = expectations.subject, expectations.subject.model
+    result = Result(model.name, EXPECTED, Status.INCONCLUSIVE, signature=subject.signature)
+    result.advisory = quantized = _is_quantized(model)
     try:
-        oracle = expectations.oracle()
+        oracle = ShippedOracle(expectations.oracle(), expectations.cpu)
     except NoReference as error:
         result.reason = str(error)
         return result
-    agreement, judge = Agreement(oracle, "fp32"), Judge(oracle, "fp32")
-    measured = [OutputResult(value.name, value.shape, value.dtype) for value in subject.model.outputs]
+    agreement, judge, damage = Agreement(oracle, "fp32"), Judge(oracle, "fp32"), _Damage(oracle, quantized)
+    measured = [OutputResult(value.name, value.shape, value.dtype) for value in model.outputs]
     given: dict[int, Array] = {}
     for sample in range(len(oracle)):
         given = expected.read(sample) if sample < len(expected) else given
         known = given if sample < len(expected) else {}
         agreement.add_real(sample, known)
-        if result.advisory:
+        damage.add(sample, known)
+        if quantized:
             _keep_worst(measured, oracle, sample, known)
         else:
             judge.add(sample, _completed(oracle, sample, known))
-    if result.advisory:
+    if quantized:
         result.reason = "the model is quantized, so its distance from the source is shown and not judged"
     else:
-        verdict = judge.verdict()
-        measured, result.method = verdict.outputs, oracle.method
+        measured, result.method = judge.verdict().outputs, oracle.method
         result.status, result.reason = _conclusion([measured[position] for position in sorted(given)])
+        result.blame = Blame.MODEL if result.status == Status.FAIL else None
+    for position, (reason, op) in reversed(damage.failures().items()):
+        measured[position] = replace(measured[position], status=Status.FAIL, reason=reason)
+        result.status, result.blame, result.advisory = Status.FAIL, Blame.MODEL, False
+        result.reason, result.culprit = f"output {measured[position].name!r}: {reason}", _culprit(model, op)
     agreement.annotate(measured)
     result.outputs = [measured[position] for position in sorted(given)]
     result.samples, result.worst_files = len(oracle.files) or None, agreement.worst_files()
+    result.notes = [note for note in oracle.notes if note not in expectations.oracle().notes] + damage.notes()
     return result
+
+
+class _Damage:
+    """What is wrong with a conversion whatever its tolerance, and what can't be judged."""
+
+    def __init__(self, oracle: ShippedOracle, quantized: bool) -> None:
+        self._oracle, model = oracle, oracle.model
+        self._watches = {i: ScaleWatch(model.graph, i) for i in range(len(model.outputs)) if quantized}
+        self._elements, self._not_finite, self._unjudged = Counter[int](), Counter[int](), Counter[int]()
+
+    def add(self, sample: int, known: dict[int, Array]) -> None:
+        for position, source in known.items():
+            band = self._oracle.bands(sample, "fp32")[position]
+            self._elements[position] += source.size
+            if band.doubt or source.shape != band.expected.shape:
+                self._unjudged[position] += source.size
+                continue
+            gaps = ~np.isfinite(band.expected)  # the source's numbers are all finite
+            if gaps.any() and self._oracle.on_cpu(sample):
+                self._not_finite[position] += int(gaps.sum())
+            else:
+                self._unjudged[position] += int(np.sum(gaps | np.isinf(band.below) | np.isinf(band.above)))
+            if position in self._watches:
+                self._watches[position].add(source, band.expected)
+
+    def failures(self) -> dict[int, tuple[str, int | None]]:
+        """By output: the reason, and the op to blame."""
+        found: dict[int, tuple[str, int | None]] = {}
+        for position, total in sorted(self._elements.items()):
+            if count := self._not_finite[position]:
+                words = f"TFLite gives NaN or infinity in {count:,} of {total:,} elements, unlike the source"
+                found[position] = words, None
+            elif position in self._watches and (loss := self._watches[position].loss()):
+                found[position] = _lost(self._oracle.model, loss), loss.op
+        return found
+
+    def notes(self) -> list[str]:
+        return [
+            f"output {self._oracle.model.outputs[position].name!r}: {count:,} of "
+            f"{self._elements[position]:,} elements were not judged, since nothing bounds them"
+            for position, count in sorted(self._unjudged.items())
+            if count
+        ]
+
+
+def _lost(model: Model, loss: Loss) -> str:
+    return (
+        f"a shared scale loses {loss.where}: the source has {loss.low:.3g} to {loss.high:.3g} there, and op "
+        f"{loss.op} ({model.graph.ops[loss.op].name}) gives them the step of far larger numbers, "
+        f"{loss.step:.3g}. Make them an output of their own, or bring all channels to one range before that op"
+    )
+
+
+def _culprit(model: Model, op: int | None) -> dict[str, object] | None:
+    if op is None:
+        return None
+    return {"index": op, "op": model.graph.ops[op].name, "shows_with": [], "others": [], "explains_all": None}
 
 
 def _completed(oracle: Oracle, sample: int, known: dict[int, Array]) -> list[Array]:

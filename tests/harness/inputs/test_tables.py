@@ -106,6 +106,7 @@ def test_what_the_shape_or_another_cell_settles(read, text, shape, numbers):
         ("1,2\n,4\n", (2, 2), "line 2, column 1 is empty"),
         ("1.5\n2\n\n4\n", (None,), "line 3 is empty"),
         ("1.5,oops\n3,4\n5,6\n", (None, 2), "line 1, column 2 holds 'oops'"),
+        ("about 0.5\n3\n4\n", (None,), "'about 0.5' in line 1 is neither"),
         ("NA\n3\n4\n", (None,), "holds 'NA'"),
         ("1.5,2\n3,4\nTotal,6\n", (None, 2), "holds 'Total'"),
         ("x,y\n1.5,2\nx,y\n3,4\n", (None, 2), "line 3, column 1 holds 'x'"),

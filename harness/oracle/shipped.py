@@ -1,0 +1,70 @@
+"""Where the float64 reference has no number, what TFLite gives: that is what ships.
+
+A softmax over a wholly masked row is NaN in exact arithmetic, and a finite number in TFLite's kernels.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+
+from ...lowlevel.model.graph import Array
+from ..reference.numbers import to_real
+from ..verdict.band import Band, fixed_band
+from .cpu import Cpu, CpuStopped
+from .oracle import Oracle
+
+_FILLED = "where the float64 reference has no finite number, cpu's stands in, with fixed tolerances"
+
+
+class ShippedOracle(Oracle):
+    """`oracle`, with its gaps filled from `cpu`. It is for comparing two models, not two backends."""
+
+    def __init__(self, oracle: Oracle, cpu: Cpu) -> None:
+        super().__init__(oracle.model, oracle.method, oracle.reference, oracle.notes)
+        self.steps, self.interior, self.files = oracle.steps, oracle.interior, oracle.files
+        self._oracle, self._cpu = oracle, cpu
+        self.on_cpu = lru_cache(2)(self._run)
+
+    def __len__(self) -> int:
+        return len(self._oracle)
+
+    def inputs(self, sample: int) -> list[Array]:
+        return self._oracle.inputs(sample)
+
+    def is_extra(self, sample: int) -> bool:
+        return self._oracle.is_extra(sample)
+
+    def close(self) -> None:
+        self._oracle.close()
+
+    def bands(self, sample: int, precision: str) -> list[Band]:
+        bands = list(self._oracle.bands(sample, precision))
+        for position, value in enumerate(self.model.outputs):
+            band = bands[position]
+            gaps = ~np.isfinite(band.expected)
+            if band.doubt or not gaps.any() or not (shipped := self.on_cpu(sample)):
+                continue
+            if shipped[position].shape != gaps.shape:
+                continue
+            filler = fixed_band(value, shipped[position], precision)
+            bands[position] = replace(
+                band,
+                expected=np.where(gaps, filler.expected, band.expected),
+                below=np.where(gaps, filler.below, band.below),
+                above=np.where(gaps, filler.above, band.above),
+            )
+            if _FILLED not in self.notes and np.isfinite(filler.expected[gaps]).any():
+                self.notes.append(_FILLED)
+        return bands
+
+    def _run(self, sample: int) -> Sequence[Array]:
+        """The outputs in real numbers, or none if `cpu` can't run the model."""
+        *earlier, inputs = self.steps_to(sample)
+        try:
+            return list(map(to_real, self.model.outputs, self._cpu(self.model, inputs, earlier)))
+        except CpuStopped:
+            return []
