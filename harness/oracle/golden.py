@@ -3,6 +3,7 @@
 The member `header` is JSON, as bytes. For each sample S there are `S/input/N`, `S/N.expected`, and
 `S/PRECISION/N.FIELD` for the other fields of band N. Format 2 adds `steps`, `extras`, `influence` and
 `pieces` to the header, and for each piece a folder `piece/OP/` with its `model` and the same members.
+`piece_extras` and a band's `overflow_limit` may be absent.
 """
 
 from __future__ import annotations
@@ -53,9 +54,10 @@ def save_golden(
         "notes": oracle.notes,
         "files": list(oracle.files.items()),
         "steps": oracle.steps,
-        "extras": [sample for sample in range(len(oracle)) if oracle.is_extra(sample)],
+        "extras": _extras(oracle),
         "influence": {name: list(found.items()) for name, found in influences.items() if found is not None},
         "pieces": [(index, len(piece)) for index, piece in cut.items()],
+        "piece_extras": sorted({sample for piece in cut.values() for sample in _extras(piece)}),
     }
     buffer = io.BytesIO()
     with zipfile.ZipFile(buffer, "w") as archive:
@@ -68,6 +70,10 @@ def save_golden(
         write_atomically(path, buffer.getvalue())
     except OSError as error:
         raise UsageError(f"can't write {os.fspath(path)}: {error.strerror or error}") from None
+
+
+def _extras(oracle: Oracle) -> list[int]:
+    return [sample for sample in range(len(oracle)) if oracle.is_extra(sample)]
 
 
 def _put(archive: zipfile.ZipFile, name: str, array: Array) -> None:
@@ -145,6 +151,7 @@ def _open(folders: _Folders, header: dict[str, Any], model: Model) -> Oracle:
         piece = _Golden(
             folders, folder, Model(folders.read(folder)["model"].tobytes(), model.name), header, count
         )
+        piece.extras = set(header.get("piece_extras", ()))
         piece.verify()
         pieces[index] = piece
     influences = {

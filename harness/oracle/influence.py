@@ -20,6 +20,7 @@ from ...lowlevel.model.calls import with_callees
 from ...lowlevel.model.graph import Array
 from ..reference.evaluator import Evaluator
 from ..reference.numbers import step_of, to_real, to_stored
+from ..reference.overflow import Limit
 from ..verdict.band import Band
 from .activations import Activations, numeric_ops
 
@@ -208,7 +209,8 @@ class _Walk:
             band = self._bands[position]
             with np.errstate(all="ignore"):
                 ratios = band.ratios(band.expected + change)
-            if band.overflowed is not None:
+            # Behind infinity anything can come out. A sum that wraps around only moves the numbers.
+            if band.overflowed is not None and band.overflow_limit == Limit.FLOAT:
                 ratios = np.where(band.overflowed, 0, ratios)
             worst = max(worst, float(ratios.max(initial=0)))
         return min(worst, _CEILING)

@@ -14,7 +14,7 @@ from ...lowlevel.model.graph import Array
 from ..verdict.band import Band, pack, unpack
 from .activations import Activations
 from .influence import MOST_SAMPLES, Influence
-from .oracle import Interior, Oracle
+from .oracle import SURELY, Interior, Oracle
 from .store import Arrays, Store
 
 # Takes a model without state, its inputs and a precision. Gives a band for each of its `judged_values`.
@@ -24,8 +24,6 @@ Kept = Callable[[object, Sequence[int], Callable[[], Arrays]], Arrays]
 
 _IN_MEMORY = 256 << 20  # bytes of the pieces' allowances; the rest go to a temporary file
 _SMALL_TENSOR, _MOST_PIECE_SAMPLES = 1000, 12  # elements in the mean tensor; samples for such a model
-# Rounding moves a healthy output by up to one allowance, so only more than two rule a thing out.
-_SURELY = 2.0
 
 
 class ComputedInterior(Interior):
@@ -60,15 +58,15 @@ class ComputedInterior(Interior):
 
     def zeros_would_show(self, indices: Collection[int], precision: str) -> bool:
         def follow() -> Arrays:
-            return {"figure": np.array(self._influence(precision).of_zeros_from(indices, _SURELY))}
+            return {"figure": np.array(self._influence(precision).of_zeros_from(indices, SURELY))}
 
         return bool(self._kept(("zeros", sorted(indices), precision), self._order, follow)["figure"] > 1)
 
-    def would_show(self, results: Mapping[int, Sequence[Array]], sample: int, precision: str) -> bool:
+    def effect(self, results: Mapping[int, Sequence[Array]], sample: int, precision: str) -> float:
         stored: dict[int, Array] = {}
         for index in self._activations.live.intersection(results):
             stored.update(zip(self._whole.model.graph.ops[index].outputs, results[index], strict=True))
-        return self._influence(precision).of(stored, self._samples[sample], _SURELY) >= _SURELY
+        return self._influence(precision).of(stored, self._samples[sample], SURELY)
 
     def close(self) -> None:
         self._store.close()
@@ -114,7 +112,7 @@ class ComputedInterior(Interior):
         def bands(sample: int, precision: str) -> list[Band]:
             return unpack(self._store.get((index, sample, precision), partial(derive, sample, precision)))
 
-        return _Piece(model, self._whole, len(self._samples), inputs, bands)
+        return _Piece(model, self._whole, self._samples, inputs, bands)
 
 
 class _Piece(Oracle):
@@ -122,15 +120,18 @@ class _Piece(Oracle):
         self,
         model: Model,
         whole: Oracle,
-        count: int,
+        samples: Sequence[int],
         inputs: Callable[[int], list[Array]],
         bands: Callable[[int, str], list[Band]],
     ) -> None:
         super().__init__(model, whole.method, whole.reference)
-        self._count, self._inputs, self._bands = count, inputs, bands
+        self._whole, self._samples, self._inputs, self._bands = whole, samples, inputs, bands
 
     def __len__(self) -> int:
-        return self._count
+        return len(self._samples)
+
+    def is_extra(self, sample: int) -> bool:
+        return self._whole.is_extra(self._samples[sample])
 
     def inputs(self, sample: int) -> list[Array]:
         return self._inputs(sample)

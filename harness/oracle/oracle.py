@@ -11,6 +11,9 @@ from ..verdict.band import Band
 from ..verdict.choices import find_choices
 from ..verdict.status import Method, Source
 
+# Rounding moves a healthy output by up to one allowance, so only more than two rule a thing out.
+SURELY = 2.0
+
 
 class NoReference(UnsupportedError):
     """Nothing can say what the model should give."""
@@ -33,9 +36,12 @@ class Interior:
         """Whether the outputs would be wrong, had all of these ops written zeros. None if it can't say."""
         return None
 
-    def would_show(self, results: Mapping[int, Sequence[Array]], sample: int, precision: str) -> bool:
-        """Whether the outputs would surely be wrong, had these ops given these for their pieces' sample."""
-        return False
+    def effect(self, results: Mapping[int, Sequence[Array]], sample: int, precision: str) -> float | None:
+        """By how many allowances the outputs would move, had these ops given these for their pieces' sample.
+
+        It needn't count beyond `SURELY`. None if it can't say.
+        """
+        return None
 
 
 class Oracle:

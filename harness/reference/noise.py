@@ -10,6 +10,7 @@ from ...lowlevel.model.graph import Array
 from .formats import Format
 
 _TRUNCATION = 0.75  # the mean loss from rounding towards zero, in unit roundoffs
+_DRIFT = 1.5  # in unit roundoffs: the worst rounding, with room for the limit on the errors' norm
 _ABOVE_MEDIAN = 4.0  # the mean of a variance's estimates is below this many medians, even from one run
 _KEY_MASK = 0x2545F491  # any odd number with mixed bits, so that zero gets noise too
 
@@ -36,6 +37,10 @@ class Noise:
 
     def truncated(self, x: Array) -> Array:
         return self.flushed(np.asarray(x * (1 - _TRUNCATION * self._form.unit), self.dtype))
+
+    def drifted(self, x: Array, truth: Array) -> Array:
+        """After a rounding that takes it further from the truth."""
+        return np.asarray(x * (1 + np.copysign(_DRIFT * self._form.unit, (x - truth) * x)))
 
     def flushed(self, x: Array) -> Array:
         return np.asarray(x * (np.abs(x) >= self._form.smallest))

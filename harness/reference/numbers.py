@@ -10,6 +10,8 @@ from ...lowlevel.model import Value
 from ...lowlevel.model.constants import real_numbers
 from ...lowlevel.model.graph import Array
 
+_SANE_SPANS = 1e-5, 1e20  # from a quantized tensor's least number to its greatest
+
 
 def step_of(value: Value) -> float:
     """The quantization step, or 0."""
@@ -18,6 +20,14 @@ def step_of(value: Value) -> float:
     if value.quantization is None or "int" not in value.dtype:
         return 0.0
     return max(value.quantization.scale)
+
+
+def has_degenerate_scale(value: Value) -> bool:
+    """As a converter gives a tensor that held only zeros, or a mask's huge number, while it calibrated."""
+    return (
+        bool(step := step_of(value))
+        and not _SANE_SPANS[0] < step * 256 ** np.dtype(value.dtype).itemsize < _SANE_SPANS[1]
+    )
 
 
 def is_exact(value: Value) -> bool:

@@ -10,6 +10,9 @@ from .rule import Node
 
 # Bounds widen with every op that they pass, so a longer tail is simulated instead.
 _LONGEST_TAIL = 8
+# Adding one constant again and again rounds the same way each time, so the error grows with the number of
+# ops and not with its root. The margin on the spread covers that for this many in a row.
+_LONGEST_RANDOM_CHAIN = 32
 
 
 class Plan:
@@ -23,6 +26,7 @@ class Plan:
         self.noisy: set[Node] = set()  # the ops that run with noise
         for node in reversed(nodes):
             self._add(node)
+        self.drifting = _in_long_chains(nodes)  # the ops whose roundings may all go one way
 
     def _add(self, node: Node) -> None:
         rule, outputs = node.rule, node.op.outputs
@@ -46,3 +50,21 @@ class Plan:
     def _bound(self, indices: Sequence[int], tail: int) -> None:
         for index in indices:
             self.bounded[index] = max(self.bounded.get(index, 0), tail)
+
+
+def _in_long_chains(nodes: Sequence[Node]) -> set[Node]:
+    """The ops on a long path of roundings that no sum of many terms interrupts."""
+    links = [node for node in nodes if node.rule.sums is None]
+    before: dict[int, int] = {}  # by value, the most roundings that lead to it
+    for node in links:
+        count = max((before.get(index, 0) for index in node.operands), default=0)
+        before.update(dict.fromkeys(node.op.outputs, count + (node.rule.error is not exact)))
+    after: dict[int, int] = {}
+    found = set()
+    for node in reversed(links):
+        count = max((after.get(index, 0) for index in node.op.outputs), default=0)
+        if any(before[index] + count > _LONGEST_RANDOM_CHAIN for index in node.op.outputs):
+            found.add(node)
+        for index in node.operands:
+            after[index] = max(after.get(index, 0), count + (node.rule.error is not exact))
+    return found

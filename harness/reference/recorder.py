@@ -16,7 +16,6 @@ from ...lowlevel.model.reader import check_size
 from .numbers import is_exact, step_of, to_numbers, to_stored
 from .ops import RULES
 from .ops.movement import REREAD
-from .ops.products import has_saturated_bias
 from .rule import Node, Rule
 from .storing import ACTIVATIONS
 from .trace import Caveat, Trace
@@ -128,6 +127,7 @@ class Recorder:
             raise Lacking(op.name)
         if definition.traits & ops.Trait.UNPACKS and op.inputs[0] in self.trace.constants:
             self.trace.constants[op.outputs[0]] = self.trace.constants[op.inputs[0]]
+            self.trace.packed[op.outputs[0]] = self.trace.packed.get(op.inputs[0], op.inputs[0])
             return
         node = Node(definition, op, self.values, RULES[op.name], self.origin)
         if lacking := self._lacking(node):
@@ -156,11 +156,6 @@ class Recorder:
             raise UnsupportedError(f"room for a run of more than {MOST_NODES:,} ops")
         self.trace.producers.update(dict.fromkeys(node.op.outputs, len(self.trace.nodes)))
         self.trace.nodes.append(node)
-        if has_saturated_bias(node):
-            self.trace.notes[
-                "the model has a bias at the end of int32, so integer kernels may wrap around: such "
-                "channels are not judged"
-            ] = None
         if not self.varying.isdisjoint(node.operands):
             self.varying.update(node.op.outputs)
         self.qualify(node.op.outputs, self.caveats(node.op.inputs))

@@ -10,6 +10,7 @@ import numpy as np
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.ops import Role, Trait
+from ...lowlevel.model.parts import NARROW_BITS
 from .formats import Format
 from .numbers import step_of
 from .rule import ErrorRule, Node
@@ -57,6 +58,12 @@ def within(limit: Callable[[Node, Sequence[Array], Array, Format], Array | float
         )
 
     return error
+
+
+def dequantizing_limit(stored: Value, form: Format) -> float:
+    """As scale × stored + offset, which cancels near zero. GPUs count from the lowest step."""
+    bits = NARROW_BITS.get(stored.dtype) or np.iinfo(stored.dtype).bits
+    return float(form.ulp * step_of(stored) * 2**bits)
 
 
 def ulps(count: float) -> ErrorRule:

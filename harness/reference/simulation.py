@@ -22,10 +22,19 @@ from .formats import FORMATS, Format, format_of
 from .intervals import unknown_where, widened
 from .noise import Noise, deviation
 from .numbers import is_exact, step_of
-from .ops.products import is_dynamic_range
-from .overflow import Overflow, spoiled_results
+from .ops.products import int32_sum_steps, is_dynamic_range
+from .overflow import Overflow, spoiled_results, wrapping_sums
 from .plan import Plan
-from .rounding import SIGMAS, exact, rounded, step_slack, storage_error, table_error
+from .rounding import (
+    PER_LIMIT,
+    SIGMAS,
+    dequantizing_limit,
+    exact,
+    rounded,
+    step_slack,
+    storage_error,
+    table_error,
+)
 from .rule import Interval, Node
 from .storing import finish, on_steps
 from .trace import Caveat, Trace, walk
@@ -69,8 +78,8 @@ class _Cell:
 
     truth: Array
     noisy: list[Array] = field(default_factory=list)
-    # The run whose errors all go one way: it truncates and flushes fp16, never rounds to steps, and takes
-    # every jump that is in doubt.
+    # The run whose errors all go one way: it truncates and flushes fp16, drifts along long chains of fp32,
+    # never rounds to steps, and takes every jump that is in doubt.
     biased: Array | None = None
     bounds: Interval | None = None
     # Whether every backend holds exactly the truth. None, for an input or a constant, until someone asks.
@@ -83,6 +92,12 @@ class _Cell:
 
     def copy(self, run: int) -> Array:
         return self.noisy[run] if self.noisy else self.truth
+
+    def spoil(self, beyond: Array, overflow: Overflow) -> None:
+        self.spoiled = beyond if self.spoiled is None else beyond | self.spoiled
+        # A number that is beyond the range says more than an earlier one that only comes close.
+        if self.overflow is None or self.overflow.slight or (self.overflow.close and not overflow.close):
+            self.overflow = overflow
 
     @property
     def interval(self) -> Interval:
@@ -166,7 +181,17 @@ class _Simulation:
         ):
             return None
         [rows] = node.compute([constants[i] if i in constants else cells[i].truth for i in node.operands])
-        return [self._enter(node.op.outputs[0], np.asarray(rows, np.float64), node.operands[0])]
+        cell = self._enter(node.op.outputs[0], np.asarray(rows, np.float64), node.operands[0])
+        if error := self._lookup_error(node):
+            cell.sure, cell.bounds = False, cell.bounds and widened(cell.bounds, SIGMAS * error)
+        return [cell]
+
+    def _lookup_error(self, node: Node) -> float:
+        """A kernel that takes floats from a quantized table may dequantize them itself."""
+        if not self.trace.looks_up(node) or step_of(node.output):
+            return 0.0
+        table = self.values[self.trace.packed.get(node.operands[0], node.operands[0])]
+        return PER_LIMIT * dequantizing_limit(table, self.form) if step_of(table) else 0.0
 
     def _step(self, node: Node, operands: list[_Cell]) -> list[_Cell]:
         truths, outputs = [cell.truth for cell in operands], node.op.outputs
@@ -178,7 +203,7 @@ class _Simulation:
         for cell in cells:
             cell.gated = node.op.activation != "NONE" or node.rule.gates or any(c.gated for c in operands)
             cell.simulated = node in self.plan.sources or any(c.simulated for c in operands)
-        if overflow := _first_overflow(operands):
+        if overflow := _first_overflow(node, operands):
             masks = spoiled_results(node, truths, [c.spoiled for c in operands], overflow)
             for cell, mask in zip(cells, masks, strict=True):
                 if mask.any():
@@ -200,6 +225,8 @@ class _Simulation:
         for index, cell, part, error in zip(outputs, cells, raw, errors, strict=True):
             if error is not None:
                 self._spoil(cell, part, error, self._format(index), node)
+        if (steps := int32_sum_steps(node)) is not None:
+            _spoil_wrapped(node, cells[0], raw[0], steps)
         return cells
 
     def _format(self, index: int) -> Format:
@@ -230,6 +257,8 @@ class _Simulation:
         if is_exact(self.values[index]):
             return None
         error = node.rule.error(node, truths, result, self._format(index))
+        if error is None and (dequantizing := self._lookup_error(node)):
+            error = np.full(result.shape, dequantizing)
         if error is not None and node.rule.tabulated and node.output.dtype == "int16":
             error = error + table_error(node, truths)
         if error is not None and not math.isfinite(error.sum()):
@@ -331,7 +360,7 @@ class _Simulation:
             if is_exact(self.values[index]):
                 continue
             truth, error, swing = raw[position], errors[position], swings[position]
-            far = self._biased(truth, None if biased is None else biased[position], error, swing)
+            far = self._biased(node, truth, None if biased is None else biased[position], error, swing)
             observed = self._add_noise(
                 node, index, cell, truth, [run[position] for run in runs], error, swing
             )
@@ -361,14 +390,17 @@ class _Simulation:
         return np.asarray(x, self.noise.dtype) if x.dtype.kind == "f" else x
 
     def _biased(
-        self, truth: Array, moved: Array | None, error: Array | None, swing: Array | None
+        self, node: Node, truth: Array, moved: Array | None, error: Array | None, swing: Array | None
     ) -> Array | None:
-        if moved is None and swing is None and not self.has_biased_run:
+        drifts = node in self.plan.drifting
+        if moved is None and swing is None and not self.has_biased_run and not drifts:
             return None
         far = truth if moved is None else moved
         if swing is not None:
             far = far + swing
-        return self.noise.truncated(far) if error is not None and self.form.is_half else far
+        if error is not None and self.form.is_half:
+            return self.noise.truncated(far)
+        return self.noise.drifted(far, truth) if error is not None and drifts else far
 
     def _add_noise(
         self,
@@ -447,15 +479,22 @@ class _Simulation:
         beyond = np.asarray((size > form.largest * (1 if form.is_half else _FP32_HEADROOM)) & counts)
         if not beyond.any():
             return
-        cell.spoiled = beyond if cell.spoiled is None else beyond | cell.spoiled
         figures = float(np.abs(raw[beyond]).max()), form.name, form.largest
         if isinstance(source, Node):
             found = Overflow(source.origin, source.op.name, *figures)
         else:
             found = Overflow(None, self.values[source].name, *figures, source in self.trace.inputs)
-        # A number that is beyond the range says more than an earlier one that only comes close.
-        if cell.overflow is None or (cell.overflow.close and not found.close):
-            cell.overflow = found
+        cell.spoil(beyond, found)
+
+
+def _spoil_wrapped(node: Node, cell: _Cell, raw: Array, steps: Array) -> None:
+    """Marks the elements whose integer sums may wrap around."""
+    reach = np.abs(raw)
+    for run in cell.noisy[:2]:
+        # The runs are rounded to the result's steps, which the sum is not.
+        reach = np.fmax(reach, np.abs(raw) + 2 * (np.abs(run - cell.truth) - step_of(node.output)))
+    if found := wrapping_sums(node, raw, reach, steps):
+        cell.spoil(*found)
 
 
 def _open_share(node: Node, cell: _Cell) -> float:
@@ -466,8 +505,9 @@ def _open_share(node: Node, cell: _Cell) -> float:
     return float(np.mean(high - low > 0.5 if low.dtype.kind == "f" else low != high))
 
 
-def _first_overflow(operands: list[_Cell]) -> Overflow | None:
-    return next((cell.overflow for cell in operands if cell.overflow), None)
+def _first_overflow(node: Node, operands: list[_Cell]) -> Overflow | None:
+    found = [c.overflow for c in operands if c.overflow and not (c.overflow.slight and node.rule.sums)]
+    return min(found, key=lambda overflow: overflow.slight, default=None)
 
 
 def _apart(x: Array, truth: Array) -> Array:

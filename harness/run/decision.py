@@ -9,6 +9,7 @@ from ...lowlevel.runners.registry import parse_spec
 from ...lowlevel.words import shortened
 from ..device.agent import Stopped
 from ..oracle.cpu import CpuStopped
+from ..reference.overflow import Limit
 from ..reports.result import Result
 from ..verdict.judge import Ruin, Verdict
 from ..verdict.status import FAILURES, WRONG_NUMBERS, Blame, Diagnosis, Doubt, Method, Source, Status
@@ -23,6 +24,10 @@ _STUB = (
     "the model's decomposition gives the same result for every input, and the backend gives another, as its "
     "own kernel for the composite would. To mend it, export the model with a true decomposition"
 )
+_SUM_CURES = {
+    Limit.INT16_SUM: "give that op an int64 bias, which makes its sum 64 bits wide",
+    Limit.INT8_SUM: "quantize that op's weights with a larger scale, so that its bias and sum fit in int32",
+}
 
 
 class Partial(Enum):
@@ -48,6 +53,8 @@ def result_of(
     """A sweep's cases have no `examination`, so an overflow there is not held against the model."""
     if examination is not None and examination.refutes_precision and trial.verdict is not None:
         trial = replace(trial, verdict=trial.verdict.without(Diagnosis.PRECISION))
+    if examination is not None and trial.earlier_crash is None:
+        trial = replace(trial, earlier_crash=examination.earlier_crash)
     decision = decide(trial, partial, examination)
     graph = trial.model.graph
     result = Result(trial.model.name, trial.spec, decision.status, decision.reason, blame=decision.blame)
@@ -80,7 +87,8 @@ def result_of(
         result.seconds = round(trial.seconds + examination.seconds, 3)
         for ruin in trial.verdict.ruins:
             if (output := result.outputs[ruin.output]).status not in FAILURES:
-                result.outputs[ruin.output] = replace(output, status=Status.FAIL, reason=_ruined(ruin))
+                words = _ruined(ruin) if decision.blame == Blame.MODEL else ruin.seen
+                result.outputs[ruin.output] = replace(output, status=Status.FAIL, reason=words)
     if decision.culprits:
         first, *others = decision.culprits
         result.culprit = {
@@ -109,7 +117,20 @@ def decide(trial: Trial, partial: Partial, examination: Examination | None) -> D
         return decision
     if decision.status in WRONG_NUMBERS and (complaint := first_complaint(trial.stderr)):
         decision = replace(decision, reason=f"the driver logged “{complaint}”; {decision.reason}")
-    return replace(decision, blame=Blame.RUNTIME if _backend(trial) in TFLITE_ALONE else Blame.BACKEND)
+    return replace(decision, blame=_usual_blame(trial))
+
+
+def add_late_crash(result: Result, trial: Trial, crash: Stopped) -> None:
+    """For a crash that needed an earlier model, and came while the result was being explained."""
+    if result.status in FAILURES:
+        result.notes.append(_only_after_others(crash))
+    else:
+        result.status, result.reason, result.stderr = Status.FLAKY, _only_after_others(crash), crash.stderr
+        result.blame = _usual_blame(trial)
+
+
+def _usual_blame(trial: Trial) -> Blame:
+    return Blame.RUNTIME if _backend(trial) in TFLITE_ALONE else Blame.BACKEND
 
 
 def is_own_reference(trial: Trial) -> bool:
@@ -147,7 +168,10 @@ def _examined(trial: Trial, examination: Examination | None) -> Decision:
     whole, verdict = _whole(trial), trial.verdict
     if examination is None or verdict is None or is_own_reference(trial):
         return whole
-    if verdict.ruins and whole.status not in FAILURES:
+    # Pieces show what a wrapped sum does to the outputs. If it does nothing, a fault did the damage.
+    only_sums = all(ruin.limit in _SUM_CURES for ruin in verdict.ruins)
+    refuted = only_sums and examination.faults and not examination.wraps
+    if verdict.ruins and whole.status not in FAILURES and not refuted:
         ruin = verdict.ruins[0]
         reason = f"output {shortened(verdict.outputs[ruin.output].name)!r}: {_ruined(ruin)}"
         if cut_out := [fault.index for fault in examination.faults]:  # the whole model can't confirm these
@@ -157,6 +181,8 @@ def _examined(trial: Trial, examination: Examination | None) -> Decision:
         return _at_fault(trial, whole, real, "")
     if stubs := [fault.index for fault in examination.faults]:
         return Decision(Status.FAIL, f"{listed(trial.model.graph, stubs)}: {_STUB}", Blame.MODEL, stubs)
+    if examination.wraps and not examination.runtime_faults:
+        return _wrapped(trial, whole, examination.wraps)
     if examination.runtime_faults:
         where = ", which was left to TFLite's own CPU kernel,"
         return replace(_at_fault(trial, whole, examination.runtime_faults, where), blame=Blame.RUNTIME)
@@ -168,6 +194,10 @@ def _examined(trial: Trial, examination: Examination | None) -> Decision:
         ops = listed(trial.model.graph, examination.unproved) if examination.unproved else "the delegated ops"
         return Decision(
             Status.INCONCLUSIVE, f"zeros from the delegated part would pass too: nothing exercised {ops}"
+        )
+    if examination.too_coarse:
+        return Decision(
+            Status.INCONCLUSIVE, "no op is proved: every tolerance is as wide as its tensor's range"
         )
     if whole.status == Status.INCONCLUSIVE:
         how = "proved in pieces; " if examination.fresh_in_pieces else ""
@@ -198,8 +228,22 @@ def _at_fault(trial: Trial, whole: Decision, faults: list[Fault], where: str) ->
     return Decision(first.verdict.status, reason, None, culprits)
 
 
+def _wrapped(trial: Trial, whole: Decision, ruins: list[Ruin]) -> Decision:
+    first, culprits = ruins[0], [ruin.op for ruin in ruins if ruin.op is not None]
+    reason = (
+        f"the 32-bit sum of {listed(trial.model.graph, culprits[:1])} overflows on the reference's own "
+        f"inputs: {first.seen}, by up to {first.damage:.0%} of its range. "
+        f"To mend it, {_SUM_CURES[first.limit]}"
+    )
+    if whole.status in WRONG_NUMBERS:
+        reason += f". In the whole model, {whole.reason}"
+    return Decision(Status.FAIL, reason, Blame.MODEL, culprits)
+
+
 def _ruined(ruin: Ruin) -> str:
-    if ruin.op is None:
+    if ruin.limit in _SUM_CURES:
+        fix = _SUM_CURES[ruin.limit]
+    elif ruin.op is None:
         fix = "use a number within that range, such as -1e4 for a mask, or run the model at fp32"
     else:
         fix = "scale the numbers down before that op, or run the model at fp32"

@@ -4,26 +4,30 @@ from __future__ import annotations
 
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from ...lowlevel.model import Graph, passes
+from ...lowlevel.model.constants import is_constant
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners import RunnerInfo
 from ...lowlevel.runners.registry import parse_spec
-from ..device.agent import Agent
+from ...lowlevel.words import shortened
+from ..device.agent import Agent, Stopped
 from ..oracle.activations import numeric_ops
 from ..oracle.influence import CLEAR
-from ..oracle.oracle import Oracle
+from ..oracle.oracle import SURELY, Oracle
+from ..reference.numbers import has_degenerate_scale, step_of
+from ..reference.overflow import SERIOUS_DAMAGE, Limit
 from ..verdict.evidence import Evidence
-from ..verdict.judge import Verdict
+from ..verdict.judge import Ruin, Verdict
 from ..verdict.status import WRONG_NUMBERS, Diagnosis, Method, Status, Word
 from .borders import has_quantized_border
 from .complaints import first_complaint
 from .pieces import PieceRuns, is_delegated, run_pieces
 from .sight import partly_hidden
-from .trial import Trial, try_model
+from .trial import Trial, try_confirmed, try_model
 
 # An output whose resolution is above this can hide a fault of a tenth of an op's range. It is set from the
 # planted faults.
@@ -56,9 +60,12 @@ class Examination:
     pieces: int = 0
     unproved: list[int] = field(default_factory=list)
     mattered: bool = True  # whether zeros from the delegated part would have failed
+    too_coarse: bool = False  # whether they would, but no op has a tolerance narrower than its range
     fresh_in_pieces: bool = False  # whether a piece proved its op, and would have shown a stale result
     faults: list[Fault] = field(default_factory=list)  # of the backend's
     runtime_faults: list[Fault] = field(default_factory=list)  # in ops that were left on the CPU
+    wraps: list[Ruin] = field(default_factory=list)  # integer sums that overflowed in their pieces
+    earlier_crash: Stopped | None = None  # on pieces, in an agent that had run other models
     refutes_precision: bool = False  # whether ops went wrong, and none as from a lower precision
     notes: list[str] = field(default_factory=list)
     seconds: float = 0.0
@@ -93,7 +100,7 @@ def pieces_to_record(oracle: Oracle, mode: Pieces) -> list[int]:
 
 
 def _is_sharp(evidence: Evidence) -> bool:
-    return evidence.rejects_zeros and evidence.resolution <= COARSE
+    return evidence.rejects_zeros and evidence.resolution <= COARSE and not evidence.has_poles
 
 
 def _ops_needing_pieces(
@@ -141,6 +148,7 @@ class _Examiner:
         else:
             chosen = []
         proved, doubted = self._in_pieces(chosen)
+        found.resolution = max(proved.values(), default=found.resolution)
         if not found.faults:
             found.runtime_faults = runtime_faults
         if self._wrong or found.faults:
@@ -148,8 +156,21 @@ class _Examiner:
         rest = [index for index in delegated if index not in proved]
         found.unproved = sorted({*self._unexercised(rest), *doubted})
         found.mattered = bool(proved) or self._zeros_show_in_whole()
-        if not found.mattered:
+        evidence = self._verdict.evidence
+        found.too_coarse = bool(found.mattered and delegated and not proved) and not any(
+            seen.proves for seen in evidence
+        )
+        if not found.mattered or found.too_coarse:
             found.unproved = delegated
+        # An op that got no piece, though it needed one, rests on the coarse outputs too.
+        in_whole = set(rest).difference(found.unproved)
+        by_sharp = cuts and bool(sharp) and in_whole.isdisjoint(chosen)
+        outputs = [
+            seen.resolution
+            for position, seen in enumerate(evidence)
+            if in_whole and (position in sharp if by_sharp else seen.proves)
+        ]
+        found.resolution = max([*proved.values(), *outputs], default=found.resolution)
         if not found.pieces and not sharp and self._oracle.method != Method.USER:
             why = (
                 "the model was run only as a whole"
@@ -159,21 +180,20 @@ class _Examiner:
             found.notes.append(f"the resolution is coarse, so a fault in one op may not show: {why}")
         return found
 
-    def _in_pieces(self, chosen: Sequence[int]) -> tuple[set[int], list[int]]:
-        """Returns the ops that a piece has proved, and those with a failure that nothing has settled."""
+    def _in_pieces(self, chosen: Sequence[int]) -> tuple[dict[int, float], list[int]]:
+        """Returns the resolution of each op that a piece has proved, and the ops that nothing else can."""
         found, runs = self._found, self._run(self._spec, chosen)
         self._retry_between_floats(runs)
-        proved = {index for index, verdict in runs.verdicts.items() if _proves(verdict)}
-        found.faults, doubted, refuted = self._confirmed(self._spec, runs)
         found.pieces = len(runs.verdicts)
+        harmless = self._drop_harmless(runs)
+        shown = {index: _resolution_shown(verdict) for index, verdict in runs.verdicts.items()}
+        proved = {index: figure for index, figure in shown.items() if figure is not None and figure < 1}
+        swamped = [index for index, figure in shown.items() if figure is not None and figure >= 1]
+        found.faults, doubted, refuted = self._confirmed(self._spec, runs)
+        self._weigh_wraps(runs)
         found.refutes_precision = bool(found.faults) and not any(
             verdict.has(Diagnosis.PRECISION) for verdict in runs.verdicts.values()
         )
-        if proved:
-            found.resolution = resolution_of(runs.verdicts[index] for index in proved)
-            if len(chosen) < len(self._delegated):
-                sharp = (self._verdict.evidence[position].resolution for position in self._sharp)
-                found.resolution = max([found.resolution, *sharp])
         passed = (self._oracle.interior.piece(i) for i in proved if runs.verdicts[i].status == Status.PASS)
         found.fresh_in_pieces = any(piece is not None and piece.model.inputs for piece in passed)
         for why in dict.fromkeys(runs.left.values()):
@@ -188,7 +208,56 @@ class _Examiner:
                 f"{listed(self._graph, refuted)} went wrong when cut out, in a way that the whole "
                 "model would have shown, so the cut made that fault"
             )
-        return proved, [*doubted, *refuted]
+        if swamped:
+            found.notes.append(f"the tolerance is as wide as the range for {listed(self._graph, swamped)}")
+        return proved, [*doubted, *refuted, *swamped, *harmless, *runs.broken]
+
+    def _drop_harmless(self, runs: PieceRuns) -> list[int]:
+        """Takes out the failures that come with a degenerate scale and reach no output."""
+        graph, harmless = self._graph, []
+        for index, verdict in runs.verdicts.items():
+            if verdict.status not in WRONG_NUMBERS:
+                continue
+            op = graph.ops[index]
+            tensors = [
+                graph.values[i] for i in (*op.outputs, *op.inputs) if i >= 0 and not is_constant(graph, i)
+            ]
+            odd = next(filter(has_degenerate_scale, tensors), None)
+            if odd is not None and self._effect(index, runs) == 0:
+                harmless.append(index)
+                self._found.notes.append(
+                    f"{listed(graph, [index])} is wrong in a way that reaches no output: "
+                    f"{shortened(odd.name)!r} has the degenerate scale {step_of(odd):.2g}"
+                )
+        for index in harmless:
+            del runs.verdicts[index]
+        return harmless
+
+    def _weigh_wraps(self, runs: PieceRuns) -> None:
+        """A quantized model's own noise can cover the damage from a sum that wraps around."""
+        slight = []
+        for index, verdict in runs.verdicts.items():
+            for ruin in (ruin for ruin in verdict.ruins if ruin.limit is not Limit.FLOAT):
+                effect, is_serious = self._effect(index, runs), ruin.damage >= SERIOUS_DAMAGE
+                if (is_serious and effect != 0) or (effect or 0) > 1:
+                    self._found.wraps.append(replace(ruin, op=index))
+                else:
+                    slight.append(index)
+        if slight:
+            self._found.notes.append(
+                f"a 32-bit sum wraps around in {listed(self._graph, slight)}, which moves no output by more "
+                "than rounding does"
+            )
+
+    def _effect(self, index: int, runs: PieceRuns) -> float | None:
+        """By how many allowances the outputs would move, had the op done in the model as it did alone."""
+        interior, worst = self._oracle.interior, 0.0
+        for sample, results in enumerate(runs.results[index]):
+            if (effect := interior.effect({index: results}, sample, self._precision)) is None:
+                influence = interior.influence(self._precision)  # all that a golden knows
+                return 0.0 if influence and not influence[index] else None
+            worst = max(worst, effect)
+        return worst
 
     def _retry_between_floats(self, runs: PieceRuns) -> None:
         """A delegate needn't take integers from outside, if the whole model never gives it any."""
@@ -214,7 +283,9 @@ class _Examiner:
     def _run(self, spec: str, indices: Sequence[int], float_borders: bool = False) -> PieceRuns:
         pieces = {index: self._oracle.interior.piece(index) for index in indices}
         cut = {index: piece for index, piece in pieces.items() if piece is not None}
-        return run_pieces(self._agent, spec, self._oracle.model, cut, float_borders)
+        runs = run_pieces(self._agent, spec, self._oracle.model, cut, float_borders)
+        self._found.earlier_crash = self._found.earlier_crash or runs.earlier_crash
+        return runs
 
     def _confirmed(self, spec: str, runs: PieceRuns) -> tuple[list[Fault], list[int], list[int]]:
         """The failures that recur alone, those that don't, and those that the whole model rules out."""
@@ -244,7 +315,9 @@ class _Examiner:
     def _alone(self, spec: str, index: int) -> Fault | None:
         piece = self._oracle.interior.piece(index)
         assert piece is not None
-        trial = try_model(self._agent, piece.model, spec, lambda: piece)
+        trial = try_confirmed(self._agent, piece.model, spec, lambda: piece)
+        if trial.stop is None:
+            self._found.earlier_crash = self._found.earlier_crash or trial.earlier_crash
         if trial.info is None or trial.verdict is None or trial.verdict.status not in WRONG_NUMBERS:
             return None
         if not is_delegated(trial.info, piece.model, len(piece.model.graph.ops) - 1):
@@ -258,31 +331,31 @@ class _Examiner:
         if self._wrong or self._verdict.ruins:
             return False
         by_sample = zip(*(runs.results[index] for index in indices), strict=True)
-        return any(
-            self._oracle.interior.would_show(
-                dict(zip(indices, results, strict=True)), sample, self._precision
-            )
+        effects = (
+            self._oracle.interior.effect(dict(zip(indices, results, strict=True)), sample, self._precision)
             for sample, results in enumerate(by_sample)
         )
+        return any(effect is not None and effect >= SURELY for effect in effects)
 
     def _faults_left_on_cpu(self) -> list[Fault]:
         left = [index for index in self._numeric if index not in self._delegated]
-        return self._confirmed("cpu", self._run("cpu", left))[0]
+        runs = self._run("cpu", left)
+        self._drop_harmless(runs)
+        self._weigh_wraps(runs)
+        return self._confirmed("cpu", runs)[0]
 
     def _cpu_is_wrong(self) -> bool:
         verdict = try_model(self._agent, self._oracle.model, "cpu", lambda: self._oracle).verdict
         return verdict is not None and verdict.status in WRONG_NUMBERS
 
     def _unexercised(self, indices: Sequence[int]) -> list[int]:
-        """Of these ops, those whose zeros the whole model's outputs wouldn't have shown."""
+        """Of these ops, those whose zeros no output would have shown that is fine enough to prove them."""
         graph, evidence = self._graph, self._verdict.evidence
-        telling = [value for value, seen in zip(graph.outputs, evidence, strict=True) if seen.rejects_zeros]
+        telling = [value for value, seen in zip(graph.outputs, evidence, strict=True) if seen.proves]
         hidden = [index for index in indices if not set(graph.ops[index].outputs) & set(telling)]
         influence = self._oracle.interior.influence(self._precision) if hidden else None
-        if influence is None:
-            reached = set(passes.ancestors(graph, telling))
-            return [index for index in hidden if index not in reached]
-        return [index for index in hidden if influence[index] <= 1]
+        reached = set(passes.ancestors(graph, telling))
+        return [i for i in hidden if i not in reached or (influence is not None and influence[i] <= 1)]
 
     def _zeros_show_in_whole(self) -> bool:
         """Whether zeros from all the delegated ops at once would have failed the whole model."""
@@ -296,11 +369,10 @@ class _Examiner:
         return len(self._unexercised(self._delegated)) < len(self._delegated) if shown is None else shown
 
 
-def _proves(verdict: Verdict) -> bool:
-    """Whether a piece was right, and zeros from it would have been wrong."""
-    return verdict.status not in WRONG_NUMBERS and any(
-        evidence.rejects_zeros for evidence in verdict.evidence
-    )
+def _resolution_shown(verdict: Verdict) -> float | None:
+    """That of a piece that was right, where zeros would have been wrong."""
+    telling = [seen.resolution for seen in verdict.evidence if seen.rejects_zeros]
+    return max(telling) if telling and verdict.status not in WRONG_NUMBERS else None
 
 
 def _ignores_inputs(piece: Oracle, precision: str) -> bool:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from ...lowlevel.runners import RunnerInfo
 from ..device.agent import Agent, Run, Stopped
 from ..oracle.oracle import Oracle
 from ..verdict.judge import Judge, Verdict
-from ..verdict.status import Status
+from ..verdict.status import FAILURES, Status
 from . import borders
 
 # One build's limits. Every input and output has memory of its own, which a phone must have room for.
@@ -24,11 +25,13 @@ _SPARE_BUILDS = 24  # for finding the pieces that a backend refuses, or falls ov
 
 @dataclass
 class PieceRuns:
-    """By op. `results` has the outputs for each sample, and is kept only where the verdict is no pass."""
+    """By op. `results` has the outputs for each sample, and is kept only where some came out wrong."""
 
     verdicts: dict[int, Verdict] = field(default_factory=dict)
     results: dict[int, list[list[Array]]] = field(default_factory=dict)
     left: dict[int, str] = field(default_factory=dict)  # why there is no verdict
+    broken: set[int] = field(default_factory=set)  # those of `left` on which the backend fell over
+    earlier_crash: Stopped | None = None  # in an agent that had run other models, and not in a fresh one
 
 
 def run_pieces(
@@ -38,8 +41,10 @@ def run_pieces(
     waiting = list(_packs(pieces))
     while waiting:
         pack = waiting.pop(0)
+        run = partial(_run_pack, agent, spec, whole, {i: pieces[i] for i in pack}, float_borders, found)
         try:
-            _run_pack(agent, spec, whole, {index: pieces[index] for index in pack}, float_borders, found)
+            crash = _in_fresh_agent_if_it_crashes(agent, run)
+            found.earlier_crash = found.earlier_crash or crash
         except Stopped as stop:
             if len(pack) > 1 and spare > 0 and stop.status != Status.TIMEOUT:
                 parts = _divided(pack, pieces)
@@ -47,7 +52,21 @@ def run_pieces(
             else:
                 what = "was refused" if stop.status == Status.UNSUPPORTED else f"ended in {stop.status}"
                 found.left.update(dict.fromkeys(pack, f"their build {what}"))
+                found.broken.update(pack if stop.status in FAILURES else ())
     return found
+
+
+def _in_fresh_agent_if_it_crashes(agent: Agent, run: Callable[[], None]) -> Stopped | None:
+    """Returns a crash that needed an earlier model."""
+    reused = agent.models_opened > 0
+    try:
+        run()
+    except Stopped as stop:
+        if not reused or stop.status != Status.CRASH:
+            raise
+        run()
+        return stop
+    return None
 
 
 def side_by_side(graphs: Sequence[Graph]) -> Graph:
@@ -156,7 +175,7 @@ def _run_pack(
             found.left[index] = "the reference can't run them alone"
             continue
         found.verdicts[index] = judge.verdict()
-        if found.verdicts[index].status != Status.PASS:
+        if found.verdicts[index].status != Status.PASS or found.verdicts[index].ruins:
             found.results[index] = [[array.copy() for array in run[outputs]] for run in runs]
 
 

@@ -12,6 +12,7 @@ from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
 from ..reference.fixed import FIXED_STEPS, fixed_allowance
 from ..reference.numbers import difference, is_exact, step_of, to_real
+from ..reference.overflow import Limit
 from ..reference.simulation import Bounds
 
 PRECISIONS = ("fp32", "mixed", "fp16")
@@ -34,6 +35,7 @@ class Band:
     overflow: str = ""
     overflow_op: int = -1  # the op that makes that number, or −1 for a constant or an input
     doubt: str = ""  # why nothing can be said of the tensor, not even of its shape
+    overflow_limit: str = Limit.FLOAT.value
 
     @classmethod
     def around(cls, expected: Array, allowance: Array | float) -> Band:
@@ -47,6 +49,20 @@ class Band:
     @property
     def high(self) -> Array:
         return np.asarray(np.nan_to_num(self.expected) + self.above)
+
+    def unjudged(self, value: Value) -> Array:
+        """The elements in which anything that the tensor can hold would pass."""
+        whole_type = math.inf
+        if is_exact(value):
+            whole_type = 1.0 if value.dtype == "bool" else 2.0 ** np.iinfo(value.dtype).bits - 1
+        return np.asarray(np.add(self.below, self.above, dtype=np.float64) >= whole_type)
+
+    def without_overflowed(self) -> Band:
+        """The same, but that it accepts anything behind the overflow."""
+        if self.overflowed is None:
+            return self
+        below, above = (np.where(self.overflowed, np.inf, side) for side in (self.below, self.above))
+        return replace(self, below=below, above=above)
 
     def ratios(self, actual: Array) -> Array:
         """Each element's error over its allowance: above 1 is wrong. Never NaN."""
@@ -78,7 +94,8 @@ class Band:
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Band:
         sides = arrays["expected"], arrays["below"], arrays["above"]
         overflow = arrays.get("overflowed"), str(arrays["overflow"]), int(arrays.get("overflow_op", -1))
-        return cls(*sides, float(arrays["norm_limit"]), *overflow, str(arrays.get("doubt", "")))
+        limit = Limit(str(arrays.get("overflow_limit", Limit.FLOAT.value))).value
+        return cls(*sides, float(arrays["norm_limit"]), *overflow, str(arrays.get("doubt", "")), limit)
 
 
 def pack(bands: Sequence[Band]) -> dict[str, Array]:
@@ -116,8 +133,16 @@ def derived_band(value: Value, bounds: Bounds) -> Band:
         if step := step_of(value):
             limit += step / max(float(np.median(np.maximum(below, above))), step)
         limit = math.sqrt(limit**2 + bounds.open_share)  # the other side of a jump is at the very limit
-    op = -1 if bounds.overflow is None or bounds.overflow.op is None else bounds.overflow.op
-    return Band(truth, below, above, min(limit, 1.0), bounds.overflowed, str(bounds.overflow or ""), op)
+    band = Band(truth, below, above, min(limit, 1.0))
+    if (overflow := bounds.overflow) is None:
+        return band
+    return replace(
+        band,
+        overflowed=bounds.overflowed,
+        overflow=str(overflow),
+        overflow_op=-1 if overflow.op is None else overflow.op,
+        overflow_limit=overflow.limit.value,
+    )
 
 
 def _allowance(side: Array, known: Array) -> Array:

@@ -8,10 +8,12 @@ from functools import partial
 
 import numpy as np
 
-from ...lowlevel.model import Graph, Op, ops
+from ...lowlevel.model import Graph, Op, Value, ops
 from ...lowlevel.model.graph import Array
 from ..reference.boxes import Detector, overlap_bounds
 from .band import Band
+
+_BEYOND_THE_TYPE = 1e-3  # the share of its size by which such a score may be off
 
 
 @dataclass(frozen=True)
@@ -90,16 +92,31 @@ def _settle_ranking(
     outputs: list[Array],
 ) -> None:
     scores = evidence[0]
-    low, high = (np.moveaxis(end, axis, -1) for end in (scores.low, scores.high))
+    low, high = scores.low, scores.high
+    if scores.overflowed is not None:  # a score beyond its own type has no allowance, but it has a rank
+        beyond = scores.overflowed & np.isfinite(scores.expected) & np.isinf(scores.above)
+        width = _BEYOND_THE_TYPE * np.abs(np.where(beyond, scores.expected, 0))
+        low, high = (
+            np.where(beyond, scores.expected - width, low),
+            np.where(beyond, scores.expected + width, high),
+        )
+    low, high = (np.moveaxis(end, axis, -1) for end in (low, high))
     # Every comparison with a NaN is false, so the order of a search decides the whole of its row.
     unknown = np.isnan(np.moveaxis(scores.expected, axis, -1)).any(axis=-1, keepdims=True)
-    if scores.overflowed is not None:
-        unknown = unknown | np.moveaxis(scores.overflowed, axis, -1)
     low, high = np.where(unknown, -np.inf, low), np.where(unknown, np.inf, high)
     if smallest:
         low, high = -high, -low
     for position in positions:
-        bands[position] = _Ranking.of(bands[position].expected, low, high)
+        ranking = _Ranking.of(bands[position].expected, low, high)
+        if scores.overflowed is not None:
+            ranking = replace(
+                ranking,
+                overflowed=ranking.by_pick(scores.overflowed.any(axis=axis)),
+                overflow=scores.overflow,
+                overflow_op=scores.overflow_op,
+                overflow_limit=scores.overflow_limit,
+            )
+        bands[position] = ranking
 
 
 @dataclass(frozen=True)
@@ -112,6 +129,14 @@ class _Ranking(Band):
     def of(cls, expected: Array, low: Array, high: Array) -> _Ranking:
         nothing, count = np.zeros(expected.shape), low.shape[-1]
         return cls(expected, nothing, nothing, scores=(low.reshape(-1, count), high.reshape(-1, count)))
+
+    def by_pick(self, rows: Array) -> Array:
+        """Each row's flag, for each of its picks."""
+        return np.repeat(rows, self.expected.size // max(rows.size, 1)).reshape(self.expected.shape)
+
+    def unjudged(self, value: Value) -> Array:
+        low, high = self.scores
+        return self.by_pick(np.asarray((np.isneginf(low) & np.isposinf(high)).all(axis=1)))
 
     def ratios(self, actual: Array) -> Array:
         low, high = self.scores

@@ -23,6 +23,7 @@ class Evidence:
     rejects_zeros: bool = False
     rejects_stale: bool = False
     unknowable: str = ""  # why the reference can't say what it holds
+    has_poles: bool = False  # whether some finite element had no bounds
     _low: float = math.inf
     _high: float = -math.inf
     _widest: float = 0.0
@@ -37,7 +38,10 @@ class Evidence:
                 min(self._low, float(expected.min())),
                 max(self._high, float(expected.max())),
             )
-            self._widest = max(self._widest, float(band.below[known].max()), float(band.above[known].max()))
+            judged = ~band.unjudged(self.value)
+            self.has_poles |= bool(np.any(finite & ~judged))
+            sides = (float(side.max(initial=0, where=judged)) for side in (band.below, band.above))
+            self._widest = max(self._widest, *sides)
         if not self.rejects_zeros:
             self.rejects_zeros = self._zeros_fail(band)
         if not self.rejects_stale and self._last is not None and self._last[0] != sample:
@@ -46,13 +50,21 @@ class Evidence:
 
     @property
     def resolution(self) -> float:
-        """The widest allowance over the range, both over all samples. A constant's range is its size."""
+        """The widest allowance of a judged element over the range, both over all samples.
+
+        A constant's range is its size.
+        """
         if self._low > self._high:
             return math.inf
         span = self._high - self._low or abs(self._high)
         if not span:
             return math.inf if self._widest else 0.0
         return self._widest / span
+
+    @property
+    def proves(self) -> bool:
+        """Whether zeros would have failed, and so would an error as large as the output's range."""
+        return self.rejects_zeros and self.resolution < 1
 
     def doubt(self, method: Method, precision: str, has_inputs: bool) -> tuple[Doubt, str] | None:
         """Why runs that were all within tolerance prove nothing about this output."""

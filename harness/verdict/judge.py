@@ -13,7 +13,8 @@ from ...lowlevel.model.graph import Array
 from ...lowlevel.poison import poison_for
 from ...lowlevel.words import shortened
 from ..oracle.oracle import Oracle
-from ..reference.numbers import step_of, to_real
+from ..reference.numbers import difference, step_of, to_real
+from ..reference.overflow import Limit
 from .band import PRECISIONS, Band, rms
 from .choices import find_choices
 from .diagnose import Failure, diagnose
@@ -33,6 +34,37 @@ class Ruin:
     seen: str
     overflow: str
     op: int | None
+    limit: Limit
+    damage: float  # the largest error, as a share of the output's range
+
+
+@dataclass
+class _Unjudged:
+    """The elements of one output in which anything would pass, over the distinct samples."""
+
+    count: int = 0
+    total: int = 0
+    nan: int = 0  # those where the reference has NaN
+    hidden: int = 0  # and of these, those where the backend gave a number
+    samples: set[int] = field(default_factory=set)
+
+    def add(self, sample: int, value: Value, band: Band, actual: Array | None) -> None:
+        if sample in self.samples:
+            return
+        self.samples.add(sample)
+        self.total += band.expected.size
+        self.count += int(np.count_nonzero(band.unjudged(value)))
+        if actual is not None:
+            nan = np.isnan(band.expected)
+            self.nan += int(np.count_nonzero(nan))
+            self.hidden += int(np.count_nonzero(nan & ~np.isnan(actual)))
+
+    def __str__(self) -> str:
+        why = "the reference has NaN there"
+        if self.nan < self.count:
+            why = "the reference has NaN or infinity in or before them, or rounding could give any value"
+        numbers = f"; the backend gives a number for NaN in {self.hidden:,}" if self.hidden else ""
+        return f"{self.count:,} of {self.total:,} elements were not judged, since {why}{numbers}"
 
 
 @dataclass(frozen=True)
@@ -79,7 +111,7 @@ class _Record:
     rtol: float = 0.0
     overflow: str = ""
     ruin: Ruin | None = None
-    hides_nan: bool = False  # whether it holds a number where the reference has NaN
+    unjudged: _Unjudged = field(default_factory=_Unjudged)
     last: tuple[int, Band, Array | None] | None = None
 
 
@@ -113,12 +145,12 @@ class Judge:
         outputs, doubts = [], []
         for record in records:
             output, doubt = self._conclude(record)
-            outputs.append(output)
+            outputs.append(replace(output, unjudged=record.unjudged.count))
             doubts.append(doubt)
         notes = tuple(
-            f"output {shortened(record.value.name)!r} holds numbers where the reference has NaN"
+            f"output {shortened(record.value.name)!r}: {record.unjudged}"
             for record in records
-            if record.hides_nan
+            if record.unjudged.count
         )
         evidence = [record.evidence for record in records]
         ruins = tuple(record.ruin for record in records if record.ruin)
@@ -144,6 +176,7 @@ class Judge:
         value = record.value
         if band.doubt:
             record.evidence.unknowable = band.doubt
+            record.unjudged.add(sample, value, Band.around(band.expected, np.inf), None)
             record.worst = record.worst or OutputResult(value.name, value.shape, value.dtype)
             return
         actual = to_real(value, stored) if stored.dtype == value.dtype else None
@@ -165,6 +198,7 @@ class Judge:
             record.rank, record.atol, record.rtol = (True, np.inf), np.inf, np.inf
             record.failed.add(sample)
             return
+        record.unjudged.add(sample, value, band, actual)
         ratios = band.ratios(actual)
         overflowed = band.overflowed is not None and self._saw_overflow(
             position, sample, band, actual, ratios
@@ -194,9 +228,10 @@ class Judge:
         if self._figures:
             atol, rtol = passing_tolerances(band, actual)
             record.atol, record.rtol = max(record.atol, atol), max(record.rtol, rtol)
-            record.hides_nan |= bool(np.any(np.isnan(band.expected) & ~np.isnan(actual)))
         if not overflowed:
             record.evidence.add(sample, band)
+        elif band.overflow_limit != Limit.FLOAT:  # a sum that wraps around leaves the others as they are
+            record.evidence.add(sample, band.without_overflowed())
         record.last = sample, band, actual
 
     def _saw_overflow(self, position: int, sample: int, band: Band, actual: Array, ratios: Array) -> bool:
@@ -206,12 +241,14 @@ class Judge:
         if not np.any(ruined):
             return False
         record.overflow = record.overflow or band.overflow
-        if record.ruin is None and not self._oracle.is_extra(sample):
-            seen = actual[ruined]
+        seen, span = actual[ruined], np.ptp(band.expected[np.isfinite(band.expected)])
+        with np.errstate(all="ignore"):
+            damage = float(np.abs(difference(seen, band.expected[ruined])).max() / span)
+        if (record.ruin is None or damage > record.ruin.damage) and not self._oracle.is_extra(sample):
             kind = "NaN" if np.isnan(seen).any() else "infinity" if np.isinf(seen).any() else "wrong numbers"
             words = f"{kind} in {seen.size:,} of {actual.size:,} elements"
             op = band.overflow_op if band.overflow_op >= 0 else None
-            record.ruin = Ruin(position, sample, words, band.overflow, op)
+            record.ruin = Ruin(position, sample, words, band.overflow, op, Limit(band.overflow_limit), damage)
         return True
 
     def _diagnose(

@@ -59,6 +59,7 @@ class OutputResult:
     # over all samples
     top1_agreement: float | None = None
     psnr: float | None = None
+    unjudged: int = 0  # elements in which anything would have passed, as where the reference has NaN
 
     def to_json(self) -> dict[str, Any]:
         """Strict JSON: a figure that isn't finite is None."""

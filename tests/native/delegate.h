@@ -110,6 +110,8 @@ static int kernel_invoke(Context *context, Node *node) {
   }
   static int models_run;
   if (run == 0 && ++models_run == 2 && in_mode(delegate, "abort-on-second-model")) abort();
+  /* A first MUL whose result leaves the delegate, as it does in a piece. */
+  if (in_mode(delegate, "abort-on-cut-mul") && kernel->steps[0].code == OP_MUL && kernel->count == node->outputs->size) abort();
   if (in_mode(delegate, "hang")) {
     fprintf(stderr, "hanging in process %d\n", getpid());
     for (;;) pause();
@@ -154,6 +156,8 @@ static int kernel_invoke(Context *context, Node *node) {
 
 static int delegate_prepare(Context *context, Delegate *delegate) {
   if (in_mode(delegate, "crash-when-applied")) abort();
+  static int models_built;
+  if (!delegate->times_applied && ++models_built == 2 && in_mode(delegate, "abort-on-second-build")) abort();
   int again = ++delegate->times_applied > 1;
   /* A model with a loop has three subgraphs. TFLite offers the body a second time when its shapes change. */
   int in_a_run = delegate->times_applied > 3;

@@ -14,7 +14,7 @@ from ....lowlevel.model.graph import Array
 from ..formats import Format
 from ..intervals import corners, is_point, rising, turning_at, unknown_where
 from ..numbers import is_exact, step_of, to_numbers, to_stored
-from ..rounding import EXP_RANGE, exact, log_error_near_one, rounded, ulps, within
+from ..rounding import EXP_RANGE, dequantizing_limit, exact, log_error_near_one, rounded, ulps, within
 from ..rule import BoundsRule, ErrorRule, Interval, Node, ResultRule, Rule
 
 _GELU_MINIMUM = -0.752
@@ -56,8 +56,9 @@ def _leaky(x: Array, slope: Array | float) -> Array:
 
 @within
 def _division_error(node: Node, x: Sequence[Array], y: Array, form: Format) -> Array:
-    """The reciprocal of a large divisor may be flushed."""
-    return np.where(np.abs(x[1]) * form.smallest > 0.99, y, 2.5 * form.ulp * y)
+    """The reciprocal of a large divisor may be flushed. One beyond the range is an overflow."""
+    size = np.abs(x[1])
+    return np.where((size * form.smallest > 0.99) & (size <= form.largest), y, 2.5 * form.ulp * y)
 
 
 @within
@@ -80,10 +81,7 @@ def _wave_error(node: Node, x: Sequence[Array], y: Array, form: Format) -> Array
 
 @within
 def _conversion_error(node: Node, x: Sequence[Array], y: Array, form: Format) -> Array | float:
-    if step := step_of(node.data):
-        # As scale × stored + offset, which cancels near zero. GPUs count from the lowest step.
-        return float(form.ulp * step * 2 ** np.iinfo(node.data.dtype).bits)
-    return form.ulp * y
+    return dequantizing_limit(node.data, form) if step_of(node.data) else form.ulp * y
 
 
 _exp_error = within(lambda _, x, y, form: _exp_ulps(x[0]) * form.ulp * y)

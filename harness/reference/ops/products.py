@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ....lowlevel.model.graph import Array, Value
+from ....lowlevel.model.graph import Array
 from ....lowlevel.model.ops import Role, Site, Window
 from .. import images
 from ..formats import Format
@@ -26,8 +26,6 @@ _PER_ADDITION = 0.09
 _DIRECT_ROUNDINGS, _WINOGRAD_ROUNDINGS = 0.5, 3.0
 # Partial sums stay within this many times the terms' root sum of squares.
 _WANDER = 3
-# Converters saturate the bias of a channel whose weights are tiny. Its sums then wrap, or don't, by kernel.
-_NEAR_THE_END = 0.99
 _FLOAT32_ENERGIES = 1e-24, 1e36  # well inside its range, so that no term that matters is lost
 _TERMS_WORTH_NARROWING = 128  # with fewer, converting costs what the quicker product saves
 _LIFT = 2.0**40  # takes the noise of a flushed subnormal out of float32's own subnormals, which are slow
@@ -39,16 +37,18 @@ def is_dynamic_range(site: Site) -> bool:
     return any(step_of(site.values[index]) for index in weights) and bool(data) and not step_of(site.data)
 
 
-def _integer_bias(site: Site) -> Value | None:
-    for bias in (site.values[index] for index in site.having(Role.BIAS)):
-        if bias.dtype == "int32" and step_of(bias) and step_of(site.data):
-            return bias
-    return None
-
-
-def has_saturated_bias(site: Site) -> bool:
-    bias = _integer_bias(site)
-    return bias is not None and bias.data is not None and bool((abs(bias.data / 2**31) > _NEAR_THE_END).any())
+def int32_sum_steps(node: Node) -> Array | None:
+    """What a unit of each channel's sum stands for, if integer kernels add this op's products in 32 bits."""
+    if node.rule.sums is None or node.rule.sums.axes is None or not step_of(node.output):
+        return None
+    data, weights, *bias = (node.values[index] for index in node.operands)
+    if data.quantization is None or weights.quantization is None or not step_of(data):
+        return None
+    # Without a bias to give the type, TFLite adds 16-bit numbers in 64 bits, but for this one op.
+    narrow = data.dtype != "int16" or node.op.name == "FULLY_CONNECTED"
+    steps = data.quantization.scale[0] * np.array(weights.quantization.scale)
+    fits = steps.size in (1, *node.output.shape[-1:])
+    return steps if fits and (bias[0].dtype == "int32" if bias else narrow) else None
 
 
 def _terms(node: Node) -> int:
@@ -81,9 +81,6 @@ def _error(
     variance += (
         np.minimum(energy, count * form.smallest**2) / 16 if form.is_half else form.smallest**2 * count
     )
-    if (bias := _integer_bias(node)) is not None and bias.quantization is not None:
-        ends = 2.0**31 * np.array(bias.quantization.scale)  # of each channel's 32-bit sum
-        variance += np.where(np.abs(result) > _NEAR_THE_END * ends, np.square(2 * ends), 0)
     if is_dynamic_range(node):
         # Dynamic-range kernels round their input to 8 bits, on a scale that spans a row or a batch entry.
         x = operands[0].reshape(-1, operands[1].shape[1] if by_row else operands[0].size)

@@ -21,12 +21,19 @@ class Answer:
     stop: Stopped | None
     refusal: Refusal
     left: frozenset[str] = frozenset()
+    earlier_crash: Stopped | None = None  # in an agent that had built other models, and not in a fresh one
 
 
 def offer(agent: Agent, model: Model, spec: str) -> Answer:
+    reused = agent.models_opened > 0
     try:
         info = agent.open(model, spec)
     except Stopped as stop:
+        if reused and stop.status == Status.CRASH:
+            agent.restart()
+            again = offer(agent, model, spec)
+            recurs = again.stop is not None and again.stop.status == Status.CRASH
+            return again if recurs else replace(again, earlier_crash=stop)
         refusal = read_refusal(model, f"{stop.reason}\n{stop.stderr}")
         if stop.status == Status.UNSUPPORTED and may_be_untold(agent, model, refusal):
             agent.restart()
@@ -53,6 +60,10 @@ class Offers:
     @property
     def builds(self) -> int:
         return len(self._answers)
+
+    @property
+    def earlier_crash(self) -> Stopped | None:
+        return next(filter(None, (answer.earlier_crash for answer in self._answers.values())), None)
 
     def knows(self, index: int) -> bool:
         return self._likeness(index) in self._answers

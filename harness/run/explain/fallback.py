@@ -16,18 +16,22 @@ from .alone import Offers
 from .arithmetic import arithmetic
 from .words import ops_left, rewrite_for
 
-_MOST_BUILDS = 200  # of single ops, for one graph
+MOST_BUILDS = 200  # of single ops, for one graph
 _NEVER = "Operation is not supported"  # what the GPU delegates say of a kind of op that they lack altogether
 
 Entry = dict[str, Any]
 
 
-def explain_fallback(result: Result, agent: Agent, model: Model, info: RunnerInfo) -> None:
-    """Sets `cpu_ops`, `partitions` and `cpu_share`. It builds single ops on `agent`."""
+def explain_fallback(result: Result, agent: Agent, model: Model, info: RunnerInfo) -> Stopped | None:
+    """Sets `cpu_ops`, `partitions` and `cpu_share`.
+
+    It builds single ops on `agent`, and returns a crash among those that needed an earlier model.
+    """
     result.partitions = info.partitions or None
     if info.cpu_ops is None or info.delegated_ops >= info.total_ops:
-        return
-    entries = list(_explained(agent, model, result.backend, info.cpu_ops, info.log))
+        return None
+    offers = Offers(agent, model.graphs, result.backend)
+    entries = list(_explained(offers, model, info.cpu_ops, info.log))
     if inside := info.total_ops - info.delegated_ops - len(entries):
         found = list(_in_subgraphs(agent, model, result.backend, info.cpu_ops))
         if len(found) == inside:
@@ -38,6 +42,7 @@ def explain_fallback(result: Result, agent: Agent, model: Model, info: RunnerInf
     work = [[arithmetic(graph, op) for op in graph.ops] for graph in model.graphs]
     if (total := sum(map(sum, work))) and len(entries) == info.total_ops - info.delegated_ops:
         result.cpu_share = sum(work[entry.get("subgraph", 0)][entry["index"]] for entry in entries) / total
+    return offers.earlier_crash
 
 
 def _in_subgraphs(agent: Agent, model: Model, spec: str, left: Sequence[int]) -> Iterator[Entry]:
@@ -49,12 +54,12 @@ def _in_subgraphs(agent: Agent, model: Model, spec: str, left: Sequence[int]) ->
             indices, log = info.cpu_ops or (), info.log
         except Stopped as stop:
             indices, log = tuple(range(len(part.graph.ops))), stop.reason
-        for entry in _explained(agent, part, spec, indices, log):
+        for entry in _explained(Offers(agent, part.graphs, spec), part, indices, log):
             yield {"subgraph": number, **entry}
 
 
-def _explained(agent: Agent, model: Model, spec: str, indices: Sequence[int], log: str) -> Iterator[Entry]:
-    offers, said = Offers(agent, model.graphs, spec), ops_left(model, log)
+def _explained(offers: Offers, model: Model, indices: Sequence[int], log: str) -> Iterator[Entry]:
+    said = ops_left(model, log)
     for index in indices:
         yield entry_for(offers, index, said.get(offers.graph.ops[index].name, []))
 
@@ -75,7 +80,7 @@ def _why(offers: Offers, index: int, said: Sequence[str]) -> tuple[bool, str]:
     tried = graph.consumers.get(op.outputs[0], [index])[0] if unpacks_constant(graph, op) else index
     if _NEVER in said:
         return True, f"the delegate says: {_NEVER}"
-    if not offers.can_stand_alone(tried) or not (offers.builds < _MOST_BUILDS or offers.knows(tried)):
+    if not offers.can_stand_alone(tried) or not (offers.builds < MOST_BUILDS or offers.knows(tried)):
         if said:
             return True, f"the delegate says of this kind of op: {said[0]}"
         return False, "not tried alone, and the delegate gave no reason"

@@ -14,6 +14,8 @@ _ACCELERATOR = re.compile(r"^E\d{4} [^]\n]*\] Failed to create \S+: (?:[A-Z_]+: 
 _ERROR = re.compile(r"^ERROR: (?:\[\S+\] )?(.+)$", re.MULTILINE)
 # The GPU delegates list the ops that they leave, and end with a count. A long list may be cut short.
 _LIST = re.compile(r"not supported by GPU delegate:(.*?)(?:(?:No|\d+) operations will run|\Z)", re.DOTALL)
+# TFLite numbers a delegate's node after the model's ops, so this names none of them.
+_DELEGATE_NODE = re.compile(r"Node number \d+ \(\w*Delegate\w*\) failed to prepare")
 _WRONG_TENSORS = "tensor type/shape isn't compatible"
 _GPU_RANK = 4
 _MOST_OPS_NAMED = 3
@@ -59,6 +61,11 @@ def read_refusal(model: Model, log: str) -> Refusal:
     if found := _ERROR.search(log):
         return Refusal(found[1].strip().rstrip("."), whole=True)
     return Refusal("")
+
+
+def names_no_op(log: str) -> bool:
+    """Whether the log only says that a delegate took some ops, and then couldn't prepare them."""
+    return bool(_DELEGATE_NODE.search(log))
 
 
 def ops_left(model: Model, log: str) -> dict[str, list[str]]:

@@ -1,12 +1,20 @@
 """Small models on which a verdict is easy to get wrong, on the real backends.
 
-Those where a pass proves too little are in test_sharp_verdicts.py, and those of an overflow in test_blame.py.
+Those where a pass proves too little are in test_sharp_verdicts.py, and overflows in test_overflows.py.
 """
 
+from dataclasses import replace
+
+import numpy as np
 import pytest
 
 from liteprobe.harness import check
+from liteprobe.harness.verdict import make_oracle
+from liteprobe.lowlevel import Model
 from liteprobe.lowlevel.model import GraphBuilder, Quantization
+from liteprobe.lowlevel.runners.registry import open_runner
+from tests.harness.run.helpers import one
+from tests.harness.verdict.helpers import judged, verdict_of
 
 HEALTHY = {
     "rows_kept": ["cpu"],
@@ -21,6 +29,8 @@ HEALTHY = {
     "bias_without_scale": ["cpu"],
     "hybrid_weights_typed_uint8": ["cpu"],
     "custom_options_outside": ["cpu"],
+    "int4_embedding": ["cpu", "webgpu"],
+    "tiny_scale_mul_3e-35": ["cpu"],
 }
 
 
@@ -55,3 +65,44 @@ def test_plain_integers_moved_into_a_scaled_tensor_may_be_copied_or_rescaled():
     [result] = check(model, "cpu").results
     assert result.status != "fail"
     assert any("the model is ambiguous" in note for note in result.notes)
+
+
+def test_a_lookup_may_be_off_by_an_ulp_and_not_by_much_more(case):
+    model = Model.load(case("int4_embedding"))
+    assert verdict_of(model, spoil=lambda y: [y[0] + np.float32(2e-7)]).status == "pass"
+    assert verdict_of(model, spoil=lambda y: [y[0] + np.float32(1e-5)]).status == "fail"
+
+
+def test_so_may_rows_of_a_table_that_an_op_dequantizes():
+    b = GraphBuilder()
+    table = b.constant(np.arange(-32, 32).reshape(8, 8), "int8", Quantization((0.37,), (3,)))
+    model = b.model(b.op("GATHER", b.op("DEQUANTIZE", table, version=2), b.input((4,), "int32")))
+    assert verdict_of(model, spoil=lambda y: [y[0] + np.float32(2e-6)]).status == "pass"
+
+
+def test_a_degenerate_scale_is_a_note_only_while_it_reaches_no_output(case):
+    path = case("tiny_scale_mul_3e-35")
+    result = one(path, "cpu")
+    assert any("degenerate scale 3e-35" in note for note in result.notes)
+    assert result.unproved_ops == [{"index": 0, "op": "MUL"}]
+    graph = Model.load(path).graph
+    assert one(Model.from_graph(replace(graph, outputs=(2, 3))), "cpu").status == "fail"
+
+
+@pytest.mark.parametrize(("factor", "term"), [(1.0, 1e-3), (1.0001, 1e-4), (0.999, 0.01), (-1.0, 1.7e-7)])
+def test_a_long_chain_of_roundings_may_drift(factor, term):
+    b = GraphBuilder()
+    x, operands = b.input((1, 64)), {"MUL": b.constant([factor]), "ADD": b.constant([term])}
+    for name in ["MUL", "ADD"] * 1000:
+        x = b.op(name, x, operands[name])
+    model = b.model(x)
+    with make_oracle(model, samples=2) as oracle, open_runner(model, "cpu") as runner:
+        assert judged(oracle, runner.infer).status == "pass"
+        assert judged(oracle, lambda inputs: [runner.infer(inputs)[0] * np.float32(1.003)]).status == "fail"
+
+
+def test_a_rank_that_xnnpack_cannot_prepare_is_named(case):
+    result = one(case("dense_rank_7"), "xnnpack")
+    assert result.status == "unsupported"
+    assert result.reason.startswith("rank 7 isn't supported for op 0 (FULLY_CONNECTED)")
+    assert ("failed to prepare" in result.log, "merge" in result.rewrite) == (True, True)

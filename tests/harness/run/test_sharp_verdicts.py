@@ -253,18 +253,6 @@ def test_a_piece_is_not_failed_for_a_border_that_the_whole_model_never_has(backe
     assert one(model, "xnnpack").culprit["index"] == 3
 
 
-@pytest.mark.parametrize("backend", ["cpu", "xnnpack", "cl"])
-def test_a_sum_may_wrap_around_behind_a_saturated_bias(backend):
-    b, scales = GraphBuilder(), (1 / 300, 2e-9)
-    x = b.input((1, 4, 4, 8), "int8", quantization=Quantization((1 / 16,), (-128,)))
-    weights = b.constant(np.full((2, 1, 1, 8), -20), "int8", Quantization(scales, (0, 0)))
-    bias = b.constant([0, -(2**31)], "int32", Quantization(tuple(s / 16 for s in scales), (0, 0)))
-    model = b.model(b.op("CONV_2D", x, weights, bias, quantization=Quantization((1 / 20,), (0,)), version=3))
-    result = one(model, backend)
-    assert result.status == "pass", result.reason
-    assert any("may wrap around" in note for note in result.notes)
-
-
 def test_a_shader_that_breaks_only_in_a_piece_is_no_failure(backend_with):
     whole = int8_network()
 
