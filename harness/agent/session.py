@@ -76,9 +76,8 @@ class Session:
 
         def upload(array: Array) -> Tensor:
             tensor = Tensor.wrap(array.copy(), gl=gl, cl=environment)
-            for view in (tensor.ssbo_read, tensor.ssbo_write) if gl else (tensor.cl_read, tensor.cl_write):
-                with view():  # the write view leaves the GPU's copy as the only valid one
-                    pass
+            with tensor.ssbo_write() if gl else tensor.cl_write():
+                pass  # it uploads, and leaves the GPU's copy as the only valid one
             return tensor
 
         def run(tensors: list[Tensor]) -> list[Tensor]:

@@ -149,7 +149,7 @@ def _lost(model: Model, loss: Loss) -> str:
     return (
         f"a shared scale loses {loss.where}: the source has {loss.low:.3g} to {loss.high:.3g} there, and op "
         f"{loss.op} ({model.graph.ops[loss.op].name}) gives them the step of far larger numbers, "
-        f"{loss.step:.3g}. Make them an output of their own, or bring all channels to one range before that op"
+        f"{loss.step:.3g}. Make them an output of their own, or bring all channels to one range first"
     )
 
 

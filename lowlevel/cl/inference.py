@@ -62,16 +62,19 @@ class ClInference(Handle):
         self.check_open()
         return item_at(self._outputs, index, "output").given
 
-    def set_input(self, index: int, given: Any) -> None:
-        """An array, an OpenCL buffer or image (ours, pyopencl's or a pointer), or an SSBO or its name."""
-        with self._turn:
-            self.check_open()
-            item_at(self._inputs, index, "input").set(given)
+    def set_input(self, index: int, given: Any, *, nbytes: int | None = None) -> None:
+        """An array, an OpenCL buffer or image (ours, pyopencl's or a pointer), or an SSBO or its name.
 
-    def set_output(self, index: int, given: Any) -> None:
+        A buffer that is larger than the defined object needs `nbytes`, the size of the object at its start.
+        """
         with self._turn:
             self.check_open()
-            item_at(self._outputs, index, "output").set(given)
+            item_at(self._inputs, index, "input").set(given, nbytes)
+
+    def set_output(self, index: int, given: Any, *, nbytes: int | None = None) -> None:
+        with self._turn:
+            self.check_open()
+            item_at(self._outputs, index, "output").set(given, nbytes)
 
     def run(self) -> None:
         """Copies every input in, runs, and copies every output out."""

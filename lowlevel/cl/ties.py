@@ -12,6 +12,7 @@ from ..errors import MisuseError, UnsupportedError, UsageError
 from ..gl.buffer import Buffer
 from ..gl.context import GlContext
 from ..handle import Handle
+from ..sizes import misfit
 from . import interop
 from .compiler.build import compile_copy
 from .environment import ClEnvironment
@@ -87,12 +88,12 @@ class Tie:
     def copy(self) -> None:
         raise NotImplementedError
 
-    def set(self, given: Any) -> None:
+    def set(self, given: Any, stated: int | None) -> None:
         if not self.tensor.object.user_provided:
             raise MisuseError(
                 f"the runner owns the object of {self.title}: define it with user_provided=True"
             )
-        self.hold(given)
+        self.hold(given, stated)
 
     def check(self) -> None:
         if self.held is None:
@@ -106,8 +107,8 @@ class Tie:
         if isinstance(self.held, Handle) and self.held is not self.given:
             self.held.close()
 
-    def hold(self, given: Any) -> None:
-        held = self.checked(given)
+    def hold(self, given: Any, stated: int | None = None) -> None:
+        held = self.checked(given, stated)
         self.close()
         self.given, self.held = given, held
         self.attach()
@@ -123,7 +124,7 @@ class Tie:
             return own(Buffer(self.site.gl, tensor.nbytes))
         return zeros
 
-    def checked(self, given: Any) -> Any:
+    def checked(self, given: Any, stated: int | None) -> Any:
         tensor, context = self.tensor, self.queue.context
         kind, dtype = tensor.object.kind, tensor.object.dtype
         if kind == "cpu":
@@ -137,20 +138,20 @@ class Tie:
             held = interop.as_gl_buffer(self.site.gl, given)
         else:
             held = (ClImage if kind == "texture" else ClBuffer).adopt(context, given)
-        if problem := self._unfit(held):
+        if problem := self._unfit(held, stated):
             if held is not given:
                 held.close()
             raise UsageError(f"{self.title} needs {problem}")
         return held
 
-    def _unfit(self, held: Any) -> str:
+    def _unfit(self, held: Any, stated: int | None) -> str:
         tensor = self.tensor
         if isinstance(held, ClImage) and tensor.extent:
             if ((held.width, held.height), held.dtype) != (tensor.extent, tensor.object.dtype):
                 wanted = f"{tensor.object.dtype} image of {tensor.extent[0]}×{tensor.extent[1]}"
                 return f"a {wanted}, not a {held.dtype} one of {held.width}×{held.height}"
-        elif held.nbytes < tensor.nbytes:
-            return f"{tensor.nbytes:,} bytes, and the buffer has {held.nbytes:,}"
+        elif advice := misfit(held.nbytes, tensor.nbytes, stated):
+            return f"{tensor.nbytes:,} bytes, and the buffer has {held.nbytes:,}: {advice}"
         if isinstance(held, ClMemory):
             # Untied, an output's memory is also what later ops read the tensor from.
             if not held.readable and (self.site.is_input or isinstance(self, NoTie)):

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import operator
-import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, SupportsIndex, TypeVar
 
@@ -16,6 +15,7 @@ from ...bindings import gles as c
 from ..errors import MisuseError, UsageError, WrongContextError
 from ..handle import Handle
 from ..model.graph import Array
+from ..sizes import misfit
 from .block import READ, Block
 from .context import GlContext
 from .native import Native
@@ -56,16 +56,16 @@ class Buffer(Handle):
         return buffer
 
     @staticmethod
-    def borrowed(gl: GlContext, ssbo: SupportsIndex, nbytes: int, user: str) -> Buffer:
-        """`ssbo` itself if it is a `Buffer`, else its name wrapped; checked to have room for `user`."""
+    def borrowed(
+        gl: GlContext, ssbo: SupportsIndex, needed: int, user: str, stated: int | None = None
+    ) -> Buffer:
+        """`ssbo` itself if it is a `Buffer`, else its name wrapped; checked to fit `user`."""
         buffer = ssbo if isinstance(ssbo, Buffer) else Buffer.wrap(gl, ssbo)
         check_shared(gl, buffer.gl, f"SSBO {buffer.name}")
-        if buffer.nbytes < nbytes:
+        if advice := misfit(buffer.nbytes, needed, stated):
             name, size = buffer.name, buffer.nbytes
             del buffer  # the traceback would keep it open
-            raise UsageError(
-                f"SSBO {name} has {size:,} bytes, and {user} needs {nbytes:,}: allocate a larger one"
-            )
+            raise UsageError(f"SSBO {name} has {size:,} bytes, and {user} needs {needed:,}: {advice}")
         return buffer
 
     def _lease(self, gl: GlContext, block: Block) -> None:
@@ -190,18 +190,6 @@ class Buffer(Handle):
         native.api.glUnmapBuffer(READ)
         if write:
             self.end_access(native, True)
-
-
-def warn_if_padded(buffer: Buffer, shape: Sequence[int], nbytes: int, user: str, stacklevel: int) -> None:
-    """GPU delegates keep channels in slices of four, and people take that for the layout to bind."""
-    channels = shape[-1] if len(shape) > 1 else 4
-    padded = channels + -channels % 4
-    if padded != channels and buffer.nbytes * channels == nbytes * padded:
-        warnings.warn(
-            f"SSBO {buffer.name} has just the size of {user} {list(shape)} padded to {padded} channels, but "
-            f"its first {nbytes:,} bytes are used as dense data: remove the padding, if it has any",
-            stacklevel=stacklevel + 1,
-        )
 
 
 def checked_size(nbytes: int) -> int:

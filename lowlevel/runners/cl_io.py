@@ -127,7 +127,7 @@ class ResidentIo:
     def _reachable(self, operand: Operand, staging: Tensor) -> Tensor:
         if isinstance(operand, Tensor) and self._can_use(operand):
             return operand
-        with staging.cpu_write() as array:
+        with staging.cpu_write(discard=True) as array:
             array[...] = np.asarray(operand)
         return staging
 
@@ -218,7 +218,7 @@ class SsboIo(ResidentIo):
             for index, source in enumerate(sources):
                 if id(source) not in buffers:
                     buffers[id(source)] = stack.enter_context(source.ssbo_read(self._gl)).buffer
-                inference.set_input(index, buffers[id(source)])
+                inference.set_input(index, buffers[id(source)], nbytes=source.nbytes)
             for index, result in enumerate(results):
                 inference.set_output(index, stack.enter_context(result.ssbo_write(self._gl)).buffer)
             inference.run()

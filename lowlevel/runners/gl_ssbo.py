@@ -10,7 +10,6 @@ from ...bindings.gles import GL_ALL_BARRIER_BITS
 from ..errors import MisuseError, UnsupportedError, UsageError
 from ..gl import Buffer, GlContext
 from ..gl.block import Block
-from ..gl.buffer import warn_if_padded
 from ..gl.context import checked_context
 from ..handle import Handle
 from ..model import Model, Value
@@ -55,14 +54,17 @@ class SsboRunner(Handle):
     def output_elements(self, key: int | str) -> int:
         return self.outputs[self.model.output_index(key)].size
 
-    def bind_input(self, key: int | str, ssbo: SupportsIndex) -> None:
-        """`ssbo` is a GL name, or a `Buffer`, whose own reads and writes are then fenced against `invoke`."""
-        position = self.model.input_index(key)
-        self._bind(self.model.graph.inputs[position], self.inputs[position], ssbo)
+    def bind_input(self, key: int | str, ssbo: SupportsIndex, *, nbytes: int | None = None) -> None:
+        """`ssbo` is a GL name, or a `Buffer`, whose own reads and writes are then fenced against `invoke`.
 
-    def bind_output(self, key: int | str, ssbo: SupportsIndex) -> None:
+        One that is larger than the input needs `nbytes`, the size of the dense floats at its start.
+        """
+        position = self.model.input_index(key)
+        self._bind(self.model.graph.inputs[position], self.inputs[position], ssbo, nbytes)
+
+    def bind_output(self, key: int | str, ssbo: SupportsIndex, *, nbytes: int | None = None) -> None:
         position = self.model.output_index(key)
-        self._bind(self.model.graph.outputs[position], self.outputs[position], ssbo)
+        self._bind(self.model.graph.outputs[position], self.outputs[position], ssbo, nbytes)
 
     def build(self) -> RunnerInfo:
         """Compiles the model. Raises `UnsupportedError` if a bound tensor is outside the delegated part."""
@@ -105,15 +107,14 @@ class SsboRunner(Handle):
                 "the model is built, which fixes its buffers: make another SsboRunner for others"
             )
 
-    def _bind(self, index: int, value: Value, ssbo: SupportsIndex) -> None:
+    def _bind(self, index: int, value: Value, ssbo: SupportsIndex, stated: int | None) -> None:
         self._check_unbuilt()
-        buffer = Buffer.borrowed(self.gl, ssbo, value.nbytes, repr(value.name))
+        buffer = Buffer.borrowed(self.gl, ssbo, value.nbytes, repr(value.name), stated)
         if is_batched(value) and buffer.nbytes != value.nbytes:
             raise UsageError(
                 f"the delegate takes the batch from the buffer's size: give {value.name!r} "
                 f"exactly {value.nbytes:,} bytes, not {buffer.nbytes:,}"
             )
-        warn_if_padded(buffer, value.shape, value.nbytes, repr(value.name), stacklevel=3)
         outputs = self.model.graph.outputs
         for other, bound in self._buffers.items():
             if other != index and bound.name == buffer.name and (index in outputs or other in outputs):

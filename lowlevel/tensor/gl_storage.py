@@ -51,8 +51,8 @@ class SsboStorage(Storage):
         self.buffer, self.nbytes = buffer, nbytes
 
     @classmethod
-    def borrow(cls, gl: GlContext, name: SupportsIndex, nbytes: int) -> SsboStorage:
-        storage = cls(Buffer.borrowed(gl, name, nbytes, "the tensor"), nbytes)
+    def borrow(cls, gl: GlContext, name: SupportsIndex, nbytes: int, stated: int | None) -> SsboStorage:
+        storage = cls(Buffer.borrowed(gl, name, nbytes, "the tensor", stated), nbytes)
         storage.borrowed, storage._lent = True, storage.buffer is name
         return storage
 

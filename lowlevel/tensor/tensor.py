@@ -16,7 +16,6 @@ from numpy.typing import DTypeLike
 
 from ..errors import ClosedError, MisuseError, UsageError, WaitTimeoutError
 from ..gl import Buffer, GlContext, SharedBuffer
-from ..gl.buffer import warn_if_padded
 from ..gl.context import checked_context
 from ..gl.thread import acquire, caller
 from ..model.graph import Array, Quantization, Shape
@@ -30,9 +29,9 @@ from .views import SharedView, SsboView, TextureView
 class Tensor:
     """Typed, shaped elements with one validity bit per storage. Nothing is allocated before a view.
 
-    A read view brings its storage up to date. A write view doesn't, and leaves only its own storage
-    valid, so write every element. Each view holds the tensor's lock, which others wait `timeout`
-    seconds for. `dtype` is a NumPy type or "char", and `alignment` applies to CPU memory.
+    A view brings its storage up to date, and a write view then leaves only that one valid. With `discard`,
+    the caller promises to write every element, which saves the copy. Each view holds the tensor's lock, which
+    others wait `timeout` seconds for. `dtype` is a NumPy type or "char", and `alignment` is for CPU memory.
     """
 
     quantization: Quantization | None = None
@@ -93,12 +92,20 @@ class Tensor:
 
     @classmethod
     def wrap_ssbo(
-        cls, name: SupportsIndex, dtype: DTypeLike, shape: Sequence[int], *, gl: GlContext
+        cls,
+        name: SupportsIndex,
+        dtype: DTypeLike,
+        shape: Sequence[int],
+        *,
+        gl: GlContext,
+        nbytes: int | None = None,
     ) -> Tensor:
-        """A tensor over the caller's buffer, which it never deletes. What the buffer holds now is valid."""
+        """A tensor over the caller's buffer, which it never deletes. What the buffer holds now is valid.
+
+        A larger buffer needs `nbytes`, the size of the dense elements at its start.
+        """
         tensor = cls(dtype, shape, gl=gl)
-        storage = SsboStorage.borrow(gl, name, tensor.nbytes)
-        warn_if_padded(storage.buffer, tensor.shape, tensor.nbytes, "the tensor", stacklevel=2)
+        storage = SsboStorage.borrow(gl, name, tensor.nbytes, nbytes)
         tensor._valid = [storage]
         tensor._storages["ssbo"] = tensor._valid[0]
         return tensor
@@ -171,34 +178,40 @@ class Tensor:
     def cpu_read(self) -> AbstractContextManager[Array]:
         return self._view("cpu", False, None)
 
-    def cpu_write(self) -> AbstractContextManager[Array]:
-        return self._view("cpu", True, None, _call_site())
+    def cpu_write(self, *, discard: bool = False) -> AbstractContextManager[Array]:
+        return self._view("cpu", True, None, _call_site(), discard)
 
     def ssbo_read(self, gl: GlContext | None = None) -> AbstractContextManager[SsboView]:
         """`gl` is the context that will use the view: by default the current one, else the tensor's."""
         return self._view("ssbo", False, gl)
 
-    def ssbo_write(self, gl: GlContext | None = None) -> AbstractContextManager[SsboView]:
-        return self._view("ssbo", True, gl, _call_site())
+    def ssbo_write(
+        self, gl: GlContext | None = None, *, discard: bool = False
+    ) -> AbstractContextManager[SsboView]:
+        return self._view("ssbo", True, gl, _call_site(), discard)
 
     def texture_read(self, gl: GlContext | None = None) -> AbstractContextManager[TextureView]:
         return self._view("texture", False, gl)
 
-    def texture_write(self, gl: GlContext | None = None) -> AbstractContextManager[TextureView]:
-        return self._view("texture", True, gl)
+    def texture_write(
+        self, gl: GlContext | None = None, *, discard: bool = False
+    ) -> AbstractContextManager[TextureView]:
+        return self._view("texture", True, gl, discard=discard)
 
     def shared_read(self, gl: GlContext | None = None) -> AbstractContextManager[SharedView]:
         return self._view("shared", False, gl)
 
-    def shared_write(self, gl: GlContext | None = None) -> AbstractContextManager[SharedView]:
-        return self._view("shared", True, gl)
+    def shared_write(
+        self, gl: GlContext | None = None, *, discard: bool = False
+    ) -> AbstractContextManager[SharedView]:
+        return self._view("shared", True, gl, discard=discard)
 
     def cl_read(self, cl: Any = None) -> AbstractContextManager[Any]:
         """`cl` is the OpenCL environment, if the tensor has none yet."""
         return self._view("cl", False, cl)
 
-    def cl_write(self, cl: Any = None) -> AbstractContextManager[Any]:
-        return self._view("cl", True, cl)
+    def cl_write(self, cl: Any = None, *, discard: bool = False) -> AbstractContextManager[Any]:
+        return self._view("cl", True, cl, discard=discard)
 
     @contextmanager
     def own_cl_buffer(self, cl: Any) -> Iterator[Any]:
@@ -283,7 +296,9 @@ class Tensor:
         raise UsageError("a Tensor can't be copied or pickled: use tensor.numpy()")
 
     @contextmanager
-    def _view(self, kind: str, write: bool, where: Any, site: Hashable = None) -> Iterator[Any]:
+    def _view(
+        self, kind: str, write: bool, where: Any, site: Hashable = None, discard: bool = False
+    ) -> Iterator[Any]:
         self._acquire()
         try:
             if write:
@@ -294,11 +309,11 @@ class Tensor:
             if kind == "cl":
                 self.cl = self.cl or where
             if kind in ("cpu", "cl"):
-                storage = self._prepare(kind, write)
+                storage = self._prepare(kind, write, discard)
             else:
                 where = choose_context(self.gl, where, kind)
                 self.gl = self.gl or where
-                storage = where.native.call(self._prepare, kind, write)
+                storage = where.native.call(self._prepare, kind, write, discard)
             with storage.view(kind, write, where) as view:
                 if write:
                     self._valid = [storage]
@@ -349,9 +364,9 @@ class Tensor:
         host = self._storages.get("cpu")
         return host if host is not None and host in valid else valid[0]
 
-    def _prepare(self, kind: str, write: bool) -> Storage:
+    def _prepare(self, kind: str, write: bool, discard: bool = False) -> Storage:
         storage = self._storage(kind, write)
-        if not write:
+        if self._valid and not discard:
             self._refresh(storage)
         if kind == "shared" and self.gl is not None and self._site is not None:
             self.gl.pool.note_shared(self._site)

@@ -130,7 +130,7 @@ def test_an_ssbo_can_be_given_by_name(env, gl):
         tied(env, ObjectDef("ssbo", user_provided=True), ObjectDef("cpu")) as inference,
         Buffer(gl, 4096) as ssbo,
     ):
-        inference.set_input(0, ssbo.name)
+        inference.set_input(0, ssbo.name, nbytes=X.nbytes)
         ssbo.write(X)
         inference.run()
         np.testing.assert_array_equal(inference.get_output(0), 2 * X + 1)
@@ -221,6 +221,8 @@ def test_unfit_objects_are_refused(env, gl):
             ("texture", ClImage(env.context, 10, 7), "10×6"),
             ("texture", ClImage(env.context, 10, 6, "float16"), "float32 image"),
             ("ssbo", Buffer(gl, 16), "720 bytes"),
+            ("ssbo", Buffer(gl, X.nbytes * 2), "remove any padding"),
+            ("buffer", ClBuffer(env.context, X.nbytes * 2), "nbytes=720"),
             ("ssbo", "name", "GL name"),
             ("cpu", X.astype(np.float64), "float32 array"),
             ("cpu", np.asfortranarray(X), "contiguous"),
@@ -229,6 +231,13 @@ def test_unfit_objects_are_refused(env, gl):
             definition = ObjectDef(kind, "hwdc4" if kind == "texture" else "bhwc", user_provided=True)
             with tied(env, definition) as inference, pytest.raises(UsageError, match=reason):
                 inference.set_output(0, given)
+
+
+def test_a_larger_buffer_is_taken_with_its_range(env):
+    with tied(env, ObjectDef(user_provided=True), ObjectDef("cpu")) as inference:
+        inference.set_input(0, ClBuffer(env.context, np.stack([X, -X])), nbytes=X.nbytes)
+        inference.run()
+        np.testing.assert_array_equal(inference.get_output(0), 2 * X + 1)
 
 
 def test_misuse_of_objects_is_named(env):

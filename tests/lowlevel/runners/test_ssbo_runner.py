@@ -110,7 +110,10 @@ def test_bad_buffers_and_options_are_refused_when_they_are_given(gl):
         (lambda: runner.bind_input(2, a), "no input 2"),
         (lambda: runner.bind_output(0, a), "a buffer of its own"),
         (lambda: runner.bind_input(0, total), "a buffer of its own"),
-        (lambda: bound(gl, models.add((2, 1, 1, 4)), lambda size: Buffer(gl, 48)), "exactly 32 bytes"),
+        (
+            lambda: SsboRunner(models.add((2, 1, 1, 4)), gl=gl).bind_input(0, Buffer(gl, 48), nbytes=32),
+            "exactly 32 bytes",
+        ),
         (lambda: SsboRunner(models.add(), gl=gl, options={"io": "host"}), "no key 'io'"),
         (lambda: SsboRunner(models.add(), gl=None), "must be a GlContext"),
     ):
@@ -143,16 +146,23 @@ def test_a_buffer_that_changes_after_binding_is_noticed(gl, fate):
         runner.invoke()
 
 
-def test_a_buffer_of_just_the_padded_size_gets_a_warning(gl, recwarn):
-    dense = 4 * np.prod(SHAPE)
-    with SsboRunner(models.add(SHAPE), gl=gl) as runner, Buffer(gl, dense // 3 * 4) as padded:
-        for use in (
-            lambda: runner.bind_input("a", padded),
-            lambda: Tensor.wrap_ssbo(padded, "f", SHAPE, gl=gl).close(),
-        ):
-            with pytest.warns(UserWarning, match="padded to 4 channels") as caught:
-                use()
-            assert caught[0].filename == __file__
-        with Buffer(gl, dense + 4) as roomy:
-            runner.bind_input("b", roomy)
-    assert not recwarn
+def test_a_larger_buffer_is_refused_unless_its_range_is_stated(gl):
+    dense = 4 * int(np.prod(SHAPE))
+    runner, (_, b, total) = bound(gl)
+    padded = Buffer(gl, dense // 3 * 4)
+    for use in (
+        lambda **stated: runner.bind_input("a", padded, **stated),
+        lambda **stated: runner.bind_output(0, padded.name, **stated),
+        lambda **stated: Tensor.wrap_ssbo(padded, "f", SHAPE, gl=gl, **stated),
+    ):
+        with pytest.raises(UsageError, match=r"has 240 bytes.*needs 180: remove any padding.*nbytes=180"):
+            use()
+        with pytest.raises(UsageError, match="nbytes=240 is not the tensor's size"):
+            use(nbytes=padded.nbytes)
+    padded.write(np.arange(60, dtype=np.float32))
+    b.write(np.ones(45, np.float32))
+    runner.bind_input("a", padded, nbytes=dense)
+    runner.build()
+    runner.invoke()
+    np.testing.assert_equal(total.read(np.float32), np.arange(45) + 1)
+    np.testing.assert_equal(Tensor.wrap_ssbo(padded, "f", (45,), gl=gl, nbytes=dense).numpy(), np.arange(45))

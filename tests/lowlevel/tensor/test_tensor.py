@@ -150,7 +150,7 @@ def test_a_wrapped_array_is_used_in_place(gl):
 
 def test_a_wrapped_ssbo_is_used_in_place_and_not_deleted(gl):
     name = raw_buffer(gl, np.float32([1, 2, 3]))
-    with Tensor.wrap_ssbo(name, "float32", (2,), gl=gl) as tensor:
+    with Tensor.wrap_ssbo(name, "float32", (2,), gl=gl, nbytes=8) as tensor:
         assert tensor.numpy().tolist() == [1, 2]
         with tensor.shared_write() as view:
             view.array[...] = 9

@@ -70,6 +70,19 @@ def test_every_pair_converts_and_gpu_pairs_stay_on_the_gpu(gl, shape, source, ta
             assert view.layout == ("linearized" if shape in LINEARIZED else "aligned")
 
 
+@pytest.mark.parametrize(("first", "second"), list(itertools.permutations(KINDS, 2)))
+def test_a_write_view_keeps_what_it_does_not_write(gl, first, second):
+    tensor = Tensor("float32", (2, 3, 5, 6), gl=gl)
+    elements = random_elements(np.random.default_rng(0), tensor)
+    write(tensor, first, Shaders(gl), elements)
+    with getattr(tensor, f"{second}_write")():
+        pass
+    np.testing.assert_array_equal(tensor.numpy(), elements)
+    copies = tensor.conversions.total()
+    with getattr(tensor, f"{first}_write")(discard=True):
+        assert tensor.conversions.total() == copies
+
+
 def test_random_view_sequences(gl):
     with GlContext(share=gl) as second, GlContext(share=gl, threaded=False) as third:
         witnesses = st.sampled_from([Shaders(context) for context in (gl, second, third)])
