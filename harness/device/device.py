@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import shlex
 import signal
+import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -11,6 +14,7 @@ from ...lowlevel.errors import LiteprobeError, UnavailableError, UsageError
 from ...lowlevel.runners.spec import split
 from .connection import Connection
 from .process import local_command
+from .software import stamp_script
 
 
 class DeviceError(LiteprobeError):
@@ -42,6 +46,11 @@ class Device:
                 ml_drift.set_up()
         for spec in backends:
             self.placed_spec(spec)
+
+    def software_stamp(self, libraries: Sequence[str]) -> str:
+        """Changes when a driver or a library does. `libraries` are those that the user named."""
+        script = stamp_script(libraries, shlex.join(path for path in sys.path if path.endswith("-packages")))
+        return subprocess.run(["/bin/sh", "-c", script], capture_output=True, text=True, check=False).stdout
 
     def placed_libraries(self) -> dict[str, str]:
         """`libraries`, with paths that the agent can open."""

@@ -21,6 +21,7 @@ from .device import Device, DeviceError
 from .facts import PYTHON_VARIABLE, Facts, find_facts, usual_pythons
 from .link import Link
 from .native.build import build_agent
+from .software import sites_of, stamp_script
 from .store import Store
 
 AGENTS = ("auto", "python", "native")
@@ -104,6 +105,11 @@ class Remote(Device):
             "wait $agent 2>/dev/null; code=$?; "
             f'kill -9 -$agent 2>/dev/null; printf "\\n%s%s\\n" {shlex.quote(_EXITED)} $code >&2'
         )
+
+    def software_stamp(self, libraries: Sequence[str]) -> str:
+        there = [path.removeprefix(own.ON_DEVICE) for path in libraries if not own.is_on_host(path)]
+        script = stamp_script(there, sites_of(self.facts.python))
+        return self.link.run(script, "looking at its libraries").output
 
     def placed_libraries(self) -> dict[str, str]:
         return {name: self._place(path, _ENTRY_POINTS[name]) for name, path in self.libraries.items()}

@@ -15,7 +15,7 @@ from typing import TypeAlias
 
 from ...lowlevel.runners.spec import split
 from ..agent.machine import environment
-from ..device.agent import Agent, Cancelled
+from ..device.agent import Agent, Cancelled, Stopped
 from ..device.agents import agent_on
 from ..device.device import Device, DeviceError
 from ..oracle.fingerprint import fingerprint
@@ -96,7 +96,30 @@ class JobRunner:
             options.device.target,
             options.device.native,
         )
-        self.journal = Journal(fingerprint(command, specs, rules, environment()), options.resume)
+        named = [*options.device.libraries.values(), *(pairs["lib"] for _, pairs in specs if "lib" in pairs)]
+        try:
+            software = options.device.software_stamp(named)
+            self.journal = Journal(
+                fingerprint(command, specs, rules, environment(), software), options.resume
+            )
+            for backend in backends:
+                self._forget_other_drivers(self.journal, backend)
+        except DeviceError as error:
+            self.cut(error)
+
+    def _forget_other_drivers(self, journal: Journal, backend: str) -> None:
+        """A driver's own name and version tell of changes that no file shows."""
+        if not any(result.device for result in journal.results_on(backend)):
+            return
+        try:
+            with self.agent_for(backend) as agent:
+                device = agent.describe(backend)
+        except Stopped:
+            device = None
+        # The check of interop names a second device, after " with ".
+        names = {result.device for result in journal.results_on(backend) if result.device}
+        if device is None or not all(name == device or name.startswith(f"{device} with ") for name in names):
+            journal.forget(backend)
 
     def run(self, batches: Iterable[Batch], abreast: int = 1) -> list[Result]:
         """The results, in the jobs' order. At most `abreast` batches are open at a time.

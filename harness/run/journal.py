@@ -45,6 +45,22 @@ class Journal:
             if self._file is not None:
                 self._file.write(f"\n{line}".encode())  # the line before may have been cut off
 
+    def results_on(self, backend: str) -> list[Result]:
+        return [found for results in self.finished.values() for found in results if found.backend == backend]
+
+    def forget(self, backend: str) -> None:
+        """On disk too, or a second resumption would find them beside the new results."""
+        self.finished = {
+            key: results
+            for key, results in self.finished.items()
+            if all(result.backend != backend for result in results)
+        }
+        with self._writing():
+            if self._file is not None:
+                self._file.truncate(0)
+        for key, results in self.finished.items():
+            self.add(key, results)
+
     def close(self, keep: bool) -> None:
         if self._file is not None:
             self._file.close()

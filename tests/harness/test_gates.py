@@ -1,10 +1,18 @@
 """Ways in which a gate could stay green over something wrong."""
 
 import json
+import shutil
 
 import pytest
 
 from liteprobe.harness import check
+from liteprobe.harness.device.remote import remotes
+from liteprobe.harness.run.check import CheckOptions, check_subjects
+from liteprobe.harness.run.fleet import Fleet
+from liteprobe.harness.run.options import RunOptions
+from liteprobe.harness.run.subjects import InputOptions, Subject
+from liteprobe.lowlevel import Model
+from liteprobe.lowlevel.runners.spec import split
 from tests import models
 
 
@@ -31,3 +39,45 @@ def test_a_precompiled_model_is_called_that(cli, tmp_path, op, chip, library):
     said = cli("check", "my net.tflite", "-b", "cpu", "-b", "xnnpack", cwd=tmp_path, expect=3).stdout
     command = f"liteprobe check 'my net.tflite' --reference SOURCE.tflite -b external:lib={library}"
     assert (" ".join(said.split()).count(command), "precompiled" in said, chip in said) == (1, True, True)
+
+
+def resumed(backend, **options):
+    """Runs until Ctrl-C, just after the first result. Returns whether that came from the run before."""
+    options = RunOptions(resume=True, jobs=1, **options)
+
+    def interrupt(result):
+        if result.model == "second":
+            raise KeyboardInterrupt
+
+    subjects = [Subject(Model(models.add().data, name)) for name in ("first", "second")]
+    with pytest.raises(KeyboardInterrupt), Fleet(options, interrupt) as fleet:
+        fleet.run(lambda runner: check_subjects(runner, subjects, (backend,), InputOptions(), CheckOptions()))
+    return fleet.runners[0].recalled > 0
+
+
+@pytest.mark.parametrize(
+    ("name", "agent"),
+    [("libmine.so", None), ("libmine.so", "python"), ("device:{}/libmine.so", "native")],
+)
+def test_resume_starts_afresh_after_a_library_was_replaced(plugin, tmp_path, monkeypatch, name, agent):
+    built = split(plugin("correct"))[1]["lib"]
+    monkeypatch.setenv("LITEPROBE_CACHE_DIR", str(tmp_path / "cache"))
+    if "/" not in name:
+        monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
+
+    def again():
+        where = remotes("exec:sh -c", agent, {}) if agent else ()
+        return resumed(f"external:lib={name.format(tmp_path)}", remotes=where)
+
+    shutil.copy2(built, tmp_path / "libmine.so")
+    assert [again(), again()] == [False, True]
+    shutil.copy2(built, tmp_path / "libmine.so")  # of the same size and date
+    assert not again()
+
+
+def test_resume_starts_afresh_with_another_version_of_the_driver(layer, tmp_path, monkeypatch):
+    monkeypatch.setenv("LITEPROBE_CACHE_DIR", str(tmp_path))
+    layer("")
+    assert [resumed("cl"), resumed("cl")] == [False, True]
+    layer("other_driver")
+    assert [resumed("cl"), resumed("cl")] == [False, True]
