@@ -18,6 +18,7 @@ from ...lowlevel.model import Model
 from ...lowlevel.model.reader import MAX_MODEL_BYTES
 
 SEPARATOR = "::"
+SUFFIXES = (".tflite", ".lite", ".tfl", ".task", ".litertlm")  # of models and of bundles
 
 _MOST_BYTES = 4 * MAX_MODEL_BYTES  # unpacked from one bundle in all
 _MOST_MEMBERS = 10_000
@@ -94,16 +95,22 @@ class _Unpacker:
             with archive.open(member) as content:
                 head = content.read(8)
             name = prefix + member.filename
-            if _starts_model(head) or _starts_archive(head):
+            if _starts_archive(head):
                 self._count(name, member.file_size)
-            if _starts_model(head):
-                yield name, partial(_unpack, archive, member)
-            elif _starts_archive(head):
                 yield from self.members(io.BytesIO(_unpack(archive, member)), f"{name}/", depth + 1)
+            elif _starts_model(head) or _is_named_as_a_model(member):  # a broken one is refused by its name
+                self._count(name, member.file_size)
+                yield name, partial(_unpack, archive, member)
 
     def _count(self, name: str, size: int) -> None:
         self._bytes += size
         _check_sizes(name, size, self._bytes)
+
+
+def _is_named_as_a_model(member: zipfile.ZipInfo) -> bool:
+    """MediaPipe's language models have members such as TF_LITE_EMBEDDER. macOS adds hidden companions."""
+    name = member.filename.rpartition("/")[2].lower()
+    return not name.startswith(".") and (name.endswith(SUFFIXES) or name.startswith("tf_lite_"))
 
 
 def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:

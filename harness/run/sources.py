@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,9 +15,15 @@ from . import bundles
 
 ModelSource: TypeAlias = "Model | bytes | str | os.PathLike[str]"
 
+_HEAD = 1024
+# Binary data, the pointers of Git LFS and git-annex, and a server's answers.
+_NO_DOCUMENT = re.compile(
+    rb"[\0-\x08]|^version https://git-lfs|^/annex/|<html|<!doctype html|<error>|not found", re.IGNORECASE
+)
+
 
 def find_models(sources: ModelSource | Sequence[ModelSource]) -> list[ModelSource]:
-    """A folder stands for the .tflite files and the bundles in it and below it."""
+    """A folder stands for the models and the bundles in it and below it."""
     found: list[ModelSource] = []
     listed: Sequence[Any] = sources if isinstance(sources, list | tuple) else [sources]
     for source in listed:
@@ -33,9 +40,18 @@ def find_models(sources: ModelSource | Sequence[ModelSource]) -> list[ModelSourc
 
 
 def _holds_models(path: str) -> bool:
+    """By name, so that a damaged file is reported."""
     suffix = Path(path).suffix.lower()
-    # Other programs have .task files too.
-    return suffix in (".tflite", ".litertlm") or (suffix == ".task" and bundles.is_bundle(path))
+    return suffix in bundles.SUFFIXES and not (suffix == ".task" and _is_another_programs(path))
+
+
+def _is_another_programs(path: str) -> bool:
+    """Other programs' .task files are text. So is what a failed checkout or download leaves of a bundle."""
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with open(path, "rb") as file:
+        head = file.read(_HEAD).strip()
+    return bool(head) and not bundles.is_bundle(path) and not _NO_DOCUMENT.search(head)
 
 
 def load_models(source: ModelSource) -> list[Model]:

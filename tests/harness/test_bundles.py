@@ -89,3 +89,30 @@ def test_bad_bundles_are_refused_by_name(task):
         task.write_bytes(data)
         with pytest.raises(UsageError, match=rf"hands\.task.*{message}"):
             load_models(task)
+
+
+LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "data", "message"),
+    [
+        ("b.task", LFS_POINTER, "Git LFS"),
+        ("b.task", b"", "empty"),
+        ("b.task", b"<!DOCTYPE html><html>404</html>", "HTML"),
+        ("b.task", bytes(100), ""),
+        ("b.lite", b"", "empty"),
+        ("b.task", zipped({"a.tflite": models.add().data, "b.tflite": LFS_POINTER}), "::b.tflite.*Git LFS"),
+        ("b.task", zipped({"a.tflite": models.add().data, "TF_LITE_EMBEDDER": bytes(99)}), "::TF_LITE_EMB"),
+    ],
+)
+def test_nothing_broken_vanishes_from_a_folder(tmp_path, name, data, message):
+    models.saved(models.add(), tmp_path)
+    (tmp_path / name).write_bytes(data)
+    with pytest.raises(UsageError, match=f"{name}.*{message}"):
+        check(tmp_path, "cpu")
+
+
+def test_a_folder_takes_in_every_suffix_of_a_model(tmp_path):
+    paths = [str(models.saved(models.add(), tmp_path, name)) for name in ("a.lite", "b.TFL", "c.tflite")]
+    assert find_models(tmp_path) == paths
