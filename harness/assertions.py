@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import os
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 from .reports.baseline import Baseline
+from .reports.proof import proof
 from .reports.result import Report
 from .run.check import check
 from .run.sources import ModelSource
@@ -33,14 +35,19 @@ def assert_parity(
 
 
 def find_problems(report: Report, baseline: Baseline | None) -> list[str]:
+    """Also warns of what a baseline leaves open."""
     problems = []
     if baseline is not None:
-        report.changes = baseline.compare(report.findings)
-        problems = [f"{c.model} on {c.column}: {c.description}" for c in report.changes if c.regression]
+        baseline.apply(report)
+        problems = [f"{c.model} on {c.column}: {c.description}" for c in report.changes or () if c.regression]
+    for note in report.notes:
+        warnings.warn(note, stacklevel=3)
+    too_weak = set(map(id, report.too_weak))
     return problems or [
-        f"{result.label} on {result.column}: {result.status}: {result.reason}"
+        f"{result.label} on {result.column}: {result.status}: {result.reason or proof(result)}"
         for result in report.results
         if result.problem
         or result.status == Status.UNAVAILABLE
-        or (baseline is None and result.status != Status.PASS)
+        or id(result) in too_weak
+        or (baseline is None and result.status != Status.PASS and not result.advisory)
     ]

@@ -160,7 +160,7 @@ def assert_parity(
             raise AssertionError("\n".join(problems))
         for change in report.changes or ():
             warnings.warn(f"{change.model} on {change.column}: {change.description}", stacklevel=2)
-        if known := [result for result in report.results if result.status != Status.PASS]:
+        if known := [result for result in report.findings if result.status != Status.PASS]:
             pytest.xfail(f"known {known[0].status}: {known[0].reason}")
         return report
 

@@ -23,7 +23,8 @@ from ..run.options import RunOptions
 from ..run.subjects import InputOptions, load_subject
 from ..verdict.status import FAILURES, Status
 from . import common
-from .outputs import Outputs, check_apart, check_writable
+from .outputs import Outputs
+from .places import check_apart, check_writable
 from .running import conduct, files_read
 
 

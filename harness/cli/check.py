@@ -32,7 +32,7 @@ from .running import conduct, files_read
     help="The source framework's outputs for the files of --input, to check the conversion.",
 )
 @common.pieces_option
-@click.option("--strict", is_flag=True, help="Exit with 1 on any result but a pass.")
+@click.option("--strict", is_flag=True, help="Exit with 1 on any result but a pass that proves every op.")
 @common.reference_option
 @common.run_options
 @common.baseline_options

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 import click
 
@@ -98,6 +99,8 @@ def _export(cases: Sequence[Case], folder: str) -> None:
     for case in cases:
         model, ranges = case.make()
         path = os.path.join(folder, f"{case.op}-{case.variant.replace('/', '-')}.tflite")
+        if os.path.isfile(path) and Path(path).read_bytes() not in (b"", model.data):
+            raise UsageError(f"won't write over {path}: it isn't this case; give --export an empty folder")
         write_atomically(path, model.data)
         flags = [f"--range={model.inputs[i].name}={low:g},{high:g}" for i, (low, high) in ranges.items()]
         click.echo(shlex.join(["liteprobe", "check", path, f"--seed={case.seed}", *flags]))

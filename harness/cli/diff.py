@@ -7,7 +7,8 @@ import click
 from ..reports import terminal
 from ..reports.diff import diff, environment_changes, read_report, unshared_backends
 from . import common
-from .outputs import Outputs, check_apart
+from .outputs import Outputs
+from .places import check_apart
 
 
 @click.command("diff")
@@ -17,7 +18,8 @@ from .outputs import Outputs, check_apart
 def command(first: str, second: str, json: str | None) -> int:
     """Show what changed from report A to report B.
 
-    Exits with 1 if anything got worse, and with 3 if they have no result in common.
+    Exits with 1 if anything got worse, as a new failure or a lost backend is, and with 3 if B was cut short
+    or they have no result in common.
     """
     outputs = Outputs(json)
     check_apart(outputs.paths, [first, second])
@@ -39,4 +41,4 @@ def command(first: str, second: str, json: str | None) -> int:
             console.print(terminal.plain(f"Only {name} has: {'; '.join(backends)}"), soft_wrap=True)
     if errors:
         raise errors[0]
-    return 1 if any(change.regression for change in after.changes) else 0 if shared else 3
+    return 1 if any(change.regression for change in after.changes) else 0 if shared and after.complete else 3

@@ -12,7 +12,8 @@ from ..run.conform import SWEPT_BACKENDS
 from ..run.fuzz.campaign import FuzzOptions, fuzz
 from ..run.options import RunOptions
 from . import common
-from .outputs import Gate, Outputs, check_writable
+from .outputs import Gate, Outputs
+from .places import check_writable
 from .running import conduct, files_read
 
 _USUAL_SECONDS = 60

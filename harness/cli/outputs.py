@@ -1,65 +1,17 @@
-"""Where a command's reports go, and the checks on those places before the work starts."""
+"""Where a command's reports go, and the baseline that its results are held against."""
 
 from __future__ import annotations
 
-import os
-import tempfile
-from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any
 
 from rich.console import Console
 
 from ...lowlevel.errors import UsageError
 from ..reports import output, terminal
 from ..reports.baseline import Baseline
+from ..reports.kinds import Kind
 from ..reports.result import Report
-
-_LONGEST_NAME = 255  # bytes, on every common file system
-
-
-def check_writable(path: str) -> None:
-    """Finds out by trying: permissions say nothing of a read-only or full disk."""
-    if os.path.isdir(path) or not os.path.basename(path):
-        raise UsageError(f"can't write {path!r}: it names a folder")
-    if os.path.exists(path) and not os.access(path, os.W_OK):
-        raise UsageError(f"can't write {path}: no permission")
-    if os.path.isfile(path):
-        with open(path, "rb") as file:
-            if file.read(8)[4:] == b"TFL3":  # as after `--json *.tflite`
-                raise UsageError(f"won't write over {path}: it is a model")
-    elif os.path.exists(path):  # a pipe or a device
-        return
-    nearest = os.path.realpath(path)
-    while not os.path.isdir(nearest):
-        nearest, name = os.path.split(nearest)
-        if len(os.fsencode(name)) > _LONGEST_NAME:
-            raise UsageError(f"can't write {path}: the name is too long")
-        if os.path.lexists(nearest) and not os.path.isdir(nearest):
-            raise UsageError(f"can't write {path}: {nearest} is not a folder")
-    try:
-        with tempfile.TemporaryFile(dir=nearest, buffering=0) as probe:
-            probe.write(b"\0")
-    except OSError as error:
-        raise UsageError(f"can't write {path}: {error.strerror}") from None
-
-
-def check_apart(written: Iterable[str | None], read: Iterable[Any]) -> None:
-    """Refuses two outputs that are one file, and an output that is one of the files in `read`."""
-    outputs = [path for path in written if path is not None]
-    inputs = [os.fspath(path) for path in read if isinstance(path, str | os.PathLike)]
-    for number, path in enumerate(outputs):
-        if any(_same_file(path, other) for other in outputs[:number]):
-            raise UsageError(f"two outputs are sent to the same place, {path}")
-        if os.path.isfile(path) and any(_same_file(path, other) for other in inputs):
-            raise UsageError(f"won't write over {path}: this command reads it")
-
-
-def _same_file(first: str, second: str) -> bool:
-    try:
-        return os.path.samefile(first, second)
-    except OSError:
-        return os.path.realpath(first) == os.path.realpath(second)
+from .places import check_apart, check_output, check_writable, is_stdout
 
 
 @dataclass(frozen=True)
@@ -73,9 +25,9 @@ class Outputs:
 
     def __post_init__(self) -> None:
         check_apart(self.paths, ())
-        for path in self.paths:
-            if path != "-":
-                check_writable(path)
+        for kind, path in vars(self).items():
+            if path is not None and not is_stdout(path):
+                check_output(path, Kind[kind.upper()])
 
     @property
     def paths(self) -> list[str]:
@@ -83,7 +35,7 @@ class Outputs:
 
     @property
     def console(self) -> Console:
-        return terminal.make_console(stderr="-" in self.paths)
+        return terminal.make_console(stderr=any(map(is_stdout, self.paths)))
 
     def write(self, report: Report) -> list[Exception]:
         """Writes each report that can be written, and returns what stopped the others."""
@@ -91,7 +43,7 @@ class Outputs:
         for kind, path in vars(self).items():
             try:
                 if path is not None:
-                    output.write(path, output.render(kind, report))
+                    output.write("-" if is_stdout(path) else path, kind, report)
             except Exception as error:
                 errors.append(error)
         return errors
@@ -124,8 +76,8 @@ class Gate:
             return errors
         try:
             if self.update:
-                self.baseline.update(report.findings)
+                self.baseline.update(report.findings, report.strict)
         except (OSError, UsageError) as error:
             errors.append(UsageError(f"can't update {self.baseline.path}: {error}"))
-        report.changes = self.baseline.compare(report.findings)
+        self.baseline.apply(report)
         return errors

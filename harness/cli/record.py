@@ -6,6 +6,7 @@ import click
 from rich.console import Console
 
 from ..oracle.golden import save_golden
+from ..reports.kinds import Kind
 from ..reports.result import Report, Result
 from ..reports.text import printable
 from ..run.examination import Pieces, pieces_to_record
@@ -14,7 +15,8 @@ from ..run.jobs import Batch, Job, JobRunner
 from ..run.options import RunOptions
 from ..run.subjects import InputOptions, load_subject
 from . import common
-from .outputs import Outputs, check_apart, check_writable
+from .outputs import Outputs
+from .places import check_apart, check_output, is_stdout
 from .running import conduct, files_read
 
 
@@ -32,8 +34,8 @@ def command(
 
     `liteprobe check MODEL --golden FILE` then needs no reference, which spares a slow board.
     """
-    outputs = Outputs(json)
-    check_writable(output)
+    outputs, output = Outputs(json), "/dev/stdout" if output == "-" else output
+    check_output(output, Kind.GOLDEN)
     reads = files_read(run, (), options)
     check_apart([output, *outputs.paths], reads)
     subject = load_subject(model, options)
@@ -58,7 +60,7 @@ def command(
 
     def show(console: Console, report: Report) -> None:
         for line in lines:
-            click.echo(printable(line), err=json == "-")
+            click.echo(printable(line), err=any(map(is_stdout, [output, *outputs.paths])))
 
     code = conduct(work, show, run, outputs, reads)
     return 0 if code == 3 else code  # with no result, nothing could pass

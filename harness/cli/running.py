@@ -23,7 +23,8 @@ from ..run.options import RunOptions
 from ..run.problems import error_line, explain
 from ..run.subjects import InputOptions
 from .interrupted import SIGNALS, Interrupted
-from .outputs import Gate, Outputs, check_apart
+from .outputs import Gate, Outputs
+from .places import check_apart
 
 _GRACE_SECONDS = 5  # a second Ctrl-C within them doesn't stop the reports from being written
 

@@ -1,7 +1,6 @@
 """Baselines: the known results, so that only changes fail CI.
 
-A result without a line is expected to pass with all of its ops delegated. The exception is a case that
-the sweep gained after the first release: without a line it is new, so passing ones have lines too.
+There is one rule: a result without a line must pass, with all of its ops delegated.
 """
 
 from __future__ import annotations
@@ -14,12 +13,12 @@ from dataclasses import replace
 
 from ...lowlevel.errors import UsageError
 from ...lowlevel.runners.spec import split
-from ..verdict.status import FAILURES, Status
+from ..verdict.status import FAILURES, WRONG_NUMBERS, Status
 from . import baseline_file
 from .baseline_file import Entry
-from .case_ids import folded, is_later_case, unfolded
+from .case_ids import folded, is_foldable, unfolded
 from .changes import Outcome, describe_change
-from .result import Change, Result, file_of
+from .result import Change, Report, Result, file_of
 from .text import printable
 
 _LONGEST_REASON = 160
@@ -37,108 +36,134 @@ class Baseline:
             raise UsageError(f"the baseline {path} doesn't exist: add --update-baseline to create it")
         return cls(path, baseline_file.read_lines(path))
 
+    @property
+    def is_stated(self) -> bool:
+        """Whether the file has more than comments, as any Markdown heading is one."""
+        return any(map(baseline_file.words_of, self._lines))
+
     def lists(self, backend: str, on: str | None = None) -> bool:
         """Whether any line is about the backend with this spec, on this machine or that target."""
         return _canonical(backend, on) in self._backends
 
     def expected(self, result: Result) -> Outcome | None:
-        if is_later_case(result.model):
-            return self._cases.get((_canonical(result.backend, result.on), result.model), (0, None))[1]
+        """What the result's line says, if it has one."""
         number = self._find(result)
-        return None if number is None else self._entries[number].outcome
+        if number is None:
+            return None
+        outcome = self._entries[number].outcome
+        if outcome.failure is not None and outcome.delegated_ops is None:
+            return replace(outcome, delegated_ops=result.total_ops)
+        return outcome
 
-    def compare(self, results: Iterable[Result]) -> list[Change]:
+    def apply(self, report: Report) -> None:
+        """Sets the report's changes, and notes the lines that could hide one."""
+        report.changes = self.compare(report.findings, report.strict)
+        if vague := sum(map(self._is_vague, report.findings)):
+            report.notes.append(
+                f"{vague:,} failure(s) have an old line in {self.path}, which doesn't say what is wrong and "
+                "so matches any failure; --update-baseline records it"
+            )
+
+    def compare(self, results: Iterable[Result], strict: bool = False) -> list[Change]:
         changes = []
         for result in results:
             if result.status == Status.UNAVAILABLE and not self.lists(result.backend, result.on):
                 continue  # nothing says that this machine ever had it
-            if self.expected(result) is None and is_later_case(result.model):
-                words = ": ".join(filter(None, (f"new case, {result.status}", result.reason)))
-                changes.append(replace(Change.of(result, words, False), new=result.status))
-                continue
-            expected = self.expected(result) or Outcome(Status.PASS, result.total_ops)
-            if found := describe_change(expected, Outcome.of(result), result.reason):
+            if found := self._change(result, strict):
                 changes.append(Change.of(result, *found))
         return changes
 
-    def update(self, results: Iterable[Result]) -> None:
+    def update(self, results: Iterable[Result], strict: bool = False) -> None:
         """Rewrites the lines of changed results. All else stays, also what other runs wrote meanwhile."""
         with _locked(self.path):
             self._parse(baseline_file.read_lines(self.path))
-            lines = self._updated(results)
+            lines = self._updated(results, strict)
             self._parse(lines)
             baseline_file.write_lines(self.path, lines)
 
-    def _updated(self, results: Iterable[Result]) -> list[str]:
+    def _change(self, result: Result, strict: bool) -> tuple[str, bool] | None:
+        expected = self.expected(result) or Outcome(Status.PASS, result.total_ops)
+        return describe_change(expected, Outcome.of(result, strict), result.reason)
+
+    def _is_vague(self, result: Result) -> bool:
+        known = self.expected(result) if result.status in WRONG_NUMBERS else None
+        return known is not None and known.status in WRONG_NUMBERS and known.failure is None
+
+    def _updated(self, results: Iterable[Result], strict: bool) -> list[str]:
         lines: dict[object, str] = dict(enumerate(self._lines))
-        needs_new_format, cases = False, list[Result]()
+        cases: dict[tuple[str, str | None], dict[str, tuple[Outcome, str] | None]] = {}
         for result in results:
             # Recording this would let a machine without the driver go green.
             if result.status == Status.UNAVAILABLE:
                 continue
-            number, known = self._find(result), self.expected(result)
-            if known is not None and describe_change(known, Outcome.of(result), "") is None:
+            number, name, outcome = self._find(result), self._name(result), _to_record(result, strict)
+            if self._change(result, strict):
+                comment = _case_comment(result) if _folds(result) else _comment(result)
+            elif number is not None and self._is_vague(result):  # it only gains what is wrong
+                comment = baseline_file.comment_of(self._lines[number])
+                outcome = outcome and replace(outcome, status=self._entries[number].outcome.status)
+            else:
                 continue
-            if is_later_case(result.model):
-                cases.append(result)
-                continue
-            place = (_canonical(result.backend, result.on), self._name(result)) if number is None else number
-            if result.status == Status.PASS and result.delegated_ops >= result.total_ops:
+            place = (_canonical(result.backend, result.on), name) if number is None else number
+            if _folds(result):
+                cases.setdefault((result.backend, result.on), {})[name] = outcome and (outcome, comment)
+            elif outcome is None:
                 lines.pop(place, None)
-                continue
-            ops = result.delegated_ops if result.status == Status.PASS else None
-            entry = Entry(result.backend, self._name(result), Outcome(Status(result.status), ops), result.on)
-            lines[place] = entry.line(_comment(result))
-            needs_new_format |= entry.needs_escapes or entry.on is not None
-        for column in dict.fromkeys((result.backend, result.on) for result in cases):
-            self._refold(
-                lines, *column, [result for result in cases if (result.backend, result.on) == column]
-            )
+            else:
+                literal = is_foldable(name) and "{" in name
+                lines[place] = Entry(result.backend, name, outcome, result.on, literal).line(comment)
+        for (backend, on), changed in cases.items():
+            self._refold(lines, backend, on, changed)
         kept = list(lines.values())
-        return baseline_file.with_newest_format(kept) if needs_new_format or cases else kept
+        return kept if kept == self._lines else baseline_file.with_newest_format(kept)
 
-    def _refold(self, lines: dict[object, str], backend: str, on: str | None, changed: list[Result]) -> None:
-        """Writes anew those of a backend's lines of later cases that have a changed case, or no comment."""
+    def _refold(
+        self,
+        lines: dict[object, str],
+        backend: str,
+        on: str | None,
+        changed: dict[str, tuple[Outcome, str] | None],
+    ) -> None:
+        """Writes anew those of a backend's lines of cases that have a changed case, or no comment."""
         key = _canonical(backend, on)
-        known = {case: found for (other, case), found in self._cases.items() if other == key}
-        comments = {number: baseline_file.comment_of(self._lines[number]) for number, _ in known.values()}
-        touched = {known[result.model][0] for result in changed if result.model in known}
-        touched |= {number for number, comment in comments.items() if not comment}
-        said = {
-            case: (outcome.status, comments[number])
-            for case, (number, outcome) in known.items()
-            if number in touched
+        known = {
+            name: number
+            for (other, name), number in self._numbers.items()
+            if other == key and is_foldable(name) and not os.path.isfile(os.path.join(self._folder, name))
         }
-        for result in changed:
-            reason = (result.known_fault or result.cause or "") if result.status in FAILURES else ""
-            said[result.model] = Status(result.status), " ".join(printable(reason).split())
+        comments = {number: baseline_file.comment_of(self._lines[number]) for number in known.values()}
+        touched = {number for name, number in known.items() if name in changed or not comments[number]}
+        said = {name: (self._entries[n].outcome, comments[n]) for name, n in known.items() if n in touched}
         for number in touched:
             del lines[number]
-        for status, comment in sorted(set(said.values())):
-            for name in folded(case for case in said if said[case] == (status, comment)):
-                lines[key, name] = Entry(backend, name, Outcome(status), on).line(comment)
+        groups: dict[str, tuple[Entry, str, list[str]]] = {}  # by all of a line but its cases
+        for name, found in {**said, **changed}.items():
+            if found is not None and found != (Outcome(Status.PASS), ""):  # format 2 listed passes
+                entry = Entry(backend, "", found[0], on)
+                groups.setdefault(entry.line(found[1]), (entry, found[1], []))[2].append(name)
+        for _, (entry, comment, names) in sorted(groups.items()):
+            for name in folded(names):
+                lines[key, name] = replace(entry, model=name).line(comment)
 
     def _find(self, result: Result) -> int | None:
         """The number of the result's line."""
-        backend, names = (
-            _canonical(result.backend, result.on),
-            (self._name(result), os.path.normpath(result.label)),
-        )
-        for name in names:
-            if (backend, name) in self._numbers:
-                return self._numbers[backend, name]
-        # Editors and file systems change how an accent is encoded. Two files may also differ in just that.
-        for name in names:
-            number = self._numbers_composed.get((backend, _composed(name)))
+        backend, name = _canonical(result.backend, result.on), self._name(result)
+        if (backend, name) in self._numbers:
+            return self._numbers[backend, name]
+        # A line may have the path as it was typed. And editors and file systems change how an accent is
+        # encoded. Either may then be the name of another file.
+        typed = os.path.normpath(result.label)
+        for number in (
+            self._numbers.get((backend, typed)),
+            *(self._numbers_composed.get((backend, _composed(each))) for each in (name, typed)),
+        ):
             if number is not None and not self._is_another_file(self._entries[number].model, result):
                 return number
         return None
 
     def _is_another_file(self, name: str, result: Result) -> bool:
-        path = os.path.join(self._folder, name if result.signature is None else name.rpartition("::")[0])
-        return (
-            os.path.isfile(path) and os.path.isfile(result.model) and not os.path.samefile(path, result.model)
-        )
+        listed, found = file_of(os.path.join(self._folder, name)), file_of(result.model)
+        return os.path.isfile(listed) and os.path.isfile(found) and not os.path.samefile(listed, found)
 
     def _name(self, result: Result) -> str:
         """A model's path is taken from the baseline's folder, so the working folder doesn't matter."""
@@ -153,30 +178,37 @@ class Baseline:
         self._lines = list(lines)
         self._entries: dict[int, Entry] = {}  # by line number, from 0
         self._numbers: dict[tuple[str, str], int] = {}  # by backend and model
-        self._cases: dict[tuple[str, str], tuple[int, Outcome]] = {}  # the later ones, with their line
         for number, line in enumerate(lines):
             try:
                 if entry := baseline_file.parse_line(line):
                     self._add(number, entry)
             except ValueError as error:
                 raise UsageError(f"{self.path}, line {number + 1}: {error}") from None
-        self._backends = {backend for backend, _ in (*self._numbers, *self._cases)}
+        self._backends = {backend for backend, _ in self._numbers}
         self._numbers_composed = {
             (backend, _composed(model)): number for (backend, model), number in self._numbers.items()
         }
 
     def _add(self, number: int, entry: Entry) -> None:
-        if is_later_case(entry.model):
-            backend = _canonical(entry.backend, entry.on)
-            for case in unfolded(entry.model):
-                first = self._cases.setdefault((backend, case), (number, entry.outcome))[0]
-                if first != number:
-                    raise ValueError(f"{case} on {entry.backend} is already on line {first + 1}")
-            return
-        first = self._numbers.setdefault((_canonical(entry.backend, entry.on), entry.model), number)
-        if first != number:
-            raise ValueError(f"{entry.model} on {entry.backend} is already on line {first + 1}")
+        backend = _canonical(entry.backend, entry.on)
+        for name in [entry.model] if entry.literal else unfolded(entry.model):
+            first = self._numbers.setdefault((backend, name), number)
+            if first != number:
+                raise ValueError(f"{name} on {entry.backend} is already on line {first + 1}")
         self._entries[number] = entry
+
+
+def _folds(result: Result) -> bool:
+    return is_foldable(result.label) and not os.path.isfile(file_of(result.model))
+
+
+def _to_record(result: Result, strict: bool) -> Outcome | None:
+    """Without what goes unsaid. None for a result that needs no line."""
+    outcome = Outcome.of(result, strict)
+    if outcome.status not in (Status.PASS, *WRONG_NUMBERS) or result.delegated_ops >= result.total_ops:
+        outcome = replace(outcome, delegated_ops=None)
+    is_plain_pass = outcome.status == Status.PASS and not baseline_file.outcome_words(outcome)
+    return None if is_plain_pass else outcome
 
 
 @contextmanager
@@ -195,9 +227,16 @@ def _locked(path: str) -> Iterator[None]:
         ) from None
 
 
+def _case_comment(result: Result) -> str:
+    """One that many cases share."""
+    cause = (result.known_fault or result.cause or "") if result.status in FAILURES else ""
+    return " ".join(printable(cause).split())
+
+
 def _comment(result: Result) -> str:
     if result.status == Status.PASS:
-        return f"of {result.total_ops}; the rest run on the CPU"
+        is_partial = result.delegated_ops < result.total_ops
+        return f"of {result.total_ops}; the rest run on the CPU" if is_partial else ""
     reason = " ".join(printable(": ".join(filter(None, (result.cause, result.reason)))).split())
     return reason[:_LONGEST_REASON].rstrip(" #")
 

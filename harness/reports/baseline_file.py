@@ -1,12 +1,13 @@
 """The text of a baseline: one known result a line.
 
-    format 1
-    fail         gl      models/a.tflite             # NaN from a padding lane
-    pass         webgpu  models/b.tflite  ops=159    # the rest runs on the CPU
+    format 3
+    fail         gl      models/a.tflite  out0=10,100%,not-finite  # NaN from a padding lane
+    pass         webgpu  models/b.tflite  ops=159                  # the rest runs on the CPU
 
-Format 2 adds two words after the model. `on=TARGET` is for a result from another machine. `escaped` is for
-names that can't stand in a line of text; the backend, model and target are then percent-encoded, as in a
-URL. It also has braces in the ids of cases (see `case_ids`). A file stays at format 1 until it needs more.
+Format 1 has only `ops=N` after the model. Format 2 adds braces in the ids of cases (see `case_ids`),
+`on=TARGET` for a result from another machine, and `escaped` for names that can't stand in a line as they
+are; the backend, model and target are then percent-encoded, as in a URL. Format 3 adds `unproved=N`, and
+the words of a `Failure`.
 """
 
 from __future__ import annotations
@@ -25,12 +26,13 @@ from ...lowlevel.runners.registry import parse_spec
 from ...lowlevel.words import among
 from ..verdict.status import Status
 from .changes import Outcome
+from .failure import Failure
 
-FORMATS = ("1", "2")
+FORMATS = ("1", "2", "3")
 HEADER = (
-    "# liteprobe baseline. Each line is: STATUS BACKEND MODEL [ops=N]  # reason",
+    "# liteprobe baseline. Each line is: STATUS BACKEND MODEL [ops=N] [what is wrong]  # reason",
     "# Whatever has no line must pass, fully delegated.",
-    "format 1",
+    f"format {FORMATS[-1]}",
 )
 _LARGEST = 64 << 20
 # The fields, up to a # that is outside quotes and starts a word.
@@ -44,25 +46,32 @@ class Entry:
     model: str
     outcome: Outcome
     on: str | None = None
+    literal: bool = False  # whether braces in `model` are part of a name
 
     @property
     def needs_escapes(self) -> bool:
-        return not (self.backend + self.model + (self.on or "")).isprintable()
+        return self.literal or not (self.backend + self.model + (self.on or "")).isprintable()
 
     def line(self, comment: str) -> str:
         names = [self.backend, self.model, self.on or ""]
         if self.needs_escapes:
-            names = [quote(name, safe="/:=,", errors="surrogateescape") for name in names]
+            safe = "/:=," if self.literal else "/:=,{}"
+            names = [quote(name, safe, errors="surrogateescape") for name in names]
         fields = [f"{self.outcome.status:<12} {shlex.quote(names[0])}", _quoted_model(names[1])]
         if self.on is not None:
             fields.append(f"on={shlex.quote(names[2])}")
-        if self.outcome.delegated_ops is not None:
-            fields.append(f"ops={self.outcome.delegated_ops}")
+        fields += outcome_words(self.outcome)
         if self.needs_escapes:
             fields.append(_ESCAPED)
         if comment:
             fields.append(f"# {comment}")
         return "  ".join(fields)
+
+
+def outcome_words(outcome: Outcome) -> list[str]:
+    words = {"ops": outcome.delegated_ops, "unproved": outcome.unproved_ops or None}
+    said = {**words, **(outcome.failure.words() if outcome.failure else {})}
+    return [f"{key}={shlex.quote(str(value))}" for key, value in said.items() if value is not None]
 
 
 def _quoted_model(name: str) -> str:
@@ -71,14 +80,14 @@ def _quoted_model(name: str) -> str:
 
 def parse_line(line: str) -> Entry | None:
     """None for a line without a result. Raises `ValueError` with what is wrong."""
-    words = _words(line)
+    words = words_of(line)
     if not words:
         return None
     status = words[0].lower()
     if status == "format":
         if len(words) != 2 or words[1] not in FORMATS:
             raise ValueError(
-                f"this release reads format {' and '.join(FORMATS)}, not {' '.join(words[1:])!r}"
+                f"this release reads format {FORMATS[0]} to {FORMATS[-1]}, not {' '.join(words[1:])!r}"
             )
         return None
     if status not in list(Status):
@@ -86,22 +95,35 @@ def parse_line(line: str) -> Entry | None:
     if len(words) < 3:
         raise ValueError("write STATUS BACKEND MODEL")
     backend, model, *rest = words[1:]
-    on = next((word.removeprefix("on=") for word in rest if word.startswith("on=")), "")
-    if on:
-        rest.remove(f"on={on}")
-    if _ESCAPED in rest:
-        rest.remove(_ESCAPED)
+    escaped = _ESCAPED in rest
+    pairs = _pairs([word for word in rest if word != _ESCAPED])
+    on = pairs.pop("on", "")
+    if escaped:
         backend, model, on = (unquote(name, errors="surrogateescape") for name in (backend, model, on))
-    ops = re.fullmatch(r"(?:ops ?= ?(\d+))?", " ".join(rest))
-    if ops is None:
-        raise ValueError(
-            f"unexpected {rest[0]!r}: put # before a reason, and quotes round a path with spaces"
-        )
+    outcome = Outcome(Status(status), _count(pairs, "ops"), Failure.take(pairs), _count(pairs, "unproved"))
+    if pairs:
+        raise _unexpected("=".join(pairs.popitem()))
     if backend != "expected":  # the row of --expected
         parse_spec(backend)
-    return Entry(
-        backend, os.path.normpath(model), Outcome(Status(status), int(ops[1]) if ops[1] else None), on or None
-    )
+    return Entry(backend, os.path.normpath(model), outcome, on or None, escaped and "%7B" in words[2])
+
+
+def _pairs(words: Sequence[str]) -> dict[str, str]:
+    pairs = {}
+    for word in shlex.split(re.sub(r"\bops ?= ?(?=\d)", "ops=", shlex.join(words))):
+        key, equals, value = word.partition("=")
+        if not (equals and value) or key in pairs:
+            raise _unexpected(word)
+        pairs[key] = value
+    return pairs
+
+
+def _count(pairs: dict[str, str], key: str) -> int | None:
+    return int(pairs.pop(key)) if pairs.get(key, "").isdecimal() else None
+
+
+def _unexpected(word: str) -> ValueError:
+    return ValueError(f"unexpected {word!r}: put # before a reason, and quotes round a path with spaces")
 
 
 def comment_of(line: str) -> str:
@@ -111,7 +133,7 @@ def comment_of(line: str) -> str:
 
 def with_newest_format(lines: Sequence[str]) -> list[str]:
     marked = f"format {FORMATS[-1]}"
-    stated = [[word.lower() for word in _words(line)[:1]] == ["format"] for line in lines]
+    stated = [[word.lower() for word in words_of(line)[:1]] == ["format"] for line in lines]
     if not any(stated):
         return [marked, *lines]
     return [marked if is_format else line for line, is_format in zip(lines, stated, strict=True)]
@@ -136,6 +158,6 @@ def write_lines(path: str, lines: Sequence[str]) -> None:
     write_atomically(path, "".join(f"{line}\n" for line in lines).encode(errors="replace"))
 
 
-def _words(line: str) -> list[str]:
+def words_of(line: str) -> list[str]:
     found = _FIELDS.match(line.replace("\xa0", " ").lstrip("\ufeff"))
     return shlex.split(found.group() if found else "")

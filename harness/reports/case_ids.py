@@ -1,6 +1,6 @@
 """The ids of the sweep's cases, and the braces that let one line of a baseline name many.
 
-The first release's ids are `ops/OP/VARIANT`. Every later one is `ops/OP/TYPE/VARIANT`.
+Picked cases are `ops/OP/VARIANT`. The thousands of others are `ops/OP/TYPE/VARIANT`, and these fold.
 """
 
 from __future__ import annotations
@@ -10,19 +10,19 @@ import math
 import re
 from collections.abc import Iterable
 
-_LATER = re.compile(r"ops/([^/]+)/([^/]+)/([^/]+)")
+_FOLDABLE = re.compile(r"ops/([^/]+)/([^/]+)/([^/]+)")
 _BRACES = re.compile(r"\{([^{}]*)\}")
 _MOST_NAMED = 100_000  # by one line
 _LONGEST_OPS = 150  # characters, so that a line can be read
 
 
-def is_later_case(name: str) -> bool:
-    return _LATER.fullmatch(name) is not None
+def is_foldable(name: str) -> bool:
+    return _FOLDABLE.fullmatch(name) is not None
 
 
 def unfolded(name: str) -> list[str]:
     """`ops/{ABS,NEG}/float/rank{1,2}` stands for four ids, as in a shell."""
-    if not is_later_case(name):
+    if not is_foldable(name):
         return [name]
     choices = [part.split(",") if place % 2 else [part] for place, part in enumerate(_BRACES.split(name))]
     if math.prod(map(len, choices)) > _MOST_NAMED:
@@ -31,7 +31,7 @@ def unfolded(name: str) -> list[str]:
 
 
 def folded(ids: Iterable[str]) -> list[str]:
-    """A few names with braces that stand for exactly these later cases."""
+    """A few names with braces that stand for exactly these cases."""
     variants: dict[tuple[str, str], list[str]] = {}
     for _, op, number_type, variant in sorted(name.split("/") for name in ids):
         variants.setdefault((op, number_type), []).append(variant)

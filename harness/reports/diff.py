@@ -2,22 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
+import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
 from ...lowlevel.errors import UsageError
-from ..verdict.status import Status
+from ..verdict.output import OutputResult
+from ..verdict.status import FAILURES, Blame, Diagnosis, Status
 from .changes import Outcome, describe_change
+from .failure import Failure
 from .result import REPORT_FORMAT, Change, Report, Result
 
 _Key = tuple[str, str, str | None]
+_FIGURES = ("relative_l2", "bad_fraction", "ratio")
+_IN_A_FILE = re.compile(r"(?:^|/)([^/]*\.(?:tflite|lite|tfl|task|litertlm)(?:::.*)?)$", re.IGNORECASE)
 
 
 def read_report(path: str) -> Report:
-    """A stored report's environment and results, without the figures of each output."""
+    """A stored report's environment and results, as far as `diff` compares them."""
     if not os.path.isfile(path):
         raise UsageError(f"{path}: no such report file")
     try:
@@ -46,6 +52,7 @@ def _result(path: str, number: int, entry: Any) -> Result:
         "on": str,
         "delegated_ops": int,
         "total_ops": int,
+        "advisory": bool,
     }
     if isinstance(entry, dict):
         kinds.update({key: kind for key, kind in optional.items() if entry.get(key) is not None})
@@ -54,8 +61,22 @@ def _result(path: str, number: int, entry: Any) -> Result:
         ):
             fields: dict[str, Any] = {key: entry[key] for key in kinds}
             fields["status"] = Status(entry["status"])
-            return Result(**fields)
+            with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
+                return _with_failure(Result(**fields), entry)
     raise UsageError(f"{path}: result {number} is damaged: it needs a model, a backend and a known status")
+
+
+def _with_failure(result: Result, entry: dict[str, Any]) -> Result:
+    for output in entry.get("outputs", ()):
+        figures: dict[str, Any] = {key: float(output[key]) for key in _FIGURES if output.get(key) is not None}
+        pattern = Diagnosis(output["diagnosis"]) if output.get("diagnosis") else None
+        result.outputs.append(
+            OutputResult(output["name"], (), "", Status(output["status"]), diagnosis=pattern, **figures)
+        )
+    result.culprit, result.blame = entry.get("culprit"), Blame(entry["blame"]) if "blame" in entry else None
+    result.extra = {key: entry[key] for key in ("damage", "triggers") if key in entry}
+    Failure.of(result)  # raises if any of it is damaged
+    return result
 
 
 def diff(before: Report, after: Report) -> tuple[list[Change], int]:
@@ -71,29 +92,37 @@ def diff(before: Report, after: Report) -> tuple[list[Change], int]:
     clashes = {
         name
         for report in reports
-        for name, count in Counter(map(os.path.basename, {result.label for result in report.results})).items()
+        for name, count in Counter(map(_file_name, {result.label for result in report.results})).items()
         if count > 1
     }
 
     def key(result: Result) -> _Key:
-        name = os.path.basename(result.label)
-        is_case = not result.model.lower().endswith(".tflite")
-        model = result.label if is_case or name in clashes else name
+        name = _file_name(result.label)
+        model = result.label if name in clashes else name
         return model, "" if single else result.backend, None if one_device else result.on
 
-    old, new = ({key(result): result for result in report.results} for report in reports)
+    old, new = ({key(result): result for result in report.findings} for report in reports)
+    models, columns = {identity[0] for identity in new}, {identity[1:] for identity in new}
     changes = []
     for identity, result in new.items():
         if identity not in old:
-            changes.append(Change.of(result, f"only in the second: {result.status}", False))
+            words = ": ".join(filter(None, (f"only in the second: {result.status}", result.reason)))
+            changes.append(Change.of(result, words, result.status in FAILURES))
         elif found := describe_change(Outcome.of(old[identity]), Outcome.of(result), result.reason):
             changes.append(Change.of(result, *found))
-    changes += [
-        Change.of(result, f"only in the first: {result.status}", False)
-        for identity, result in old.items()
-        if identity not in new
-    ]
+    for identity, result in old.items():
+        if identity not in new:
+            # A model may be retired, and a fault of `fuzz` cured. A backend that has gone is a loss.
+            dropped = identity[1:] not in columns or (identity[0] in models and result.status == Status.PASS)
+            lost = dropped and result.status != Status.UNAVAILABLE
+            changes.append(Change.of(result, f"only in the first: {result.status}", lost))
     return changes, len(old.keys() & new.keys())
+
+
+def _file_name(label: str) -> str:
+    """Without the folder. The id of a case stays whole."""
+    found = _IN_A_FILE.search(label)
+    return found[1] if found else label
 
 
 def _one_device_each(*reports: Report) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from xml.etree import ElementTree
 
 from ..verdict.status import FAILURES, WRONG_NUMBERS, Status
+from .proof import proof
 from .result import Report, Result
 from .text import printable
 
@@ -30,7 +31,8 @@ def junit(report: Report) -> str:
             tag = "failure" if result.status in WRONG_NUMBERS else "error"
             _add(case, tag, type=result.status, message=result.reason).text = _details(result)
         elif id(result) in too_weak:
-            _add(case, "failure", type=result.status, message=result.reason).text = _details(result)
+            message = result.reason or proof(result)
+            _add(case, "failure", type=result.status, message=message).text = _details(result)
         elif result.status != Status.PASS:
             known = "known " if result.status in FAILURES else ""
             _add(case, "skipped", message=f"{known}{result.status}: {result.reason}")

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from ..verdict.status import FAILURES, Status
 from . import wording
+from .kinds import SUMMARY_END
 from .matrix import KINDS, failure_groups, is_case, support_matrix
 from .result import Report, Result
 from .text import printable
@@ -18,18 +19,16 @@ _MARKS = {0: "✅", 1: "❌"}
 
 def markdown(report: Report) -> str:
     parts = [f"## {_MARKS.get(report.exit_code, '⚠️')} liteprobe: {report.summary()}", *_sections(report)]
-    return "\n\n".join(parts) + "\n"
+    return "\n\n".join([*parts, SUMMARY_END])
 
 
 def _sections(report: Report) -> Iterator[str]:
     if report.changes is not None:
-        changes = sorted(
-            (c for c in report.changes if c.new is None), key=lambda change: not change.regression
-        )
+        changes = sorted(report.changes, key=lambda change: not change.regression)
         yield "### Changes against the baseline"
         rows = [("worse" if c.regression else "changed", c.model, c.column, c.description) for c in changes]
         yield _table(("change", "model", "backend", "what"), rows) if rows else "None."
-        yield from map(_text, wording.new_cases(report.changes))
+    yield from map(_text, report.notes)
     models = [result for result in report.results if not is_case(result)]
     if models:
         models.sort(key=lambda result: (result.status not in FAILURES, result.status == Status.PASS))

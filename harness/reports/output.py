@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+import os
 import sys
 
-from ...bindings.files import write_atomically
+from ...bindings.files import descriptor_of, write_atomically
 from ...lowlevel.errors import UsageError
+from .kinds import Kind, is_job_summary, kind_of
 from .result import Report
 
 
@@ -31,11 +33,22 @@ def as_json(document: object) -> str:
     return json.dumps(document, indent=1, allow_nan=False) + "\n"
 
 
-def write(path: str, text: str) -> None:
-    if path == "-":
-        sys.stdout.write(text)
-        return
+def write(path: str, kind: str, report: Report) -> None:
+    """A summary is added to a file that holds anything but an earlier summary."""
+    data = render(kind, report).encode()
     try:
-        write_atomically(path, text.encode())
+        if path == "-":
+            sys.stdout.write(data.decode())
+        elif kind == "markdown" and _is_shared(path):
+            with open(path, "ab") as file:
+                file.write(b"\n\n" + data if file.tell() else data)
+        else:
+            write_atomically(path, data)
     except OSError as error:
         raise UsageError(f"can't write {path}: {error.strerror}") from None
+
+
+def _is_shared(path: str) -> bool:
+    if descriptor_of(path) is not None or not os.path.isfile(path):
+        return False
+    return is_job_summary(path) or kind_of(path) is not Kind.MARKDOWN

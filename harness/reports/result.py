@@ -105,7 +105,6 @@ class Change:
     description: str
     regression: bool
     on: str | None = None
-    new: Status | None = None  # the status of a case that was added since the baseline was written
 
     @classmethod
     def of(cls, result: Result, description: str, regression: bool) -> Change:
@@ -125,7 +124,8 @@ class Report:
     environment: dict[str, Any] = field(default_factory=dict)
     changes: list[Change] | None = None  # set once a baseline is applied
     complete: bool = True  # false if the run was cut short
-    strict: bool = False  # whether anything but a pass is wrong
+    strict: bool = False  # whether anything but a pass that proves every op is wrong
+    notes: list[str] = field(default_factory=list)  # about the whole run
 
     def __post_init__(self) -> None:
         devices = {result.column: result.device for result in self.results if result.device}
@@ -138,14 +138,16 @@ class Report:
 
     @property
     def too_weak(self) -> list[Result]:
-        """Under `strict`, all but passes, absent backends that nobody named, and what a baseline knows."""
-        changed = {(change.model, change.column) for change in self.changes or ()}
+        """Under `strict`, all but whole proofs, absent backends that nobody named, and known results."""
+        changed = {(change.model, change.column): change.regression for change in self.changes or ()}
 
         def is_excused(result: Result) -> bool:
             if result.status == Status.UNAVAILABLE:
                 return result.column not in self.required
-            known = self.changes is not None and (result.label, result.column) not in changed
-            return result.status == Status.PASS or known
+            if result.status != Status.PASS:
+                return self.changes is not None and (result.label, result.column) not in changed
+            known = self.changes is not None and not changed.get((result.label, result.column))
+            return known or not result.unproved_ops
 
         return [result for result in self.findings if self.strict and not is_excused(result)]
 
@@ -184,7 +186,7 @@ class Report:
         counts = Counter(result.status for result in self.results)
         text = ", ".join(f"{counts[status]} {status}" for status in Status if counts[status]) or "no results"
         if self.complete and any(result.status not in FAILURES for result in self.too_weak):
-            return f"{text}: --strict accepts only a pass"
+            return f"{text}: --strict accepts only a pass that proves every op"
         return f"{text}: {self.unproven}" if self.exit_code == 3 or not self.complete else text
 
     def to_json(self) -> dict[str, Any]:
@@ -194,6 +196,8 @@ class Report:
             "environment": strict(self.environment),
             "results": [result.to_json() for result in self.results],
         }
+        if self.notes:
+            document["notes"] = self.notes
         if self.changes is not None:
             document["changes"] = [
                 {key: value for key, value in vars(change).items() if value is not None}

@@ -132,21 +132,19 @@ def show_report(console: Console, report: Report, verbose: bool = False) -> None
 
 
 def show_ending(console: Console, report: Report) -> None:
+    for note in report.notes:
+        console.print(plain(note, "yellow"), soft_wrap=True)
     if report.changes is not None:
         show_changes(console, report.changes, "the baseline")
     console.print(plain(report.summary(), "bold green" if report.ok else "bold red"))
 
 
 def show_changes(console: Console, changes: Sequence[Change], against: str) -> None:
-    known = [change for change in changes if change.new is None]
-    for line in wording.new_cases(changes):
-        console.print(plain(line, "yellow"), soft_wrap=True)
-    for change in sorted(known, key=lambda change: change.regression):
+    for change in sorted(changes, key=lambda change: change.regression):
         text = f"{change.model} on {change.column}: {change.description}"
         console.print(plain(text, "red" if change.regression else "yellow"), soft_wrap=True)
-    worse = sum(change.regression for change in known)
-    new = f", {len(changes) - len(known):,} new" if len(known) < len(changes) else ""
-    console.print(f"Against {against}: {worse} worse, {len(known) - worse} otherwise changed{new}.")
+    worse = sum(change.regression for change in changes)
+    console.print(f"Against {against}: {worse} worse, {len(changes) - worse} otherwise changed.")
 
 
 def _results_table(results: Sequence[Result], verbose: bool) -> Table:

@@ -11,7 +11,7 @@ from typing import Any
 
 from ..verdict.output import OutputResult
 from .proof import proof
-from .result import Change, Result
+from .result import Result
 
 REFUSED_HEADINGS = {True: "Ops that stop the build", False: "Ops that would run on the CPU"}
 
@@ -78,20 +78,6 @@ def _places(entries: Sequence[dict[str, Any]], most: int | None) -> str:
         span = f"{indices[0]}–{indices[-1]}" if len(indices) > 1 else str(indices[0])
         runs.append(f"{subgraph}:{span}" if subgraph else span)
     return ", ".join(runs if most is None or len(runs) <= most else [*runs[:most], "…"])
-
-
-def new_cases(changes: Sequence[Change]) -> list[str]:
-    """A line for each backend, since there may be thousands."""
-    counts: dict[str, Counter[str]] = {}
-    for change in changes:
-        if change.new is not None:
-            counts.setdefault(change.column, Counter())[change.new] += 1
-    return [
-        f"{column}: {found.total():,} case(s) are new since the baseline "
-        f"({', '.join(f'{count:,} {status}' for status, count in found.most_common())}); "
-        "--update-baseline adds them"
-        for column, found in counts.items()
-    ]
 
 
 def decibels(psnr: float | None) -> str:

@@ -81,7 +81,9 @@ def test_hand_editing_is_survived(tmp_path, encoding):
         (b"fail gl a it is broken", "put # before a reason"),
         (b'fail gl "a', "quotation"),
         (b"crash gl b", "already on line 2"),
-        (b"format 3", "reads format 1 and 2"),
+        (b"format 4", "reads format 1 to 3"),
+        (b"fail gl a out0=large", "ERROR"),
+        (b"fail gl a colour=red", "unexpected"),
         (b"fail gl caf\xe9", "UTF-8"),
     ],
 )
@@ -99,7 +101,14 @@ def test_an_update_keeps_what_people_wrote(tmp_path):
     ]
     baseline = load(tmp_path, kept + "fail gl ops/A/4\n")
     baseline.update(now)
-    assert (tmp_path / "known.txt").read_text() == kept + "crash        gl  ops/A/3  # because\n"
+    assert (tmp_path / "known.txt").read_text().splitlines() == [
+        "format 3",
+        "# ask the vendor",
+        "flaky gl ops/A/1  # only when hot",
+        "fail         gl  ops/A/2  out=none  # ticket 12",
+        "fail cl ops/A/3",
+        "crash        gl  ops/A/3  # because",
+    ]
     assert baseline.compare(now) == []
 
 
@@ -108,7 +117,7 @@ def test_the_gate_from_the_command_line_in_any_folder(cli, plugin, tmp_path):
     model, known = models.saved(models.add(), tmp_path / "my models"), tmp_path / "known.txt"
     assert "--update-baseline" in cli("check", model, "--baseline", known, expect=2).stderr
     cli("check", model, "-b", plugin("wrong"), "--baseline", known, "--update-baseline", expect=0)
-    assert "'my models/model.tflite'  # output" in known.read_text()
+    assert "'my models/model.tflite'  out0=" in known.read_text()
     cli("check", model.name, "-b", plugin("wrong"), "--baseline", "../known.txt", cwd=model.parent, expect=0)
     assert "new failure" in cli("check", model, "-b", plugin("stale"), "--baseline", known, expect=1).stdout
 
@@ -154,7 +163,7 @@ def test_any_file_name_survives_and_is_told_from_its_neighbours(tmp_path, name):
     for _ in range(2):
         Baseline.load(str(path), True).update(results)
         assert Baseline.load(str(path)).compare(results) == []
-        assert path.read_text().splitlines()[2:-1] == ["format 1" if name.isprintable() else "format 2"]
+        assert path.read_text().splitlines()[2:-1] == ["format 3"]
 
 
 @pytest.mark.parametrize(("listed", "on_disk"), [(COMPOSED, DECOMPOSED), (DECOMPOSED, COMPOSED)])
@@ -171,7 +180,7 @@ def test_a_baseline_knows_which_backends_it_lists(tmp_path):
 def test_diff_ends_with_the_backends_that_only_one_report_has(cli, tmp_path):
     old = write_report(tmp_path / "a.json", result("pass"), result("pass", backend="cl"))
     new = write_report(tmp_path / "b.json", result("pass"), result("pass", backend="webgpu"))
-    assert cli("diff", old, new, expect=0).stdout.splitlines()[-2:] == [
+    assert cli("diff", old, new, expect=1).stdout.splitlines()[-2:] == [
         "Only A has: cl",
         "Only B has: webgpu",
     ]

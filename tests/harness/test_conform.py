@@ -124,27 +124,13 @@ def test_cases_can_be_chosen_by_type_and_many_are_fully_integer():
     assert sum(case.number_type.integer for case in all_cases()) >= 1000
 
 
-def test_later_cases_are_new_to_a_baseline_until_it_is_updated(cli, tmp_path):
+def test_a_case_without_a_line_must_pass(cli, plugin, tmp_path):
     path = tmp_path / "known.txt"
-    path.write_text("format 1\nfail gl ops/ABS/1x5x6x3-reused\n")
-    run = (
-        "conform",
-        "--suite",
-        "ops",
-        "-b",
-        "gl",
-        "--filter",
-        "ops/ADD/float/",
-        "--filter",
-        "ABS/1x5x6x3",
-        "--baseline",
-        path,
-    )
-    assert "gl: 9 case(s) are new since the baseline (" in cli(*run, expect=0).stdout
+    path.write_text("format 2\n")
+    run = "conform", "-b", plugin("segfault"), "--filter", "ops/ADD/float/rank4", "--baseline", path
+    assert "new failure: crash" in cli(*run, expect=1).stdout
     cli(*run, "--update-baseline", expect=0)
     assert "0 worse, 0 otherwise changed." in cli(*run, expect=0).stdout
-    path.write_text(path.read_text().replace("unsupported  gl  ops/ADD", "pass gl ops/ADD"))
-    assert "ops/ADD/float/rank5 on gl: unsupported, was pass" in cli(*run, expect=1).stdout
 
 
 def test_a_baseline_folds_cases_into_few_lines_and_keeps_comments(tmp_path):
@@ -158,8 +144,10 @@ def test_a_baseline_folds_cases_into_few_lines_and_keeps_comments(tmp_path):
     assert Baseline.load(path).compare(results) == []
     lines = Path(path).read_text().splitlines()
     assert len(lines) < len(later) / 20
-    commented = next(line for line in lines if line.startswith("pass") and "ABS" in line)
+    commented = next(line for line in lines if line.startswith("unsupported") and "ABS" in line)
     Path(path).write_text("\n".join(lines).replace(commented, commented + "  # mine"))
+    assert not any(line.startswith("pass") for line in lines)
+    results.sort(key=lambda result: result.status == "pass")
     results[0].status = "fail"
     assert [change.regression for change in Baseline.load(path).compare(results)] == [True]
     Baseline.load(path).update(results[:1])

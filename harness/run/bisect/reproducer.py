@@ -41,7 +41,7 @@ _OURS = re.compile(
 )
 
 
-def check_folder(out: str | os.PathLike[str], model: Model) -> None:
+def check_folder(out: str | os.PathLike[str], model: Model | None = None) -> None:
     """Refuses, before the work, a folder where writing would lose something."""
     folder = Path(out)
     nearest = next(path for path in (folder, *folder.absolute().parents) if os.path.lexists(path))
@@ -53,7 +53,7 @@ def check_folder(out: str | os.PathLike[str], model: Model) -> None:
     if not (readme.is_file() and readme.read_bytes().startswith(_TITLE.encode())):
         if taken := our_files(folder):
             raise UsageError(f"won't write over {taken[0]}: give --out an empty folder")
-    elif os.path.realpath(model.name) == os.path.realpath(folder / "model.tflite"):
+    elif model is not None and os.path.realpath(model.name) == os.path.realpath(folder / "model.tflite"):
         raise UsageError(f"won't write over {model.name}, which is being bisected: give --out another folder")
 
 

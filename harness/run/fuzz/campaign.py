@@ -18,8 +18,10 @@ from functools import partial
 
 from ....lowlevel.errors import UsageError
 from ....lowlevel.model import Graph
+from ...reports.failure import worst_damage
 from ...reports.result import Result
-from ...verdict.status import FAILURES, Status
+from ...verdict.status import FAILURES, WRONG_NUMBERS, Status
+from ..bisect import reproducer
 from ..bisect.pieces import Trials
 from ..check import subject_result, try_subject
 from ..conform import missing_backends
@@ -93,7 +95,7 @@ class _Campaign:
 
     def __init__(self, runner: JobRunner, spec: str, options: FuzzOptions) -> None:
         self._runner, self._spec, self._options = runner, spec, options
-        self._experience = Experience()
+        self._announce, self._experience = runner.progress, Experience()
         self._counts, self._pairs = Counter[str](), set[tuple[str, str]]()
         self._faults: dict[str, Result] = {}
         self._wrong_uses: dict[str, list[Use]] = {}
@@ -141,7 +143,12 @@ class _Campaign:
         with self._writing:
             if number < self._writers.get(name, number + 1):
                 self._writers[name] = number
-                finding.result.reproducer = finding.write(folder)
+                try:
+                    reproducer.check_folder(folder)
+                except UsageError as error:
+                    finding.result.notes.append(f"it has no reproducer: {error}")
+                else:
+                    finding.result.reproducer = finding.write(folder)
 
     def take(self, result: Result) -> None:
         if result.problem is not None:
@@ -162,6 +169,10 @@ class _Campaign:
             self._pairs.update((first, second) for first, second in lesson["pairs"])
         elif status in FAILURES:
             first = self._faults.setdefault(result.model, result)
+            if first is result:
+                self._announce(result)
+            if first.status in WRONG_NUMBERS:  # a worse fault may hide behind the first one's name
+                first.extra["damage"] = str(worst_damage([first, result]))
             first.extra["hits"] = first.extra.get("hits", 0) + 1
             self._experience.faults.add(result.model)
 
@@ -189,8 +200,8 @@ class _Campaign:
             if result.known_fault:
                 result.cause = f"the known fault {result.known_fault}"
             elif uses:
-                features = self._experience.never_right(uses)[:_MOST_FEATURES_NAMED]
-                result.cause = ", ".join([uses[0].op, uses[0].number_type, *features])
+                features = result.extra["triggers"] = self._experience.never_right(uses)
+                result.cause = ", ".join([uses[0].op, uses[0].number_type, *features[:_MOST_FEATURES_NAMED]])
         return [summary, *self._faults.values(), *self._problems.values()]
 
 
