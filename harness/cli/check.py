@@ -9,7 +9,7 @@ import click
 
 from ...lowlevel.errors import UsageError
 from ..oracle.given import files_in
-from ..reports import terminal
+from ..reports.checking import show_report
 from ..reports.result import file_of
 from ..run.check import CheckOptions, check_subjects
 from ..run.options import USUAL_BACKENDS, RunOptions, named_backends
@@ -75,7 +75,7 @@ def command(
     reads += [file_of(subject.model.name) for subject in subjects]
     return conduct(
         lambda runner: check_subjects(runner, subjects, backends, options, settings, gate.expects),
-        lambda console, report: terminal.show_report(console, report, verbose),
+        lambda console, report: show_report(console, report, verbose, streamed=not console.is_terminal),
         run,
         outputs,
         [golden, reference, *reads, *files_read(run, backends, options)],

@@ -54,7 +54,7 @@ def conduct(
     with _cut_by_signals(Fleet(run)) as fleet:
         with ExitStack() as stack:
             if total != 0:
-                bar = terminal.progress(total and total * max(len(run.remotes), 1))
+                bar = terminal.progress(total and total * max(len(run.remotes), 1), outputs.console)
                 fleet.progress = fleet.tell = stack.enter_context(bar)
             report = fleet.run(work, click.get_current_context().params.get("backends", ()))
         errors = [*gate.apply(report), *outputs.write(report)]

@@ -15,13 +15,17 @@ from .terminal import indented, make_table, plain, show_ending, status_text
 
 
 def show_bench(console: Console, report: Report) -> None:
+    said: set[tuple[str, str | None]] = set()
     for label, group in groupby(report.results, lambda result: result.label):
         results = list(group)
         console.print(plain(label, "bold"), soft_wrap=True)
         console.print(_timings(results))
         for result in results:
             device = result.device and f"{result.device}, {result.precision}"
-            about = "; ".join(filter(None, (device, result.reason, *result.notes)))
+            news = [words for words in (device, *result.notes) if (result.column, words) not in said]
+            said.update((result.column, words) for words in news)
+            if not (about := "; ".join(filter(None, (result.reason, *news)))):
+                continue
             indented(console, plain(f"{result.column}: {about}", "" if result.reason else "dim"))
         for result in results:
             if "profile" in result.extra:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import json
 import os
-import re
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -15,11 +14,10 @@ from ..verdict.output import OutputResult
 from ..verdict.status import FAILURES, Blame, Diagnosis, Status
 from .changes import Outcome, describe_change
 from .failure import Failure
-from .result import REPORT_FORMAT, Change, Report, Result
+from .result import REPORT_FORMAT, Change, Report, Result, file_name
 
 _Key = tuple[str, str, str | None]
 _FIGURES = ("relative_l2", "bad_fraction", "ratio")
-_IN_A_FILE = re.compile(r"(?:^|/)([^/]*\.(?:tflite|lite|tfl|task|litertlm)(?:::.*)?)$", re.IGNORECASE)
 
 
 def read_report(path: str) -> Report:
@@ -92,12 +90,12 @@ def diff(before: Report, after: Report) -> tuple[list[Change], int]:
     clashes = {
         name
         for report in reports
-        for name, count in Counter(map(_file_name, {result.label for result in report.results})).items()
+        for name, count in Counter(map(file_name, {result.label for result in report.results})).items()
         if count > 1
     }
 
     def key(result: Result) -> _Key:
-        name = _file_name(result.label)
+        name = file_name(result.label)
         model = result.label if name in clashes else name
         return model, "" if single else result.backend, None if one_device else result.on
 
@@ -117,12 +115,6 @@ def diff(before: Report, after: Report) -> tuple[list[Change], int]:
             lost = dropped and result.status != Status.UNAVAILABLE
             changes.append(Change.of(result, f"only in the first: {result.status}", lost))
     return changes, len(old.keys() & new.keys())
-
-
-def _file_name(label: str) -> str:
-    """Without the folder. The id of a case stays whole."""
-    found = _IN_A_FILE.search(label)
-    return found[1] if found else label
 
 
 def _one_device_each(*reports: Report) -> bool:

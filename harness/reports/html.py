@@ -11,7 +11,7 @@ import jinja2
 from markupsafe import Markup
 
 from ..verdict.status import FAILURES, Status
-from . import wording
+from . import overview, wording
 from .matrix import KINDS, MARKS, failure_groups, is_case, kind, support_matrix
 from .result import Report, Result
 from .text import number, printable
@@ -64,6 +64,7 @@ def html(report: Report) -> str:
         anchors={(result.label, result.column): i for i, result in enumerate(detailed[:_MOST_DETAILS])},
         environment=_flattened(report.environment),
         wording=wording,
+        qualifiers=overview.qualifiers,
         op_chips=_op_chips,
         op_states=_OP_STATES,
         bars=_bars,

@@ -9,6 +9,7 @@ from ..verdict.status import FAILURES, Status
 from . import wording
 from .kinds import SUMMARY_END
 from .matrix import KINDS, failure_groups, is_case, support_matrix
+from .overview import cell
 from .result import Report, Result
 from .text import printable
 
@@ -47,7 +48,7 @@ def _sections(report: Report) -> Iterator[str]:
 
 def _row(result: Result) -> Sequence[str]:
     reason = "; ".join(filter(None, (result.reason, result.rewrite and f"what helps: {result.rewrite}")))
-    return result.label, result.column, result.status, wording.ops_count(result), reason
+    return result.label, result.column, cell(result), wording.ops_count(result), reason
 
 
 def _agreements(results: Sequence[Result]) -> Iterator[Sequence[str]]:
@@ -69,7 +70,7 @@ def _sweep(results: Sequence[Result]) -> Iterator[str]:
 
 
 def _table(headers: Sequence[str], rows: Sequence[Sequence[str]]) -> str:
-    lines = [headers, ["---"] * len(headers), *([_text(cell) for cell in row] for row in rows[:_MOST_ROWS])]
+    lines = [headers, ["---"] * len(headers), *(list(map(_text, row)) for row in rows[:_MOST_ROWS])]
     table = "\n".join(f"| {' | '.join(line)} |" for line in lines)
     return table if len(rows) <= _MOST_ROWS else f"{table}\n\nAnd {len(rows) - _MOST_ROWS:,} more."
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import re
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass, field, fields
@@ -16,6 +17,7 @@ from ..verdict.status import FAILURES, Blame, Method, Problem, Status
 
 REPORT_FORMAT = 1
 
+_IN_A_FILE = re.compile(r"(?:^|/)([^/]*\.(?:tflite|lite|tfl|task|litertlm)(?:::.*)?)$", re.IGNORECASE)
 _ALWAYS = ("model", "backend", "status", "reason", "device", "delegated_ops", "total_ops", "outputs")
 
 
@@ -218,6 +220,12 @@ class Report:
 def file_of(model: str) -> str:
     """The file behind a model's name, which for `bundle.task::name` is the bundle."""
     return model if os.path.lexists(model) else model.partition("::")[0]
+
+
+def file_name(label: str) -> str:
+    """Without the folder. The id of a case stays whole."""
+    found = _IN_A_FILE.search(label)
+    return found[1] if found else label
 
 
 def strict(value: Any) -> Any:

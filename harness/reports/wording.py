@@ -31,9 +31,13 @@ def ops_count(result: Result) -> str:
 
 def remarks(result: Result) -> list[str]:
     """What there is to say beside the reason."""
-    notes = [note for note in result.notes if not (result.cpu_ops and note == left_on_cpu(result))]
+    return list(filter(None, (proof(result), *caveats(result))))
+
+
+def caveats(result: Result) -> list[str]:
+    notes = [note for note in result.notes if note != left_on_cpu(result)]
     rewrite = f"what helps: {result.rewrite}" if result.rewrite else ""
-    return [remark for remark in (proof(result), *notes, rewrite) if remark]
+    return [remark for remark in (*notes, rewrite) if remark]
 
 
 def left_on_cpu(result: Result) -> str:

@@ -183,9 +183,10 @@ def test_an_op_that_nothing_exercises_is_listed(cli, tmp_path):
     x = b.input(models.SHAPE)
     model = b.model(b.op("ADD", x, b.op("RELU", b.op("SUB", x, [9.0]))))
     assert one(model, "xnnpack").unproved_ops == [{"index": 1, "op": "RELU"}]
-    done = cli("check", models.saved(model, tmp_path), "-b", "xnnpack", expect=0)
+    done = cli("check", models.saved(model, tmp_path), "-b", "xnnpack", "-v", expect=0)
     assert "in 2 pieces" in done.stdout
     assert "nothing exercised op 1 (RELU)" in done.stdout
+    assert check(model, "xnnpack", strict=True).exit_code == 1
 
 
 def test_estimated_influence_is_near_the_exact_one_and_sees_a_discarded_branch(monkeypatch):
