@@ -147,6 +147,7 @@ class ComputedOracle(Oracle):
             self.notes += self._remarks
             if lacking := ", ".join(self._evaluator.borrowed):
                 self.method = Method.USER if self._tolerances else Method.MIXED
+                self.borrowed_ops = set(self._evaluator.borrowed_ops)
                 self.notes.append(f"cpu supplied the results of {lacking}, which the float64 reference lacks")
             if self._foreseen:
                 self._work_ahead(self._sequences[1:], self._foreseen)

@@ -54,6 +54,7 @@ class Oracle:
 
     def __init__(self, model: Model, method: Method, reference: Source, notes: Sequence[str] = ()) -> None:
         self.model, self.method, self.reference, self.notes = model, method, reference, list(notes)
+        self.borrowed_ops: set[int] = set()  # those whose expected results `cpu` supplied
         self.files: dict[int, str] = {}  # of a dataset, by sample
         self.tell: Callable[[str], object] = lambda news: None  # how far a backend has come through them
 

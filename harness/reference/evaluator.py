@@ -48,6 +48,7 @@ class Evaluator:
         self._traces: dict[object, _Traced] = {}
         # What the runs so far have met: the ops that `cpu` supplied, and remarks on the model.
         self.borrowed: dict[str, None] = {}
+        self.borrowed_ops: set[int] = set()
         self.notes: dict[str, None] = {}
 
     def run(self, inputs: Sequence[Array], wanted: Sequence[int] | None = None) -> list[Array]:
@@ -126,6 +127,7 @@ class Evaluator:
             places = [place for inputs in steps for place in tracer.step(inputs, wanted)]
             traced = _Traced(tracer.trace, places, tracer.places)
             self.borrowed |= tracer.trace.borrowed
+            self.borrowed_ops |= tracer.trace.borrowed_ops
             self.notes |= tracer.trace.notes
             if tracer.trace.general:
                 self._traces = dict([*self._traces.items(), (key, traced)][-_KEPT_TRACES:])

@@ -70,6 +70,7 @@ class Bounds:
     overflow: Overflow | None  # the first such number
     open_share: float = 0.0  # of the elements, about: those whose bounds span both sides of a jump
     doubt: Caveat | None = None  # why nothing can be said of the tensor at all, its shape included
+    at_pole: bool = False  # whether its infinities may be ones that a GPU needn't give, such as log 0
 
 
 @dataclass
@@ -87,6 +88,7 @@ class _Cell:
     simulated: bool = False
     open_share: float = 0.0
     gated: bool = False  # whether a clamp upstream lets errors through in some places only
+    at_pole: bool = False
     spoiled: Array | None = None  # the elements that an overflow reaches
     overflow: Overflow | None = None
 
@@ -142,7 +144,8 @@ class _Simulation:
                 watch(index, cell.truth)
         results = [read(index) for index in self.wanted]
         return [
-            Bounds(c.truth, *c.interval, c.simulated, c.spoiled, c.overflow, c.open_share) for c in results
+            Bounds(c.truth, *c.interval, c.simulated, c.spoiled, c.overflow, c.open_share, at_pole=c.at_pole)
+            for c in results
         ]
 
     def _enter(self, index: int, truth: Array, source: int | None = None) -> _Cell:
@@ -203,6 +206,7 @@ class _Simulation:
         for cell in cells:
             cell.gated = node.op.activation != "NONE" or node.rule.gates or any(c.gated for c in operands)
             cell.simulated = node in self.plan.sources or any(c.simulated for c in operands)
+            cell.at_pole = any(c.at_pole for c in operands) or _meets_pole(node, cell.truth)
         if overflow := _first_overflow(node, operands):
             masks = spoiled_results(node, truths, [c.spoiled for c in operands], overflow)
             for cell, mask in zip(cells, masks, strict=True):
@@ -503,6 +507,12 @@ def _open_share(node: Node, cell: _Cell) -> float:
     if not low.size or not (node.rule.jumps or low.dtype.kind != "f"):
         return 0.0
     return float(np.mean(high - low > 0.5 if low.dtype.kind == "f" else low != high))
+
+
+def _meets_pole(node: Node, result: Array) -> bool:
+    """Whether the op gives an infinity that depends on the formula that a kernel uses."""
+    may = node.definition.traits & Trait.UNDEFINED_AT_ZERO or node.rule.sums or node.rule.opaque
+    return bool(may and np.isinf(result).any())
 
 
 def _first_overflow(node: Node, operands: list[_Cell]) -> Overflow | None:

@@ -46,6 +46,7 @@ class Trace:
     caveats: dict[int, frozenset[Caveat]] = field(default_factory=dict)
     notes: dict[str, None] = field(default_factory=dict)  # for whoever reads the verdict, each once
     borrowed: dict[str, None] = field(default_factory=dict)  # the ops that `cpu` supplies
+    borrowed_ops: set[int] = field(default_factory=set)  # and their positions in the main graph
     general: bool = True  # whether it holds for any inputs of the same shapes
 
     def constant(self, index: int, dtype: type[np.floating[Any]] = np.float64) -> Array:

@@ -155,6 +155,7 @@ class Tracer:
             values[index] = replace(values[index], shape=result.shape)
         recorder.node(ops.OPAQUE, Op(op.name, tuple(borrowed.fed), op.outputs), borrowed.rule())
         self.trace.borrowed[lacking] = None
+        self.trace.borrowed_ops.add(recorder.origin)
         return list(op.outputs)
 
     def _as_declared(self, place: int, declared: int) -> int:

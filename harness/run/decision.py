@@ -188,6 +188,10 @@ def _examined(trial: Trial, examination: Examination | None) -> Decision:
         return replace(_at_fault(trial, whole, examination.runtime_faults, where), blame=Blame.RUNTIME)
     if whole.status in FAILURES:
         return whole
+    if examination.overflowed and not any(seen.proves for seen in verdict.evidence):
+        ops = listed(trial.model.graph, examination.overflowed)
+        words = f"{ops} overflowed when cut out, and no output is fine enough to show the damage"
+        return Decision(Status.INCONCLUSIVE, words)
     if whole.status == Status.INCONCLUSIVE and not _is_proved_otherwise(trial, verdict, examination):
         return whole
     if not examination.mattered:

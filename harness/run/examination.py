@@ -65,6 +65,7 @@ class Examination:
     faults: list[Fault] = field(default_factory=list)  # of the backend's
     runtime_faults: list[Fault] = field(default_factory=list)  # in ops that were left on the CPU
     wraps: list[Ruin] = field(default_factory=list)  # integer sums that overflowed in their pieces
+    overflowed: list[int] = field(default_factory=list)  # ops whose pieces left the precision's range
     earlier_crash: Stopped | None = None  # on pieces, in an agent that had run other models
     refutes_precision: bool = False  # whether ops went wrong, and none as from a lower precision
     notes: list[str] = field(default_factory=list)
@@ -153,6 +154,9 @@ class _Examiner:
             found.runtime_faults = runtime_faults
         if self._wrong or found.faults:
             return found
+        if parse_spec(self._spec).name == "cpu":  # it agrees with the results that it supplied itself
+            doubted += self._oracle.borrowed_ops.intersection(delegated)
+            proved = {index: figure for index, figure in proved.items() if index not in doubted}
         rest = [index for index in delegated if index not in proved]
         found.unproved = sorted({*self._unexercised(rest), *doubted})
         found.mattered = bool(proved) or self._zeros_show_in_whole()
@@ -191,6 +195,11 @@ class _Examiner:
         swamped = [index for index, figure in shown.items() if figure is not None and figure >= 1]
         found.faults, doubted, refuted = self._confirmed(self._spec, runs)
         self._weigh_wraps(runs)
+        found.overflowed = [
+            index
+            for index, verdict in runs.verdicts.items()
+            if any(ruin.limit is Limit.FLOAT and ruin.op is not None for ruin in verdict.ruins)
+        ]
         found.refutes_precision = bool(found.faults) and not any(
             verdict.has(Diagnosis.PRECISION) for verdict in runs.verdicts.values()
         )

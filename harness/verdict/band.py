@@ -19,11 +19,16 @@ PRECISIONS = ("fp32", "mixed", "fp16")
 
 # The RMS of the errors, as a share of allowances that come from a simulated spread.
 _NORM_LIMIT = 0.35
+# Drivers may saturate, so a number at the end of fp16 stands for infinity.
+_AS_GOOD_AS_INFINITE = 6e4
 
 
 @dataclass(frozen=True)
 class Band:
-    """In real numbers, also for a quantized tensor. An infinite allowance accepts anything, NaN too."""
+    """In real numbers, also for a quantized tensor. An infinite allowance accepts anything, NaN too.
+
+    An infinity with no allowance, such as a mask's, needs a huge number of its sign.
+    """
 
     expected: Array
     below: Array
@@ -70,6 +75,10 @@ class Band:
             error = difference(actual, self.expected)
             allowance = np.where(error < 0, self.below, self.above)
             ratio = np.abs(error) / allowance
+            if (infinite := np.isinf(self.expected)).any():
+                ratio = np.where(
+                    infinite & (actual * np.sign(self.expected) >= _AS_GOOD_AS_INFINITE), 0, ratio
+                )
         return np.where((error == 0) | np.isinf(allowance), 0.0, np.where(np.isnan(ratio), np.inf, ratio))
 
     def severity(self, actual: Array, ratios: Array) -> float:
@@ -126,6 +135,8 @@ def derived_band(value: Value, bounds: Bounds) -> Band:
         known = np.isfinite(truth.astype(np.float32) if value.dtype == "float32" else truth)
         sides = difference(bounds.truth, bounds.low), difference(bounds.high, bounds.truth)
         below, above = (_allowance(side, known) for side in sides)
+    if not bounds.at_pole and (firm := np.isinf(truth) & (bounds.low == bounds.high)).any():
+        below, above = (np.where(firm, np.float32(0), side) for side in (below, above))
     limit = 1.0
     if bounds.simulated and not is_exact(value):
         # Few elements don't average out, and whole steps are not noise.

@@ -62,7 +62,7 @@ class _Unjudged:
     def __str__(self) -> str:
         why = "the reference has NaN there"
         if self.nan < self.count:
-            why = "the reference has NaN or infinity in or before them, or rounding could give any value"
+            why = "the reference has NaN or infinity in or before them, or allows any value there"
         numbers = f"; the backend gives a number for NaN in {self.hidden:,}" if self.hidden else ""
         return f"{self.count:,} of {self.total:,} elements were not judged, since {why}{numbers}"
 
@@ -235,13 +235,14 @@ class Judge:
         record.last = sample, band, actual
 
     def _saw_overflow(self, position: int, sample: int, band: Band, actual: Array, ratios: Array) -> bool:
-        """Whether elements that are finite in float64, behind a predicted overflow, came out wrong."""
+        """Whether elements behind a predicted overflow came out wrong, or without their finite number."""
         record = self._records[position]
-        ruined = band.overflowed & np.isfinite(band.expected) & ((ratios > 1) | ~np.isfinite(actual))
+        ruined = band.overflowed & ((ratios > 1) | (np.isfinite(band.expected) & ~np.isfinite(actual)))
         if not np.any(ruined):
             return False
         record.overflow = record.overflow or band.overflow
-        seen, span = actual[ruined], np.ptp(band.expected[np.isfinite(band.expected)])
+        seen, finite = actual[ruined], band.expected[np.isfinite(band.expected)]
+        span = np.ptp(finite) if finite.size else 0.0
         with np.errstate(all="ignore"):
             damage = float(np.abs(difference(seen, band.expected[ruined])).max() / span)
         if (record.ruin is None or damage > record.ruin.damage) and not self._oracle.is_extra(sample):

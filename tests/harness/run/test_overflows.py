@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from liteprobe.harness import check
+from liteprobe.harness.device.agent import Agent
 from liteprobe.lowlevel.model import GraphBuilder, Quantization
 from tests import models
 from tests.harness.run.helpers import fault_in, one
@@ -121,3 +122,17 @@ def test_a_saturated_bias_that_moves_no_output_is_a_note_and_hides_no_fault(back
     backend_with(fault=fault_in(model, 1))
     result = one(model, "xnnpack")
     assert (result.status, result.blame, result.culprit["index"]) == ("fail", "backend", 1)
+
+
+def test_an_overflow_that_a_swamped_output_could_hide_is_no_pass(backend_with):
+    def stored_in_half(self, *arguments):
+        with np.errstate(over="ignore"):
+            return [[y.astype("f2").astype("f4") for y in run] for run in Agent.run_batch(self, *arguments)]
+
+    backend_with(Agent, run_batch=stored_in_half)
+    b = GraphBuilder()
+    x = b.input(models.SHAPE)
+    clipped = b.op("MINIMUM", b.op("ABS", b.op("MUL", b.op("MUL", x, [400.0]), [400.0])), [6e4])
+    noise = b.op("SUB", b.op("ADD", x, [3e4]), [3e4])
+    result = one(b.model(b.op("ADD", b.op("MUL", clipped, [1e-4]), noise)), HALF)
+    assert (result.status, "op 1 (MUL) overflowed" in result.reason) == ("inconclusive", True)

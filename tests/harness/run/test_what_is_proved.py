@@ -8,6 +8,7 @@ import pytest
 from liteprobe.lowlevel.model import GraphBuilder, Quantization
 from tests import models
 from tests.harness.run.helpers import fault_in, one
+from tests.harness.verdict.helpers import verdict_of
 
 ROWS = np.float32([[1, 2, 3, 4], [-1, 2, 3, 4], [4, 3, 2, 1]])
 
@@ -30,6 +31,39 @@ def test_elements_behind_a_nan_are_counted_also_where_the_backend_agrees(tail, s
     assert json.loads(json.dumps(result.to_json()))["outputs"][0]["unjudged"] == round(share * total)
     assert any(f"2 of {total} elements were not judged" in note for note in result.notes)
     assert result.resolution < 1
+
+
+def masked(tail=lambda b, x: x):
+    b = GraphBuilder()
+    return b.model(tail(b, b.op("ADD", b.input((8, 4)), [0, 0, 0, -np.inf])))
+
+
+@pytest.mark.parametrize("backend", ["cpu", "xnnpack", "gl", "cl", "webgpu", "gl:precision=fp16"])
+def test_a_masks_infinity_is_judged(backend):
+    result = one(masked(), backend)
+    assert (result.status, result.outputs[0].unjudged) == ("pass", 0), result.reason
+
+
+@pytest.mark.parametrize(
+    ("given", "status"), [(-65504, "pass"), (0, "fail"), (np.inf, "fail"), (np.nan, "fail")]
+)
+def test_only_a_huge_number_of_its_sign_stands_for_infinity(given, status):
+    assert (
+        verdict_of(masked(), spoil=lambda y: [np.where(y[0] < -9, np.float32(given), y[0])]).status == status
+    )
+
+
+def test_a_masked_class_cannot_win():
+    model = masked(lambda b, x: b.op("ARG_MAX", x, np.int32(1), dtype="int32", output_type=2))
+    assert verdict_of(model).status == "pass"
+    assert verdict_of(model, spoil=lambda y: [np.int32([3, *y[0][1:]])]).status == "fail"
+
+
+def test_the_logarithm_of_zero_is_counted_and_not_judged():
+    b = GraphBuilder()
+    model = b.model(b.op("LOG", b.op("MUL", b.op("EXP", b.input((8, 4))), [1.0, 1.0, 1.0, 0.0])))
+    verdict = verdict_of(model, spoil=lambda y: [np.nan_to_num(y[0], neginf=-88)], samples=2)
+    assert (verdict.status, verdict.outputs[0].unjudged) == ("pass", 16)
 
 
 def test_a_crash_on_pieces_that_needs_an_earlier_model_is_flaky(case, plugin):

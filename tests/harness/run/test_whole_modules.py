@@ -158,6 +158,11 @@ def test_the_ops_around_a_custom_op_are_held_tightly():
     assert verdict_of(model, spoil=lambda y: [y[0] * np.float32(1.03)]).status == "fail"
 
 
+def test_cpu_does_not_prove_an_op_that_it_supplied_itself():
+    [result] = check(with_a_custom_op(), "cpu").results
+    assert (result.status, result.unproved_ops) == ("pass", [{"index": 1, "op": "AudioSpectrogram"}])
+
+
 def test_a_cut_keeps_the_ops_that_only_have_effects():
     model = running_total()
     with open_runner(passes.exposing(model, model.graph.outputs[:1])) as runner:
