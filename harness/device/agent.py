@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,13 +18,13 @@ from ...lowlevel.runners import RunnerInfo
 from ...lowlevel.runners.spec import split
 from ..agent.protocol import Message, ProtocolError, field
 from ..agent.session import HOST
+from ..verdict.band import PRECISIONS
 from ..verdict.status import Status
-from .connection import Connection, Ended
+from .connection import Connection, Ended, start_limit
 from .device import Device, DeviceError
 from .driver_log import driver_failure
 
 DEFAULT_TIMEOUT = 300.0
-_START_TIMEOUT = 120.0  # importing on a slow board is not the driver's fault, so it has its own limit
 _STOPS = (Status.UNSUPPORTED, Status.UNAVAILABLE, Status.ERROR)
 # TfLiteRegistration is passed by value, and grew in 2022 and again in 2023.
 _PLUGIN_HINT = "a plugin crashes like this on another version of TFLite: name its own with --tflite-lib"
@@ -62,7 +63,7 @@ class Agent:
         self.start_seconds = 0.0  # of the model that is open
         self._connection: Connection | None = None
         self._cache_folder: str | None = None
-        self._stateful = False
+        self._stateful, self._op_counts = False, (0, 0)
         self._state, self.closed = threading.Lock(), False
 
     def describe(self, spec: str) -> str:
@@ -91,8 +92,8 @@ class Agent:
             if self._connection is not None:
                 self.models_opened += 1
         self._stop_if_driver_failed(self.stderr)  # WebGPU builds on without the kernel
-        self._stateful = model.stateful
-        return info
+        self._stateful, self._op_counts = model.stateful, (len(model.graph.ops), model.total_ops)
+        return self._believed(info)
 
     def add_resident_route(self) -> RunnerInfo | None:
         """Lets the open model run with its inputs and outputs on the GPU, if its backend can."""
@@ -100,7 +101,8 @@ class Agent:
         def read(reply: Message) -> RunnerInfo | None:
             return None if reply.get("info") is None else read_info(field(reply, "info", dict))
 
-        return self.ask("add_resident_route", "building the model", read)
+        info = self.ask("add_resident_route", "building the model", read)
+        return None if info is None else self._believed(info)
 
     def run_batch(self, runs: Sequence[Run], route: str = HOST) -> list[list[Array]]:
         """Runs the open model on each, with its outputs poisoned. Each run has the whole time limit."""
@@ -181,6 +183,28 @@ class Agent:
             "open", "building the model", read, model=data, name=model.name, backend=spec, time_on=time_on
         )
 
+    def _believed(self, info: RunnerInfo) -> RunnerInfo:
+        """The verdict and its tolerances rest on what the agent says of the open model."""
+        main_ops, total_ops = self._op_counts
+        on_cpu = [
+            index for index in info.cpu_ops or () if index < main_ops
+        ]  # TFLite may add nodes of its own
+        if info.precision not in PRECISIONS:
+            claim = f"the precision {info.precision[:40]!r}"
+        elif not 0 <= info.delegated_ops <= info.total_ops <= total_ops:
+            claim = f"{info.delegated_ops} of {info.total_ops} ops delegated, in a model of {total_ops}"
+        elif min(on_cpu, default=0) < 0 or (on_cpu and info.delegated_ops == info.total_ops):
+            claim = f"{info.delegated_ops} of {info.total_ops} ops delegated, with {on_cpu[:8]} on the CPU"
+        elif not 0 <= info.partitions <= total_ops:
+            claim = f"{info.partitions} partitions of {total_ops} ops"
+        elif not 0 <= self.start_seconds < math.inf:
+            claim = f"a start of {self.start_seconds} s"
+        else:
+            return info
+        stop = impossible(claim, self.stderr)
+        self.restart()
+        raise stop
+
     def _stop_if_driver_failed(self, log: str, stop: Stopped | None = None) -> None:
         if (failure := driver_failure(log)) is None:
             return
@@ -203,10 +227,10 @@ class Agent:
             connection = self._connection = Connection(command)
         connection.send({"request": "hello", **hello})
         try:
-            environment = field(connection.receive(_START_TIMEOUT), "environment", dict)
+            environment = field(connection.receive(start_limit(self.timeout)), "environment", dict)
         except (TimeoutError, Ended, ProtocolError) as error:
             last_words = "".join(f": {line}" for line in self.stderr.splitlines()[-1:])
-            reason = self._explain(error, "starting", _START_TIMEOUT)[1]
+            reason = self._explain(error, "starting", start_limit(self.timeout))[1]
             where = f"on {device.target}, " if device.target else ""
             raise DeviceError(where + reason + last_words) from None
         device.environment = {**environment, **device.environment}
@@ -256,6 +280,17 @@ class Agent:
         if isinstance(error, ProtocolError):
             return Status.CRASH, f"the agent's reply was garbled while {doing}: {error}"
         return Status.TIMEOUT, f"no answer within {seconds:g} s while {doing}; --timeout sets the limit"
+
+
+def impossible(claim: str, stderr: str = "") -> Stopped:
+    return Stopped(Status.ERROR, f"the agent's reply can't be true: it claims {claim}", stderr)
+
+
+def read_times(reply: Message) -> list[float]:
+    times: list[float] = field(reply, "times", [float | int])
+    if not times or not all(0 <= seconds < math.inf for seconds in times):
+        raise impossible(f"runs that took {times[:4]} s")
+    return times
 
 
 def read_info(info: Message) -> RunnerInfo:

@@ -17,6 +17,11 @@ from .process import EXIT_SECONDS, end_process, start
 _POLL_SECONDS = 0.1
 
 
+def start_limit(timeout: float) -> float:
+    """For a link's or an agent's first word. A short limit for a run still leaves Python time to start."""
+    return min(max(timeout, 10.0), 120.0)
+
+
 class Ended(Exception):
     """The process ended, or closed its output. `code` is its exit code, if it has one."""
 

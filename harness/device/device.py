@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import shlex
 import signal
 import subprocess
@@ -37,8 +38,8 @@ class Device:
         """Starts an agent that speaks on the command's standard input and output."""
         return local_command()
 
-    def prepare(self, backends: Sequence[str]) -> None:
-        """Sets up what these specs need, in plain sight and outside any time limit."""
+    def prepare(self, backends: Sequence[str], timeout: float = math.inf) -> None:
+        """Sets up what these specs need, in plain sight. `timeout` only bounds the wait for a link."""
         if any(split(spec)[0] == "litert-gpu" for spec in backends):
             from ...lowlevel.tflite import ml_drift  # it brings the OpenCL compiler, which is slow to import
 

@@ -51,7 +51,7 @@ class Facts:
     opencl: str  # the library that the device's environment names, if any
 
 
-def find_facts(link: Link, pythons: list[str]) -> Facts:
+def find_facts(link: Link, pythons: list[str], seconds: float) -> Facts:
     """`pythons` are shell words for the interpreters that may have liteprobe."""
     questions = dict(_QUESTIONS)
     if pythons:
@@ -62,7 +62,7 @@ def find_facts(link: Link, pythons: list[str]) -> Facts:
         f'printf "\\n%s%s\\n" {_MARK}{name}= "$({{ {command}; }} 2>/dev/null)"'
         for name, command in questions.items()
     )
-    lines = link.run(script, "connecting").output.splitlines()
+    lines = link.run(script, "connecting", quiet_seconds=seconds).output.splitlines()
     said = dict(line.removeprefix(_MARK).partition("=")[::2] for line in lines if line.startswith(_MARK))
     if said.keys() != questions.keys():
         raise DeviceError(f"{link.target} gave a garbled answer while connecting")

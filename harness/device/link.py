@@ -79,7 +79,9 @@ class Link:
         """The script goes to `sh`, whatever the user's login shell is."""
         return [*self.program, f"exec sh -c {shlex.quote(script)}"]
 
-    def run(self, script: str, doing: str, data: Iterable[bytes] = ()) -> Answer:
+    def run(
+        self, script: str, doing: str, data: Iterable[bytes] = (), quiet_seconds: float = _QUIET_SECONDS
+    ) -> Answer:
         """Runs `script` with `data` as its input. Raises `DeviceError` unless the device reports its end."""
         command = self.command(f'({script}); printf "\\n%s%s\\n" {shlex.quote(_DONE)} $?')
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
@@ -89,11 +91,15 @@ class Link:
                 )
             except OSError as error:
                 raise DeviceError(f"can't reach {self.target}: {self.program[0]}: {error.strerror}") from None
-            answered = _feed_and_wait(process, data)
+            answered = _feed_and_wait(process, data, quiet_seconds)
             said, complaints = _tail(output), _tail(errors)
         before, _, code = said.rpartition(_DONE)
         if not (before and code.strip().isdecimal()):
-            silence = f"{self.program[0]} ended early" if answered else "it doesn't answer"
+            silence = (
+                f"{self.program[0]} ended early"
+                if answered
+                else f"it doesn't answer within {quiet_seconds:g} s"
+            )
             raise self.lost(doing, complaints or silence)
         return Answer(int(code), before, complaints)
 
@@ -106,7 +112,7 @@ class Link:
         return DeviceError(f"no link to {self.target} while {doing}{why}: check that it is on and connected")
 
 
-def _feed_and_wait(process: subprocess.Popen[bytes], data: Iterable[bytes]) -> bool:
+def _feed_and_wait(process: subprocess.Popen[bytes], data: Iterable[bytes], quiet_seconds: float) -> bool:
     """False if the process had to be killed. A thread writes, since pipes have no portable time limit."""
     progressed = [time.monotonic()]
 
@@ -118,7 +124,7 @@ def _feed_and_wait(process: subprocess.Popen[bytes], data: Iterable[bytes]) -> b
 
     threading.Thread(target=feed, args=(process.stdin,), daemon=True).start()
     try:
-        while time.monotonic() - progressed[0] < _QUIET_SECONDS:
+        while time.monotonic() - progressed[0] < quiet_seconds:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(1)
                 return True

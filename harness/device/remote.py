@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import re
 import shlex
@@ -16,7 +17,7 @@ from ...lowlevel.errors import UnavailableError, UsageError
 from ...lowlevel.runners.spec import join, split
 from ..agent.protocol import LINK_CLOSED, ProtocolError
 from . import libraries as own
-from .connection import Connection, Ended
+from .connection import Connection, Ended, start_limit
 from .device import Device, DeviceError
 from .facts import PYTHON_VARIABLE, Facts, find_facts, usual_pythons
 from .link import Link
@@ -54,13 +55,15 @@ class Remote(Device):
         self._known: dict[object, Any] = {}
         self._turns: dict[object, threading.Lock] = {}
 
-    def _connect(self) -> None:
+    def _connect(self, timeout: float) -> None:
         """Finds out what the device is, and puts an agent there if it has none."""
         if self._program:
             return
         chosen = os.environ.get(PYTHON_VARIABLE)
         pythons = [shlex.quote(chosen)] if chosen else usual_pythons()
-        facts = self.facts = find_facts(self.link, [] if self._wanted == "native" else pythons)
+        facts = self.facts = find_facts(
+            self.link, [] if self._wanted == "native" else pythons, start_limit(timeout)
+        )
         self.most_jobs = max(min(facts.cores, _MOST_JOBS), 1)
         if facts.python:
             self._program = [facts.python, "-m", "liteprobe.harness.agent"]
@@ -88,9 +91,9 @@ class Remote(Device):
             self.own_backends = ("litert-gpu",) if facts.platform.android else ()
             self.native, self._program = True, [self.store.push(program.name, program.read_bytes())]
 
-    def prepare(self, backends: Sequence[str]) -> None:
+    def prepare(self, backends: Sequence[str], timeout: float = math.inf) -> None:
         """Connects and pushes the user's libraries, so that a wrong one is found before the work starts."""
-        self._connect()
+        self._connect(timeout)
         self.placed_libraries()
         for spec in backends:
             self.placed_spec(spec)

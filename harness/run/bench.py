@@ -17,9 +17,9 @@ from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners import RunnerInfo
 from ...lowlevel.runners.registry import parse_spec
-from ..agent.protocol import Message, field
+from ..agent.protocol import field
 from ..agent.session import HOST, RESIDENT
-from ..device.agent import Agent, Stopped
+from ..device.agent import Agent, Stopped, read_times
 from ..oracle.oracle import NoReference
 from ..reports.result import Report, Result
 from ..verdict.status import FAILURES, Status
@@ -133,13 +133,10 @@ class _Contender:
                 self._notes.append(f"no resident I/O: {stop.reason}")
 
     def take_turn(self, runs: int, seconds: float) -> None:
-        def read(reply: Message) -> Any:
-            return field(reply, "times", [float | int])
-
         with self._until_stopped():
             for route in self._infos if self._stopped is None else ():
                 times = self._agent.ask(
-                    "time", "timing the model", read, route=route, runs=runs, seconds=seconds
+                    "time", "timing the model", read_times, route=route, runs=runs, seconds=seconds
                 )
                 self._times[route] += times
 

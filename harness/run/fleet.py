@@ -70,7 +70,7 @@ class Fleet:
         """Returns what keeps the work from starting, unless that is bad usage."""
         self._preparing = True
         try:
-            device.prepare([*backends, *self.options.also])
+            device.prepare([*backends, *self.options.also], self.options.timeout)
         except BaseException as error:
             if isinstance(error, DeviceError) or not isinstance(error, Exception):
                 return error

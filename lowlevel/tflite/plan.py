@@ -68,7 +68,8 @@ def delegation_of(plans: Sequence[Plan], model: Model, who: str, log: str) -> De
         names = ", ".join(dict.fromkeys(op.name for op in graph.ops)) or "it has none"
         raise UnsupportedError(f"{who} took none of the model's ops ({summarize([log]) or names})")
     return Delegation(
-        model.total_ops - sum(not step.delegated for plan in plans for step in plan),
+        # The ops of a composite that TFLite has inlined are in two plans.
+        max(model.total_ops - sum(not step.delegated for plan in plans for step in plan), 0),
         model.total_ops,
         frozenset(index for step in main if step.delegated for index in step.inputs),
         frozenset(index for step in main if step.delegated for index in step.outputs),

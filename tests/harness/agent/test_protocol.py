@@ -5,6 +5,7 @@ import struct
 import subprocess
 import sys
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
@@ -136,6 +137,39 @@ def test_a_reply_of_the_wrong_form_is_not_believed():
         agent.open(models.add(), "cpu")
         with pytest.raises(Stopped, match=r"garbled.*'outputs'"):
             agent.run(ONES)
+
+
+@pytest.mark.parametrize(
+    ("claim", "words"),
+    [
+        ("delegated_ops=99", "99 of 1 ops"),
+        ("delegated_ops=-1", "-1 of 1 ops"),
+        ("delegated_ops=99, total_ops=99", "in a model of 1"),
+        ("cpu_ops=(0,)", r"with \[0\] on the CPU"),
+        ("precision='fp8'", "the precision 'fp8'"),
+    ],
+)
+def test_a_reply_that_cannot_be_true_is_an_error(claim, words):
+    code = (
+        "import dataclasses; from liteprobe.harness.agent.session import Session as s; init = s.__init__\n"
+        f"s.__init__ = lambda x, *a: init(x, *a) or setattr(x, 'info', dataclasses.replace(x.info, {claim}))"
+    )
+    with Agent(device=PatchedDevice(code)) as agent, pytest.raises(Stopped, match=words) as caught:
+        agent.open(models.add(), "cpu")
+    assert caught.value.status == "error"
+
+
+def test_the_timeout_bounds_an_agent_and_a_link_that_are_silent_from_the_start(cli, tmp_path):
+    def start_agent():
+        with Agent(1, PatchedDevice("import time; time.sleep(600)")) as agent:
+            agent.open(models.add(), "cpu")
+
+    with ThreadPoolExecutor() as pool:  # they wait side by side
+        started, model = pool.submit(start_agent), models.saved(models.add(), tmp_path)
+        done = cli("check", model, "--on", "exec:sh -c 'sleep 600'", "--timeout", "1", expect=2)
+        assert "within 10 s" in " ".join(done.stderr.split())
+        with pytest.raises(DeviceError, match="no answer within 10 s while starting"):
+            started.result()
 
 
 def test_an_agent_that_cannot_start_is_no_backends_crash():
