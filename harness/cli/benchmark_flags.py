@@ -59,7 +59,7 @@ def backends(flags: Mapping[str, Any]) -> list[str]:
 
 
 def inputs(flags: Mapping[str, Any]) -> list[tuple[str, str]]:
-    pairs = []
+    pairs: list[tuple[str, str]] = []
     for item in filter(None, (flags["input_layer_value_files"] or "").split(",")):
         name, _, path = item.rpartition(":")
         if not name:

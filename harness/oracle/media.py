@@ -118,7 +118,7 @@ def _pixels(path: str, width: int, height: int, channels: int) -> tuple[Array, b
             raise UsageError(f"the image is too large: {error}") from None
     if not image.mode.startswith(("I", "F")):
         image = image.convert("RGBA")
-        if on_white := channels < 4 and bool(np.min(image.getchannel("A")) < 255):
+        if on_white := channels < 4 and bool(np.asarray(image.getchannel("A")).min() < 255):
             image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image)
         image = image.convert(_IMAGE_MODES[channels]).resize((width, height), Image.Resampling.BILINEAR)
         return np.reshape(np.asarray(image), (height, width, channels)) / 255, on_white
