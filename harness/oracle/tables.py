@@ -96,8 +96,8 @@ def _rows(path: str) -> tuple[list[_Row], str]:
     rows = []
     for line, cells in enumerate(table, 1):
         cells = [cell.strip().replace("−", "-") for cell in cells]
-        if dialect.delimiter == " ":  # columns are aligned with runs of spaces
-            cells = " ".join(cells).split()
+        if dialect.delimiter == " ":  # columns are aligned with runs of spaces, perhaps after a separator
+            cells = [cell[:-1] if cell[-1] in ",;" else cell for cell in " ".join(cells).split()]
         if any(cells):
             rows.append(_Row(line, {column: cell for column, cell in enumerate(cells) if cell}))
     return rows, dialect.delimiter or ""

@@ -71,6 +71,8 @@ def test_ordinary_mistakes(name, model, message):
         (",0,1\n0,1.0,2.5\n1,-3.0,0.4\n", "utf-8"),
         (",x,y\n17,1.0,2.5\n4,-3.0,0.4\n", "utf-8"),
         ("day,x,y\n2024-05-03,1,2.5\n2024-05-04,-3,0.4\n", "utf-8"),
+        ("The second test run\n  1.000,  2.500\n -3.000,  0.400\n", "utf-8"),
+        ("   1,0000;   2,5000\n  -3,0000;   0,4000\n", "utf-8"),
         ("# x y\n  1.00   2.50\n -3.00   0.40\n", "utf-8"),
     ],
 )
@@ -107,6 +109,7 @@ def test_what_the_shape_or_another_cell_settles(read, text, shape, numbers):
         ("1.5\n2\n\n4\n", (None,), "line 3 is empty"),
         ("1.5,oops\n3,4\n5,6\n", (None, 2), "line 1, column 2 holds 'oops'"),
         ("about 0.5\n3\n4\n", (None,), "'about 0.5' in line 1 is neither"),
+        ("Test log\n1.5, 2, 3\n4.5, , 6\n", (None, 3), "line 3, column 2 is empty"),
         ("NA\n3\n4\n", (None,), "holds 'NA'"),
         ("1.5,2\n3,4\nTotal,6\n", (None, 2), "holds 'Total'"),
         ("x,y\n1.5,2\nx,y\n3,4\n", (None, 2), "line 3, column 1 holds 'x'"),
