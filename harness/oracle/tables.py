@@ -23,7 +23,8 @@ _SAMPLE_CHARACTERS = 20_000  # finding the dialect is slow
 # A cell that is meant as a number, even if it has a unit or marks a gap. It is no heading and no label.
 _NUMERIC = re.compile(
     r"[-+($€£\s]*[.,]?\d[\d.,'’\s]*(e[-+]?\d+)?\s*[a-z%)$€£°]{0,2}"
-    r"|[-+]?(nan|inf|infinity)|n/?a|null|none|true|false|#[a-z/0]+[!?]|#n/a",
+    r"|[-+]?(nan|inf|infinity)|n/?a|null|none|true|false|#[a-z/0]+[!?]|#n/a"
+    r"|[-+\d]+[;|][-+\d;|]+",  # cut at its decimal commas, and not at its separator
     re.IGNORECASE,
 )
 _NOTATIONS = {

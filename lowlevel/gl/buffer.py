@@ -57,15 +57,15 @@ class Buffer(Handle):
 
     @staticmethod
     def borrowed(
-        gl: GlContext, ssbo: SupportsIndex, needed: int, user: str, stated: int | None = None
+        gl: GlContext, ssbo: SupportsIndex, nbytes: int, user: str, stated: int | None = None
     ) -> Buffer:
         """`ssbo` itself if it is a `Buffer`, else its name wrapped; checked to fit `user`."""
         buffer = ssbo if isinstance(ssbo, Buffer) else Buffer.wrap(gl, ssbo)
         check_shared(gl, buffer.gl, f"SSBO {buffer.name}")
-        if advice := misfit(buffer.nbytes, needed, stated):
+        if advice := misfit(buffer.nbytes, nbytes, stated):
             name, size = buffer.name, buffer.nbytes
             del buffer  # the traceback would keep it open
-            raise UsageError(f"SSBO {name} has {size:,} bytes, and {user} needs {needed:,}: {advice}")
+            raise UsageError(f"SSBO {name} has {size:,} bytes, and {user} needs {nbytes:,}: {advice}")
         return buffer
 
     def _lease(self, gl: GlContext, block: Block) -> None:

@@ -110,6 +110,11 @@ def test_what_the_shape_or_another_cell_settles(read, text, shape, numbers):
         ("1.5,oops\n3,4\n5,6\n", (None, 2), "line 1, column 2 holds 'oops'"),
         ("about 0.5\n3\n4\n", (None,), "'about 0.5' in line 1 is neither"),
         ("Test log\n1.5, 2, 3\n4.5, , 6\n", (None, 3), "line 3, column 2 is empty"),
+        (
+            "My data, exported today\n72,7707;407,763\n204,079;397,799\n103,903;75,8293\n",
+            (3, 2),
+            "not a number",
+        ),
         ("NA\n3\n4\n", (None,), "holds 'NA'"),
         ("1.5,2\n3,4\nTotal,6\n", (None, 2), "holds 'Total'"),
         ("x,y\n1.5,2\nx,y\n3,4\n", (None, 2), "line 3, column 1 holds 'x'"),
