@@ -24,6 +24,7 @@ __all__: list[str] = []
 
 # Fixed, not probed: pytest-xdist needs every board to collect the same ids.
 _DEFAULT_BACKENDS = ("xnnpack", "gl", "gl:io=ssbo", "cl", "webgpu")
+_KNOWN = pytest.StashKey[str]()
 _HandleT = TypeVar("_HandleT", bound="Handle")
 
 
@@ -82,6 +83,13 @@ def pytest_configure(config: pytest.Config) -> None:
             return spec
 
     config.pluginmanager.register(Backends(), "liteprobe-backends")
+
+
+@pytest.hookimpl(trylast=True)
+def pytest_runtest_call(item: pytest.Item) -> None:
+    """After a test that has passed. An xfail on the spot would skip the models that it checks later."""
+    if _KNOWN in item.stash:
+        pytest.xfail(item.stash[_KNOWN])
 
 
 def _give_up(config: pytest.Config, spec: str, reason: str) -> None:
@@ -146,7 +154,7 @@ def assert_parity(
     _liteprobe_baseline: Baseline | None,
     _liteprobe_remotes: tuple[Remote, ...],
 ) -> Callable[..., Report]:
-    """`assert_parity(model, backend, **options)`. A result that the baseline knows ends the test as xfail."""
+    """`assert_parity(model, backend, **options)`. A result that the baseline knows makes it an xfail."""
     from .assertions import find_problems
     from .run.check import check
     from .verdict.status import Status
@@ -161,7 +169,7 @@ def assert_parity(
         for change in report.changes or ():
             warnings.warn(f"{change.model} on {change.column}: {change.description}", stacklevel=2)
         if known := [result for result in report.findings if result.status != Status.PASS]:
-            pytest.xfail(f"known {known[0].status}: {known[0].reason}")
+            request.node.stash.setdefault(_KNOWN, f"known {known[0].status}: {known[0].reason}")
         return report
 
     return run

@@ -12,6 +12,7 @@ from liteprobe.harness.run.fleet import Fleet
 from liteprobe.harness.run.options import RunOptions
 from liteprobe.harness.run.subjects import InputOptions, Subject
 from liteprobe.lowlevel import Model
+from liteprobe.lowlevel.model import GraphBuilder
 from liteprobe.lowlevel.runners.spec import split
 from tests import models
 
@@ -81,3 +82,12 @@ def test_resume_starts_afresh_with_another_version_of_the_driver(layer, tmp_path
     assert [resumed("cl"), resumed("cl")] == [False, True]
     layer("other_driver")
     assert [resumed("cl"), resumed("cl")] == [False, True]
+
+
+def test_bench_proves_as_much_as_check(cli, tmp_path):
+    builder = GraphBuilder()
+    source = builder.input(models.SHAPE)
+    model = builder.model(builder.op("ADD", source, builder.op("RELU", builder.op("SUB", source, [9.0]))))
+    flags = "-b", "xnnpack", "--runs=2", "--no-cold", "--json=-"
+    (timed,) = json.loads(cli("bench", models.saved(model, tmp_path), *flags, expect=0).stdout)["results"]
+    assert timed["pieces"] == check(model, "xnnpack").results[0].pieces > 0

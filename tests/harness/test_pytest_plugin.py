@@ -85,3 +85,15 @@ def test_the_driver_fixtures_notice_leaks_and_errors(project):
     done.stdout.fnmatch_lines(
         ["*left open: {'Buffer': 1}*", "*left open: {'ClBuffer': 1}*", "*INVALID_ENUM*"]
     )
+
+
+def test_a_known_failure_does_not_end_the_test(pytester, plugin):
+    for name in ("known.tflite", "new.tflite"):
+        models.saved(models.add(), pytester.path, name)
+    pytester.maketxtfile(known=f"fail {plugin('wrong')} known.tflite out0=1,100%")
+    pytester.makepyfile(f"""
+        def test_both(assert_parity):
+            assert_parity("known.tflite", {plugin("wrong")!r})
+            assert_parity("new.tflite", {plugin("wrong")!r})
+    """)
+    pytester.runpytest_subprocess("--liteprobe-baseline=known.txt").assert_outcomes(failed=1)

@@ -116,7 +116,7 @@ def test_devices_are_told_apart_and_a_lost_one_spares_the_others(cli, on_path, p
     assert report["environment"]["on"][second]["agent"] == "native, x86_64-linux"
     for name in ("b.xml", "b.html"):
         assert f"@ {second}" in (tmp_path / name).read_text()
-    last = cli("diff", tmp_path / "a.json", tmp_path / "b.json", expect=0).stdout.splitlines()[-1]
+    last = cli("diff", tmp_path / "a.json", tmp_path / "b.json", expect=1).stdout.splitlines()[-1]
     assert last == f"Only B has: {plugin('wrong')} @ {second}"
 
 
