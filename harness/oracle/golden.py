@@ -3,7 +3,7 @@
 The member `header` is JSON, as bytes. For each sample S there are `S/input/N`, `S/N.expected`, and
 `S/PRECISION/N.FIELD` for the other fields of band N. Format 2 adds `steps`, `extras`, `influence` and
 `pieces` to the header, and for each piece a folder `piece/OP/` with its `model` and the same members.
-`piece_extras` and a band's `overflow_limit` may be absent.
+`piece_extras`, and a band's `overflow_limit` and `overflow_is_certain`, may be absent.
 """
 
 from __future__ import annotations

@@ -11,7 +11,8 @@ from ..device.agent import Stopped
 from ..oracle.cpu import CpuStopped
 from ..reference.overflow import Limit
 from ..reports.result import Result
-from ..verdict.judge import Ruin, Verdict
+from ..verdict.judge import Verdict
+from ..verdict.ruins import Ruin
 from ..verdict.status import FAILURES, WRONG_NUMBERS, Blame, Diagnosis, Doubt, Method, Source, Status
 from .complaints import first_complaint
 from .examination import Examination, Fault, listed, resolution_of

@@ -21,7 +21,8 @@ from ..oracle.oracle import SURELY, Oracle
 from ..reference.numbers import has_degenerate_scale, step_of
 from ..reference.overflow import SERIOUS_DAMAGE, Limit
 from ..verdict.evidence import Evidence
-from ..verdict.judge import Ruin, Verdict
+from ..verdict.judge import Verdict
+from ..verdict.ruins import Ruin
 from ..verdict.status import WRONG_NUMBERS, Diagnosis, Method, Status, Word
 from .borders import has_quantized_border
 from .complaints import first_complaint

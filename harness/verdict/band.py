@@ -41,6 +41,7 @@ class Band:
     overflow_op: int = -1  # the op that makes that number, or −1 for a constant or an input
     doubt: str = ""  # why nothing can be said of the tensor, not even of its shape
     overflow_limit: str = Limit.FLOAT.value
+    overflow_is_certain: bool = False  # whether an op's own result is beyond the precision's range
 
     @classmethod
     def around(cls, expected: Array, allowance: Array | float) -> Band:
@@ -104,7 +105,8 @@ class Band:
         sides = arrays["expected"], arrays["below"], arrays["above"]
         overflow = arrays.get("overflowed"), str(arrays["overflow"]), int(arrays.get("overflow_op", -1))
         limit = Limit(str(arrays.get("overflow_limit", Limit.FLOAT.value))).value
-        return cls(*sides, float(arrays["norm_limit"]), *overflow, str(arrays.get("doubt", "")), limit)
+        doubt, certain = str(arrays.get("doubt", "")), bool(arrays.get("overflow_is_certain", False))
+        return cls(*sides, float(arrays["norm_limit"]), *overflow, doubt, limit, certain)
 
 
 def pack(bands: Sequence[Band]) -> dict[str, Array]:
@@ -153,6 +155,7 @@ def derived_band(value: Value, bounds: Bounds) -> Band:
         overflow=str(overflow),
         overflow_op=-1 if overflow.op is None else overflow.op,
         overflow_limit=overflow.limit.value,
+        overflow_is_certain=overflow.limit is Limit.FLOAT and overflow.op is not None and not overflow.close,
     )
 
 

@@ -115,6 +115,7 @@ def _settle_ranking(
                 overflow=scores.overflow,
                 overflow_op=scores.overflow_op,
                 overflow_limit=scores.overflow_limit,
+                overflow_is_certain=scores.overflow_is_certain,
             )
         bands[position] = ranking
 

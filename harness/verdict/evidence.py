@@ -14,7 +14,7 @@ from .band import Band
 from .status import Doubt, Method
 
 # An output that stays below both is idle, and one above them that zeros would pass is swamped by noise.
-_IDLE_SIZE, _IDLE_STEPS = 1e-2, 4
+IDLE_SIZE, _IDLE_STEPS = 1e-2, 4
 
 
 @dataclass
@@ -76,7 +76,7 @@ class Evidence:
             return Doubt.UNKNOWABLE, words
         if not self.rejects_zeros and method == Method.USER and peak:
             return Doubt.LOOSE, "zeros would pass too under the given --rtol and --atol"
-        if not self.rejects_zeros and peak > max(_IDLE_SIZE, _IDLE_STEPS * step_of(self.value)):
+        if not self.rejects_zeros and peak > max(IDLE_SIZE, _IDLE_STEPS * step_of(self.value)):
             return Doubt.LOOSE, f"swamped by its own rounding noise at {precision}: zeros would pass too"
         if not self.rejects_zeros:
             return Doubt.IDLE, (

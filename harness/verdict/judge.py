@@ -13,58 +13,18 @@ from ...lowlevel.model.graph import Array
 from ...lowlevel.poison import poison_for
 from ...lowlevel.words import shortened
 from ..oracle.oracle import Oracle
-from ..reference.numbers import difference, step_of, to_real
+from ..reference.numbers import step_of, to_real
 from ..reference.overflow import Limit
 from .band import PRECISIONS, Band, rms
 from .choices import find_choices
 from .diagnose import Failure, diagnose
 from .evidence import Evidence
 from .output import OutputResult, measure, passing_tolerances, round_up
+from .ruins import CoveredDamage, Ruin
 from .status import WRONG_NUMBERS, Diagnosis, Doubt, Method, Status
+from .unjudged import Unjudged
 
 _RANGE_PROBLEM = "an overflow that is the model's range problem, not the backend's fault"
-
-
-@dataclass(frozen=True)
-class Ruin:
-    """An output that came out wrong where an overflow was predicted, on an ordinary input."""
-
-    output: int
-    sample: int
-    seen: str
-    overflow: str
-    op: int | None
-    limit: Limit
-    damage: float  # the largest error, as a share of the output's range
-
-
-@dataclass
-class _Unjudged:
-    """The elements of one output in which anything would pass, over the distinct samples."""
-
-    count: int = 0
-    total: int = 0
-    nan: int = 0  # those where the reference has NaN
-    hidden: int = 0  # and of these, those where the backend gave a number
-    samples: set[int] = field(default_factory=set)
-
-    def add(self, sample: int, value: Value, band: Band, actual: Array | None) -> None:
-        if sample in self.samples:
-            return
-        self.samples.add(sample)
-        self.total += band.expected.size
-        self.count += int(np.count_nonzero(band.unjudged(value)))
-        if actual is not None:
-            nan = np.isnan(band.expected)
-            self.nan += int(np.count_nonzero(nan))
-            self.hidden += int(np.count_nonzero(nan & ~np.isnan(actual)))
-
-    def __str__(self) -> str:
-        why = "the reference has NaN there"
-        if self.nan < self.count:
-            why = "the reference has NaN or infinity in or before them, or allows any value there"
-        numbers = f"; the backend gives a number for NaN in {self.hidden:,}" if self.hidden else ""
-        return f"{self.count:,} of {self.total:,} elements were not judged, since {why}{numbers}"
 
 
 @dataclass(frozen=True)
@@ -111,7 +71,8 @@ class _Record:
     rtol: float = 0.0
     overflow: str = ""
     ruin: Ruin | None = None
-    unjudged: _Unjudged = field(default_factory=_Unjudged)
+    covered: CoveredDamage = field(default_factory=CoveredDamage)
+    unjudged: Unjudged = field(default_factory=Unjudged)
     last: tuple[int, Band, Array | None] | None = None
 
 
@@ -153,7 +114,7 @@ class Judge:
             if record.unjudged.count
         )
         evidence = [record.evidence for record in records]
-        ruins = tuple(record.ruin for record in records if record.ruin)
+        ruins = tuple(ruin for record in records if (ruin := record.ruin or record.covered.ruin))
         figures = tuple(record.figures for record in records)
         return Verdict(*self._overall(outputs), outputs, evidence, doubts, ruins, notes, figures)
 
@@ -205,6 +166,8 @@ class Judge:
         )
         if band.overflowed is not None and overflowed:
             ratios = np.where(band.overflowed, 0.0, ratios)
+        elif not self._oracle.is_extra(sample):
+            record.covered.add(position, sample, band, actual)
         unwritten = _poisoned(stored, ratios)
         if unwritten is not None:
             ratios = np.where(unwritten, np.inf, ratios)
@@ -241,15 +204,9 @@ class Judge:
         if not np.any(ruined):
             return False
         record.overflow = record.overflow or band.overflow
-        seen, finite = actual[ruined], band.expected[np.isfinite(band.expected)]
-        span = np.ptp(finite) if finite.size else 0.0
-        with np.errstate(all="ignore"):
-            damage = float(np.abs(difference(seen, band.expected[ruined])).max() / span)
-        if (record.ruin is None or damage > record.ruin.damage) and not self._oracle.is_extra(sample):
-            kind = "NaN" if np.isnan(seen).any() else "infinity" if np.isinf(seen).any() else "wrong numbers"
-            words = f"{kind} in {seen.size:,} of {actual.size:,} elements"
-            op = band.overflow_op if band.overflow_op >= 0 else None
-            record.ruin = Ruin(position, sample, words, band.overflow, op, Limit(band.overflow_limit), damage)
+        ruin = Ruin.of(position, sample, band, actual, ruined)
+        if (record.ruin is None or ruin.damage > record.ruin.damage) and not self._oracle.is_extra(sample):
+            record.ruin = ruin
         return True
 
     def _diagnose(

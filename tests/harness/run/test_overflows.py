@@ -35,6 +35,7 @@ TAILS = {
     "tanh": lambda b, x: b.op("TANH", x),
     "clamp": lambda b, x: b.op("RELU6", x),
     "softmax": lambda b, x: b.op("SOFTMAX", x, beta=1.0),
+    "confident classes": lambda b, x: b.op("GREATER", b.op("SOFTMAX", x, beta=1.0), [0.5]),
     "sign": lambda b, x: b.op("SIGN", x),
 }
 
@@ -133,6 +134,6 @@ def test_an_overflow_that_a_swamped_output_could_hide_is_no_pass(backend_with):
     b = GraphBuilder()
     x = b.input(models.SHAPE)
     clipped = b.op("MINIMUM", b.op("ABS", b.op("MUL", b.op("MUL", x, [400.0]), [400.0])), [6e4])
-    noise = b.op("SUB", b.op("ADD", x, [3e4]), [3e4])
+    noise = b.op("SUB", b.op("ADD", b.op("MUL", x, [100.0]), [6e4]), [6e4])
     result = one(b.model(b.op("ADD", b.op("MUL", clipped, [1e-4]), noise)), HALF)
     assert (result.status, "op 1 (MUL) overflowed" in result.reason) == ("inconclusive", True)

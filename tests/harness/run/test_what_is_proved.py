@@ -102,9 +102,11 @@ def test_an_op_whose_tolerance_is_as_wide_as_its_range_is_unproved():
     assert one(barely_moving("ADD"), "xnnpack", pieces="never").unproved_ops == result.unproved_ops
 
 
-@pytest.mark.parametrize("pieces", ["auto", "never"])
-def test_a_model_with_no_op_proved_does_not_pass(pieces):
-    assert one(barely_moving(), "xnnpack", pieces=pieces).status == "inconclusive"
+def test_a_model_with_no_op_proved_does_not_pass():
+    b, huge = GraphBuilder(), [1e8, 0.0, 0.0, 0.0]
+    model = b.model(b.op("SUB", b.op("ADD", b.input(models.SHAPE), huge), huge))
+    assert one(model, "xnnpack", pieces="never").status == "inconclusive"
+    assert one(barely_moving(), "xnnpack").status == "inconclusive"
 
 
 def test_exact_labels_do_not_vouch_for_their_scores(backend_with):

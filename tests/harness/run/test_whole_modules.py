@@ -127,7 +127,7 @@ def test_a_cache_is_fed_back_by_its_name_in_the_signature(names, steps):
 )
 def test_check_a_golden_and_bisect_agree(build, method, op, cli, plugin, tmp_path):
     path, golden, report = models.saved(build(), tmp_path), tmp_path / "golden.npz", tmp_path / "report.json"
-    cli("record", path, "--output", golden, "--steps", 3, expect=0)
+    cli("record", path, "--output", golden, *(("--steps", 3) if build().carries_state else ()), expect=0)
     for source in ((), ("--golden", golden)):
         cli(
             "check",
