@@ -20,6 +20,7 @@ _NEAR_RANGES: tuple[Range | None, ...] = ((0.0, 1.0), None)
 _FAR_RANGES: tuple[Range, ...] = ((0.5, 2.0), (-8.0, 8.0), (0.0, 255.0), (-0.03, 0.03), (-255.0, 255.0))
 _NEAR_TRIES, _DESPERATE_TRIES = 3, 12
 _LIVELY_SHARE = 0.02
+_MAP_SIZE, _LIVELY_MAP_SHARE = 20_000, 0.002
 
 
 def usual_recipes(model: Model, count: int, seed: int) -> list[Recipe]:
@@ -80,5 +81,7 @@ def _is_lively(output: Array, other: Array, floor: float) -> bool:
     with np.errstate(invalid="ignore"):
         size = np.abs(output)
         moving = finite & (size >= floor) & ~(np.abs(output - other) < np.maximum(floor, 0.02 * size))
+    if output.ndim > 2 and output.size >= _MAP_SIZE:  # a few pixels of a mask drown in fp16's rounding
+        return bool(moving.mean() >= _LIVELY_MAP_SHARE)
     # A classifier has few scores that aren't near zero.
     return bool(moving.sum() >= min(_LIVELY_SHARE * output.size, 8) or np.any(moving & (size >= 0.25)))

@@ -111,7 +111,7 @@ def _settle_ranking(
         if scores.overflowed is not None:
             ranking = replace(
                 ranking,
-                overflowed=ranking.by_pick(scores.overflowed.any(axis=axis)),
+                overflowed=ranking.by_pick(np.asarray(scores.overflowed.any(axis=axis))),
                 overflow=scores.overflow,
                 overflow_op=scores.overflow_op,
                 overflow_limit=scores.overflow_limit,

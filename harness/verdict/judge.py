@@ -200,6 +200,7 @@ class Judge:
     def _saw_overflow(self, position: int, sample: int, band: Band, actual: Array, ratios: Array) -> bool:
         """Whether elements behind a predicted overflow came out wrong, or without their finite number."""
         record = self._records[position]
+        assert band.overflowed is not None
         ruined = band.overflowed & ((ratios > 1) | (np.isfinite(band.expected) & ~np.isfinite(actual)))
         if not np.any(ruined):
             return False
