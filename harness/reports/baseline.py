@@ -106,7 +106,8 @@ class Baseline:
                 continue
             place = (_canonical(result.backend, result.on), name) if number is None else number
             if _folds(result):
-                cases.setdefault((result.backend, result.on), {})[name] = outcome and (outcome, comment)
+                said = None if outcome is None else (outcome, comment)
+                cases.setdefault((result.backend, result.on), {})[name] = said
             elif outcome is None:
                 lines.pop(place, None)
             else:
