@@ -34,7 +34,7 @@ def qualifiers(result: Result) -> list[str]:
 def _on_cpu(result: Result) -> str:
     if result.delegated_ops >= result.total_ops:
         return ""
-    if result.cpu_share is None:
+    if not result.cpu_share:  # unknown, or they do no arithmetic
         return f"{result.total_ops - result.delegated_ops}/{result.total_ops} ops on CPU"
     return f"{percent(result.cpu_share)} on CPU"
 
