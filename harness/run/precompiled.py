@@ -66,13 +66,18 @@ def load_with_reference(
 
 
 def examine_whole(trial: Trial, compiled: Model) -> Examination | None:
-    """It can't be cut. Its delegated part counts if it feeds an output that zeros would fail."""
+    """It can't be cut. Its delegated part counts if it feeds an output that is fine enough to prove it."""
     if trial.stop is not None or trial.verdict is None or trial.info is None:
         return None
-    pairs = zip(compiled.graph.outputs, trial.verdict.evidence, strict=True)
-    feeding = passes.ancestors(compiled.graph, [output for output, seen in pairs if seen.rejects_zeros])
-    mattered = bool(set(feeding) - set(trial.info.cpu_ops or ()))
-    return Examination(resolution_of([trial.verdict]), mattered=mattered)
+    graph, on_cpu = compiled.graph, set(trial.info.cpu_ops or ())
+    telling = [
+        seen
+        for output, seen in zip(graph.outputs, trial.verdict.evidence, strict=True)
+        if seen.rejects_zeros and not on_cpu.issuperset(passes.ancestors(graph, [output]))
+    ]
+    fine = [seen.resolution for seen in telling if seen.proves]
+    resolution = max(fine, default=resolution_of([trial.verdict]))
+    return Examination(resolution, mattered=bool(telling), too_coarse=bool(telling) and not fine)
 
 
 def _form(value: Value) -> str:

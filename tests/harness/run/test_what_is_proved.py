@@ -106,6 +106,7 @@ def test_a_model_with_no_op_proved_does_not_pass():
     b, huge = GraphBuilder(), [1e8, 0.0, 0.0, 0.0]
     model = b.model(b.op("SUB", b.op("ADD", b.input(models.SHAPE), huge), huge))
     assert one(model, "xnnpack", pieces="never").status == "inconclusive"
+    assert one(model, "xnnpack", reference=model).status == "inconclusive"
     assert one(barely_moving(), "xnnpack").status == "inconclusive"
 
 
