@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, Value, writer
-from liteprobe.lowlevel.model.schema import schema
+from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, Value
+from liteprobe.lowlevel.model.contents import Contents, Signature
 
 SHAPE = (1, 4, 4, 4)
 
@@ -33,19 +33,13 @@ def two_signatures():
     first, second = GraphBuilder(), GraphBuilder()
     doubled = first.op("MUL", first.input(SHAPE), np.full(4, 2.0))
     difference = second.op("SUB", second.input(SHAPE), second.input(SHAPE))
-    root, other = writer.to_schema(first.graph(doubled)), writer.to_schema(second.graph(difference))
-    other.subgraphs[0].operators[0].opcodeIndex = 1
-    root.subgraphs += other.subgraphs
-    root.operatorCodes += other.operatorCodes
-
-    def entries(**indices):
-        return [schema().TensorMapT(name, index) for name, index in indices.items()]
-
-    root.signatureDefs = [
-        schema().SignatureDefT(entries(x=0), entries(y=doubled), "double", 0),
-        schema().SignatureDefT(entries(right=1, left=0), entries(y=difference), "minus", 1),
-    ]
-    return Model(writer.pack(root))
+    signatures = {
+        "double": Signature(0, {"x": 0}, {"y": doubled}),
+        "minus": Signature(1, {"right": 1, "left": 0}, {"y": difference}),
+    }
+    return Model.from_contents(
+        Contents((first.graph(doubled), second.graph(difference)), signatures), "<bytes>"
+    )
 
 
 def image(dtype="float32", shape=(1, 4, 6, 3)):

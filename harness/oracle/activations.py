@@ -11,8 +11,9 @@ from typing import TypeAlias
 import numpy as np
 
 from ...lowlevel.errors import UnsupportedError
-from ...lowlevel.model import Graph, Model, ops, passes
+from ...lowlevel.model import Graph, Model, analysis, ops
 from ...lowlevel.model.constants import is_constant, unpackers, unpacks_constant
+from ...lowlevel.model.edit import extract
 from ...lowlevel.model.graph import NUMERIC_TYPES, Array
 from ..reference.numbers import to_stored
 from .store import Store
@@ -51,7 +52,7 @@ class Activations:
         self._store, self._turn = Store(_IN_MEMORY), threading.Lock()
         self._computed: set[int] = set()
         graph = model.graph
-        self.live = frozenset(passes.ancestors(graph, graph.outputs))  # the ops that the outputs need
+        self.live = frozenset(analysis.ancestors(graph, graph.outputs))  # the ops that the outputs need
         self._live_values, self._dead_values = list(graph.inputs), list[int]()
         for index in numeric_ops(graph):
             (self._live_values if index in self.live else self._dead_values).extend(graph.ops[index].outputs)
@@ -103,7 +104,7 @@ class Activations:
         unpacking = {i for value, _ in roles if is_constant(graph, value) for i in unpackers(graph, value)}
         kept = tuple(graph.ops[i] for i in (*sorted(unpacking), index))
         alone = Graph(tuple(values), kept, tuple(sources), op.outputs)
-        return Cut(passes.cut(alone, range(len(kept)), sources, op.outputs), tuple(sources))
+        return Cut(extract(alone, range(len(kept)), sources, op.outputs), tuple(sources))
 
     def close(self) -> None:
         self._store.close()

@@ -13,8 +13,8 @@ import numpy as np
 
 from ...lowlevel.errors import ClosedError, UnsupportedError, UsageError
 from ...lowlevel.model import Graph, Model, Value, ops
+from ...lowlevel.model.analysis import ancestors
 from ...lowlevel.model.graph import Array
-from ...lowlevel.model.passes import ancestors
 from ..reference.evaluator import Evaluator, Steps
 from ..reference.numbers import is_exact, step_of, to_real, to_stored
 from ..reference.ops.products import is_dynamic_range

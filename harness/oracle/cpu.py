@@ -6,8 +6,8 @@ import threading
 from collections.abc import Sequence
 
 from ...lowlevel.model import Model
+from ...lowlevel.model.edit import exposing
 from ...lowlevel.model.graph import Array
-from ...lowlevel.model.passes import exposing
 from ..device.agent import Agent, Run, Stopped
 from ..reference.borrowed import RunOnCpu
 from ..reference.numbers import to_real
@@ -56,5 +56,5 @@ def values_on_cpu(cpu: RunOnCpu, model: Model, inputs: Sequence[Array], wanted: 
     if set(wanted) & set(graph.outputs):
         known |= zip(graph.outputs, cpu(model, inputs), strict=True)
     if inner := [index for index in dict.fromkeys(wanted) if index not in known]:
-        known |= zip(inner, cpu(exposing(model, inner), inputs), strict=True)
+        known |= zip(inner, cpu(model.part(exposing(graph, inner)), inputs), strict=True)
     return [to_real(graph.values[index], known[index]) for index in wanted]

@@ -16,9 +16,9 @@ import numpy as np
 
 from ...lowlevel.errors import UsageError
 from ...lowlevel.model import Value
+from ...lowlevel.model.format.reader import MAX_TENSOR_BYTES
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.model import check_shape
-from ...lowlevel.model.reader import MAX_TENSOR_BYTES
 from . import media, tables
 from .media import Scaling
 from .stated import real_range

@@ -4,6 +4,7 @@ The member `header` is JSON, as bytes. For each sample S there are `S/input/N`, 
 `S/PRECISION/N.FIELD` for the other fields of band N. Format 2 adds `steps`, `extras`, `influence` and
 `pieces` to the header, and for each piece a folder `piece/OP/` with its `model` and the same members.
 `piece_extras`, and a band's `overflow_limit` and `overflow_is_certain`, may be absent.
+Format 3 names the model by its `identity`, in place of the `sha256` of the bytes that were run.
 """
 
 from __future__ import annotations
@@ -23,12 +24,15 @@ from ...bindings.files import write_atomically
 from ...lowlevel.errors import ModelError, UsageError
 from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
-from ..verdict.band import PRECISIONS, Band, pack, unpack
+from ..reference.evaluator import Evaluator
+from ..reference.numbers import is_exact, to_real
+from ..verdict.band import PRECISIONS, Band, fixed_band, pack, unpack
 from ..verdict.status import Method, Source
 from .activations import numeric_ops
+from .cpu import RunOnCpu, values_on_cpu
 from .oracle import Interior, Oracle, judged_values
 
-GOLDEN_FORMAT = 2
+GOLDEN_FORMAT = 3
 _KIND = "liteprobe golden"
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, MemoryError),
@@ -47,7 +51,7 @@ def save_golden(
         "kind": _KIND,
         "format": GOLDEN_FORMAT,
         "model": os.path.basename(model.name),
-        "sha256": model.sha256,
+        "identity": model.identity,
         "samples": len(oracle),
         "method": oracle.method,
         "reference": oracle.reference,
@@ -95,7 +99,7 @@ def _put_samples(archive: zipfile.ZipFile, folder: str, oracle: Oracle) -> None:
                     _put(archive, f"{folder}{sample}/{key}", array)
 
 
-def load_golden(path: str | os.PathLike[str], model: Model) -> Oracle:
+def load_golden(path: str | os.PathLike[str], model: Model, cpu: RunOnCpu | None = None) -> Oracle:
     """Checks the whole file first. Another model's golden, or a damaged one, is a `UsageError`."""
     name = os.fspath(path)
     if not os.path.isfile(name):
@@ -103,7 +107,18 @@ def load_golden(path: str | os.PathLike[str], model: Model) -> Oracle:
     archive = None
     try:
         archive = zipfile.ZipFile(name)
-        golden = _open(_Folders(archive), _header(archive, name, model), model)
+        header = _header(archive, name)
+        recorded_for = header.get("identity") or header["sha256"]
+        if recorded_for == model.identity:
+            golden: Oracle | None = _open(_Folders(archive), header, model, cpu)
+        else:
+            golden = _migrated(_Folders(archive), header, model, cpu)
+        if golden is None:
+            raise UsageError(
+                f"{name} was recorded for another model, or with another --shape or --signature: "
+                f"for {header['model']} ({_brief(recorded_for)}), "
+                f"and not {model.name} ({_brief(model.identity)})"
+            )
     except _DAMAGE as error:
         if archive is not None:
             archive.close()
@@ -119,7 +134,7 @@ def _read(archive: zipfile.ZipFile, member: str) -> Array:
     return array
 
 
-def _header(archive: zipfile.ZipFile, name: str, model: Model) -> dict[str, Any]:
+def _header(archive: zipfile.ZipFile, name: str) -> dict[str, Any]:
     header = (
         json.loads(_read(archive, "header.npy").tobytes()) if "header.npy" in archive.namelist() else None
     )
@@ -129,15 +144,45 @@ def _header(archive: zipfile.ZipFile, name: str, model: Model) -> dict[str, Any]
         raise UsageError(
             f"{name} has golden format {header['format']}; this liteprobe reads up to {GOLDEN_FORMAT}"
         )
-    if header["sha256"] != model.sha256:
-        raise UsageError(
-            f"{name} was recorded for another model ({header['model']}, SHA-256 {header['sha256']:.12}…), "
-            f"or with another --shape or --signature; {model.name} has {model.sha256:.12}…"
-        )
     return header
 
 
-def _open(folders: _Folders, header: dict[str, Any], model: Model) -> Oracle:
+def _brief(identity: str) -> str:
+    digest, comma, changes = identity.partition(",")
+    return f"SHA-256 {digest:.12}…{comma}{changes}"
+
+
+def _migrated(folders: _Folders, header: dict[str, Any], model: Model, cpu: RunOnCpu | None) -> Oracle | None:
+    """Before format 3, a resized model or one signature was named by bytes that only that writer gave.
+
+    Such a golden belongs to the model if the reference gives what it holds, on every sample.
+    """
+    if "identity" in header or model.identity == model.sha256:
+        return None
+    try:
+        golden = _open(folders, header, model, cpu)
+    except (KeyError, ValueError):
+        return None
+    for sample in range(len(golden)):
+        results = _reference_outputs(golden, sample, cpu)
+        if not all(map(Band.accepts, golden.bands(sample, "fp32"), results)):
+            return None
+    return golden
+
+
+def _reference_outputs(golden: Oracle, sample: int, cpu: RunOnCpu | None) -> list[Array]:
+    model = golden.model
+    if golden.reference == Source.CPU and cpu is not None:
+        return values_on_cpu(cpu, model, golden.inputs(sample), model.graph.outputs)
+    steps = golden.steps_to(sample)
+    results = Evaluator(model, cpu).run_steps(steps)[-1]
+    return [
+        to_real(v, numbers) if is_exact(v) else numbers
+        for v, numbers in zip(model.outputs, results, strict=True)
+    ]
+
+
+def _open(folders: _Folders, header: dict[str, Any], model: Model, cpu: RunOnCpu | None) -> Oracle:
     golden = _Golden(folders, "", model, header, int(header["samples"]))
     golden.notes = list(map(str, header["notes"]))
     golden.files = {int(sample): str(name) for sample, name in header.get("files", ())}
@@ -145,6 +190,8 @@ def _open(folders: _Folders, header: dict[str, Any], model: Model) -> Oracle:
     if golden.steps < 1:
         raise ValueError("its sequences have no length")
     golden.verify()
+    if header["format"] == 1 and golden.reference == Source.CPU and cpu is not None:
+        golden.redo_repeats(cpu)
     pieces: dict[int, Oracle] = {}
     for index, count in header.get("pieces", ()):
         folder = f"piece/{index}/"
@@ -201,6 +248,7 @@ class _Golden(Oracle):
         super().__init__(model, Method(header["method"]), Source(header["reference"]))
         self._folders, self._folder, self._count = folders, folder, count
         self.extras: set[int] = set()
+        self._redone: dict[int, list[Array]] = {}
 
     def __len__(self) -> int:
         return self._count
@@ -210,6 +258,9 @@ class _Golden(Oracle):
         return [found[str(position)] for position in range(len(self.model.inputs))]
 
     def bands(self, sample: int, precision: str) -> list[Band]:
+        if sample in self._redone:
+            values = [self.model.graph.values[index] for index in judged_values(self.model.graph)]
+            return [fixed_band(*pair, precision) for pair in zip(values, self._redone[sample], strict=True)]
         folder = f"{self._folder}{sample}/"
         return unpack(self._folders.read(folder) | self._folders.read(f"{folder}{precision}/"))
 
@@ -218,6 +269,18 @@ class _Golden(Oracle):
 
     def close(self) -> None:
         self._folders.archive.close()
+
+    def redo_repeats(self, cpu: RunOnCpu) -> None:
+        """Where shapes are worked out at run time, format 1 holds the first sample's results for them all."""
+        first, *others = ([band.expected for band in self.bands(n, "fp32")] for n in range(self._count))
+        for sample, expected in enumerate(others, 1):
+            if all(map(np.array_equal, expected, first)):
+                wanted = judged_values(self.model.graph)
+                self._redone[sample] = values_on_cpu(cpu, self.model, self.inputs(sample), wanted)
+        if self._redone:
+            self.notes.append(
+                "the golden repeats its first results, so cpu supplied those of the later samples"
+            )
 
     def verify(self) -> None:
         if self._count < 1:

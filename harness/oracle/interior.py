@@ -9,7 +9,7 @@ from functools import cached_property, partial
 import numpy as np
 
 from ...lowlevel.errors import UnsupportedError
-from ...lowlevel.model import Model, passes
+from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
 from ..verdict.band import Band, pack, unpack
 from .activations import Activations
@@ -101,7 +101,7 @@ class ComputedInterior(Interior):
         cut = self._activations.cut(index, self._samples)
         if cut is None:
             return None
-        model = passes.with_graph(self._whole.model, cut.graph)
+        model = self._whole.model.part(cut.graph)
 
         def inputs(sample: int) -> list[Array]:
             return [self._activations.get(self._samples[sample], value) for value in cut.sources]

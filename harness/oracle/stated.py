@@ -14,7 +14,6 @@ import numpy as np
 
 from ...lowlevel.errors import UnavailableError
 from ...lowlevel.model import Model, Value
-from ...lowlevel.model.schema import schema
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ def _has_one_scale(value: Value) -> bool:
 
 
 def _described(model: Model, position: int) -> dict[str, Any]:
-    if not (buffer := _metadata(model)):
+    if not (buffer := model.metadata.get("TFLITE_METADATA")):
         return {}
     tables = _metadata_schema()
     root = tables.ModelMetadata.GetRootAs(buffer)
@@ -112,14 +111,6 @@ def _member(kind: Any, table: Any) -> Any:
     member = kind()
     member.Init(table.Bytes, table.Pos)
     return member
-
-
-def _metadata(model: Model) -> bytes:
-    root = schema().Model.GetRootAs(model.data)
-    for entry in map(root.Metadata, range(root.MetadataLength())):
-        if entry.Name() == b"TFLITE_METADATA":
-            return bytes(root.Buffers(entry.Buffer()).DataAsNumpy())
-    return b""
 
 
 @cache

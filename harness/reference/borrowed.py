@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
 from ...lowlevel.model import Graph, Model, Op, Value
 from ...lowlevel.model.calls import with_callees
+from ...lowlevel.model.edit import extract
 from ...lowlevel.model.graph import Array
 from .fixed import fixed_allowance
 from .formats import Format
@@ -29,17 +29,10 @@ class BorrowedOp:
     """One op as a model of its own. `fed` are its operands that aren't stored in that model."""
 
     def __init__(self, op: Op, values: Sequence[Value], graphs: Sequence[Graph], cpu: RunOnCpu) -> None:
-        used = list(dict.fromkeys(i for i in (*op.inputs, *op.outputs, *op.intermediates) if i >= 0))
         self.fed = [index for index in dict.fromkeys(op.inputs) if index >= 0 and values[index].data is None]
-
-        def renumbered(indices: Sequence[int]) -> tuple[int, ...]:
-            return tuple(used.index(index) if index >= 0 else -1 for index in indices)
-
-        inputs, outputs = renumbered(op.inputs), renumbered(op.outputs)
-        alone = replace(op, inputs=inputs, outputs=outputs, intermediates=renumbered(op.intermediates))
-        graph = Graph(tuple(values[index] for index in used), (alone,), renumbered(self.fed), outputs)
+        graph = extract(Graph(tuple(values), (op,), (), ()), [0], self.fed, op.outputs)
         self._model, self._cpu = Model.from_graphs(with_callees(graphs, graph), op.name), cpu
-        self._dynamic_range = any(values[i].data is not None and step_of(values[i]) for i in used)
+        self._dynamic_range = any(value.data is not None and step_of(value) for value in graph.values)
 
     def run(self, operands: Sequence[Array]) -> list[Array]:
         stored = [to_stored(*pair) for pair in zip(self._model.inputs, operands, strict=True)]

@@ -11,8 +11,8 @@ import numpy as np
 from ...lowlevel.errors import ModelError, UnsupportedError
 from ...lowlevel.model import Op, Value, ops
 from ...lowlevel.model.constants import as_read, real_numbers
+from ...lowlevel.model.format.reader import check_size
 from ...lowlevel.model.graph import NUMERIC_TYPES, Array
-from ...lowlevel.model.reader import check_size
 from .numbers import is_exact, step_of, to_numbers, to_stored
 from .ops import RULES
 from .ops.movement import REREAD

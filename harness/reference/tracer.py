@@ -12,9 +12,9 @@ import numpy as np
 
 from ...lowlevel.errors import UnsupportedError
 from ...lowlevel.model import Graph, Op, Value, ops
+from ...lowlevel.model.analysis import ancestors
 from ...lowlevel.model.decompositions import Expansion, decompose
 from ...lowlevel.model.graph import NUMERIC_TYPES, Array
-from ...lowlevel.model.passes import ancestors
 from .borrowed import BorrowedOp, RunOnCpu
 from .complexes import Complexes, is_complex
 from .recorder import Lacking, Recorder

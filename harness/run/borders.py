@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Sequence
 
-from ...lowlevel.model import Graph, Op, Value, passes
+from ...lowlevel.model import Graph, GraphEditor, Value, analysis
 from ...lowlevel.model.graph import Array
 from ..reference.numbers import step_of, to_real, to_stored
 
@@ -14,25 +14,26 @@ def has_quantized_border(graph: Graph, part: Collection[int]) -> bool:
     others = [op for index, op in enumerate(graph.ops) if index not in part]
     needed = {*graph.outputs, *(value for op in others for value in op.inputs)}
     leaving = [value for index in part for value in graph.ops[index].outputs if value in needed]
-    return any(step_of(graph.values[value]) for value in (*passes.border(graph, part)[0], *leaving))
+    return any(step_of(graph.values[value]) for value in (*analysis.border(graph, part)[0], *leaving))
 
 
 def with_float_borders(graph: Graph) -> Graph:
     """QUANTIZE ops come first, then the graph's own ops, then DEQUANTIZE ops."""
-    values = list(graph.values)
+    edit = GraphEditor(graph)
+    inner, edit.nodes = edit.nodes, []
+    for position, value in enumerate(edit.inputs):
+        if step_of(value):
+            edit.inputs[position] = _as_float(value)
+            edit.op("QUANTIZE", edit.inputs[position], outputs=[value])
+    edit.nodes += inner
+    for position, value in enumerate(edit.outputs):
+        if step_of(value):
+            edit.outputs[position] = edit.op("DEQUANTIZE", value, outputs=[_as_float(value)])
+    return edit.graph()
 
-    def outside(index: int) -> int:
-        if not step_of(values[index]):
-            return index
-        values.append(Value(f"{values[index].name}@float", values[index].shape))
-        return len(values) - 1
 
-    inputs, outputs = tuple(map(outside, graph.inputs)), tuple(map(outside, graph.outputs))
-    first = [Op("QUANTIZE", (a,), (b,)) for a, b in zip(inputs, graph.inputs, strict=True) if a != b]
-    last = [
-        Op("DEQUANTIZE", (a,), (b,), version=2) for a, b in zip(graph.outputs, outputs, strict=True) if a != b
-    ]
-    return Graph(tuple(values), (*first, *graph.ops, *last), inputs, outputs)
+def _as_float(value: Value) -> Value:
+    return Value(f"{value.name}@float", value.shape)
 
 
 def as_floats(values: Sequence[Value], arrays: Sequence[Array]) -> list[Array]:

@@ -15,7 +15,7 @@ from typing import IO, TypeAlias
 
 from ...lowlevel.errors import ModelError, UsageError
 from ...lowlevel.model import Model
-from ...lowlevel.model.reader import MAX_MODEL_BYTES
+from ...lowlevel.model.format.reader import MAX_MODEL_BYTES
 
 SEPARATOR = "::"
 SUFFIXES = (".tflite", ".lite", ".tfl", ".task", ".litertlm")  # of models and of bundles

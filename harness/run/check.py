@@ -12,6 +12,7 @@ from ...lowlevel.errors import UsageError
 from ..device.agent import DEFAULT_TIMEOUT, Agent
 from ..device.remote import Remote, remotes
 from ..oracle.computed import check_memory
+from ..oracle.cpu import Cpu
 from ..oracle.given import Pairs
 from ..oracle.golden import load_golden
 from ..reports.result import Report, Result
@@ -135,7 +136,8 @@ def check_subjects(
     elif (options.rtol, options.atol) != (None, None):
         raise UsageError("a golden holds its tolerances: give --rtol and --atol to `record`")
     else:
-        golden = load_golden(settings.golden, subjects[0].model)
+        with runner.host_agent() as host:
+            golden = load_golden(settings.golden, subjects[0].model, Cpu(host))
     specs = list(named or runner.options.beside(USUAL_BACKENDS, OPTIONAL_BACKENDS))
     if settings.expected and (len(subjects) > 1 or golden):
         raise UsageError("--expected holds the outputs of one model and signature, for the files of --input")

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ...lowlevel.model import Graph, passes
+from ...lowlevel.model import Graph, analysis
 from ...lowlevel.model.constants import is_constant
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners import RunnerInfo
@@ -111,7 +111,7 @@ def _ops_needing_pieces(
     """Those that no `sharp` output shows clearly and in full. The outputs are given by position."""
     graph = oracle.model.graph
     outputs = [graph.outputs[position] for position in sharp]
-    shown = set(passes.ancestors(graph, outputs)) - partly_hidden(graph, outputs)
+    shown = set(analysis.ancestors(graph, outputs)) - partly_hidden(graph, outputs)
     influence = oracle.interior.influence(precision) if shown.intersection(among) else None
     return [index for index in among if index not in shown or (influence and influence[index] < CLEAR)]
 
@@ -364,7 +364,7 @@ class _Examiner:
         telling = [value for value, seen in zip(graph.outputs, evidence, strict=True) if seen.proves]
         hidden = [index for index in indices if not set(graph.ops[index].outputs) & set(telling)]
         influence = self._oracle.interior.influence(self._precision) if hidden else None
-        reached = set(passes.ancestors(graph, telling))
+        reached = set(analysis.ancestors(graph, telling))
         return [i for i in hidden if i not in reached or (influence is not None and influence[i] <= 1)]
 
     def _zeros_show_in_whole(self) -> bool:

@@ -9,7 +9,7 @@ from functools import partial
 import numpy as np
 
 from ...lowlevel.errors import UnsupportedError
-from ...lowlevel.model import Graph, Model, Op, Value, ops, passes
+from ...lowlevel.model import Graph, GraphEditor, Model, ops
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners import RunnerInfo
 from ..device.agent import Agent, Run, Stopped
@@ -71,29 +71,13 @@ def _in_fresh_agent_if_it_crashes(agent: Agent, run: Callable[[], None]) -> Stop
 
 def side_by_side(graphs: Sequence[Graph]) -> Graph:
     """One graph in which these have nothing in common. Its inputs and outputs are theirs, in order."""
-    values: list[Value] = []
-    operators: list[Op] = []
-    inputs: list[int] = []
-    outputs: list[int] = []
+    edit = GraphEditor()
     for number, graph in enumerate(graphs):
-        offset = len(values)
-        # An input has the name of another piece's output.
-        values += [
-            replace(value, name=f"{value.name}@{number}") if index in graph.inputs else value
-            for index, value in enumerate(graph.values)
-        ]
-        operators += [
-            replace(
-                op,
-                inputs=_moved(op.inputs, offset),
-                outputs=_moved(op.outputs, offset),
-                intermediates=_moved(op.intermediates, offset),
-            )
-            for op in graph.ops
-        ]
-        inputs += _moved(graph.inputs, offset)
-        outputs += _moved(graph.outputs, offset)
-    return Graph(tuple(values), tuple(operators), tuple(inputs), tuple(outputs))
+        values = list(graph.values)
+        for index in graph.inputs:  # an input has the name of another piece's output
+            values[index] = replace(graph.values[index], name=f"{graph.values[index].name}@{number}")
+        edit.join(replace(graph, values=tuple(values)))
+    return edit.graph()
 
 
 def is_delegated(info: RunnerInfo, model: Model, position: int) -> bool:
@@ -104,10 +88,6 @@ def is_delegated(info: RunnerInfo, model: Model, position: int) -> bool:
         return False
     in_callees = info.delegated_ops > len(model.graph.ops) - len(info.cpu_ops)
     return position not in info.cpu_ops or (in_callees and bool(ops.callees(model.graph.ops[position])))
-
-
-def _moved(indices: Sequence[int], offset: int) -> tuple[int, ...]:
-    return tuple(index + offset if index >= 0 else index for index in indices)
 
 
 def _packs(pieces: Mapping[int, Oracle]) -> Iterator[list[int]]:
@@ -146,12 +126,12 @@ def _run_pack(
     oracles = list(pieces.values())
     model = oracles[0].model
     if len(oracles) > 1:
-        model = passes.with_graph(whole, side_by_side([piece.model.graph for piece in oracles]))
+        model = whole.part(side_by_side([piece.model.graph for piece in oracles]))
     samples = range(min(map(len, oracles)))
     inputs = [[array for piece in oracles for array in piece.inputs(sample)] for sample in samples]
     position = first_output = 0
     if float_borders:
-        bordered = passes.with_graph(model, borders.with_float_borders(model.graph))
+        bordered = model.part(borders.with_float_borders(model.graph))
         info, runs = _run(agent, spec, bordered, [borders.as_floats(model.inputs, given) for given in inputs])
         if not all(np.isfinite(array).all() for run in runs for array in run):
             return  # no grid can hold that

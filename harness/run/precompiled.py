@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from ...lowlevel.errors import UsageError
-from ...lowlevel.model import Model, Value, passes, reader, writer
+from ...lowlevel.model import Model, Value, analysis
 from ...lowlevel.runners.spec import split
 from ..reports.result import Result
 from ..verdict.status import Status
@@ -62,7 +62,7 @@ def load_with_reference(
                 f"and its reference {source.model.name} has {', '.join(map(_form, theirs))}"
             )
     notes = [*source.notes, f"judged as a whole against its source, {source.model.name}"]
-    return [replace(source, model=Model(source.model.data, compiled.name), notes=notes, precompiled=compiled)]
+    return [replace(source, model=source.model.renamed(compiled.name), notes=notes, precompiled=compiled)]
 
 
 def examine_whole(trial: Trial, compiled: Model) -> Examination | None:
@@ -73,7 +73,7 @@ def examine_whole(trial: Trial, compiled: Model) -> Examination | None:
     telling = [
         seen
         for output, seen in zip(graph.outputs, trial.verdict.evidence, strict=True)
-        if seen.rejects_zeros and not on_cpu.issuperset(passes.ancestors(graph, [output]))
+        if seen.rejects_zeros and not on_cpu.issuperset(analysis.ancestors(graph, [output]))
     ]
     fine = [seen.resolution for seen in telling if seen.proves]
     resolution = max(fine, default=resolution_of([trial.verdict]))
@@ -97,7 +97,9 @@ def _in_order_of(source: Model, compiled: Model) -> Model:
             orders[side] = [by_name[name] for name in wanted]
     if not orders:
         return compiled
-    root = reader.unpack(compiled.data)
-    for side, order in orders.items():
-        setattr(root.subgraphs[0], side, order)
-    return Model(writer.pack(root), compiled.name)
+    graph = compiled.graph
+    inputs, outputs = orders.get("inputs", graph.inputs), orders.get("outputs", graph.outputs)
+    reordered = replace(graph, inputs=tuple(inputs), outputs=tuple(outputs))
+    return Model.from_contents(
+        replace(compiled.contents, graphs=(reordered, *compiled.graphs[1:])), compiled.name
+    )

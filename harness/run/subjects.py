@@ -12,9 +12,9 @@ import numpy as np
 
 from ...lowlevel.errors import UsageError
 from ...lowlevel.model import Model
+from ...lowlevel.model.format.reader import check_size
 from ...lowlevel.model.graph import Array, Shape
 from ...lowlevel.model.model import check_shape
-from ...lowlevel.model.reader import check_size
 from ..oracle.computed import MOST_STEPS, Sampling
 from ..oracle.feedback import fed_back
 from ..oracle.generate import Range

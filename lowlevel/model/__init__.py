@@ -1,7 +1,8 @@
-"""Reading, checking, building and writing TFLite models, in Python alone."""
+"""Reading, checking, building, editing and writing TFLite models, in Python alone."""
 
 from .builder import GraphBuilder
+from .edit import GraphEditor
 from .graph import Graph, Op, Quantization, Value
 from .model import Model
 
-__all__ = ["Graph", "GraphBuilder", "Model", "Op", "Quantization", "Value"]
+__all__ = ["Graph", "GraphBuilder", "GraphEditor", "Model", "Op", "Quantization", "Value"]

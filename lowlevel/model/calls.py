@@ -21,25 +21,19 @@ def called(graphs: Sequence[Graph], callers: Iterable[Op]) -> list[int]:
     return list(found)
 
 
-def renumbered_calls(op: Op, numbers: dict[int, int]) -> dict[str, Any]:
-    """The options that name subgraphs, with each subgraph's new number."""
+def with_callees(graphs: Sequence[Graph], graph: Graph) -> list[Graph]:
+    """`graph`, and then those of `graphs` that it calls, as the subgraphs of a new model."""
+    callees = called(graphs, graph.ops)
+    numbers = {old: new for new, old in enumerate(callees, 1)}
+    kept = graph, *(graphs[index] for index in callees)
+    return [replace(each, ops=tuple(_relinked(op, numbers) for op in each.ops)) for each in kept]
+
+
+def _relinked(op: Op, numbers: dict[int, int]) -> Op:
     options: dict[str, Any] = {}
     for key in ops.definition(op).callees:
         if isinstance(named := op.options.get(key), int):
             options[key] = numbers.get(named, named)
         elif named:
             options[key] = [numbers.get(callee, callee) for callee in named]
-    return options
-
-
-def with_callees(graphs: Sequence[Graph], graph: Graph) -> list[Graph]:
-    """`graph`, and then those of `graphs` that it calls, as the subgraphs of a new model."""
-    callees = called(graphs, graph.ops)
-    numbers = {old: new for new, old in enumerate(callees, 1)}
-
-    def relinked(op: Op) -> Op:
-        options = renumbered_calls(op, numbers)
-        return replace(op, options={**op.options, **options}) if options else op
-
-    kept = graph, *(graphs[index] for index in callees)
-    return [replace(each, ops=tuple(map(relinked, each.ops))) for each in kept]
+    return replace(op, options={**op.options, **options}) if options else op

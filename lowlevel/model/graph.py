@@ -1,9 +1,11 @@
-"""A model's graph as plain, immutable data. Edit one with `dataclasses.replace`."""
+"""A model's graph as plain, immutable data. `GraphEditor` makes one from another."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from functools import cached_property
+from typing import Any
 
 from .ops import Effect, Role, definition
 from .parts import NARROW_BITS, NUMERIC_TYPES, Array, Blocks, Op, Quantization, Shape, Value
@@ -19,6 +21,8 @@ class Graph:
     ops: tuple[Op, ...]
     inputs: tuple[int, ...]
     outputs: tuple[int, ...]
+    name: bytes | None = None  # None leaves it to the writer
+    other_fields: Mapping[str, Any] = field(default_factory=dict)  # of the schema's SubGraphT, as in `Value`
 
     @cached_property
     def producers(self) -> dict[int, int]:

@@ -1,48 +1,45 @@
-"""A verified TFLite model: its bytes, all its subgraphs and its signatures."""
+"""A verified TFLite model: its file's bytes, and all that they hold."""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
+import mmap
 import os
 import stat
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
+
+import numpy as np
 
 from ..errors import ModelError, UsageError
-from . import ops, reader, writer
-from .calls import called, renumbered_calls
+from . import ops
+from .calls import with_callees
+from .contents import Contents, Signature
+from .format import appended, reader, writer
+from .format.verify import FileBytes, check_identifier
 from .graph import Graph, Value
-from .schema import snake_case
 from .shapes import check_declared_shapes, with_known_shapes
-from .verify import check_identifier, verify
 
-
-@dataclass(frozen=True)
-class Signature:
-    """A named entry point. `inputs` and `outputs` give the tensor index behind each name."""
-
-    subgraph: int
-    inputs: Mapping[str, int]
-    outputs: Mapping[str, int]
+# A mapped file that is overwritten changes under its reader, so only where a copy would cost something.
+_MAPPED_FROM = 16 << 20
+# The metadata that changes how a backend runs any part of the model.
+PRECISION_HINT = "reduced_precision_support"
+_RUNTIME_METADATA = (PRECISION_HINT, "keep_stablehlo_constant")
+# The metadata that names ops or inner tensors by number, and so is wrong for any other graph.
+_NUMBERED_METADATA = ("model_control_dependencies", "OfflineMemoryAllocation")
 
 
 class Model:
     """Runners run `graph`, the first subgraph; `select` gives the model for another signature."""
 
-    def __init__(self, data: bytes, name: str = "<bytes>") -> None:
-        self.data, self.name = bytes(data), name
+    def __init__(self, data: FileBytes, name: str = "<bytes>") -> None:
+        self.data, self.name = data if isinstance(data, mmap.mmap) else bytes(data), name
         with _naming(name):
             _check_length(len(self.data))
-            verify(self.data)
-            root = reader.unpack(self.data)
-            self.graphs = tuple(reader.read_graph(root, subgraph) for subgraph in root.subgraphs)
-            self.signatures = {
-                reader.text(stored.signatureKey): self._signature(stored)
-                for stored in root.signatureDefs or ()
-            }
+            self.contents = reader.read(self.data)
+            self.graphs, self.signatures = self.contents.graphs, self.contents.signatures
             for index in {0, *(signature.subgraph for signature in self.signatures.values())}:
                 check_declared_shapes(self.graphs[index])
         self.graph = self.graphs[0]
@@ -58,17 +55,7 @@ class Model:
             raise UsageError(f"a model is a path or bytes, not {type(source).__name__}")
         path = os.fspath(source)
         with _naming(path):
-            try:
-                status = os.stat(path)
-                if not stat.S_ISREG(status.st_mode):  # opening a pipe could block for ever
-                    raise ModelError("not a regular file")
-                with open(path, "rb") as file:
-                    check_identifier(file.read(512))
-                    _check_length(status.st_size)
-                    file.seek(0)
-                    data = file.read()
-            except OSError as error:
-                raise ModelError(error.strerror or str(error)) from None
+            data = _file_bytes(path)
         return cls(data, path)
 
     @classmethod
@@ -78,7 +65,33 @@ class Model:
     @classmethod
     def from_graphs(cls, graphs: Sequence[Graph], name: str = "<built>") -> Model:
         """The first is the main graph, and its ops call the others by their position."""
-        return cls(writer.pack(writer.to_schema(*graphs)), name)
+        return cls.from_contents(Contents(tuple(graphs)), name)
+
+    @classmethod
+    def from_contents(
+        cls, contents: Contents, name: str = "<built>", files: Mapping[str, bytes] | None = None
+    ) -> Model:
+        return cls(appended.with_files(writer.write(contents), files or {}), name)
+
+    @cached_property
+    def metadata(self) -> Mapping[str, bytes]:
+        return dict(self.contents.metadata)
+
+    @cached_property
+    def files(self) -> Mapping[str, bytes]:
+        """Those that are appended to the model, such as its labels."""
+        with _naming(self.name):
+            return appended.read_files(self.data)
+
+    @cached_property
+    def identity(self) -> str:
+        """The file's hash, with what `select` and `with_input_shapes` did to it. No writer changes it."""
+        return self.sha256
+
+    @property
+    def address(self) -> int:
+        """Of the bytes, for a runtime that reads them in place while this model lives."""
+        return int(np.frombuffer(self.data, np.uint8).ctypes.data)
 
     @cached_property
     def sha256(self) -> str:
@@ -130,26 +143,14 @@ class Model:
         first = 0 if signature is None else self.signatures[signature].subgraph
         if len(self.signatures) <= 1 and first == 0:
             return self
-        root = reader.unpack(self.data)
-        kept = list(dict.fromkeys([first, *called(self.graphs, self.graphs[first].ops)]))
-        numbers = {old: new for new, old in enumerate(kept)}
-        for index in kept:
-            for op, operator in zip(
-                self.graphs[index].ops, root.subgraphs[index].operators or (), strict=True
-            ):
-                if options := renumbered_calls(op, numbers):
-                    table = operator.builtinOptions or operator.builtinOptions2
-                    for attribute, old in vars(table).items():
-                        setattr(table, attribute, options.get(snake_case(attribute), old))
-        root.subgraphs = [root.subgraphs[index] for index in kept]
-        root.signatureDefs = [
-            stored
-            for stored in root.signatureDefs
-            if stored.subgraphIndex == first and signature in (None, reader.text(stored.signatureKey))
-        ][:1]
-        for stored in root.signatureDefs:
-            stored.subgraphIndex = 0
-        return Model(writer.pack(root), self.name)
+        chosen = [
+            (key, replace(each, subgraph=0))
+            for key, each in self.signatures.items()
+            if each.subgraph == first and signature in (None, key)
+        ]
+        graphs = tuple(with_callees(self.graphs, self.graphs[first]))
+        contents = replace(self._unnumbered(), graphs=graphs, signatures=dict(chosen[:1]))
+        return self._derived(contents, f"subgraph {first}")
 
     def with_input_shapes(self, shapes: Sequence[Sequence[int]]) -> Model:
         """The model with these input shapes and no dynamic axis, which is what GPU delegates accept."""
@@ -165,24 +166,44 @@ class Model:
                 f"{self.name} can't take the shapes {list(map(list, shapes))}: "
                 f"op {index} ({graph.ops[index].name}) has inconsistent operands: {misfits[index]}"
             )
-        root = reader.unpack(self.data)
-        for tensor, value in zip(root.subgraphs[0].tensors, graph.values, strict=True):
-            with _naming(self.name):
+        with _naming(self.name):
+            for value in graph.values:
                 reader.check_size(value)
-            tensor.shape, tensor.shapeSignature = list(value.shape), None
-        return Model(writer.pack(root), self.name)
+        fixed = tuple(replace(each, dynamic_axes=()) if each.dynamic_axes else each for each in graph.values)
+        contents = replace(self.contents, graphs=(replace(graph, values=fixed), *self.graphs[1:]))
+        return self._derived(contents, f"shapes {[list(map(int, shape)) for shape in shapes]}")
 
-    def _signature(self, stored: Any) -> Signature:
-        inputs, outputs = (
-            {reader.text(entry.name): entry.tensorIndex for entry in entries or ()}
-            for entries in (stored.inputs, stored.outputs)
+    def with_graphs(self, graphs: Sequence[Graph]) -> Model:
+        """This model in all but its graphs. Each one that has a signature keeps its place and its ports."""
+        signatures = {
+            key: _moved(signature, self.graphs[signature.subgraph], graphs[signature.subgraph])
+            for key, signature in self.signatures.items()
+        }
+        contents = replace(self._unnumbered(), graphs=tuple(graphs), signatures=signatures)
+        return Model.from_contents(contents, self.name, self.files)
+
+    def part(self, graph: Graph) -> Model:
+        """A model of `graph` and the subgraphs of this one that it calls, which a backend runs alike."""
+        contents = Contents(
+            tuple(with_callees(self.graphs, graph)),
+            metadata=tuple(entry for entry in self.contents.metadata if entry[0] in _RUNTIME_METADATA),
+            other_fields=self.contents.other_fields,
         )
-        if stored.subgraphIndex >= len(self.graphs) or any(
-            index >= len(self.graphs[stored.subgraphIndex].values)
-            for index in (*inputs.values(), *outputs.values())
-        ):
-            raise ModelError("the model is damaged: a signature points outside it")
-        return Signature(stored.subgraphIndex, inputs, outputs)
+        return Model.from_contents(contents, self.name)
+
+    def renamed(self, name: str) -> Model:
+        model = object.__new__(Model)
+        vars(model).update(vars(self), name=name)
+        return model
+
+    def _derived(self, contents: Contents, how: str) -> Model:
+        model = Model.from_contents(contents, self.name)
+        model.identity = f"{self.identity}, {how}"
+        return model
+
+    def _unnumbered(self) -> Contents:
+        kept = tuple(entry for entry in self.contents.metadata if entry[0] not in _NUMBERED_METADATA)
+        return replace(self.contents, metadata=kept)
 
     def _named(self, indices: tuple[int, ...], side: str) -> tuple[Value, ...]:
         main = next((signature for signature in self.signatures.values() if signature.subgraph == 0), None)
@@ -202,7 +223,7 @@ class Model:
         raise UsageError(f"{self.name} has no {kind} {key!r}; it has: {known}")
 
     def __reduce__(self) -> tuple[type[Model], tuple[bytes, str]]:
-        return Model, (self.data, self.name)
+        return Model, (bytes(self.data), self.name)
 
     def __repr__(self) -> str:
         return f"<Model {self.name}: {len(self.graph.ops)} ops>"
@@ -215,6 +236,37 @@ def check_shape(value: Value, shape: Sequence[int]) -> None:
     ):
         wanted = ", ".join("any" if i in value.dynamic_axes else str(n) for i, n in enumerate(value.shape))
         raise UsageError(f"input {value.name!r} needs the shape [{wanted}], not {list(shape)}")
+
+
+def _moved(signature: Signature, old: Graph, new: Graph) -> Signature:
+    """A port is found by its tensor's name, or by its position where the names don't tell."""
+
+    def moved(names: Mapping[str, int], before: Sequence[int], after: Sequence[int]) -> dict[str, int]:
+        if not set(names.values()) <= set(before):
+            raise ModelError("a signature names a tensor that is no input or output of its graph")
+        by_name = {new.values[index].name: index for index in after}
+        if len(by_name) == len(set(after)) and by_name.keys() == {old.values[i].name for i in before}:
+            return {key: by_name[old.values[index].name] for key, index in names.items()}
+        return {key: after[before.index(index)] for key, index in names.items()}
+
+    inputs = moved(signature.inputs, old.inputs, new.inputs)
+    return Signature(signature.subgraph, inputs, moved(signature.outputs, old.outputs, new.outputs))
+
+
+def _file_bytes(path: str) -> FileBytes:
+    try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):  # opening a pipe could block for ever
+            raise ModelError("not a regular file")
+        with open(path, "rb") as file:
+            check_identifier(file.read(512))
+            _check_length(status.st_size)
+            if status.st_size >= _MAPPED_FROM:
+                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+            file.seek(0)
+            return file.read()
+    except OSError as error:
+        raise ModelError(error.strerror or str(error)) from None
 
 
 def _check_length(length: int) -> None:

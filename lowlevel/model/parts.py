@@ -73,8 +73,14 @@ class Value:
     variable: bool = False
     sparsity: Any = None  # the schema's SparsityParametersT
     blocks: Blocks | None = None
+    stored_name: bytes | None = None  # where the file's differs from `name`: it is empty, or no UTF-8
+    has_rank: bool = True  # the schema's flag, which old converters never set
     # Fields of the schema's TensorT and of its quantization that mean nothing here, kept for the writer.
     other_fields: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def rank(self) -> int:
+        return len(self.shape)
 
     @property
     def size(self) -> int:

@@ -46,10 +46,12 @@ def snake_case(attribute: str) -> str:
     return re.sub("([A-Z])", r"_\1", attribute).lower()
 
 
-# The fields that `Value.other_fields` and `Op.other_fields` keep.
+# The fields that mean nothing to liteprobe. Each `other_fields` keeps those that differ from their default.
+OTHER_MODEL_FIELDS = ("externalBufferGroups", "externalBuffers")
+OTHER_SUBGRAPH_FIELDS = ("debugMetadataIndex",)
 OTHER_TENSOR_FIELDS = ("variantTensors", "externalBuffer")
 OTHER_QUANTIZATION_FIELDS = ("min", "max", "detailsType", "details")
-OTHER_OPERATOR_FIELDS = ("mutatingVariableInputs", "customOptionsFormat")
+OTHER_OPERATOR_FIELDS = ("mutatingVariableInputs", "customOptionsFormat", "debugMetadataIndex")
 
 # Options that a graph holds by name, and the enum of each.
 NAMED_OPTIONS = {"padding": "Padding", "fused_activation_function": "ActivationFunctionType"}

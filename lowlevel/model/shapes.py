@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from ..errors import ModelError, UnsupportedError
 from . import ops
+from .format.reader import check_size
 from .graph import Graph, Op, Value
-from .reader import check_size
 
 
 def with_inferred_shapes(graph: Graph) -> Graph:

@@ -3,36 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
-from ..model import GraphBuilder, Model, reader, writer
+from ..model import GraphBuilder, Model
 from ..model.graph import Array
-from ..model.schema import schema
+from ..model.model import PRECISION_HINT
 
 FELL_BACK = "fp16 was asked for, but the device lacks it and the delegate ran at fp32"
 SWITCHED_TO_FP16 = (
     "XNNPACK switched to fp16 by itself, since the model's metadata allows it and the CPU has it"
 )
 
-_HINT = b"reduced_precision_support"
-
 
 def reduced_precision_hint(model: Model) -> bytes | None:
     """The metadata by which a model allows a lower precision, if it has any."""
-    if _HINT not in model.data:
-        return None
-    root = reader.unpack(model.data)
-    entry = next((entry for entry in root.metadata or () if entry.name == _HINT), None)
-    data = None if entry is None or entry.buffer >= len(root.buffers) else root.buffers[entry.buffer].data
-    return None if data is None else bytes(data)
+    return model.metadata.get(PRECISION_HINT)
 
 
 def with_hint(model: Model, hint: bytes) -> Model:
-    root = reader.unpack(model.data)
-    root.metadata = [*(root.metadata or ()), schema().MetadataT(_HINT, len(root.buffers))]
-    root.buffers.append(schema().BufferT(np.frombuffer(hint, np.uint8)))
-    return Model(writer.pack(root), model.name)
+    metadata = (*model.contents.metadata, (PRECISION_HINT, hint))
+    return Model.from_contents(replace(model.contents, metadata=metadata), model.name)
 
 
 def computes_in_fp32(infer: Callable[[Model, list[Array]], list[Array]], hint: bytes | None = None) -> bool:

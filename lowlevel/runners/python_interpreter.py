@@ -44,7 +44,9 @@ class PythonInterpreterRunner(Runner):
     def _build(self, stack: ExitStack) -> RunnerInfo:
         module, release = _package()
         try:
-            interpreter = module.Interpreter(model_content=self.model.data, num_threads=self.spec["threads"])
+            interpreter = module.Interpreter(
+                model_content=bytes(self.model.data), num_threads=self.spec["threads"]
+            )
             interpreter.allocate_tensors()
         except (ValueError, RuntimeError) as error:
             raise UnsupportedError(f"{release} refused the model: {summarize([str(error)])}") from None

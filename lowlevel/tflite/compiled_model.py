@@ -69,11 +69,11 @@ class CompiledModel(Handle):
     def _compile(self, settings: GpuSettings, stack: ExitStack) -> tuple[int, int]:
         environment = self._environment
         try:
-            return environment.compile(self.model.data, settings, stack)
+            return environment.compile(self.model, settings, stack)
         except DriverError as error:
             # The buffered log went down with the compiled model, so let a second try write to stderr.
             with contextlib.suppress(DriverError), ExitStack() as again:
-                environment.compile(self.model.data, settings, again, buffered_log=False)
+                environment.compile(self.model, settings, again, buffered_log=False)
             raise UnsupportedError(f"{environment.title} refused the model: {error}") from None
 
     def _log(self) -> str:

@@ -40,10 +40,10 @@ class Interpreter(Handle):
 
         if api.exported("TfLiteModelCreateWithErrorReporter"):
             flatbuffer = api.TfLiteModelCreateWithErrorReporter(
-                model.data, len(model.data), self._log.reporter, None
+                model.address, len(model.data), self._log.reporter, None
             )
         else:  # TFLite 2.9
-            flatbuffer = api.TfLiteModelCreate(model.data, len(model.data))
+            flatbuffer = api.TfLiteModelCreate(model.address, len(model.data))
         if not flatbuffer:
             raise UnsupportedError(f"TFLite can't read the model: {self._log.take()}")
         options = api.TfLiteInterpreterOptionsCreate()

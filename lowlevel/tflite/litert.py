@@ -12,7 +12,7 @@ from typing import Any, TypeVar
 from ...bindings import litert as c
 from ..errors import DriverError
 from ..fork import Driver, after_fork
-from ..model import GraphBuilder
+from ..model import GraphBuilder, Model
 from .plan import PlanWatcher
 
 _T = TypeVar("_T")
@@ -73,9 +73,7 @@ class Environment:
             # LiteRT opens the device when it first compiles something.
             builder = GraphBuilder()
             with ExitStack() as stack:
-                self.compile(
-                    builder.model(builder.op("ABS", builder.input((1, 1, 1, 4)))).data, settings, stack
-                )
+                self.compile(builder.model(builder.op("ABS", builder.input((1, 1, 1, 4)))), settings, stack)
         except DriverError:
             api.LiteRtDestroyEnvironment(self.raw)
             raise
@@ -89,12 +87,12 @@ class Environment:
         """Lets a subclass point the accelerator at its device."""
 
     def compile(
-        self, data: bytes, settings: GpuSettings, stack: ExitStack, buffered_log: bool = True
+        self, source: Model, settings: GpuSettings, stack: ExitStack, buffered_log: bool = True
     ) -> tuple[int, int]:
         """The LiteRtModel and the compiled model, which `stack` destroys. Fills `reader.plans`."""
         api = self.api
-        stack.callback([data].clear)  # LiteRT doesn't copy it
-        model = create(api.LiteRtCreateModelFromBuffer, self.raw, data, len(data))
+        stack.callback([source].clear)  # LiteRT doesn't copy it
+        model = create(api.LiteRtCreateModelFromBuffer, self.raw, source.address, len(source.data))
         stack.callback(api.LiteRtDestroyModel, model)
         options = create(api.LiteRtCreateOptions)
         stack.callback(api.LiteRtDestroyOptions, options)

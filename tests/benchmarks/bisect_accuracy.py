@@ -14,7 +14,7 @@ import numpy as np
 from liteprobe.harness.bisect import bisect
 from liteprobe.harness.run.subjects import Subject
 from liteprobe.lowlevel.model import Model
-from liteprobe.lowlevel.model.passes import working_ops
+from liteprobe.lowlevel.model.analysis import working_ops
 from tests.benchmarks import faults
 from tests.benchmarks.processes import run_all
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from liteprobe.harness.device.agent import Agent
-from liteprobe.lowlevel.model import GraphBuilder, Quantization, ops, passes
+from liteprobe.lowlevel.model import GraphBuilder, Quantization, analysis, ops
 from liteprobe.lowlevel.model.constants import constant
 from liteprobe.lowlevel.model.ops import Role
 
@@ -50,7 +50,7 @@ def draw(model, kind, rng, among=None):
     names = [value.name for value in graph.values]
     found = [
         index
-        for index in (passes.working_ops(graph) if among is None else among)
+        for index in (analysis.working_ops(graph) if among is None else among)
         if suits(graph, graph.ops[index], kind) and names.count(names[graph.ops[index].outputs[0]]) == 1
     ]
     if not found:
@@ -81,7 +81,7 @@ def _planted(model, fault):
             _spoil_result(b, right, fault)
             b.ops[-1] = replace(b.ops[-1], outputs=op.outputs[:1])
         origins += [index] + [None] * (len(b.ops) - len(origins) - 1)
-    return passes.with_graph(model, b.graph(*graph.outputs)), origins
+    return model.part(b.graph(*graph.outputs)), origins
 
 
 def _spoil_constant(b, graph, op, fault):

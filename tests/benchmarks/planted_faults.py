@@ -23,7 +23,6 @@ from liteprobe.harness.run.expectations import Expectations
 from liteprobe.harness.run.pieces import is_delegated
 from liteprobe.harness.run.subjects import InputOptions, load_subject
 from liteprobe.harness.verdict.status import WRONG_NUMBERS
-from liteprobe.lowlevel.model import passes
 from tests.benchmarks import faults
 from tests.benchmarks.processes import run_all
 
@@ -43,7 +42,7 @@ def size_of(fault, activations, samples):
     sizes = [0.0]
     for sample in samples:
         if cut := activations.cut(fault.index, [sample]):
-            alone = passes.with_graph(activations.model, cut.graph)
+            alone = activations.model.part(cut.graph)
             inputs = [activations.get(sample, value) for value in cut.sources]
             right, wrong = (Evaluator(model).run(inputs)[0] for model in (alone, faults.plant(alone, fault)))
             with np.errstate(all="ignore"):

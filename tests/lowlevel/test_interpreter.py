@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from liteprobe.lowlevel import DriverError, Interpreter, LiteprobeError, Model, UnsupportedError, open_runner
-from liteprobe.lowlevel.model import GraphBuilder, Value, writer
-from liteprobe.lowlevel.model.schema import schema
+from liteprobe.lowlevel.model import GraphBuilder, Value
 from liteprobe.lowlevel.tflite.delegates import ExternalDelegate
 from tests import models
 
@@ -71,7 +70,13 @@ def add_then_loop():
     """An ADD, then a WHILE that never turns, with an ADD as its body."""
     main, condition, body = GraphBuilder(), GraphBuilder(), GraphBuilder()
     first = main.input((4,))
-    result = main.op("ABS", main.op("ADD", first, first))
+    result = main.op(
+        "WHILE",
+        main.op("ADD", first, first),
+        outputs=[Value("y", (4,))],
+        cond_subgraph_index=1,
+        body_subgraph_index=2,
+    )
     length = condition.op(
         "SHAPE", condition.input((4,)), outputs=[Value("length", (1,), "int32")], out_type=2
     )
@@ -80,24 +85,7 @@ def add_then_loop():
     )
     source = body.input((4,))
     doubled = body.op("ADD", source, source)
-    root = writer.to_schema(main.graph(result))
-    for graph in (condition.graph(going), body.graph(doubled)):
-        other = writer.to_schema(graph)
-        for op in other.subgraphs[0].operators:
-            op.opcodeIndex += len(root.operatorCodes)
-        for tensor in other.subgraphs[0].tensors:
-            tensor.buffer += len(root.buffers)
-        root.subgraphs += other.subgraphs
-        root.operatorCodes += other.operatorCodes
-        root.buffers += other.buffers
-    loop = root.subgraphs[0].operators[1]
-    code = root.operatorCodes[loop.opcodeIndex]
-    code.builtinCode = code.deprecatedBuiltinCode = schema().BuiltinOperator.WHILE
-    loop.builtinOptionsType, loop.builtinOptions = (
-        schema().BuiltinOptions.WhileOptions,
-        schema().WhileOptionsT(1, 2),
-    )
-    return Model(writer.pack(root))
+    return Model.from_graphs([main.graph(result), condition.graph(going), body.graph(doubled)])
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from liteprobe.lowlevel import Model, ModelError, UsageError, open_runner
-from liteprobe.lowlevel.model import Value, reader, writer
+from liteprobe.lowlevel.model import Value
 from liteprobe.lowlevel.model.shapes import with_inferred_shapes
 from tests import models
 
@@ -104,18 +104,6 @@ def test_a_rewritten_model_gives_the_same_bits(sample_model, name):
         open_runner(pickle.loads(pickle.dumps(Model.from_graph(inferred)))) as copy,
     ):
         np.testing.assert_equal(copy.infer([frame]), original.infer([frame]))
-
-
-def test_weights_stored_behind_the_flatbuffer_are_read():
-    root = reader.unpack(models.three_ways().data)
-    weights = root.buffers[1].data.tobytes()
-    root.buffers[1].data, root.buffers[1].offset, root.buffers[1].size = None, 4096, len(weights)
-    builder = writer.flatbuffers.Builder()
-    builder.Finish(root.Pack(builder), file_identifier=b"TFL3")
-    data = bytes(builder.Output()).ljust(4096, b"\0") + weights
-    assert Model(data).graph.values[3].data.tolist() == [2.0] * 4
-    with pytest.raises(ModelError, match="cut short"):
-        Model(data[:-1])
 
 
 def test_an_unknown_signature_lists_the_known_ones():

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from ....lowlevel.model import passes
+from ....lowlevel.model import analysis
 from ...device.agent import Agent, Stopped
 from ...oracle.oracle import NoReference, Oracle
 from ...reports.result import Result
@@ -44,7 +44,7 @@ class _Finding:
 
     @cached_property
     def _originals(self) -> dict[int, int]:
-        return dict(zip(passes.working_ops(self.piece.model.graph), self.piece.ops, strict=False))
+        return dict(zip(analysis.working_ops(self.piece.model.graph), self.piece.ops, strict=False))
 
     @cached_property
     def lost(self) -> tuple[int, ...]:
@@ -57,7 +57,7 @@ class _Finding:
     @property
     def blamed(self) -> tuple[int, ...]:
         """Unless a result was lost, the fault arises in the first op that leads to a wrong output."""
-        upstream = passes.ancestors(self.piece.model.graph, self._wrong)
+        upstream = analysis.ancestors(self.piece.model.graph, self._wrong)
         leading = tuple(self._originals[index] for index in upstream if index in self._originals)
         return self.lost or (leading or self.piece.ops)[:1]
 
@@ -109,7 +109,7 @@ def bisect_subject(
 
 
 def _trace(expectations: Expectations, trials: Trials, out: str | os.PathLike[str] | None) -> None:
-    ops = refusal.trace_refusal(Offers(trials.agent, expectations.subject.model.graphs, trials.spec), trials)
+    ops = refusal.trace_refusal(Offers(trials.agent, expectations.subject.model, trials.spec), trials)
     if ops and out is not None:
         try:
             refusal.write_reproducer(out, ops, cutter_for(expectations.oracle(), trials), trials)
@@ -227,7 +227,7 @@ def smallest(found: Piece, result: Result, trials: Trials) -> tuple[Piece, Resul
 def _layers(cutter: Cutter, trials: Trials) -> list[dict[str, Any]]:
     """Each op alone on its true inputs, so that no op inherits another's error."""
     trials.stage, layers = "layers", []
-    cutter.prepare(value for index in cutter.ops for value in passes.border(cutter.graph, [index])[0])
+    cutter.prepare(value for index in cutter.ops for value in analysis.border(cutter.graph, [index])[0])
     for index in cutter.ops:
         result = trials.check(cutter.piece([index]))
         worst = max(result.outputs, key=lambda output: output.ratio or 0, default=None)

@@ -7,7 +7,8 @@ from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from ....lowlevel.errors import UnsupportedError
-from ....lowlevel.model import Model, passes
+from ....lowlevel.model import Model, analysis
+from ....lowlevel.model.edit import extract
 from ....lowlevel.model.graph import Array
 from ...device.agent import Agent
 from ...oracle.computed import Sampling, compute_oracle
@@ -46,7 +47,7 @@ class Cutter:
     def __init__(self, model: Model, steps: Steps, cpu: RunOnCpu) -> None:
         self._model, self._steps, self._cpu, self.graph = model, steps, cpu, model.graph
         self._known = [dict(zip(model.graph.inputs, inputs, strict=True)) for inputs in steps]
-        self.ops = passes.working_ops(model.graph)
+        self.ops = analysis.working_ops(model.graph)
         self._compute: Callable[[Steps, Sequence[int]], list[list[Array]]]
         try:
             evaluator = Evaluator(model, cpu)
@@ -65,14 +66,15 @@ class Cutter:
                     known[index] = to_stored(self.graph.values[index], real)
 
     def piece(self, ops: Collection[int]) -> Piece:
-        inputs, outputs = passes.border(self.graph, ops)
+        inputs, outputs = analysis.border(self.graph, ops)
         self.prepare(inputs)
         *earlier, last = ([known[index] for index in inputs] for known in self._known)
-        values = list(self.graph.values)
-        for index, array in zip(inputs, last, strict=True):  # a dynamic tensor's stored shape says nothing
-            values[index] = replace(values[index], shape=array.shape)
-        part = passes.cut(replace(self.graph, values=tuple(values)), ops, inputs, outputs)
-        model, shapes = passes.with_graph(self._model, part), [array.shape for array in last]
+        seen = {  # a dynamic tensor's stored shape says nothing
+            index: replace(self.graph.values[index], shape=array.shape)
+            for index, array in zip(inputs, last, strict=True)
+        }
+        part = extract(self.graph, ops, inputs, outputs, seen)
+        model, shapes = self._model.part(part), [array.shape for array in last]
         fitting = [step for step in earlier if [array.shape for array in step] == shapes]
         return Piece(model, last, tuple(sorted(ops)), fitting if model.carries_state else ())
 

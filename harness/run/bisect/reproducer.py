@@ -17,9 +17,9 @@ import numpy as np
 from ....bindings.files import write_atomically
 from ....lowlevel.errors import UsageError
 from ....lowlevel.model import Graph, Model, Op, Value
+from ....lowlevel.model.analysis import working_ops
 from ....lowlevel.model.constants import is_constant
 from ....lowlevel.model.graph import Array
-from ....lowlevel.model.passes import working_ops
 from ....lowlevel.runners.spec import split
 from ...device.agent import DEFAULT_TIMEOUT, Stopped
 from ...oracle.golden import save_golden

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from ....lowlevel.errors import UnsupportedError
-from ....lowlevel.model import Graph, Model, Quantization, Value, ops
+from ....lowlevel.model import Graph, Quantization, Value, ops
 from ....lowlevel.model.constants import constant, unpacks_constant
+from ....lowlevel.model.edit import extract
 from ....lowlevel.model.graph import Array
-from ....lowlevel.model.passes import cut
 from ....lowlevel.model.shapes import with_inferred_shapes
 from .pieces import Piece
 
@@ -79,13 +79,13 @@ def _resized(piece: Piece, channels: bool, old: int, new: int) -> Piece | None:
     try:
         graph = with_inferred_shapes(Graph(tuple(values), tuple(kept), graph.inputs, graph.outputs))
         work = [index for index, op in enumerate(graph.ops) if not unpacks_constant(graph, op)]
-        graph = cut(graph, work, graph.inputs, graph.outputs)
+        graph = extract(graph, work, graph.inputs, graph.outputs)
         if any(0 in graph.values[index].shape for index in graph.producers):
             return None
     except UnsupportedError:
         return None
     earlier = [[activation(array) for array in step] for step in piece.earlier]
-    return Piece(Model.from_graph(graph, piece.model.name), inputs, piece.ops, earlier)
+    return Piece(piece.model.part(graph), inputs, piece.ops, earlier)
 
 
 def _scaled_size(size: Array, source: tuple[int, ...], channels: bool, old: int, new: int) -> Array:

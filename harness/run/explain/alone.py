@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Collection, Hashable, Sequence
 from dataclasses import dataclass, replace
 
-from ....lowlevel.model import Graph, Model, Op, Value, ops, passes
+from ....lowlevel.model import Graph, GraphEditor, Model, Value, ops
 from ....lowlevel.model.calls import with_callees
 from ....lowlevel.model.constants import is_constant, unpacks_constant
+from ....lowlevel.model.edit import extract
 from ....lowlevel.model.shapes import with_known_shapes
 from ...device.agent import Agent, Stopped
 from ...verdict.status import Status
@@ -52,9 +53,9 @@ def may_be_untold(agent: Agent, model: Model, refusal: Refusal) -> bool:
 class Offers:
     """Of one model's main graph. Ops that are alike share an answer, so repeated layers cost one build."""
 
-    def __init__(self, agent: Agent, graphs: Sequence[Graph], spec: str) -> None:
-        self._agent, self._graphs, self._spec = agent, graphs, spec
-        self.graph = with_known_shapes(graphs[0])[0]
+    def __init__(self, agent: Agent, source: Model | Sequence[Graph], spec: str) -> None:
+        self._agent, self._source, self._spec = agent, source, spec
+        self.graph = with_known_shapes(source.graph if isinstance(source, Model) else source[0])[0]
         self._answers: dict[Hashable, Answer] = {}
 
     @property
@@ -81,28 +82,25 @@ class Offers:
         return self._answers[key]
 
     def together(self, kept: Collection[int]) -> Answer:
-        return self._offer(self._part(kept))
+        return self._offer(extract(self.graph, kept))
 
     def stop_the_build(self, kept: Collection[int]) -> bool:
         """Whether these ops make the backend refuse even an op beside them that every backend takes."""
-        part = self._part(kept)
-        first = part.values[part.inputs[0]].shape if part.inputs else ()
+        edit = GraphEditor(extract(self.graph, kept))
+        first = edit.inputs[0].shape if edit.inputs else ()
         shape = (first[0] if first else 1, 2, 2, 4)  # the GL delegate wants one batch size throughout
-        x, y = len(part.values), len(part.values) + 1
-        beside = replace(
-            part,
-            values=(*part.values, Value("beside", shape), Value("beside_sum", shape)),
-            ops=(*part.ops, Op("ADD", (x, x), (y,))),
-            inputs=(*part.inputs, x),
-            outputs=(*part.outputs, y),
-        )
-        return self._offer(beside).stop is not None
+        beside = edit.input(Value("beside", shape))
+        edit.outputs.append(edit.op("ADD", beside, beside))
+        return self._offer(edit.graph()).stop is not None
 
     def _offer(self, graph: Graph) -> Answer:
-        return offer(self._agent, Model.from_graphs(with_callees(self._graphs, graph)), self._spec)
-
-    def _part(self, kept: Collection[int]) -> Graph:
-        return passes.cut(self.graph, kept, *passes.border(self.graph, kept))
+        source = self._source
+        part = (
+            source.part(graph)
+            if isinstance(source, Model)
+            else Model.from_graphs(with_callees(source, graph))
+        )
+        return offer(self._agent, part, self._spec)
 
     def _likeness(self, index: int) -> Hashable:
         op = self.graph.ops[index]

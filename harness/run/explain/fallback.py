@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from ....lowlevel.model import Model, ops
-from ....lowlevel.model.calls import called, with_callees
+from ....lowlevel.model.calls import called
 from ....lowlevel.model.constants import unpacks_constant
 from ....lowlevel.runners import RunnerInfo
 from ...device.agent import Agent, Stopped
@@ -30,7 +30,7 @@ def explain_fallback(result: Result, agent: Agent, model: Model, info: RunnerInf
     result.partitions = info.partitions or None
     if info.cpu_ops is None or info.delegated_ops >= info.total_ops:
         return None
-    offers = Offers(agent, model.graphs, result.backend)
+    offers = Offers(agent, model, result.backend)
     entries = list(_explained(offers, model, info.cpu_ops, info.log))
     if inside := info.total_ops - info.delegated_ops - len(entries):
         found = list(_in_subgraphs(agent, model, result.backend, info.cpu_ops))
@@ -48,13 +48,13 @@ def explain_fallback(result: Result, agent: Agent, model: Model, info: RunnerInf
 def _in_subgraphs(agent: Agent, model: Model, spec: str, left: Sequence[int]) -> Iterator[Entry]:
     """TFLite's plans don't say which subgraph they are for, so each is offered as a model of its own."""
     for number in called(model.graphs, [model.graph.ops[index] for index in left]):
-        part = Model.from_graphs(with_callees(model.graphs, model.graphs[number]), model.name)
+        part = model.part(model.graphs[number])
         try:
             info = agent.open(part, spec)
             indices, log = info.cpu_ops or (), info.log
         except Stopped as stop:
             indices, log = tuple(range(len(part.graph.ops))), stop.reason
-        for entry in _explained(Offers(agent, part.graphs, spec), part, indices, log):
+        for entry in _explained(Offers(agent, part, spec), part, indices, log):
             yield {"subgraph": number, **entry}
 
 

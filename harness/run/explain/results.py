@@ -48,7 +48,7 @@ def _ask_again(result: Result, trial: Trial, stop: Stopped, agent: Agent) -> Non
 
 def _name_the_op(result: Result, trial: Trial, stop: Stopped, agent: Agent) -> None:
     """Offers the ops alone, those of the highest rank first, until one stops the build in the same way."""
-    offers = Offers(agent, trial.model.graphs, trial.spec)
+    offers = Offers(agent, trial.model, trial.spec)
     graph = offers.graph
 
     def rank(index: int) -> int:

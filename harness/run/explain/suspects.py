@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from ....lowlevel.model import Graph, Op, ops
+from ....lowlevel.model.analysis import ancestors
 from ....lowlevel.model.constants import is_constant
 from ....lowlevel.model.graph import Array, Shape
 from ....lowlevel.model.ops import Role, Site
-from ....lowlevel.model.passes import ancestors
 from ...reference.ops import RULES
 
 

@@ -63,7 +63,7 @@ class Grower:
 
     def learn_refusals(self, grown: Grown, on_cpu: Collection[int] | None) -> None:
         """After the graph was refused, or ran with the ops `on_cpu`."""
-        offers = Offers(self._agent, grown.model.graphs, self._spec)
+        offers = Offers(self._agent, grown.model, self._spec)
         uses = {offers.graph.producers[index]: use for index, use in grown.uses.items()}
         left = [position for position in uses if on_cpu is None or position in on_cpu]
         alone = [position for position in left if offers.can_stand_alone(position)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
-from ....lowlevel.model.passes import working_ops
+from ....lowlevel.model.analysis import working_ops
 from ...oracle.oracle import Oracle
 from ...reports.result import Result
 from ...verdict.status import WRONG_NUMBERS, Status

@@ -11,7 +11,7 @@ from liteprobe.harness.run.bisect.pieces import Cutter, Trials
 from liteprobe.harness.run.subjects import InputOptions
 from liteprobe.harness.targets import Target
 from liteprobe.harness.worker import Worker
-from liteprobe.lowlevel.model import GraphBuilder, Model, Value, passes
+from liteprobe.lowlevel.model import GraphBuilder, Model, Value
 from tests.benchmarks import faults
 
 ROW = (1, 8)
@@ -50,7 +50,7 @@ class WrongMemory(Worker):
     def open(self, model, spec):
         if spec != "cpu":
             values = [replace(v, data=-v.data) if v.name == "recurrent" else v for v in model.graph.values]
-            model = passes.with_graph(model, replace(model.graph, values=tuple(values)))
+            model = model.part(replace(model.graph, values=tuple(values)))
         return super().open(model, spec)
 
 

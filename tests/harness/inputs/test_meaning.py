@@ -1,5 +1,6 @@
 """The data that reaches a model is what the user and the model mean by it."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import flatbuffers
@@ -12,8 +13,7 @@ from liteprobe.harness import check
 from liteprobe.harness.oracle.generate import Recipe, generate
 from liteprobe.harness.run.subjects import InputOptions, load_subject, load_subjects
 from liteprobe.lowlevel import UsageError
-from liteprobe.lowlevel.model import GraphBuilder, Model, reader, writer
-from liteprobe.lowlevel.model.schema import schema
+from liteprobe.lowlevel.model import GraphBuilder, Model
 from tests import models
 
 DATA = Path(__file__).parents[2] / "cases" / "data"
@@ -31,10 +31,7 @@ def doubling(shape):
 
 
 def with_buffer(model, metadata):
-    root = reader.unpack(model.data)
-    root.buffers.append(schema().BufferT(np.frombuffer(metadata, np.uint8)))
-    root.metadata = [schema().MetadataT("TFLITE_METADATA", len(root.buffers) - 1)]
-    return Model(writer.pack(root))
+    return Model.from_contents(replace(model.contents, metadata=(("TFLITE_METADATA", bytes(metadata)),)))
 
 
 def described(model, mean=None, std=None, rate=None):

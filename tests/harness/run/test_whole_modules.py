@@ -14,8 +14,9 @@ from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.harness.verdict import Judge, make_oracle
 from liteprobe.harness.verdict.band import fixed_band
 from liteprobe.lowlevel import UnsupportedError, UsageError, open_runner
-from liteprobe.lowlevel.model import GraphBuilder, Model, Value, passes, writer
-from liteprobe.lowlevel.model.schema import schema
+from liteprobe.lowlevel.model import GraphBuilder, Model, Value
+from liteprobe.lowlevel.model.contents import Contents, Signature
+from liteprobe.lowlevel.model.edit import exposing
 from tests import models
 from tests.harness.verdict.helpers import verdict_of
 
@@ -72,12 +73,9 @@ def decoder(names=("kv_cache_0", "kv_cache_0")):
     row = b.op("GATHER", TABLE, token)
     updated = b.op("DYNAMIC_UPDATE_SLICE", cache, row, b.op("CONCATENATION", position, [0], axis=0))
     logits = b.op("BATCH_MATMUL", b.op("SOFTMAX", b.op("BATCH_MATMUL", row, updated, adj_y=True)), updated)
-    root, entry = writer.to_schema(b.graph(logits, updated)), schema().TensorMapT
-    inputs = [entry("tokens", token), entry("input_pos", position), entry(names[0], cache)]
-    root.signatureDefs = [
-        schema().SignatureDefT(inputs, [entry("logits", logits), entry(names[1], updated)], "decode", 0)
-    ]
-    return Model(writer.pack(root))
+    inputs = {"tokens": token, "input_pos": position, names[0]: cache}
+    decode = Signature(0, inputs, {"logits": logits, names[1]: updated})
+    return Model.from_contents(Contents((b.graph(logits, updated),), {"decode": decode}))
 
 
 def judged_in_sequence(model, backend_model, steps=None):
@@ -165,7 +163,7 @@ def test_cpu_does_not_prove_an_op_that_it_supplied_itself():
 
 def test_a_cut_keeps_the_ops_that_only_have_effects():
     model = running_total()
-    with open_runner(passes.exposing(model, model.graph.outputs[:1])) as runner:
+    with open_runner(model.part(exposing(model.graph, model.graph.outputs[:1]))) as runner:
         assert [runner.infer([np.ones(ROW, "f4")])[0][0, 0] for _ in range(3)] == [1, 0, -1]
 
 

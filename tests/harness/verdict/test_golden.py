@@ -1,9 +1,11 @@
 import json
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from liteprobe.harness import check
 from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.harness.verdict import load_golden, make_oracle, save_golden
 from liteprobe.lowlevel import open_runner
@@ -52,6 +54,19 @@ def test_format_1_still_opens(case):
         assert judged(oracle, lambda x: [x[0] + x[1]], "fp16").status == "fail"
 
 
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [("golden-1-resized", {"shapes": [3, 4]}), ("golden-2-signature", {"signature": "minus"})],
+)
+def test_an_older_golden_of_a_rewritten_model_opens_for_that_model_alone(name, options):
+    golden = Path(__file__).parents[2] / "formats" / f"{name}.npz"
+    model = Model.load(golden.with_suffix(".tflite"))
+    assert check(model, "xnnpack", golden=golden, **options).ok
+    graphs = [replace(g, ops=(*g.ops[:-1], replace(g.ops[-1], name="ADD"))) for g in model.graphs]
+    with pytest.raises(UsageError, match="recorded for another model"):
+        check(model.with_graphs(graphs), "cpu", golden=golden, **options)
+
+
 def test_another_models_golden(golden):
     with pytest.raises(UsageError, match="recorded for another model"):
         load_golden(golden, network())
@@ -81,7 +96,7 @@ def with_header(members, **changes):
     ("edit", "words"),
     [
         (lambda members: {"x": np.zeros(3)}, "not a golden"),
-        (lambda members: with_header(members, format=3), "format 3"),
+        (lambda members: with_header(members, format=4), "format 4"),
         (lambda members: with_header(members, samples=4), "damaged"),
         (lambda members: {**members, "0/input/0": np.zeros(3)}, "doesn't fit"),
         (lambda members: {**members, "1/fp16/0.above": members["1/fp16/0.above"] * np.nan}, "don't fit"),

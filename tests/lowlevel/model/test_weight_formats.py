@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from liteprobe.lowlevel import ModelError, open_runner
-from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, Value, passes, reader, writer
+from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, Value
 from liteprobe.lowlevel.model.constants import constant, real_numbers
+from liteprobe.lowlevel.model.edit import exposing
 from liteprobe.lowlevel.model.graph import NARROW_BITS, Blocks
 
 RNG = np.random.default_rng(0)
@@ -55,7 +56,7 @@ FORMATS = {
 def test_weights_are_read_as_tflite_reads_them_also_after_a_cut(name):
     model = FORMATS[name]()
     ours = constant(model.graph, model.graph.ops[0].inputs[-1])
-    for version in (model, passes.exposing(model, model.graph.outputs)):
+    for version in (model, model.part(exposing(model.graph, model.graph.outputs))):
         with open_runner(version, "cpu") as runner:
             np.testing.assert_array_equal(runner.infer([np.arange(4, dtype="i4")])[0], ours)
 
@@ -74,36 +75,6 @@ def test_scales_that_do_not_fit_their_blocks_are_refused():
     value = in_blocks("int4")
     with pytest.raises(ModelError, match="scales of tensor 'weights' don't fit"):
         constant(looked_up(replace(value, blocks=replace(value.blocks, size=16))).graph, 1)
-
-
-def plain(item):
-    """A table of the schema's object API as nested lists."""
-    if hasattr(item, "Pack"):
-        return {key: plain(field) for key, field in vars(item).items() if key not in ("hasRank", "buffer")}
-    if isinstance(item, list | np.ndarray):
-        return [plain(part) for part in item] or None
-    return item
-
-
-@pytest.mark.parametrize(
-    "name", ["blockwise_int4", "custom_options_outside", "streaming", "bias_without_scale"]
-)
-def test_a_rewrite_keeps_every_field_of_every_tensor_and_op(case, name):
-    root = reader.unpack(case(name).read_bytes())
-    first = root.subgraphs[0].tensors[0]
-    first.quantization = first.quantization or writer.schema().QuantizationParametersT()
-    first.quantization.min, first.quantization.max = [-1.0], [2.0]
-    root.subgraphs[0].operators[-1].mutatingVariableInputs = [False, True]
-    before = Model(writer.pack(root))
-    old, new = (reader.unpack(model.data) for model in (before, Model.from_graphs(before.graphs)))
-    for a, b in zip(old.subgraphs, new.subgraphs, strict=True):
-        assert plain(a.tensors) == plain(b.tensors)
-        assert [{**op, "opcodeIndex": 0} for op in plain(a.operators)] == [
-            {**op, "opcodeIndex": 0} for op in plain(b.operators)
-        ]
-        assert [plain(old.buffers[t.buffer]) for t in a.tensors] == [
-            plain(new.buffers[t.buffer]) for t in b.tensors
-        ]
 
 
 def test_tied_weights_are_written_once():

@@ -11,8 +11,8 @@ from liteprobe.bindings import bionic
 from liteprobe.bindings.bionic.relink import unpack_relocations
 from liteprobe.harness import check
 from liteprobe.lowlevel import Model, UnavailableError, UnsupportedError, open_runner
-from liteprobe.lowlevel.model import GraphBuilder, Value, reader, writer
-from liteprobe.lowlevel.model.schema import schema
+from liteprobe.lowlevel.model import GraphBuilder, Value
+from liteprobe.lowlevel.model.contents import Contents, Signature
 from tests import models
 
 A, B = np.random.default_rng(0).random((2, *models.SHAPE), "float32")
@@ -61,14 +61,9 @@ def test_a_signature_may_reorder_inputs_and_name_an_output_twice(backend):
     builder = GraphBuilder()
     left, right = builder.input(models.SHAPE), builder.input(models.SHAPE)
     result = builder.op("SUB", left, right)
-    root = reader.unpack(builder.model(result, result).data)
-    entry = schema().TensorMapT
-    inputs, outputs = (
-        [entry("a_right", right), entry("b_left", left)],
-        [entry("x", result), entry("y", result)],
-    )
-    root.signatureDefs = [schema().SignatureDefT(inputs, outputs, "main", 0)]
-    with open_runner(Model(writer.pack(root)), backend) as runner:
+    main = Signature(0, {"a_right": right, "b_left": left}, {"x": result, "y": result})
+    model = Model.from_contents(Contents((builder.graph(result, result),), {"main": main}))
+    with open_runner(model, backend) as runner:
         np.testing.assert_allclose(runner.infer({"b_left": A, "a_right": B}), [A - B] * 2, atol=1e-7)
 
 

@@ -1,4 +1,4 @@
-"""Serializes graphs as TFLite flatbuffers."""
+"""Serializes a model's contents as a TFLite file."""
 
 from __future__ import annotations
 
@@ -7,58 +7,101 @@ from typing import Any
 import flatbuffers
 import numpy as np
 
-from ..errors import UsageError
-from .graph import Graph, Op, Value
-from .schema import NAMED_OPTIONS, OTHER_QUANTIZATION_FIELDS, enum_values, schema, snake_case
+from ...errors import UsageError
+from ..contents import Contents, Signature
+from ..graph import Array, Graph, Op, Value
+from ..schema import NAMED_OPTIONS, OTHER_QUANTIZATION_FIELDS, enum_values, schema, snake_case
 
 _LAST_BYTE_OPCODE = 127  # the older opcode field is one signed byte
+_ALIGNMENT = 16  # the schema's `force_align`, which SIMD kernels rely on
+_MOST_INSIDE = (2 << 30) - (64 << 20)  # a flatbuffer's offsets reach 2 GiB, and the graphs need some of that
 
 
-class _AlignedBuffer:
-    """Packs like the schema's BufferT, but honours its `force_align`, which SIMD kernels rely on."""
+class _Buffer:
+    """Packs like the schema's BufferT, which doesn't align its data. With an `offset`, the data stays out."""
 
-    def __init__(self, data: Any) -> None:
-        self.data = b"" if data is None else np.asarray(data).tobytes()
+    def __init__(self, data: Array | bytes = b"") -> None:
+        numbers = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else np.ascontiguousarray(data)
+        self.data, self.offset = numbers.reshape(-1).view(np.uint8), 0
 
     def Pack(self, builder: Any) -> Any:
         api, vector = schema(), None
-        if self.data:
-            builder.Prep(16, len(self.data))
-            vector = builder.CreateByteVector(self.data)
+        if len(self.data) and not self.offset:
+            builder.Prep(_ALIGNMENT, len(self.data))
+            vector = builder.CreateNumpyVector(self.data)
         api.BufferStart(builder)
         if vector is not None:
             api.BufferAddData(builder, vector)
+        if self.offset:
+            api.BufferAddOffset(builder, self.offset)
+            api.BufferAddSize(builder, len(self.data))
         return api.BufferEnd(builder)
 
 
-def pack(root: Any) -> bytes:
-    """The file for a ModelT, whose buffers this replaces."""
-    root.buffers = [_AlignedBuffer(buffer.data) for buffer in root.buffers or ()]
-    builder = flatbuffers.Builder(sum(len(buffer.data) for buffer in root.buffers) + 4096)
+def write(contents: Contents) -> bytes:
+    root = _root(contents)
+    weights = [buffer for buffer in root.buffers if len(buffer.data)]
+    _add_metadata(root, contents)  # TFLite reads it only from inside the flatbuffer
+    if not contents.weights_outside and sum(len(buffer.data) for buffer in weights) <= _MOST_INSIDE:
+        return _packed(root)
+    for buffer in weights:
+        buffer.offset = 1  # the flatbuffer's length doesn't depend on the number
+    end, behind = len(_packed(root)), []
+    for buffer in weights:
+        padding = -end % _ALIGNMENT
+        behind += [bytes(padding), buffer.data.data]
+        buffer.offset = end + padding
+        end = buffer.offset + len(buffer.data)
+    return b"".join([_packed(root), *behind])
+
+
+def _packed(root: Any) -> bytes:
+    builder = flatbuffers.Builder(sum(len(each.data) for each in root.buffers if not each.offset) + 4096)
     builder.Finish(root.Pack(builder), file_identifier=b"TFL3")
     return bytes(builder.Output())
 
 
-def to_schema(*graphs: Graph) -> Any:
-    """A ModelT with these subgraphs. The first is the main one."""
+def _root(contents: Contents) -> Any:
     api = schema()
     root = api.ModelT()
-    root.version, root.description, root.subgraphs = 3, "liteprobe", []
-    root.buffers = [api.BufferT()]  # buffer 0 stands for "no data"
+    root.version, root.description, root.subgraphs = 3, contents.description, []
+    root.buffers = [_Buffer()]  # buffer 0 stands for "no data"
     codes: dict[tuple[str, bool, int], int] = {}
     shared: dict[object, int] = {}
-    for number, graph in enumerate(graphs):
+    for number, graph in enumerate(contents.graphs):
         subgraph = api.SubGraphT()
-        subgraph.name = f"subgraph{number}" if number else "main"
+        usual = f"subgraph{number}" if number else "main"
+        subgraph.name = usual if graph.name is None else graph.name or None
         subgraph.tensors = _tensors(graph, root.buffers, shared)
         subgraph.operators = [
             _operator(op, codes.setdefault((op.name, op.custom is not None, op.version), len(codes)))
             for op in graph.ops
         ]
         subgraph.inputs, subgraph.outputs = list(graph.inputs), list(graph.outputs)
+        vars(subgraph).update(graph.other_fields)
         root.subgraphs.append(subgraph)
     root.operatorCodes = [_opcode(*key) for key in codes]
+    root.signatureDefs = [_signature(*item) for item in contents.signatures.items()] or None
+    vars(root).update(contents.other_fields)
     return root
+
+
+def _add_metadata(root: Any, contents: Contents) -> None:
+    def buffer_of(content: bytes) -> int:
+        root.buffers.append(_Buffer(content))
+        return len(root.buffers) - 1
+
+    root.metadata = [schema().MetadataT(name, buffer_of(data)) for name, data in contents.metadata] or None
+    root.metadataBuffer = list(map(buffer_of, contents.nameless_metadata)) or None
+
+
+def _signature(key: str, signature: Signature) -> Any:
+    api = schema()
+    inputs, outputs = (
+        [api.TensorMapT(name, index) for name, index in side.items()]
+        for side in (signature.inputs, signature.outputs)
+    )
+    return api.SignatureDefT(inputs, outputs, key, signature.subgraph)
 
 
 def _tensors(graph: Graph, buffers: list[Any], shared: dict[object, int]) -> list[Any]:
@@ -89,7 +132,8 @@ def _tensors(graph: Graph, buffers: list[Any], shared: dict[object, int]) -> lis
 def _tensor(value: Value, buffers: list[Any], shared: dict[object, int]) -> Any:
     api = schema()
     tensor = api.TensorT()
-    tensor.name, tensor.shape, tensor.hasRank = value.name, list(value.shape), True
+    tensor.name = value.name if value.stored_name is None else value.stored_name
+    tensor.shape, tensor.hasRank = list(value.shape), value.has_rank
     tensor.type = enum_values("TensorType")[value.dtype.upper()]
     tensor.isVariable, tensor.sparsity = value.variable, value.sparsity
     if value.dynamic_axes:
@@ -99,8 +143,7 @@ def _tensor(value: Value, buffers: list[Any], shared: dict[object, int]) -> Any:
         memory = value.data.ctypes.data, value.data.nbytes
         tensor.buffer = shared.setdefault(memory if value.data.flags.c_contiguous else value, len(buffers))
         if tensor.buffer == len(buffers):
-            buffers.append(api.BufferT())
-            buffers[-1].data = value.data
+            buffers.append(_Buffer(value.data))
     stored = api.QuantizationParametersT()
     for name, held in value.other_fields.items():
         setattr(stored if name in OTHER_QUANTIZATION_FIELDS else tensor, name, held)

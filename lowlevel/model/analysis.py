@@ -1,16 +1,12 @@
-"""Passes over a graph: what its outputs need, and cutting parts out of it."""
+"""What the outputs of a graph need, and what a part of it needs to stand alone."""
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Collection, Iterable
 
 from . import ops
-from .calls import with_callees
 from .constants import is_constant, unpacks_constant
 from .graph import Graph, Op
-from .model import Model
-from .shapes import with_known_shapes
 
 
 def working_ops(graph: Graph) -> list[int]:
@@ -74,58 +70,26 @@ def border(graph: Graph, kept: Collection[int]) -> tuple[list[int], list[int]]:
     written = [value for op in chosen for value in op.outputs]
     read = dict.fromkeys(value for op in chosen for value in op.inputs if value >= 0)
     made = set(written)
-    inputs = [value for value in read if value not in made and not _comes_along(graph, value)]
+    inputs = [value for value in read if value not in made and not comes_along(graph, value)]
     outputs = [value for value in written if value not in read or value in graph.outputs]
     return inputs, [value for value in outputs if graph.values[value].dtype != "resource"]
 
 
-def _comes_along(graph: Graph, index: int) -> bool:
+def comes_along(graph: Graph, index: int) -> bool:
+    """Whether a value is part of every piece that reads it, and never an input."""
     return (
         is_constant(graph, index) or graph.values[index].variable or graph.values[index].dtype == "resource"
     )
 
 
-def cut(graph: Graph, kept: Collection[int], inputs: Sequence[int], outputs: Sequence[int]) -> Graph:
-    """The `kept` ops as a graph of their own, with the weights and the setting up that they need."""
+def with_support(graph: Graph, kept: Collection[int]) -> list[int]:
+    """These ops, with those that unpack their weights and set their variables up."""
     chosen = set(kept)
     pending = [value for index in kept for value in graph.ops[index].inputs]
     for value in pending:  # grows along a chain of unpacking ops
-        if value in graph.producers and _comes_along(graph, value) and graph.producers[value] not in chosen:
+        if value in graph.producers and comes_along(graph, value) and graph.producers[value] not in chosen:
             chosen.add(graph.producers[value])
             pending += graph.ops[graph.producers[value]].inputs
     if any(_may_touch_resources(graph.ops[index]) for index in kept):
         chosen |= {index for index, op in enumerate(graph.ops) if not op.outputs and _sets_up(graph, op)}
-    part = [graph.ops[index] for index in sorted(chosen)]
-    used = {*inputs, *outputs, *(v for op in part for v in (*op.inputs, *op.outputs, *op.intermediates))}
-    order = sorted(used - {-1})
-    number = {old: new for new, old in enumerate(order)} | {-1: -1}
-
-    def renumbered(indices: Iterable[int]) -> tuple[int, ...]:
-        return tuple(number[index] for index in indices)
-
-    result = Graph(
-        tuple(replace(graph.values[index], dynamic_axes=()) for index in order),
-        tuple(
-            replace(
-                op,
-                inputs=renumbered(op.inputs),
-                outputs=renumbered(op.outputs),
-                intermediates=renumbered(op.intermediates),
-            )
-            for op in part
-        ),
-        renumbered(inputs),
-        renumbered(outputs),
-    )
-    return with_known_shapes(result)[0]  # a dynamic tensor's declared shape was only a placeholder
-
-
-def exposing(model: Model, values: Sequence[int]) -> Model:
-    """The model with the same inputs, and these values as its outputs."""
-    graph = model.graph
-    return with_graph(model, cut(graph, ancestors(graph, values), graph.inputs, values))
-
-
-def with_graph(model: Model, graph: Graph) -> Model:
-    """A model of `graph`, with the subgraphs of `model` that it calls."""
-    return Model.from_graphs(with_callees(model.graphs, graph), model.name)
+    return sorted(chosen)

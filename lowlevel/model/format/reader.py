@@ -1,31 +1,69 @@
-"""Turns a verified flatbuffer into graphs, refusing indices and sizes that make no sense."""
+"""Turns a verified flatbuffer into its contents, refusing indices and sizes that make no sense."""
 
 from __future__ import annotations
 
 import struct
 from dataclasses import replace
+from functools import cache
 from typing import Any
 
 import numpy as np
 
-from ..errors import ModelError
-from .graph import NARROW_BITS, NUMERIC_TYPES, Array, Blocks, Graph, Op, Quantization, Value
-from .schema import (
+from ...errors import ModelError
+from ..contents import Contents, Signature
+from ..graph import NARROW_BITS, NUMERIC_TYPES, Array, Blocks, Graph, Op, Quantization, Value
+from ..schema import (
     NAMED_OPTIONS,
+    OTHER_MODEL_FIELDS,
     OTHER_OPERATOR_FIELDS,
     OTHER_QUANTIZATION_FIELDS,
+    OTHER_SUBGRAPH_FIELDS,
     OTHER_TENSOR_FIELDS,
     enum_names,
     schema,
     snake_case,
 )
+from .verify import FileBytes, verify
 
 MAX_MODEL_BYTES = 2 << 30  # flatbuffers' offsets reach no further
 MAX_TENSOR_BYTES = 1 << 30
 MAX_RANK = 8
 
 
-def unpack(data: bytes) -> Any:
+def read(data: FileBytes) -> Contents:
+    """The weights are views of `data`."""
+    verify(data)
+    root = _unpack(data)
+    graphs = tuple(_graph(root, subgraph) for subgraph in root.subgraphs)
+    buffers = root.buffers or ()
+
+    def content(index: int) -> bytes:
+        return _bytes(buffers[index].data) if 0 <= index < len(buffers) else b""
+
+    return Contents(
+        graphs,
+        {_text(stored.signatureKey): _signature(stored, graphs) for stored in root.signatureDefs or ()},
+        tuple((_text(entry.name), content(entry.buffer)) for entry in root.metadata or ()),
+        root.description,
+        any(buffer.offset > 1 for buffer in buffers),
+        tuple(map(content, _integers(root.metadataBuffer))),
+        _set_fields(root, OTHER_MODEL_FIELDS),
+    )
+
+
+def _signature(stored: Any, graphs: tuple[Graph, ...]) -> Signature:
+    inputs, outputs = (
+        {_text(entry.name): entry.tensorIndex for entry in entries or ()}
+        for entries in (stored.inputs, stored.outputs)
+    )
+    if stored.subgraphIndex >= len(graphs) or any(
+        index >= len(graphs[stored.subgraphIndex].values) for index in (*inputs.values(), *outputs.values())
+    ):
+        raise ModelError("the model is damaged: a signature points outside it")
+    return Signature(stored.subgraphIndex, inputs, outputs)
+
+
+def _unpack(data: FileBytes) -> Any:
     """The schema's ModelT, with the buffers and options stored behind the flatbuffer brought inside it."""
     try:
         root = schema().ModelT.InitFromPackedBuf(data)
@@ -51,11 +89,11 @@ def unpack(data: bytes) -> Any:
     return root
 
 
-def text(raw: bytes | str | None) -> str:
+def _text(raw: bytes | str | None) -> str:
     return raw.decode(errors="replace") if isinstance(raw, bytes) else raw or ""
 
 
-def read_graph(root: Any, subgraph: Any) -> Graph:
+def _graph(root: Any, subgraph: Any) -> Graph:
     tensors = subgraph.tensors or ()
     plain = [_value(root, tensor, index) for index, tensor in enumerate(tensors)]
     values = tuple(_with_blocks(value, tensor, plain) for value, tensor in zip(plain, tensors, strict=True))
@@ -77,7 +115,7 @@ def read_graph(root: Any, subgraph: Any) -> Graph:
         table = operator.builtinOptions or operator.builtinOptions2
         ops.append(
             Op(
-                text(code.customCode) if name == "CUSTOM" else name,
+                _text(code.customCode) if name == "CUSTOM" else name,
                 indices(operator.inputs, owner, lowest=-1),
                 indices(operator.outputs, owner),
                 _options(table) if table else {},
@@ -89,7 +127,12 @@ def read_graph(root: Any, subgraph: Any) -> Graph:
             )
         )
     return Graph(
-        values, tuple(ops), indices(subgraph.inputs, "an input"), indices(subgraph.outputs, "an output")
+        values,
+        tuple(ops),
+        indices(subgraph.inputs, "an input"),
+        indices(subgraph.outputs, "an output"),
+        subgraph.name or b"",
+        _set_fields(subgraph, OTHER_SUBGRAPH_FIELDS),
     )
 
 
@@ -113,8 +156,16 @@ def _bytes(raw: Any) -> bytes:
 
 
 def _set_fields(table: Any, names: tuple[str, ...]) -> dict[str, Any]:
-    fields = {name: getattr(table, name, None) for name in names}
-    return {name: held for name, held in fields.items() if isinstance(held, np.ndarray) or held}
+    unset = _defaults(type(table))
+    fields = {name: getattr(table, name) for name in names if name in unset}
+    return {
+        name: held for name, held in fields.items() if isinstance(held, np.ndarray) or held != unset[name]
+    }
+
+
+@cache
+def _defaults(table: type) -> dict[str, Any]:
+    return getattr(table(), "__dict__", {})
 
 
 def _with_blocks(value: Value, tensor: Any, values: list[Value]) -> Value:
@@ -149,7 +200,7 @@ def _options(table: Any) -> dict[str, Any]:
 
 
 def _value(root: Any, tensor: Any, index: int) -> Value:
-    name = text(tensor.name) or f"tensor{index}"
+    name = _text(tensor.name) or f"tensor{index}"
     if tensor.type not in enum_names("TensorType"):
         raise ModelError(
             f"tensor {name!r} has the unknown type {tensor.type}: the model is damaged or too new"
@@ -165,6 +216,8 @@ def _value(root: Any, tensor: Any, index: int) -> Value:
         dynamic_axes=tuple(i for i, n in enumerate(_integers(tensor.shapeSignature)[: len(shape)]) if n < 0),
         variable=tensor.isVariable,
         sparsity=tensor.sparsity,
+        stored_name=None if name.encode() == tensor.name else tensor.name or b"",
+        has_rank=tensor.hasRank,
         other_fields=_set_fields(tensor, OTHER_TENSOR_FIELDS)
         | _set_fields(tensor.quantization, OTHER_QUANTIZATION_FIELDS),
     )

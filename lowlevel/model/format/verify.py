@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import mmap
 import struct
+from typing import TypeAlias
 
-from ..errors import ModelError
+from ...errors import ModelError
+
+FileBytes: TypeAlias = bytes | mmap.mmap
 
 # The fields that hold offsets, by vtable slot. A string names a table, a list is a vector of tables,
 # and a number is the element size of a vector (1 for text). A union's table is checked as "Table".
@@ -65,7 +69,7 @@ def _resemblance(head: bytes) -> str:
     return "the TFL3 identifier is missing"
 
 
-def verify(data: bytes) -> None:
+def verify(data: FileBytes) -> None:
     """Raises `ModelError` if any table, vector or string lies outside `data`."""
     check_identifier(data[:512])
     size, visited = len(data), 0

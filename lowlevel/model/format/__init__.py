@@ -1,0 +1,1 @@
+"""The .tflite file: verifying, reading and writing it."""
