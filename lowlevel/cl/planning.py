@@ -5,11 +5,15 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from ..model import Model
+from ..errors import UnsupportedError
+from ..model import Model, ops
+from ..model.flatten import Flat, flatten, reachable_ops
 from ..model.graph import Array
 from .compiler.build import compile_graph
 from .compiler.plan import DeviceTraits, Plan
-from .flatten import Flat, flatten
+from .compiler.rules import RULES
+
+KNOWN_OPS = reachable_ops(RULES)
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,12 @@ class Planner:
 
     def plan(self, model: Model, target: DeviceTraits, notes: list[str]) -> Plan:
         """Adds a note for each fall-back."""
-        flat = flatten(model.graphs, lambda part: self.run(self._compile(Flat(part, ()), self.exact, [])))
+        if missing := sorted({op.name for op in model.graph.ops if ops.definition(op).name not in KNOWN_OPS}):
+            raise UnsupportedError(f"the OpenCL runner has no kernel for {', '.join(missing)}")
+        # The kernels compute the constants too, so that no op is written twice.
+        flat = flatten(
+            model.graphs, lambda part: self.run(self._compile(Flat(part, ()), self.exact, [])), RULES
+        )
         plan = self._compile(flat, target, notes)
         if target.max_image and (left := sum(scratch.extent is None for scratch in plan.scratch)):
             notes.append(

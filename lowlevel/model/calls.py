@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -27,6 +27,13 @@ def with_callees(graphs: Sequence[Graph], graph: Graph) -> list[Graph]:
     numbers = {old: new for new, old in enumerate(callees, 1)}
     kept = graph, *(graphs[index] for index in callees)
     return [replace(each, ops=tuple(_relinked(op, numbers) for op in each.ops)) for each in kept]
+
+
+def without(graphs: Sequence[Graph], dropped: Collection[int]) -> tuple[list[Graph], dict[int, int]]:
+    """The other subgraphs, which must not call these, and the new number of each."""
+    numbers = {old: new for new, old in enumerate(n for n in range(len(graphs)) if n not in dropped)}
+    kept = (graphs[old] for old in numbers)
+    return [replace(each, ops=tuple(_relinked(op, numbers) for op in each.ops)) for each in kept], numbers
 
 
 def _relinked(op: Op, numbers: dict[int, int]) -> Op:

@@ -139,21 +139,22 @@ class GraphEditor:
         The patch reads this graph's tensors directly. The node's results keep their names.
         """
         at = self.nodes.index(node)
-        _check_fit(node, patch, self.nodes[at:])
-        written = {value for each in patch.nodes for value in each.outputs}
+        _check_order([*(inserted := patch.in_place_of(node)), *self.nodes[at + 1 :]])
+        self.nodes[at : at + 1] = inserted
+
+    def in_place_of(self, node: Node) -> list[Node]:
+        """This graph's ops, writing the node's results. One that no op here computes gets a RESHAPE."""
+        forms = [[(v.shape, v.dtype, v.quantization) for v in side] for side in (node.outputs, self.outputs)]
+        if forms[0] != forms[1]:
+            raise MisuseError(f"{node.name} gives {forms[0]}, and its replacement {forms[1]}")
+        written = {value for each in self.nodes for value in each.outputs}
         renamed: dict[Value, Value] = {}
-        bypassed: dict[Value, Value] = {}
-        for old, new in zip(node.outputs, patch.outputs, strict=True):
+        for old, new in zip(node.outputs, self.outputs, strict=True):
             if new in written and new not in renamed:
                 renamed[new] = old
-            elif old in self.outputs:  # an output needs a tensor of its own
-                patch.op("RESHAPE", new, patch.constant(old.shape, "int32"), outputs=[old])
             else:
-                bypassed[old] = renamed.get(new, new)
-        origins = tuple(sorted({*node.origins, *(i for each in patch.nodes for i in each.origins)}))
-        inserted = [replace(each.substituted(renamed), origins=origins) for each in patch.nodes]
-        later = self.nodes[at + 1 :]
-        self.nodes[at:] = inserted + ([each.substituted(bypassed) for each in later] if bypassed else later)
+                self.op("RESHAPE", new, self.constant(old.shape, "int32"), outputs=[old])
+        return [replace(each.substituted(renamed), origins=node.origins) for each in self.nodes]
 
     def prune(self) -> None:
         """Drops the ops that no output or state needs, and the tensors that nothing uses."""
@@ -233,15 +234,9 @@ def _node(op: Op, values: Sequence[Value] | Mapping[int, Value], index: int) -> 
     )
 
 
-def _check_fit(node: Node, patch: GraphEditor, later: Sequence[Node]) -> None:
-    """The invariants that an edit could break: what a tensor is, and that it is written before it is read."""
-    forms = [[(v.shape, v.dtype, v.quantization) for v in side] for side in (node.outputs, patch.outputs)]
-    if forms[0] != forms[1]:
-        raise MisuseError(f"{node.name} gives {forms[0]}, and its replacement {forms[1]}")
-    unwritten = {value for each in (*later, *patch.nodes) for value in each.outputs}
-    for each in patch.nodes:
-        if early := unwritten.intersection(each.operands):
-            raise MisuseError(f"{each.name} would read {early.pop().name!r} before it is written")
-        unwritten.difference_update(each.outputs)
-    if early := unwritten.intersection(patch.outputs):
-        raise MisuseError(f"the replacement of {node.name} never writes {early.pop().name!r}")
+def _check_order(nodes: Sequence[Node]) -> None:
+    unwritten = {value for node in nodes for value in node.outputs}
+    for node in nodes:
+        if early := unwritten.intersection(node.operands):
+            raise MisuseError(f"{node.name} would read {early.pop().name!r} before it is written")
+        unwritten.difference_update(node.outputs)

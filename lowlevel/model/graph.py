@@ -12,6 +12,8 @@ from .parts import NARROW_BITS, NUMERIC_TYPES, Array, Blocks, Op, Quantization, 
 
 __all__ = ["NARROW_BITS", "NUMERIC_TYPES", "Array", "Blocks", "Graph", "Op", "Quantization", "Shape", "Value"]
 
+UNDELEGATED = b"VALIDATION:"  # TFLite offers no delegate a subgraph whose name starts so
+
 
 @dataclass(frozen=True, eq=False)
 class Graph:
@@ -23,6 +25,10 @@ class Graph:
     outputs: tuple[int, ...]
     name: bytes | None = None  # None leaves it to the writer
     other_fields: Mapping[str, Any] = field(default_factory=dict)  # of the schema's SubGraphT, as in `Value`
+
+    @property
+    def is_kept_from_delegates(self) -> bool:
+        return (self.name or b"").startswith(UNDELEGATED)
 
     @cached_property
     def producers(self) -> dict[int, int]:

@@ -15,7 +15,7 @@ import numpy as np
 
 from ..errors import ModelError, UsageError
 from . import ops
-from .calls import with_callees
+from .calls import called, with_callees, without
 from .contents import Contents, Signature
 from .format import appended, reader, writer
 from .format.verify import FileBytes, check_identifier
@@ -174,12 +174,21 @@ class Model:
         return self._derived(contents, f"shapes {[list(map(int, shape)) for shape in shapes]}")
 
     def with_graphs(self, graphs: Sequence[Graph]) -> Model:
-        """This model in all but its graphs. Each one that has a signature keeps its place and its ports."""
-        signatures = {
-            key: _moved(signature, self.graphs[signature.subgraph], graphs[signature.subgraph])
-            for key, signature in self.signatures.items()
-        }
-        contents = replace(self._unnumbered(), graphs=tuple(graphs), signatures=signatures)
+        """This model in all but its graphs, which keep their places and their ports.
+
+        A subgraph that is no longer called is left out, since a delegate would still be offered it.
+        """
+        entries = {0, *(signature.subgraph for signature in self.signatures.values())}
+        before, after = (
+            set(called(each, [op for number in entries for op in each[number].ops]))
+            for each in (self.graphs, graphs)
+        )
+        kept, numbers = without(graphs, {*before, *range(len(self.graphs), len(graphs))} - after - entries)
+        signatures = {}
+        for key, signature in self.signatures.items():
+            moved = _moved(signature, self.graphs[signature.subgraph], graphs[signature.subgraph])
+            signatures[key] = replace(moved, subgraph=numbers[signature.subgraph])
+        contents = replace(self._unnumbered(), graphs=tuple(kept), signatures=signatures)
         return Model.from_contents(contents, self.name, self.files)
 
     def part(self, graph: Graph) -> Model:

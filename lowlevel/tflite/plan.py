@@ -67,9 +67,10 @@ def delegation_of(plans: Sequence[Plan], model: Model, who: str, log: str) -> De
     if not worked:
         names = ", ".join(dict.fromkeys(op.name for op in graph.ops)) or "it has none"
         raise UnsupportedError(f"{who} took none of the model's ops ({summarize([log]) or names})")
+    never_offered = sum(len(each.ops) for each in model.graphs if each.is_kept_from_delegates)
     return Delegation(
         # The ops of a composite that TFLite has inlined are in two plans.
-        max(model.total_ops - sum(not step.delegated for plan in plans for step in plan), 0),
+        max(model.total_ops - never_offered - sum(not step.delegated for plan in plans for step in plan), 0),
         model.total_ops,
         frozenset(index for step in main if step.delegated for index in step.inputs),
         frozenset(index for step in main if step.delegated for index in step.outputs),

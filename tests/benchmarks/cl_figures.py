@@ -25,10 +25,11 @@ import numpy as np
 from liteprobe.lowlevel.cl import ClBuilder, ClEnvironment
 from liteprobe.lowlevel.cl.compiler.build import compile_graph
 from liteprobe.lowlevel.cl.compiler.plan import DeviceTraits
+from liteprobe.lowlevel.cl.compiler.rules import RULES
 from liteprobe.lowlevel.cl.executor import ClExecutor
-from liteprobe.lowlevel.cl.flatten import flatten
 from liteprobe.lowlevel.errors import UnsupportedError
 from liteprobe.lowlevel.model import GraphBuilder, Model
+from liteprobe.lowlevel.model.flatten import flatten
 from liteprobe.lowlevel.runners.registry import open_runner
 
 DRIVER_CACHES = ("POCL_CACHE_DIR", "CUDA_CACHE_PATH", "MESA_SHADER_CACHE_DIR")
@@ -175,7 +176,7 @@ def launches(paths):
 
     print("| Model | usage=single | usage=sustained |\n|---|---|---|")
     for path in paths:
-        flat = flatten(Model.load(path).graphs, evaluate)
+        flat = flatten(Model.load(path).graphs, evaluate, RULES)
         plans = [
             compile_graph(flat.graph, replace(H100, side_by_side=on), flat.states) for on in (False, True)
         ]

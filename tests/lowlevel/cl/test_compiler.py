@@ -8,10 +8,11 @@ import pytest
 
 from liteprobe.lowlevel.cl.compiler.build import compile_graph
 from liteprobe.lowlevel.cl.compiler.plan import DeviceTraits
+from liteprobe.lowlevel.cl.compiler.rules import RULES
 from liteprobe.lowlevel.cl.compiler.tiling import tilings
-from liteprobe.lowlevel.cl.flatten import flatten
 from liteprobe.lowlevel.errors import UnsupportedError
 from liteprobe.lowlevel.model import GraphBuilder, Model, Value
+from liteprobe.lowlevel.model.flatten import flatten
 
 GPU = DeviceTraits(serial=False, compute_units=16, vector_width=1, max_work_group=256, local_memory=32768)
 
@@ -26,7 +27,7 @@ def depthwise(b, x, **options):
 
 
 def plan_of(graph):
-    return compile_graph(flatten([graph], evaluate=None).graph, GPU)
+    return compile_graph(flatten([graph], None, RULES).graph, GPU)
 
 
 def launches(b, *outputs):

@@ -7,7 +7,7 @@ from liteprobe.harness.reference.complexes import COMPLEX_OPS
 from liteprobe.harness.reference.ops import RULES as REFERENCE_RULES
 from liteprobe.harness.reference.tracer import CONTROL_OPS
 from liteprobe.lowlevel import UnsupportedError, open_runner
-from liteprobe.lowlevel.cl.flatten import KNOWN_OPS
+from liteprobe.lowlevel.cl.planning import KNOWN_OPS
 from liteprobe.lowlevel.model import GraphBuilder, Quantization, Value
 from liteprobe.lowlevel.model.decompositions import DECOMPOSITIONS
 from tests.lowlevel.cl.support import assert_matches_tflite

@@ -1,22 +1,24 @@
-"""Turns a model into one graph of ops that have kernels: no calls, no loops, and every shape known."""
+"""Turns a model into one straight graph: no calls, no loops, and every shape known.
+
+The reference has a walker of its own, so that a fault in this one can't hide in both.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from ..errors import UnsupportedError
-from ..model import constants, ops
-from ..model.decompositions import DECOMPOSITIONS, decompose
-from ..model.graph import Array, Graph, Op, Value
-from ..model.ops.base import known_at_run_time
-from .compiler.rules import RULES
+from . import constants, ops
+from .decompositions import DECOMPOSITIONS, decompose
+from .graph import Array, Graph, Op, Value
+from .ops.base import known_at_run_time
 
 _MOST_OPS = 20_000  # once loops are unrolled; each is up to one launch
 
-# Runs a graph without inputs. The kernels do the work, so that no op is written twice.
+# Runs a graph without inputs.
 Evaluate = Callable[[Graph], list[Array]]
 # A variable tensor by the Value that declares it, or a resource variable by its name.
 _Variable = Value | str
@@ -30,18 +32,21 @@ class Flat:
     states: tuple[Array, ...]  # before the first run
 
 
-def flatten(graphs: Sequence[Graph], evaluate: Evaluate) -> Flat:
-    """Raises `UnsupportedError` for what can't be a straight list of launches."""
-    if missing := sorted({op.name for op in graphs[0].ops if ops.definition(op).name not in KNOWN_OPS}):
-        raise UnsupportedError(f"the OpenCL runner has no kernel for {', '.join(missing)}")
-    return _Flattener(graphs, evaluate).flatten()
+def flatten(graphs: Sequence[Graph], evaluate: Evaluate, kernels: Collection[str] | None = None) -> Flat:
+    """With `kernels`, ops are decomposed until only those are left. Raises `UnsupportedError` if it can't be."""
+    return _Flattener(graphs, evaluate, kernels).flatten()
+
+
+def reachable_ops(kernels: Collection[str]) -> set[str]:
+    """The ops that flattening can turn into these."""
+    return {*kernels, *DECOMPOSITIONS, *_CONTROL}
 
 
 class _Flattener:
     """A *place* is the number of a value in the flat graph."""
 
-    def __init__(self, graphs: Sequence[Graph], evaluate: Evaluate) -> None:
-        self._graphs, self._evaluate = graphs, evaluate
+    def __init__(self, graphs: Sequence[Graph], evaluate: Evaluate, kernels: Collection[str] | None) -> None:
+        self._graphs, self._evaluate, self._kernels = graphs, evaluate, kernels
         self._values: list[Value] = []
         self._ops: list[Op] = []
         self._shared: dict[Value, int] = {}  # constants, so that the turns of a loop use one copy
@@ -111,7 +116,10 @@ class _Flattener:
             results = _CONTROL[definition.name](self, bound)
             ops.site(self._values, bound).require(len(results) == len(outputs), "it miscounts its results")
             return [self._typed(*pair) for pair in zip(results, outputs, strict=True)]
-        if definition.name not in RULES and definition.name not in DECOMPOSITIONS:
+        if self._kernels is None:
+            self._emit(self._shaped(bound))
+            return list(outputs)
+        if definition.name not in self._kernels and definition.name not in DECOMPOSITIONS:
             raise UnsupportedError(f"there is no kernel for {op.name}")
         bound = self._shaped(bound)
         if (expansion := decompose(self._values, bound, self._graphs)) is not None:
@@ -121,7 +129,7 @@ class _Flattener:
                 if (value := declared[op.inputs[expansion.site.op.inputs.index(variable)]]).variable:
                     self._content[value] = content
             return places[: len(outputs)]
-        if definition.name not in RULES:
+        if definition.name not in self._kernels:
             raise UnsupportedError(f"there is no kernel for {op.name}")
         self._emit(bound)
         return list(outputs)
@@ -313,4 +321,3 @@ _CONTROL: dict[str, Callable[[_Flattener, Op], list[int]]] = {
     "READ_VARIABLE": lambda self, op: [self._read(self._named(op), self._values[op.outputs[0]])],
     "ASSIGN_VARIABLE": _Flattener._assign,
 }
-KNOWN_OPS = frozenset({*RULES, *DECOMPOSITIONS, *_CONTROL})
