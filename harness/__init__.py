@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from .assertions import assert_parity
-    from .reports.result import Report, Result
-    from .run.check import check
+    from .commands.check import check
+    from .result import Report, Result
 
 __all__ = ["Report", "Result", "assert_parity", "check"]
 
 _MODULES = {
-    "Report": ".reports.result",
-    "Result": ".reports.result",
+    "Report": ".result",
+    "Result": ".result",
     "assert_parity": ".assertions",
-    "check": ".run.check",
+    "check": ".commands.check",
 }
 
 

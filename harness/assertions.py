@@ -7,12 +7,12 @@ import warnings
 from collections.abc import Sequence
 from typing import Any
 
-from .reports.baseline import Baseline
+from .baseline.baseline import Baseline
+from .commands.check import check
+from .inputs.models import ModelSource
 from .reports.proof import proof
-from .reports.result import Report
-from .run.check import check
-from .run.sources import ModelSource
-from .verdict.status import Status
+from .result import Report
+from .status import Status
 
 
 def assert_parity(

@@ -16,9 +16,9 @@ if TYPE_CHECKING:
     from ..lowlevel import GlContext
     from ..lowlevel.cl import ClEnvironment
     from ..lowlevel.handle import Handle
+    from .baseline.baseline import Baseline
     from .device.remote import Remote
-    from .reports.baseline import Baseline
-    from .reports.result import Report
+    from .result import Report
 
 __all__: list[str] = []
 
@@ -64,7 +64,7 @@ def pytest_configure(config: pytest.Config) -> None:
     named = _named_backends(config)
     if named or _targets(config):
         from ..lowlevel.errors import UsageError
-        from .run.options import named_backends
+        from .options import named_backends
 
         try:
             named_backends(named)
@@ -119,7 +119,7 @@ def _liteprobe_absence(_liteprobe_remotes: tuple[Remote, ...]) -> Callable[[str]
     from .device.agent import DEFAULT_TIMEOUT, Stopped
     from .device.agents import agent_on
     from .device.device import Device
-    from .verdict.status import Status
+    from .status import Status
 
     @cache
     def absence(spec: str) -> str:
@@ -137,7 +137,7 @@ def _liteprobe_absence(_liteprobe_remotes: tuple[Remote, ...]) -> Callable[[str]
 
 @pytest.fixture(scope="session")
 def _liteprobe_baseline(pytestconfig: pytest.Config) -> Baseline | None:
-    from .reports.baseline import Baseline
+    from .baseline.baseline import Baseline
 
     if given := pytestconfig.getoption("liteprobe_baseline"):
         path = pytestconfig.invocation_params.dir / given
@@ -156,8 +156,8 @@ def assert_parity(
 ) -> Callable[..., Report]:
     """`assert_parity(model, backend, **options)`. A result that the baseline knows makes it an xfail."""
     from .assertions import find_problems
-    from .run.check import check
-    from .verdict.status import Status
+    from .commands.check import check
+    from .status import Status
 
     def run(model: Any, backend: Any, **options: Any) -> Report:
         __tracebackhide__ = True

@@ -4,8 +4,8 @@ ops/ holds a generator for each op, and picked/ the cases that were chosen for w
 """
 
 from . import ops
-from .draft import Draft, Tensor
+from .draft import Draft, Wire
 from .generator import GENERATORS
 from .quantize import finished
 
-__all__ = ["GENERATORS", "Draft", "Tensor", "finished", "ops"]
+__all__ = ["GENERATORS", "Draft", "Wire", "finished", "ops"]

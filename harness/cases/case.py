@@ -7,8 +7,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 from ...lowlevel.model import Model
-from ..oracle.generate import Range
-from .draft import Draft, Tensor
+from ..inputs.generate import Range
+from .draft import Draft, Wire
 from .number_types import FLOAT, NumberType
 from .quantize import finished
 
@@ -19,7 +19,7 @@ class Case:
 
     op: str
     variant: str
-    build: Callable[[Draft], Tensor | list[Tensor]] = field(repr=False)
+    build: Callable[[Draft], Wire | list[Wire]] = field(repr=False)
     traits: tuple[str, ...] = ()
     quick: bool = False
     also_output: bool = False

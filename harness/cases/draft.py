@@ -13,7 +13,7 @@ from flatbuffers import flexbuffers
 
 from ...lowlevel.model import Graph, GraphBuilder, Quantization, Value
 from ...lowlevel.model.graph import Array, Shape
-from ..oracle.generate import DEFAULT_RANGE, Range
+from ..inputs.generate import DEFAULT_RANGE, Range
 from ..reference.evaluator import Evaluator
 from .number_types import FLOAT, NumberType
 
@@ -32,7 +32,7 @@ class Unfit(Exception):
 
 
 @dataclass(frozen=True)
-class Tensor:
+class Wire:
     """A handle to one value of a draft."""
 
     index: int
@@ -62,7 +62,7 @@ class Draft:
         self.builder = GraphBuilder()
         self.ranges: dict[int, Range] = {}  # by the input's position
         self.callees: list[Graph] = []  # the further subgraphs, numbered from 1
-        self.reusable: list[Tensor] = []  # what `operand` may take in place of a new tensor
+        self.reusable: list[Wire] = []  # what `operand` may take in place of a new tensor
 
     # Choices
 
@@ -90,7 +90,7 @@ class Draft:
         """Large enough for a window to slide over."""
         return self.pick(1, 1, 1, 2, 3), *(self.between(5, 13) for _ in range(rank - 2)), self.channels()
 
-    def axis(self, x: Tensor) -> int:
+    def axis(self, x: Wire) -> int:
         return self.between(0, x.rank - 1)
 
     def signed(self, axis: Any, rank: int) -> Any:
@@ -113,41 +113,39 @@ class Draft:
 
     # Tensors
 
-    def tensor(self, index: int) -> Tensor:
+    def tensor(self, index: int) -> Wire:
         value = self.builder.values[index]
-        return Tensor(index, value.shape, value.dtype)
+        return Wire(index, value.shape, value.dtype)
 
-    def value(self, x: Tensor) -> Value:
+    def value(self, x: Wire) -> Value:
         return self.builder.values[x.index]
 
     def like(self, shape: Shape, dtype: str = "float32", **fields: Any) -> Value:
         """A result to declare, for an op whose definition can't work it out."""
         return Value(f"result{len(self.builder.values)}", shape, dtype, **fields)
 
-    def add(self, value: Value) -> Tensor:
+    def add(self, value: Value) -> Wire:
         return self.tensor(self.builder.add(value))
 
-    def input(
-        self, shape: Shape, span: Range | None = DEFAULT_RANGE, dtype: str = "", **fields: Any
-    ) -> Tensor:
+    def input(self, shape: Shape, span: Range | None = DEFAULT_RANGE, dtype: str = "", **fields: Any) -> Wire:
         """Its numbers lie in [low, high). With no span, they are whatever `check` would generate."""
         if span is not None:
             self.ranges[len(self.builder.inputs)] = span
         return self.tensor(self.builder.input(shape, dtype or self.number_type.dtype, **fields))
 
-    def constant(self, data: Any, dtype: str = "", quantization: Quantization | None = None) -> Tensor:
+    def constant(self, data: Any, dtype: str = "", quantization: Quantization | None = None) -> Wire:
         return self.tensor(self.builder.constant(data, dtype, quantization))
 
     def source(
         self, shape: Shape, span: Range = DEFAULT_RANGE, constant: bool = False, dtype: str = ""
-    ) -> Tensor:
+    ) -> Wire:
         """A new input, or a constant with such numbers."""
         dtype = dtype or self.number_type.dtype
         if constant:
             return self.constant(self.numbers(shape, span, dtype), dtype)
         return self.input(shape, span, dtype)
 
-    def operand(self, shape: Shape, span: Range = WIDE, dtype: str = "") -> Tensor:
+    def operand(self, shape: Shape, span: Range = WIDE, dtype: str = "") -> Wire:
         """A further operand: a constant, a new input, or a tensor that the graph has already."""
         dtype = dtype or self.number_type.dtype
         known = [x for x in self.reusable if (x.shape, x.dtype) == (tuple(shape), dtype)]
@@ -156,14 +154,14 @@ class Draft:
                 return self.within(self.pick(*known), span)
         return self.source(shape, span, self.chance(), dtype)
 
-    def parameter(self, *shape: int, terms: int = 1) -> Tensor:
+    def parameter(self, *shape: int, terms: int = 1) -> Wire:
         """Weights or a bias. Only in a float case are they sometimes an input."""
         if self.number_type == FLOAT and self.chance(0.15):
             reach = (3 / terms) ** 0.5
             return self.input(shape, (-reach, reach))
         return self.constant(self.weights(*shape, terms=terms))
 
-    def op(self, name: str, *operands: Any, **options: Any) -> Tensor:
+    def op(self, name: str, *operands: Any, **options: Any) -> Wire:
         """Returns the first result. An operand is a tensor, None if it is omitted, or else a constant's data.
 
         `options` are those of `GraphBuilder.op`.
@@ -173,21 +171,21 @@ class Draft:
             if operand is None:
                 indices.append(-1)
             else:
-                indices.append((operand if isinstance(operand, Tensor) else self.constant(operand)).index)
+                indices.append((operand if isinstance(operand, Wire) else self.constant(operand)).index)
         return self.tensor(self.builder.op(name, *indices, **options))
 
-    def conv(self, x: Tensor, units: int, size: int = 1, **options: Any) -> Tensor:
+    def conv(self, x: Wire, units: int, size: int = 1, **options: Any) -> Wire:
         kernel = self.weights(units, size, size, x.shape[3], terms=size * size * x.shape[3])
         return self.op("CONV_2D", x, kernel, self.weights(units, terms=9), **options)
 
-    def results(self, x: Tensor) -> list[Tensor]:
+    def results(self, x: Wire) -> list[Wire]:
         """All results of the op that made `x`."""
         return next([*map(self.tensor, op.outputs)] for op in self.builder.ops if x.index in op.outputs)
 
-    def graph(self, *outputs: Tensor) -> Graph:
+    def graph(self, *outputs: Wire) -> Graph:
         return self.builder.graph(*(x.index for x in outputs))
 
-    def callee(self, operands: Sequence[Tensor], build: Callable[..., Sequence[Tensor]]) -> int:
+    def callee(self, operands: Sequence[Wire], build: Callable[..., Sequence[Wire]]) -> int:
         """Adds a subgraph and returns its number. `build` takes its draft, and an input like each operand."""
         inner = Draft(int(self.rng.integers(2**32)), self.number_type)
         outputs = build(inner, *(inner.input(x.shape, dtype=x.dtype) for x in operands))
@@ -197,11 +195,11 @@ class Draft:
     def composite(
         self,
         name: str,
-        operands: Sequence[Tensor],
+        operands: Sequence[Wire],
         result: Value,
-        decomposition: Callable[..., Sequence[Tensor]],
+        decomposition: Callable[..., Sequence[Wire]],
         **attributes: Any,
-    ) -> Tensor:
+    ) -> Wire:
         """An op that a backend may know by `name`. `decomposition` is as `build` is for `callee`."""
         x = self.op(
             "STABLEHLO_COMPOSITE",
@@ -240,7 +238,7 @@ class Draft:
                 arrays.append(value.quantization.quantize(_numbers(rng, value.shape, span), value.dtype))
         return arrays
 
-    def spans(self, tensors: Sequence[Tensor]) -> list[Range]:
+    def spans(self, tensors: Sequence[Wire]) -> list[Range]:
         """An input's range, or else the finite extremes that the reference finds on a few samples."""
         given = {self.builder.inputs[position]: span for position, span in self.ranges.items()}
         computed = [x for x in tensors if x.index not in given]
@@ -253,7 +251,7 @@ class Draft:
                 given[x.index] = (_short(finite.min()), _short(finite.max())) if finite.size else (0.0, 0.0)
         return [given[x.index] for x in tensors]
 
-    def within(self, x: Tensor, span: Range) -> Tensor:
+    def within(self, x: Wire, span: Range) -> Wire:
         """`x` if its numbers lie in `span`; else floats are scaled and shifted into it."""
         if x.dtype == "bool":
             return x

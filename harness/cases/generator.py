@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 
 from ...lowlevel.model import Quantization
 from ...lowlevel.model.graph import Shape
-from ..oracle.generate import Range
-from .draft import WIDE, Draft, Tensor, need
+from ..inputs.generate import Range
+from .draft import WIDE, Draft, Wire, need
 from .number_types import NumberType
 
 # Adds one use of the named op to the tensor, and returns its first result.
-AddOp: TypeAlias = Callable[[Draft, str, Tensor], Tensor]
+AddOp: TypeAlias = Callable[[Draft, str, Wire], Wire]
 
 ALL_RANKS = range(7)
 WITH_AN_AXIS = range(1, 7)
@@ -44,12 +44,12 @@ class Generator:
     same_scale: bool = False  # its float operands and results must share one scale and zero point
     fixed_scale: Mapping[str, Quantization] = field(default_factory=dict)  # of its result, by dtype
 
-    def apply(self, draft: Draft, x: Tensor) -> list[Tensor]:
+    def apply(self, draft: Draft, x: Wire) -> list[Wire]:
         """The results of the op on a tensor of the draft. Raises `Unfit` if that can't be used."""
         need(x.rank in self.ranks and x.dtype in {number_type.dtype for number_type in self.types})
         return draft.results(self.add(draft, self.op, draft.within(x, self.span)))
 
-    def fresh(self, draft: Draft, rank: int | None = None) -> list[Tensor]:
+    def fresh(self, draft: Draft, rank: int | None = None) -> list[Wire]:
         """The results of the op on a new input."""
         shape = self.shape(draft, draft.pick(*self.ranks) if rank is None else rank)
         return self.apply(draft, draft.input(shape, self.span))

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 
 from ...lowlevel.model.ops import DEFINITIONS, Trait
-from .draft import Draft, Tensor, need
+from .draft import Draft, Wire, need
 from .generator import GENERATORS, Generator
 
 _MOST_ELEMENTS = 20_000  # of one tensor, so that the reference stays quick
@@ -22,8 +22,8 @@ def grow(
     ops: Sequence[str],
     length: int,
     weights: Sequence[float] | None = None,
-    admits: Callable[[int, list[Tensor]], bool] = lambda first, results: True,
-) -> list[Tensor]:
+    admits: Callable[[int, list[Wire]], bool] = lambda first, results: True,
+) -> list[Wire]:
     """Adds about `length` ops, with forks and joins. Returns the outputs, some of which ops read too.
 
     `weights` says how often each of `ops` is tried. `admits` may turn a step down, and is given the
@@ -48,7 +48,7 @@ def grow(
     return [x for x in computed if x.index not in graph.consumers or draft.chance(0.1)]
 
 
-def _begin(draft: Draft, generator: Generator) -> tuple[Tensor, list[Tensor]]:
+def _begin(draft: Draft, generator: Generator) -> tuple[Wire, list[Wire]]:
     """The first input suits the first op. Half of them are images, where it takes those."""
     rank = 4 if 4 in generator.ranks and draft.chance() else draft.pick(*generator.ranks)
     shape = draft.image() if rank == 4 and generator.shape is Draft.shape and draft.chance() else None

@@ -13,7 +13,7 @@ import numpy as np
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Shape
 from .case import Case
-from .draft import Draft, Tensor
+from .draft import Draft, Wire
 from .number_types import DYNAMIC_RANGE, FLOAT, INT8, INT16, NumberType
 from .quantize import spanning, symmetric
 
@@ -58,7 +58,7 @@ def cases() -> Iterator[Case]:
 
 
 def _family(
-    name: str, types: Sequence[NumberType], builds: Mapping[str, Callable[[Draft], Tensor | list[Tensor]]]
+    name: str, types: Sequence[NumberType], builds: Mapping[str, Callable[[Draft], Wire | list[Wire]]]
 ) -> Iterator[Case]:
     for number_type in types:
         for place, (variant, build) in enumerate(builds.items()):
@@ -68,40 +68,40 @@ def _family(
             )
 
 
-def _dense(d: Draft, x: Tensor, units: int) -> Tensor:
+def _dense(d: Draft, x: Wire, units: int) -> Wire:
     weights = d.weights(units, x.shape[-1], terms=x.shape[-1])
     return d.op("FULLY_CONNECTED", x, weights, d.weights(units, terms=9), keep_num_dims=True)
 
 
-def _part(d: Draft, x: Tensor, start: int, length: int) -> Tensor:
+def _part(d: Draft, x: Wire, start: int, length: int) -> Wire:
     """Of the last axis."""
     return d.op("SLICE", x, [*[0] * (x.rank - 1), start], [*x.shape[:-1], length])
 
 
-def _attend(d: Draft, q: Tensor, k: Tensor, v: Tensor, mask: Callable[[Draft, Tensor], Tensor]) -> Tensor:
+def _attend(d: Draft, q: Wire, k: Wire, v: Wire, mask: Callable[[Draft, Wire], Wire]) -> Wire:
     """Each is (batch, heads, tokens, width)."""
     scores = d.op("MUL", d.op("BATCH_MATMUL", q, k, adj_y=True), [q.shape[-1] ** -0.5])
     return d.op("BATCH_MATMUL", d.op("SOFTMAX", mask(d, scores)), v)
 
 
-def _attention(mask: Callable[[Draft, Tensor], Tensor], d: Draft) -> Tensor:
+def _attention(mask: Callable[[Draft, Wire], Wire], d: Draft) -> Wire:
     q, k, v = (d.input((1, 2, 6, 8), (-2, 2)) for _ in range(3))
     return _attend(d, q, k, v, mask)
 
 
-def _add_mask(d: Draft, scores: Tensor) -> Tensor:
+def _add_mask(d: Draft, scores: Wire) -> Wire:
     return d.op("ADD", scores, np.where(np.arange(6) < 4, 0, _MASKED).reshape(1, 1, 1, 6))
 
 
-def _causal_mask(d: Draft, scores: Tensor) -> Tensor:
+def _causal_mask(d: Draft, scores: Wire) -> Wire:
     return d.op("ADD", scores, np.triu(np.full((1, 1, 6, 6), _MASKED), 1))
 
 
-def _select_mask(d: Draft, scores: Tensor) -> Tensor:
+def _select_mask(d: Draft, scores: Wire) -> Wire:
     return d.op("SELECT_V2", d.input((1, 1, 1, 6), None, "bool"), scores, [_MASKED])
 
 
-def _repeat_heads(d: Draft, x: Tensor, times: int) -> Tensor:
+def _repeat_heads(d: Draft, x: Wire, times: int) -> Wire:
     batch, heads, tokens, width = x.shape
     if times == 1:
         return x
@@ -110,17 +110,17 @@ def _repeat_heads(d: Draft, x: Tensor, times: int) -> Tensor:
     return d.op("RESHAPE", spread, [batch, heads * times, tokens, width])
 
 
-def _grouped_attention(key_heads: int, d: Draft) -> Tensor:
+def _grouped_attention(key_heads: int, d: Draft) -> Wire:
     q = d.input((1, 4, 6, 8), (-2, 2))
     k, v = (_repeat_heads(d, d.input((1, key_heads, 6, 8), (-2, 2)), 4 // key_heads) for _ in range(2))
     return _attend(d, q, k, v, _causal_mask)
 
 
-def _attention_composite(key_heads: int, d: Draft) -> Tensor:
+def _attention_composite(key_heads: int, d: Draft) -> Wire:
     """One step of decoding, as LiteRT's own attention op. Its tensors have the tokens before the heads."""
     heads, tokens, width = 8, 16, 4
 
-    def decomposition(inner: Draft, *operands: Tensor) -> list[Tensor]:
+    def decomposition(inner: Draft, *operands: Wire) -> list[Wire]:
         q, k, v = (inner.op("TRANSPOSE", x, [0, 2, 1, 3]) for x in operands[:3])
         k, v = (_repeat_heads(inner, x, heads // key_heads) for x in (k, v))
         attended = _attend(inner, q, k, v, lambda inner, scores: inner.op("ADD", scores, operands[3]))
@@ -132,71 +132,71 @@ def _attention_composite(key_heads: int, d: Draft) -> Tensor:
     return d.composite(name, operands, result, decomposition, scale=width**-0.5)
 
 
-def _standardized(d: Draft, x: Tensor, axes: Sequence[int]) -> Tensor:
+def _standardized(d: Draft, x: Wire, axes: Sequence[int]) -> Wire:
     mean = d.op("MEAN", x, axes, keep_dims=True)
     variance = d.op("MEAN", d.op("SQUARED_DIFFERENCE", x, mean), axes, keep_dims=True)
     return d.op("MUL", d.op("SUB", x, mean), d.op("RSQRT", d.op("ADD", variance, [1e-5])))
 
 
-def _affine(d: Draft, x: Tensor) -> Tensor:
+def _affine(d: Draft, x: Wire) -> Wire:
     return d.op("ADD", d.op("MUL", x, d.numbers(x.shape[-1], (0.5, 1.5))), d.numbers(x.shape[-1]))
 
 
-def _layer_norm(shape: Shape, d: Draft) -> Tensor:
+def _layer_norm(shape: Shape, d: Draft) -> Wire:
     return _affine(d, _standardized(d, d.input(shape, (-2, 3)), [len(shape) - 1]))
 
 
-def _rms_norm(shape: Shape, d: Draft) -> Tensor:
+def _rms_norm(shape: Shape, d: Draft) -> Wire:
     x = d.input(shape, (-2, 3))
     power = d.op("MEAN", d.op("MUL", x, x), [len(shape) - 1], keep_dims=True)
     scaled = d.op("MUL", x, d.op("RSQRT", d.op("ADD", power, [1e-6])))
     return d.op("MUL", scaled, d.numbers(shape[-1], (0.5, 1.5)))
 
 
-def _group_norm(groups: int, d: Draft) -> Tensor:
+def _group_norm(groups: int, d: Draft) -> Wire:
     x = d.input((1, 4, 5, 12), (-2, 3))
     grouped = _standardized(d, d.op("RESHAPE", x, [1, 20, groups, 12 // groups]), [1, 3])
     return _affine(d, d.op("RESHAPE", grouped, x.shape))
 
 
-def _rotary(width: int, d: Draft) -> Tensor:
+def _rotary(width: int, d: Draft) -> Wire:
     x, half = d.input((1, 2, 5, width), (-2, 2)), width // 2
     angles = np.tile(np.outer(np.arange(5), 100.0 ** (-np.arange(half) / half)), 2)[None, None]
     turned = d.op("CONCATENATION", d.op("MUL", _part(d, x, half, half), [-1.0]), _part(d, x, 0, half), axis=3)
     return d.op("ADD", d.op("MUL", x, np.cos(angles)), d.op("MUL", turned, np.sin(angles)))
 
 
-def _cache_update(d: Draft) -> list[Tensor]:
+def _cache_update(d: Draft) -> list[Wire]:
     cache, new = d.input((1, 8, 2, 4)), d.input((1, 1, 2, 4))
     start = d.op("CONCATENATION", [0], d.input((1,), (0, 8), "int32"), [0, 0], axis=0)
     updated = d.op("DYNAMIC_UPDATE_SLICE", cache, new, start)
     return [updated, d.op("MUL", updated, d.input((1, 1, 2, 4)))]
 
 
-def _cache_append(d: Draft) -> list[Tensor]:
+def _cache_append(d: Draft) -> list[Wire]:
     cache = d.op("SLICE", d.input((1, 8, 2, 4)), [0, 1, 0, 0], [1, 7, 2, 4])
     updated = d.op("CONCATENATION", cache, d.input((1, 1, 2, 4)), axis=1)
     return [updated, d.op("MUL", updated, d.input((1, 1, 2, 4)))]
 
 
-def _squeeze_and_excite(channels: int, d: Draft) -> Tensor:
+def _squeeze_and_excite(channels: int, d: Draft) -> Wire:
     x = d.input((1, 6, 7, channels), (-1, 3))
     squeezed = d.conv(d.op("MEAN", x, [1, 2], keep_dims=True), 3, fused_activation_function="RELU")
     return d.op("MUL", x, d.op("LOGISTIC", d.conv(squeezed, channels)))
 
 
-def _anchor_head(d: Draft) -> list[Tensor]:
+def _anchor_head(d: Draft) -> list[Wire]:
     """Boxes and class scores from two scales, as in SSD."""
     scales = d.input((1, 6, 6, 8)), d.input((1, 3, 3, 8))
 
-    def gathered(numbers: int) -> Tensor:
+    def gathered(numbers: int) -> Wire:
         parts = [d.op("RESHAPE", d.conv(x, 2 * numbers), [1, -1, numbers]) for x in scales]
         return d.op("CONCATENATION", *parts, axis=1)
 
     return [gathered(4), d.op("LOGISTIC", gathered(3))]
 
 
-def _distance_head(d: Draft) -> Tensor:
+def _distance_head(d: Draft) -> Wire:
     """Each side of a box is the mean of a distribution over bins, as in YOLOv8."""
     cells = d.op("RESHAPE", d.conv(d.input((1, 4, 5, 8), (-3, 3)), 4 * 6 + 3), [1, 20, 27])
     bins = d.op("SOFTMAX", d.op("RESHAPE", _part(d, cells, 0, 24), [1, 20, 4, 6]))
@@ -205,7 +205,7 @@ def _distance_head(d: Draft) -> Tensor:
     return d.op("CONCATENATION", d.op("RESHAPE", sides, [1, 20, 4]), scores, axis=2)
 
 
-def _lstm_cell(d: Draft) -> list[Tensor]:
+def _lstm_cell(d: Draft) -> list[Wire]:
     x, hidden, cell = d.input((1, 7), (-2, 2)), d.input((1, 6)), d.input((1, 6))
     gates = _dense(d, d.op("CONCATENATION", x, hidden, axis=1), 24)
     write, keep, new, show = d.results(d.op("SPLIT", 1, gates, num_splits=4))
@@ -214,49 +214,49 @@ def _lstm_cell(d: Draft) -> list[Tensor]:
     return [d.op("MUL", d.op("LOGISTIC", show), d.op("TANH", cell)), cell]
 
 
-def _gru_cell(d: Draft) -> Tensor:
+def _gru_cell(d: Draft) -> Wire:
     x, hidden = d.input((1, 7), (-2, 2)), d.input((1, 6))
     keep, reset = (d.op("LOGISTIC", d.op("ADD", _dense(d, x, 6), _dense(d, hidden, 6))) for _ in range(2))
     new = d.op("TANH", d.op("ADD", _dense(d, x, 6), d.op("MUL", reset, _dense(d, hidden, 6))))
     return d.op("ADD", new, d.op("MUL", keep, d.op("SUB", hidden, new)))
 
 
-def _strided_shortcut(d: Draft) -> Tensor:
+def _strided_shortcut(d: Draft) -> Wire:
     """As ResNet has one wherever it halves the image."""
     return d.conv(d.input((1, 32, 32, 16)), 32, stride_h=2, stride_w=2)
 
 
-def _vector_chain(d: Draft) -> Tensor:
+def _vector_chain(d: Draft) -> Wire:
     return d.op("ADD", d.op("MUL", d.input((3,)), d.numbers(3)), d.numbers(3))
 
 
-def _split_batch(d: Draft) -> Tensor:
+def _split_batch(d: Draft) -> Wire:
     return d.op("ADD", *d.results(d.op("SPLIT", 0, d.input((2, 7, 7, 1)), num_splits=2)))
 
 
-def _bias_then_pad(d: Draft) -> Tensor:
+def _bias_then_pad(d: Draft) -> Wire:
     return d.op("PAD", d.op("ADD", d.input((1, 3, 3, 3)), [2.0]), [[0, 0], [1, 1], [1, 1], [4, 3]])
 
 
-def _packed_twice(d: Draft) -> Tensor:
+def _packed_twice(d: Draft) -> Wire:
     x = d.input((1, 3, 4))
     return d.op("PACK", x, x, values_count=2, axis=1)
 
 
-def _pad_with_number(d: Draft) -> Tensor:
+def _pad_with_number(d: Draft) -> Wire:
     """As PyTorch's max pooling is padded."""
     return d.op("PADV2", d.input((1, 3, 3, 4)), [[0, 0], [1, 1], [1, 1], [0, 0]], -5.0)
 
 
-def _transposed_product(d: Draft) -> Tensor:
+def _transposed_product(d: Draft) -> Wire:
     return d.op("BATCH_MATMUL", d.input((1, 1, 5, 5)), d.weights(5, 2), adj_x=True)
 
 
-def _run_time_bias(d: Draft) -> Tensor:
+def _run_time_bias(d: Draft) -> Wire:
     return d.op("CONV_2D", d.input((1, 4, 4, 4)), d.weights(2, 1, 1, 4), d.input((2,)))
 
 
-def _per_channel_matmul(d: Draft) -> Tensor:
+def _per_channel_matmul(d: Draft) -> Wire:
     x = d.input((6, 16), (-1, 1), "int16", quantization=spanning((-1, 1), "int16"))
     weights = d.weights(16, 8, terms=16)
     grid = symmetric(weights, 1)

@@ -9,8 +9,8 @@ import numpy as np
 
 from ...lowlevel.model import Graph, Model, Op, Quantization, Value
 from ...lowlevel.model.graph import Array
-from ..oracle.generate import DEFAULT_RANGE, Range
-from .draft import Draft, Tensor
+from ..inputs.generate import DEFAULT_RANGE, Range
+from .draft import Draft, Wire
 from .generator import GENERATORS, Weights
 from .number_types import NumberType
 
@@ -18,12 +18,12 @@ _LEAST_REACH = 1e-3  # so that a tensor of zeros still gets a scale
 _LARGEST_WEIGHT = {"int8": 127, "int4": 7}
 
 
-def finished(draft: Draft, *outputs: Tensor, name: str = "<built>") -> Model:
+def finished(draft: Draft, *outputs: Wire, name: str = "<built>") -> Model:
     """The draft as a model of its number type."""
     return Model.from_graphs(finished_graphs(draft, *outputs), name)
 
 
-def finished_graphs(draft: Draft, *outputs: Tensor) -> list[Graph]:
+def finished_graphs(draft: Draft, *outputs: Wire) -> list[Graph]:
     """The main graph and its callees. Each value has the index that it has in the draft."""
     graph = draft.graph(*outputs)
     if draft.number_type.weights is not None:

@@ -90,7 +90,7 @@ def _leave(interruption: Interrupted) -> NoReturn:
 
 
 def _explain(error: Exception) -> str:
-    from ..reports.text import printable
-    from ..run.problems import error_line, explain
+    from ..problems import error_line, explain
+    from ..text import printable
 
     return printable(error_line(*explain(error)))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import click
 
+from ..commands.bench import BenchOptions, bench_subjects
+from ..inputs.subjects import InputOptions
+from ..options import USUAL_BACKENDS, RunOptions
+from ..parity.precompiled import load_with_reference
 from ..reports.bench import show_bench
-from ..run.bench import BenchOptions, bench_subjects
-from ..run.options import USUAL_BACKENDS, RunOptions
-from ..run.precompiled import load_with_reference
-from ..run.subjects import InputOptions
 from . import common
 from .outputs import Outputs
 from .running import conduct, files_read

@@ -8,7 +8,7 @@ from typing import Any
 import click
 
 from ...lowlevel.errors import UsageError
-from ..oracle.files import RawPath
+from ..inputs.files import RawPath
 from . import common
 
 _SWITCHES = ("--use_gpu", "--use_xnnpack")

@@ -12,16 +12,16 @@ from rich.console import Console
 from rich.table import Table
 
 from ...lowlevel.errors import UsageError
+from ..inputs.subjects import InputOptions, load_subject
+from ..jobs.runner import Batch, Job, JobRunner
+from ..options import RunOptions
+from ..oracle.expectations import Expectations
+from ..reduce import reproducer
+from ..reduce.culprits import bisect_subject
 from ..reports import terminal
-from ..reports.result import Report, Result
-from ..reports.text import number
-from ..run.bisect import reproducer
-from ..run.bisect.bisection import bisect_subject
-from ..run.expectations import Expectations
-from ..run.jobs import Batch, Job, JobRunner
-from ..run.options import RunOptions
-from ..run.subjects import InputOptions, load_subject
-from ..verdict.status import FAILURES, Status
+from ..result import Report, Result
+from ..status import FAILURES, Status
+from ..text import number
 from . import common
 from .outputs import Outputs
 from .places import check_apart, check_writable

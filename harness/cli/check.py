@@ -8,13 +8,13 @@ from typing import Any
 import click
 
 from ...lowlevel.errors import UsageError
-from ..oracle.given import files_in
+from ..commands.check import CheckOptions, check_subjects
+from ..inputs.datasets import files_in
+from ..inputs.subjects import InputOptions
+from ..options import USUAL_BACKENDS, RunOptions, named_backends
+from ..parity.precompiled import load_with_reference
 from ..reports.checking import show_report
-from ..reports.result import file_of
-from ..run.check import CheckOptions, check_subjects
-from ..run.options import USUAL_BACKENDS, RunOptions, named_backends
-from ..run.precompiled import load_with_reference
-from ..run.subjects import InputOptions
+from ..result import file_of
 from . import benchmark_flags, common
 from .outputs import Gate, Outputs
 from .running import conduct, files_read

@@ -20,9 +20,9 @@ from ..device.agent import DEFAULT_TIMEOUT
 from ..device.device import Device
 from ..device.link import FORMS
 from ..device.remote import AGENTS, remotes
-from ..oracle.given import InputKey
-from ..run.options import RunOptions, named_backends
-from ..run.subjects import InputOptions
+from ..inputs.datasets import InputKey
+from ..inputs.subjects import InputOptions
+from ..options import RunOptions, named_backends
 from .outputs import Gate, Outputs
 
 Command = Callable[..., Any]

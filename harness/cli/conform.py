@@ -12,14 +12,14 @@ import click
 from ...bindings.files import write_atomically
 from ...lowlevel.errors import UsageError
 from ..cases.case import Case
-from ..cases.catalogue import Selection, all_cases, parse_shard
+from ..cases.selection import Selection, all_cases, parse_shard
+from ..conformance.driver_suite import check_ids, planned, run_checks
+from ..conformance.sweep import SWEPT_BACKENDS, sweep
+from ..inputs.subjects import InputOptions
+from ..jobs.runner import JobRunner
+from ..options import RunOptions
 from ..reports.conformance import show_conformance
-from ..reports.result import Report
-from ..run.conform import SWEPT_BACKENDS, sweep
-from ..run.driver import check_ids, planned, run_checks
-from ..run.jobs import JobRunner
-from ..run.options import RunOptions
-from ..run.subjects import InputOptions
+from ..result import Report
 from . import common
 from .outputs import Gate, Outputs
 from .running import conduct, files_read

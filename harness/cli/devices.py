@@ -8,10 +8,10 @@ from typing import Any
 import click
 from rich.console import Console
 
-from ..reports.result import Report, Result
+from ..commands.devices import survey
+from ..options import RunOptions
 from ..reports.terminal import indented, make_table, plain, status_text
-from ..run.options import RunOptions
-from ..run.survey import survey
+from ..result import Report, Result
 from . import common
 from .outputs import Outputs
 from .running import conduct, files_read

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import click
 
+from ..baseline.diff import diff, environment_changes, read_report, unshared_backends
 from ..reports import terminal
-from ..reports.diff import diff, environment_changes, read_report, unshared_backends
 from . import common
 from .outputs import Outputs
 from .places import check_apart

@@ -7,10 +7,10 @@ import os
 import click
 
 from ...lowlevel.errors import UsageError
+from ..conformance.sweep import SWEPT_BACKENDS
+from ..fuzzing.campaign import FuzzOptions, fuzz
+from ..options import RunOptions
 from ..reports.fuzzing import show_fuzzing
-from ..run.conform import SWEPT_BACKENDS
-from ..run.fuzz.campaign import FuzzOptions, fuzz
-from ..run.options import RunOptions
 from . import common
 from .outputs import Gate, Outputs
 from .places import check_writable

@@ -7,10 +7,10 @@ from dataclasses import dataclass
 from rich.console import Console
 
 from ...lowlevel.errors import UsageError
+from ..baseline.baseline import Baseline
 from ..reports import output, terminal
-from ..reports.baseline import Baseline
-from ..reports.kinds import Kind
-from ..reports.result import Report
+from ..reports.kinds import FileKind
+from ..result import Report
 from .places import check_apart, check_output, check_writable, is_stdout
 
 
@@ -27,7 +27,7 @@ class Outputs:
         check_apart(self.paths, ())
         for kind, path in vars(self).items():
             if path is not None and not is_stdout(path):
-                check_output(path, Kind[kind.upper()])
+                check_output(path, FileKind[kind.upper()])
 
     @property
     def paths(self) -> list[str]:

@@ -15,13 +15,13 @@ from ..reports import kinds
 _LONGEST_NAME = 255  # bytes, on every common file system
 
 
-def check_output(path: str, kind: kinds.Kind) -> None:
+def check_output(path: str, kind: kinds.FileKind) -> None:
     """An output replaces only an empty file, or an earlier one of its kind."""
     check_writable(path)
     if descriptor_of(path) is not None or not os.path.isfile(path) or not os.path.getsize(path):
         return
     found = kinds.kind_of(path)
-    if found is not kind and not (kind is kinds.Kind.MARKDOWN and kinds.takes_a_summary(path)):
+    if found is not kind and not (kind is kinds.FileKind.MARKDOWN and kinds.takes_a_summary(path)):
         what = f"not {kind.value} of liteprobe's" if found is None else found.value
         raise UsageError(f"won't write over {path}: it is {what}")
 

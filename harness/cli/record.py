@@ -5,15 +5,15 @@ from __future__ import annotations
 import click
 from rich.console import Console
 
+from ..inputs.subjects import InputOptions, load_subject
+from ..jobs.runner import Batch, Job, JobRunner
+from ..options import RunOptions
+from ..oracle.expectations import Expectations
 from ..oracle.golden import save_golden
-from ..reports.kinds import Kind
-from ..reports.result import Report, Result
-from ..reports.text import printable
-from ..run.examination import Pieces, pieces_to_record
-from ..run.expectations import Expectations
-from ..run.jobs import Batch, Job, JobRunner
-from ..run.options import RunOptions
-from ..run.subjects import InputOptions, load_subject
+from ..parity.coverage import Pieces, pieces_to_record
+from ..reports.kinds import FileKind
+from ..result import Report, Result
+from ..text import printable
 from . import common
 from .outputs import Outputs
 from .places import check_apart, check_output, is_stdout
@@ -35,7 +35,7 @@ def command(
     `liteprobe check MODEL --golden FILE` then needs no reference, which spares a slow board.
     """
     outputs, output = Outputs(json), "/dev/stdout" if output == "-" else output
-    check_output(output, Kind.GOLDEN)
+    check_output(output, FileKind.GOLDEN)
     reads = files_read(run, (), options)
     check_apart([output, *outputs.paths], reads)
     subject = load_subject(model, options)

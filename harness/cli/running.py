@@ -13,15 +13,15 @@ import click
 from rich.console import Console
 
 from ...lowlevel.runners.spec import split
-from ..oracle.given import files_in
+from ..inputs.datasets import files_in
+from ..inputs.subjects import InputOptions
+from ..jobs.fleet import Fleet
+from ..jobs.runner import JobRunner
+from ..options import RunOptions
+from ..problems import error_line, explain
 from ..reports import terminal
-from ..reports.result import Report
-from ..reports.text import printable
-from ..run.fleet import Fleet
-from ..run.jobs import JobRunner
-from ..run.options import RunOptions
-from ..run.problems import error_line, explain
-from ..run.subjects import InputOptions
+from ..result import Report
+from ..text import printable
 from .interrupted import SIGNALS, Interrupted
 from .outputs import Gate, Outputs
 from .places import check_apart

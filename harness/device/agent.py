@@ -18,8 +18,7 @@ from ...lowlevel.runners import RunnerInfo
 from ...lowlevel.runners.spec import split
 from ..agent.protocol import Message, ProtocolError, field
 from ..agent.session import HOST
-from ..verdict.band import PRECISIONS
-from ..verdict.status import Status
+from ..status import PRECISIONS, Status
 from .connection import Connection, Ended, start_limit
 from .device import Device, DeviceError
 from .driver_log import driver_failure

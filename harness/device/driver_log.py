@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-from ..verdict.status import Status
+from ..status import Status
 
 _REJECTIONS = (
     # OpenCL. The compiler's log follows, and its first error stands for it.

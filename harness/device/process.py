@@ -25,7 +25,7 @@ _BOOT = "import sys; sys.path[:] = sys.argv[1:]; import liteprobe.harness.agent.
 
 class Started(NamedTuple):
     process: subprocess.Popen[bytes]
-    log: Log
+    log: ProcessLog
 
 
 _early: dict[object, Started] = {}  # by all that the process took from this one
@@ -59,7 +59,7 @@ def _end_unused() -> None:
 
 
 def _spawn(command: Sequence[str]) -> Started:
-    log = Log()
+    log = ProcessLog()
     process = subprocess.Popen(
         command,
         stdin=subprocess.PIPE,
@@ -92,7 +92,7 @@ def _widen(pipe: IO[bytes] | None) -> None:
             fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, _PIPE_BYTES)
 
 
-class Log:
+class ProcessLog:
     """A file and not a pipe: all that was printed before a reply is there when the reply is."""
 
     def __init__(self) -> None:

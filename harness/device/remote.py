@@ -23,7 +23,7 @@ from .facts import PYTHON_VARIABLE, Facts, find_facts, usual_pythons
 from .link import Link
 from .native.build import build_agent
 from .software import sites_of, stamp_script
-from .store import Store
+from .store import DeviceStore
 
 AGENTS = ("auto", "python", "native")
 
@@ -49,7 +49,7 @@ class Remote(Device):
     def __init__(self, target: str, agent: str = "auto", libraries: Mapping[str, str] | None = None) -> None:
         super().__init__(libraries)
         self.link, self.target, self._wanted = Link.parse(target), target, agent
-        self.store = Store(self.link)
+        self.store = DeviceStore(self.link)
         self.facts: Facts
         self._program: list[str] = []
         self._known: dict[object, Any] = {}

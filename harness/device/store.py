@@ -31,7 +31,7 @@ _FIND_FOLDER = "; ".join(
 )
 
 
-class Store:
+class DeviceStore:
     """Any number of threads, and of hosts, may push at once."""
 
     def __init__(self, link: Link) -> None:

@@ -15,18 +15,18 @@ from ...lowlevel.errors import ClosedError, UnsupportedError, UsageError
 from ...lowlevel.model import Graph, Model, Value, ops
 from ...lowlevel.model.analysis import ancestors
 from ...lowlevel.model.graph import Array
+from ..inputs.datasets import Dataset
+from ..inputs.explore import explore, usual_recipes
+from ..inputs.generate import Range, Recipe, generate_one, vary
+from ..inputs.state import fed_back
 from ..reference.evaluator import Evaluator, Steps
 from ..reference.numbers import is_exact, step_of, to_real, to_stored
 from ..reference.ops.products import is_dynamic_range
-from ..verdict.band import PRECISIONS, Band, derived_band, fixed_band, pack, unpack, user_band
-from ..verdict.status import Method, Source
+from ..status import PRECISIONS, Method, Source
 from .activations import Activations
 from .ahead import Ahead
+from .band import Band, derived_band, fixed_band, pack, unpack, user_band
 from .cpu import RunOnCpu, values_on_cpu
-from .explore import explore, usual_recipes
-from .feedback import fed_back
-from .generate import Range, Recipe, generate_one, vary
-from .given import Dataset
 from .interior import ComputedInterior
 from .oracle import NoReference, Oracle, judged_values
 from .shelf import Shelf

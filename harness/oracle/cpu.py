@@ -13,7 +13,7 @@ from ..reference.borrowed import RunOnCpu
 from ..reference.numbers import to_real
 from .oracle import NoReference
 
-__all__ = ["Cpu", "CpuStopped", "RunOnCpu", "values_on_cpu"]
+__all__ = ["CpuReference", "CpuStopped", "RunOnCpu", "values_on_cpu"]
 
 
 class CpuStopped(NoReference):
@@ -22,7 +22,7 @@ class CpuStopped(NoReference):
         self.stop = stop
 
 
-class Cpu:
+class CpuReference:
     """The one route to `cpu` as a reference: a `RunOnCpu` that any number of threads may share."""
 
     def __init__(self, agent: Agent) -> None:

@@ -26,9 +26,9 @@ from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
 from ..reference.evaluator import Evaluator
 from ..reference.numbers import is_exact, to_real
-from ..verdict.band import PRECISIONS, Band, fixed_band, pack, unpack
-from ..verdict.status import Method, Source
+from ..status import PRECISIONS, Method, Source
 from .activations import numeric_ops
+from .band import Band, fixed_band, pack, unpack
 from .cpu import RunOnCpu, values_on_cpu
 from .oracle import Interior, Oracle, judged_values
 

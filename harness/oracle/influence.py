@@ -21,8 +21,8 @@ from ...lowlevel.model.graph import Array
 from ..reference.evaluator import Evaluator
 from ..reference.numbers import step_of, to_real, to_stored
 from ..reference.overflow import Limit
-from ..verdict.band import Band
 from .activations import Activations, numeric_ops
+from .band import Band
 
 # An op whose zeros exceed an allowance this many times is seen so clearly that a fault of a tenth of its
 # range in one channel shows too. It is set from the planted faults.

@@ -11,8 +11,8 @@ import numpy as np
 from ...lowlevel.errors import UnsupportedError
 from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
-from ..verdict.band import Band, pack, unpack
 from .activations import Activations
+from .band import Band, pack, unpack
 from .influence import MOST_SAMPLES, Influence
 from .oracle import SURELY, Interior, Oracle
 from .store import Arrays, Store

@@ -7,9 +7,9 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from ...lowlevel.errors import UnsupportedError
 from ...lowlevel.model import Graph, Model
 from ...lowlevel.model.graph import Array
-from ..verdict.band import Band
-from ..verdict.choices import find_choices
-from ..verdict.status import Method, Source
+from ..status import Method, Source
+from .band import Band
+from .choices import find_choices
 
 # Rounding moves a healthy output by up to one allowance, so only more than two rule a thing out.
 SURELY = 2.0

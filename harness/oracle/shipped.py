@@ -13,8 +13,8 @@ import numpy as np
 
 from ...lowlevel.model.graph import Array
 from ..reference.numbers import to_real
-from ..verdict.band import Band, fixed_band
-from .cpu import Cpu, CpuStopped
+from .band import Band, fixed_band
+from .cpu import CpuReference, CpuStopped
 from .oracle import Oracle
 
 _FILLED = "where the float64 reference has no finite number, cpu's stands in, with fixed tolerances"
@@ -23,7 +23,7 @@ _FILLED = "where the float64 reference has no finite number, cpu's stands in, wi
 class ShippedOracle(Oracle):
     """`oracle`, with its gaps filled from `cpu`. It is for comparing two models, not two backends."""
 
-    def __init__(self, oracle: Oracle, cpu: Cpu) -> None:
+    def __init__(self, oracle: Oracle, cpu: CpuReference) -> None:
         super().__init__(oracle.model, oracle.method, oracle.reference, oracle.notes)
         self.steps, self.interior, self.files = oracle.steps, oracle.interior, oracle.files
         self._oracle, self._cpu = oracle, cpu

@@ -12,10 +12,10 @@ from ...lowlevel.model.calls import with_callees
 from ...lowlevel.model.edit import extract
 from ...lowlevel.model.graph import Array
 from .fixed import fixed_allowance
-from .formats import Format
+from .formats import FloatFormat
 from .intervals import hull
 from .numbers import is_exact, step_of, to_numbers, to_stored
-from .rule import Interval, Node, Rule
+from .rule import Interval, Rule, Traced
 
 # Runs a model on `cpu` from a fresh state.
 RunOnCpu: TypeAlias = Callable[[Model, Sequence[Array]], list[Array]]
@@ -42,7 +42,7 @@ class BorrowedOp:
     def rule(self) -> Rule:
         return Rule(self._result, self._error, self._bounds, opaque=True, tabulated=True)
 
-    def _result(self, node: Node, *operands: Array) -> list[Array]:
+    def _result(self, node: Traced, *operands: Array) -> list[Array]:
         """Nothing can be said of a run whose noise changes a shape, so it counts as far off."""
         results = []
         for index, result in zip(node.op.outputs, self.run(operands), strict=True):
@@ -53,12 +53,12 @@ class BorrowedOp:
             )
         return results
 
-    def _error(self, node: Node, operands: Sequence[Array], result: Array, form: Format) -> Array:
+    def _error(self, node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat) -> Array:
         precision = "fp16" if form.sums_in_half else "mixed" if form.is_half else "fp32"
         coarse = self._dynamic_range and not step_of(node.output)
         return fixed_allowance(result, precision, coarse) / _DEVIATIONS
 
-    def _bounds(self, node: Node, operands: Sequence[Interval]) -> list[Interval]:
+    def _bounds(self, node: Traced, operands: Sequence[Interval]) -> list[Interval]:
         rng = np.random.default_rng(0)
         runs = [
             node.compute([np.where(rng.random(low.shape) < share, high, low) for low, high in operands])

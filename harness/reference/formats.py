@@ -12,7 +12,7 @@ U32, U16 = 2.0**-24, 2.0**-11  # unit roundoffs
 
 
 @dataclass(frozen=True)
-class Format:
+class FloatFormat:
     """`unit` is the unit roundoff of stored numbers, and `sum_unit` that of accumulators."""
 
     name: str
@@ -35,11 +35,11 @@ class Format:
 
 
 FORMATS = {
-    "fp32": Format("fp32", U32, U32, 2.0**-126, float(np.finfo(np.float32).max)),
-    "mixed": Format("fp16", U16, U32, 2.0**-14, 65504.0),
-    "fp16": Format("fp16", U16, U16, 2.0**-14, 65504.0),
+    "fp32": FloatFormat("fp32", U32, U32, 2.0**-126, float(np.finfo(np.float32).max)),
+    "mixed": FloatFormat("fp16", U16, U32, 2.0**-14, 65504.0),
+    "fp16": FloatFormat("fp16", U16, U16, 2.0**-14, 65504.0),
 }
 
 
-def format_of(value: Value, precision: str) -> Format:
+def format_of(value: Value, precision: str) -> FloatFormat:
     return FORMATS["fp16" if (value.dtype, precision) == ("float16", "fp32") else precision]

@@ -10,16 +10,16 @@ from typing import Any
 import numpy as np
 
 from ...lowlevel.model.graph import Array
-from .rule import BoundsRule, Interval, Node
+from .rule import BoundsRule, Interval, Traced
 
 
-def rising(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def rising(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     """For an op whose results never fall when an operand grows."""
     lows, highs = (node.compute([ends[side] for ends in operands]) for side in (0, 1))
     return list(zip(lows, highs, strict=True))
 
 
-def corners(node: Node, operands: Sequence[Sequence[Array]]) -> list[Interval]:
+def corners(node: Traced, operands: Sequence[Sequence[Array]]) -> list[Interval]:
     """For an elementwise op that goes one way in each operand, whichever way that is."""
     return [hull([node.compute(corner)[0] for corner in itertools.product(*operands)])]
 
@@ -27,7 +27,7 @@ def corners(node: Node, operands: Sequence[Sequence[Array]]) -> list[Interval]:
 def turning_at(point: float) -> BoundsRule:
     """Like `corners`, for an op that changes direction where its first operand is `point`."""
 
-    def bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+    def bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
         low, high = operands[0]
         return corners(node, [(low, high, np.clip(point, low, high)), *operands[1:]])
 
@@ -54,7 +54,7 @@ def unknown_where(mask: Array, interval: Interval, dtype: str) -> Interval:
     return np.where(mask, ends[0], interval[0]), np.where(mask, ends[1], interval[1])
 
 
-def scrambling(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def scrambling(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     """For an elementwise op on bits, where nearby operands say nothing of each other's results."""
     [result] = node.compute([low for low, _ in operands])
     unsure = ~reduce(np.logical_and, map(is_point, operands))

@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from ...lowlevel.model.graph import Array
-from .formats import Format
+from .formats import FloatFormat
 
 _TRUNCATION = 0.75  # the mean loss from rounding towards zero, in unit roundoffs
 _DRIFT = 1.5  # in unit roundoffs: the worst rounding, with room for the limit on the errors' norm
@@ -18,7 +18,7 @@ _KEY_MASK = 0x2545F491  # any odd number with mixed bits, so that zero gets nois
 class Noise:
     """Equal numbers round alike, so noise follows the number: on a flat image it doesn't average out."""
 
-    def __init__(self, form: Format) -> None:
+    def __init__(self, form: FloatFormat) -> None:
         self._form, self._rng = form, np.random.default_rng(0)
         # fp16's noise is thousands of times float32's own, so those runs needn't be slow.
         self.dtype = np.float32 if form.is_half else np.float64

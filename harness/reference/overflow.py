@@ -14,7 +14,7 @@ from ...lowlevel.model.ops import Role, Trait
 from ...lowlevel.words import shortened
 from .numbers import is_exact, step_of
 from .rounding import exact
-from .rule import Node
+from .rule import Traced
 from .storing import finish
 
 _INT32_END = 2.0**31
@@ -63,7 +63,7 @@ class Overflow:
 
 
 def spoiled_results(
-    node: Node, truths: Sequence[Array], spoiled: Sequence[Array | None], overflow: Overflow
+    node: Traced, truths: Sequence[Array], spoiled: Sequence[Array | None], overflow: Overflow
 ) -> list[Array]:
     """Which elements of each result come from the spoiled elements of the operands."""
     outputs = [node.values[index] for index in node.op.outputs]
@@ -91,7 +91,7 @@ def spoiled_results(
     return [np.ones(value.shape, bool) for value in outputs]
 
 
-def wrapping_sums(node: Node, raw: Array, reach: Array, steps: Array) -> tuple[Array, Overflow] | None:
+def wrapping_sums(node: Traced, raw: Array, reach: Array, steps: Array) -> tuple[Array, Overflow] | None:
     """The results that are damaged if their sums have 32 bits.
 
     `reach` is how large each may honestly get, and `steps` is what a unit of each channel's sum stands for.

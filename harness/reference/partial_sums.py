@@ -13,9 +13,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ...lowlevel.model.graph import Array
-from .formats import Format
+from .formats import FloatFormat
 from .numbers import step_of
-from .rule import Node
+from .rule import Traced
 
 # Where the sums are looked at, as shares of the terms. No slow wave has a node at both.
 _STOPS = (0.3, 0.62)
@@ -23,14 +23,14 @@ _STOPS = (0.3, 0.62)
 _FEWEST_IN_HALF, _FEWEST_IN_SINGLE = 24, 512
 
 
-def may_stray(node: Node, count: float, form: Format) -> bool:
+def may_stray(node: Traced, count: float, form: FloatFormat) -> bool:
     """Whether it could matter. It can't where the result is rounded far more coarsely than the sums."""
     if form.sums_in_half:
         return count >= _FEWEST_IN_HALF
     return count >= _FEWEST_IN_SINGLE and not form.is_half and not step_of(node.output)
 
 
-def detours(node: Node, operands: Sequence[Array], dtype: DTypeLike) -> Array:
+def detours(node: Traced, operands: Sequence[Array], dtype: DTypeLike) -> Array:
     """The mean square of the partial sums' distance from a straight line between zero and the total."""
     assert node.rule.sums is not None
     assert node.rule.sums.axes is not None

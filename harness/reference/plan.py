@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from .numbers import is_exact
 from .rounding import exact
-from .rule import Node
+from .rule import Traced
 
 # Bounds widen with every op that they pass, so a longer tail is simulated instead.
 _LONGEST_TAIL = 8
@@ -15,20 +15,20 @@ _LONGEST_TAIL = 8
 _LONGEST_RANDOM_CHAIN = 32
 
 
-class Plan:
+class Needs:
     """Plain integers and booleans have no noisy runs: where they are in doubt, their bounds say so."""
 
-    def __init__(self, nodes: Sequence[Node], wanted: Sequence[int]) -> None:
+    def __init__(self, nodes: Sequence[Traced], wanted: Sequence[int]) -> None:
         self.bounded = dict.fromkeys(wanted, 0)  # the values that need bounds, and the tail behind each
         self.sampled: set[int] = set()  # the values whose noisy runs a later op reads
-        self.sources: set[Node] = set()  # the ops whose bounds come from the spread
-        self.carriers: set[Node] = set()  # the ops whose bounds come from their operands'
-        self.noisy: set[Node] = set()  # the ops that run with noise
+        self.sources: set[Traced] = set()  # the ops whose bounds come from the spread
+        self.carriers: set[Traced] = set()  # the ops whose bounds come from their operands'
+        self.noisy: set[Traced] = set()  # the ops that run with noise
         for node in reversed(nodes):
             self._add(node)
         self.drifting = _in_long_chains(nodes)  # the ops whose roundings may all go one way
 
-    def _add(self, node: Node) -> None:
+    def _add(self, node: Traced) -> None:
         rule, outputs = node.rule, node.op.outputs
         tails = [self.bounded[index] for index in outputs if index in self.bounded]
         tail = max(tails, default=0) + (rule.error is not exact)
@@ -52,7 +52,7 @@ class Plan:
             self.bounded[index] = max(self.bounded.get(index, 0), tail)
 
 
-def _in_long_chains(nodes: Sequence[Node]) -> set[Node]:
+def _in_long_chains(nodes: Sequence[Traced]) -> set[Traced]:
     """The ops on a long path of roundings that no sum of many terms interrupts."""
     links = [node for node in nodes if node.rule.sums is None]
     before: dict[int, int] = {}  # by value, the most roundings that lead to it

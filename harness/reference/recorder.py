@@ -16,7 +16,7 @@ from ...lowlevel.model.graph import NUMERIC_TYPES, Array
 from .numbers import is_exact, step_of, to_numbers, to_stored
 from .ops import RULES
 from .ops.movement import REREAD
-from .rule import Node, Rule
+from .rule import Rule, Traced
 from .storing import ACTIVATIONS
 from .trace import Caveat, Trace
 
@@ -129,7 +129,7 @@ class Recorder:
             self.trace.constants[op.outputs[0]] = self.trace.constants[op.inputs[0]]
             self.trace.packed[op.outputs[0]] = self.trace.packed.get(op.inputs[0], op.inputs[0])
             return
-        node = Node(definition, op, self.values, RULES[op.name], self.origin)
+        node = Traced(definition, op, self.values, RULES[op.name], self.origin)
         if lacking := self._lacking(node):
             raise Lacking(lacking)
         if _is_ambiguous(node):
@@ -149,9 +149,9 @@ class Recorder:
         return op.outputs[0]
 
     def node(self, definition: ops.Definition, op: Op, rule: Rule) -> None:
-        self.append(Node(definition, op, self.values, rule, self.origin))
+        self.append(Traced(definition, op, self.values, rule, self.origin))
 
-    def append(self, node: Node) -> None:
+    def append(self, node: Traced) -> None:
         if len(self.trace.nodes) >= MOST_NODES:
             raise UnsupportedError(f"room for a run of more than {MOST_NODES:,} ops")
         self.trace.producers.update(dict.fromkeys(node.op.outputs, len(self.trace.nodes)))
@@ -160,7 +160,7 @@ class Recorder:
             self.varying.update(node.op.outputs)
         self.qualify(node.op.outputs, self.caveats(node.op.inputs))
 
-    def _lacking(self, node: Node) -> str:
+    def _lacking(self, node: Traced) -> str:
         computed = (
             self.values[i] for i in (*node.operands, *node.op.outputs) if i not in self.trace.constants
         )
@@ -176,7 +176,7 @@ class Recorder:
             return f"{node.op.name} on integers"
         return node.rule.lacks(node) if node.rule.lacks else ""
 
-    def _reread(self, node: Node) -> Node:
+    def _reread(self, node: Traced) -> Traced:
         """TFLite copies the bytes into a tensor of another scale, and GPU delegates keep the real numbers."""
         self.trace.notes[
             f"the model is ambiguous: op {self.origin} ({node.op.name}) only moves numbers, but its "
@@ -191,7 +191,7 @@ class Recorder:
         return _reading(node, source, reread)
 
 
-def _reading(node: Node, old: int, new: int) -> Node:
+def _reading(node: Traced, old: int, new: int) -> Traced:
     return replace(node, op=replace(node.op, inputs=tuple(new if i == old else i for i in node.op.inputs)))
 
 
@@ -200,17 +200,17 @@ def real_type(dtype: str) -> str:
     return {"complex64": "float32", "complex128": "float64"}.get(dtype, dtype)
 
 
-def _copies_bytes(node: Node) -> bool:
+def _copies_bytes(node: Traced) -> bool:
     """Whether the op moves or picks from one operand, into a tensor of the same type."""
     moves = node.definition.traits & (ops.Trait.MOVES | ops.Trait.PICKS)
     return bool(moves) and len(node.having(ops.Role.DATA)) == 1 and node.data.dtype == node.output.dtype
 
 
-def _has_a_scale_on_one_side(node: Node) -> bool:
+def _has_a_scale_on_one_side(node: Traced) -> bool:
     return _copies_bytes(node) and is_exact(node.data) != is_exact(node.output)
 
 
-def _is_ambiguous(node: Node) -> bool:
+def _is_ambiguous(node: Traced) -> bool:
     """Whether the operand's bytes mean other numbers in the result."""
     if not _copies_bytes(node):
         return False

@@ -11,9 +11,9 @@ from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.ops import Role, Trait
 from ...lowlevel.model.parts import NARROW_BITS
-from .formats import Format
+from .formats import FloatFormat
 from .numbers import step_of
-from .rule import ErrorRule, Node
+from .rule import ErrorRule, Traced
 
 # The allowance, in standard deviations.
 SIGMAS = 8.0
@@ -28,7 +28,7 @@ _TABLE_SPACING = 128
 _TABLE_NOISE = 2.0  # in steps of the result, from rounding the entries and the interpolation
 
 
-def storage_error(x: Array, form: Format) -> Array:
+def storage_error(x: Array, form: FloatFormat) -> Array:
     """Of rounding `x` once, or flushing it."""
     size = np.abs(x)
     error = size * (0.5 * form.unit)
@@ -37,22 +37,22 @@ def storage_error(x: Array, form: Format) -> Array:
     return np.where(size < 1.01 * form.smallest, size * PER_LIMIT, 0) + error
 
 
-def exact(node: Node, operands: Sequence[Array], result: Array, form: Format) -> None:
+def exact(node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat) -> None:
     """For an op that only moves or picks numbers, or changes their sign."""
 
 
-def rounded(node: Node, operands: Sequence[Array], result: Array, form: Format) -> Array:
+def rounded(node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat) -> Array:
     """For an op that rounds once."""
     return storage_error(result, form)
 
 
-def within(limit: Callable[[Node, Sequence[Array], Array, Format], Array | float]) -> ErrorRule:
+def within(limit: Callable[[Traced, Sequence[Array], Array, FloatFormat], Array | float]) -> ErrorRule:
     """`limit` is the loosest accuracy that GLSL ES, WGSL or OpenCL C allow the op's usual formula.
 
     It takes the node, the operands, the size of the result and the format.
     """
 
-    def error(node: Node, operands: Sequence[Array], result: Array, form: Format) -> Array:
+    def error(node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat) -> Array:
         return np.asarray(
             storage_error(result, form) + PER_LIMIT * limit(node, operands, np.abs(result), form)
         )
@@ -60,7 +60,7 @@ def within(limit: Callable[[Node, Sequence[Array], Array, Format], Array | float
     return error
 
 
-def dequantizing_limit(stored: Value, form: Format) -> float:
+def dequantizing_limit(stored: Value, form: FloatFormat) -> float:
     """As scale × stored + offset, which cancels near zero. GPUs count from the lowest step."""
     bits = NARROW_BITS.get(stored.dtype) or np.iinfo(stored.dtype).bits
     return float(form.ulp * step_of(stored) * 2**bits)
@@ -70,16 +70,16 @@ def ulps(count: float) -> ErrorRule:
     return within(lambda node, operands, y, form: count * form.ulp * y)
 
 
-def log_error_near_one(form: Format) -> float:
+def log_error_near_one(form: FloatFormat) -> float:
     """The absolute error that GLSL ES and WGSL allow log between 0.5 and 2."""
     return 2.0**-7 if form.is_half else 2.0**-21
 
 
-def longest_sum(form: Format) -> float:
+def longest_sum(form: FloatFormat) -> float:
     return LONGEST_FP16_SUM if form.sums_in_half else math.inf
 
 
-def table_error(node: Node, operands: Sequence[Array]) -> Array | float:
+def table_error(node: Traced, operands: Sequence[Array]) -> Array | float:
     """What a 16-bit kernel loses by drawing straight lines between the entries of its table."""
     error = _TABLE_NOISE * step_of(node.output)
     if len(operands) > 1 or not step_of(node.data) or not node.definition.traits & Trait.ELEMENTWISE:
@@ -100,7 +100,7 @@ def table_error(node: Node, operands: Sequence[Array]) -> Array | float:
     return np.asarray(error + missed / 2)  # it is no accident of rounding, so it gets four times its size
 
 
-def step_slack(node: Node, value: Value) -> float:
+def step_slack(node: Traced, value: Value) -> float:
     """By how many steps an integer kernel may miss the nearest one."""
     same_scale = all(
         node.values[index].quantization == value.quantization for index in node.having(Role.DATA)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.ops import Role, Site
-from .formats import Format
+from .formats import FloatFormat
 
 # The least and the greatest that each element can be. A NaN bound means that there is none.
 Interval: TypeAlias = tuple[Array, Array]
@@ -20,25 +20,25 @@ Interval: TypeAlias = tuple[Array, Array]
 ResultRule: TypeAlias = Callable[..., Array | list[Array]]
 # Takes the node, its operands, one of its results and the format. Gives what the op may honestly add to that
 # result, as a standard deviation for each element, or None for nothing.
-ErrorRule: TypeAlias = Callable[["Node", Sequence[Array], Array, Format], Array | None]
+ErrorRule: TypeAlias = Callable[["Traced", Sequence[Array], Array, FloatFormat], Array | None]
 # Gives the least and the greatest results of operands within these bounds, the op's own error aside.
-BoundsRule: TypeAlias = Callable[["Node", Sequence[Interval]], list[Interval]]
+BoundsRule: TypeAlias = Callable[["Traced", Sequence[Interval]], list[Interval]]
 
 
 @dataclass(frozen=True)
 class Sums:
     """Of an op that adds many terms. Its bounds would be far too wide, so the noisy runs' spread is used."""
 
-    terms: Callable[[Node], int]  # for one element
+    terms: Callable[[Traced], int]  # for one element
     # Takes the operands and their errors' variances. Gives the result's, were those errors independent.
-    variance: Callable[[Node, Sequence[Array], Sequence[Array | None]], Array]
+    variance: Callable[[Traced, Sequence[Array], Sequence[Array | None]], Array]
     # Takes the op's own error. Gives the size that its partial sums reach, where those can overflow.
-    reach: Callable[[Node, Array, Format], Array] | None = None
+    reach: Callable[[Traced, Array, FloatFormat], Array] | None = None
     # Takes a result, a shift of the first operand that it may overwrite, and float32 weights. Gives the new
     # result, or None where computing that afresh is better.
-    shifted: Callable[[Node, Array, Array, Array], Array | None] | None = None
+    shifted: Callable[[Traced, Array, Array, Array], Array | None] | None = None
     # Of a product: the axes of its second operand that it adds along, outermost first.
-    axes: Callable[[Node], tuple[int, ...]] | None = None
+    axes: Callable[[Traced], tuple[int, ...]] | None = None
 
 
 @dataclass(frozen=True)
@@ -51,18 +51,18 @@ class Rule:
     jumps: bool = False  # the least change in an operand can change a float result by a whole step
     stair: float | None = None  # how high each of those steps is, if it has many alike
     # Whether honest kernels differ even on exact operands. `bounds` must then span what they give.
-    leeway: Callable[[Node], bool] | None = None
+    leeway: Callable[[Traced], bool] | None = None
     opaque: bool = False  # its bounds are a guess, so the noisy runs' spread is used where there is one
     gates: bool = False  # it lets errors through in some places only, as a ReLU does
     keeps_sign: bool = False  # its rounding never turns a result that isn't negative into one that is
     tabulated: bool = False  # integer kernels approximate it, with a table or a series
     on_integers: bool = False  # `result` is also right for plain integers
     # Says what the reference lacks for this node, if anything.
-    lacks: Callable[[Node], str] | None = None
+    lacks: Callable[[Traced], str] | None = None
 
 
 @dataclass(frozen=True, eq=False)
-class Node(Site):
+class Traced(Site):
     """One op of a trace. `origin` is the position, in the main graph, of the op that it belongs to."""
 
     rule: Rule

@@ -18,13 +18,13 @@ import numpy as np
 
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.ops import Role, Trait
-from .formats import FORMATS, Format, format_of
+from .formats import FORMATS, FloatFormat, format_of
 from .intervals import unknown_where, widened
 from .noise import Noise, deviation
 from .numbers import is_exact, step_of
 from .ops.products import int32_sum_steps, is_dynamic_range
 from .overflow import Overflow, spoiled_results, wrapping_sums
-from .plan import Plan
+from .plan import Needs
 from .rounding import (
     PER_LIMIT,
     SIGMAS,
@@ -35,7 +35,7 @@ from .rounding import (
     storage_error,
     table_error,
 )
-from .rule import Interval, Node
+from .rule import Interval, Traced
 from .storing import finish, on_steps
 from .trace import Caveat, Trace, walk
 
@@ -117,7 +117,7 @@ class _Simulation:
     def __init__(self, trace: Trace, precision: str, wanted: Sequence[int]) -> None:
         self.trace, self.precision, self.wanted = trace, precision, wanted
         self.nodes, self.values, self.form = trace.needed(wanted), trace.values, FORMATS[precision]
-        self.plan, self.noise = Plan(self.nodes, wanted), Noise(self.form)
+        self.plan, self.noise = Needs(self.nodes, wanted), Noise(self.form)
         quantized = any(step_of(node.output) for node in self.nodes)
         coarse = quantized or any(map(is_dynamic_range, self.nodes))
         self.has_biased_run = self.form.is_half or quantized
@@ -174,7 +174,7 @@ class _Simulation:
             self._spoil(cell, truth, None, form, source)
         return cell
 
-    def _looked_up(self, node: Node, cells: dict[int, _Cell]) -> list[_Cell] | None:
+    def _looked_up(self, node: Traced, cells: dict[int, _Cell]) -> list[_Cell] | None:
         """Rows of a constant table, at sure indices, are a constant themselves."""
         constants = self.trace.constants
         if not self.trace.looks_up(node) or is_exact(node.output) or step_of(node.output):
@@ -189,14 +189,14 @@ class _Simulation:
             cell.sure, cell.bounds = False, cell.bounds and widened(cell.bounds, SIGMAS * error)
         return [cell]
 
-    def _lookup_error(self, node: Node) -> float:
+    def _lookup_error(self, node: Traced) -> float:
         """A kernel that takes floats from a quantized table may dequantize them itself."""
         if not self.trace.looks_up(node) or step_of(node.output):
             return 0.0
         table = self.values[self.trace.packed.get(node.operands[0], node.operands[0])]
         return PER_LIMIT * dequantizing_limit(table, self.form) if step_of(table) else 0.0
 
-    def _step(self, node: Node, operands: list[_Cell]) -> list[_Cell]:
+    def _step(self, node: Traced, operands: list[_Cell]) -> list[_Cell]:
         truths, outputs = [cell.truth for cell in operands], node.op.outputs
         raw = [
             part if is_exact(self.values[index]) else np.asarray(part, np.float64)
@@ -233,10 +233,10 @@ class _Simulation:
             _spoil_wrapped(node, cells[0], raw[0], steps)
         return cells
 
-    def _format(self, index: int) -> Format:
+    def _format(self, index: int) -> FloatFormat:
         return format_of(self.values[index], self.precision)
 
-    def _stays_sure(self, node: Node, operands: list[_Cell], raw: list[Array]) -> bool:
+    def _stays_sure(self, node: Traced, operands: list[_Cell], raw: list[Array]) -> bool:
         """Arithmetic on masks and counts is exact, which matters once one is multiplied by 10³⁸."""
         rule, results = node.rule, [self.values[index] for index in node.op.outputs]
         if any(cell.sure is False for cell in operands) or any(map(step_of, results)) or not operands:
@@ -257,7 +257,7 @@ class _Simulation:
         moved_integers = rule.error is exact and any(is_exact(self.values[i]) for i in node.having(Role.DATA))
         return all(cell.sure for cell in operands) and not moved_integers
 
-    def _error(self, node: Node, index: int, truths: list[Array], result: Array) -> Array | None:
+    def _error(self, node: Traced, index: int, truths: list[Array], result: Array) -> Array | None:
         if is_exact(self.values[index]):
             return None
         error = node.rule.error(node, truths, result, self._format(index))
@@ -269,7 +269,7 @@ class _Simulation:
             error = np.where(np.isfinite(error), error, 0)
         return error
 
-    def _carry(self, node: Node, operands: list[_Cell], errors: list[Array | None]) -> list[Interval]:
+    def _carry(self, node: Traced, operands: list[_Cell], errors: list[Array | None]) -> list[Interval]:
         intervals = [cell.interval for cell in operands]
         bounds = node.rule.bounds(node, intervals)
         for position, (index, error) in enumerate(zip(node.op.outputs, errors, strict=True)):
@@ -293,7 +293,7 @@ class _Simulation:
                 )
         return bounds
 
-    def _bound(self, node: Node, index: int, cell: _Cell, interval: Interval) -> None:
+    def _bound(self, node: Traced, index: int, cell: _Cell, interval: Interval) -> None:
         value, form = self.values[index], self._format(index)
         low, high = (finish(node, index, end, rounded=False) for end in interval)
         if is_exact(value):
@@ -310,7 +310,7 @@ class _Simulation:
         cell.bounds = low, high
 
     def _swings(
-        self, node: Node, operands: list[_Cell], raw: list[Array], carried: list[Interval]
+        self, node: Traced, operands: list[_Cell], raw: list[Array], carried: list[Interval]
     ) -> list[Array | None]:
         """How far each result moves, at most, if the jumps that are in doubt go the other way."""
         rule = node.rule
@@ -339,7 +339,7 @@ class _Simulation:
 
     def _sample(
         self,
-        node: Node,
+        node: Traced,
         operands: list[_Cell],
         raw: list[Array],
         errors: list[Array | None],
@@ -379,7 +379,7 @@ class _Simulation:
                 bounds.append((truth - width, truth + width))
         return bounds
 
-    def _noisy_results(self, node: Node, operands: list[_Cell], raw: list[Array], run: int) -> list[Array]:
+    def _noisy_results(self, node: Traced, operands: list[_Cell], raw: list[Array], run: int) -> list[Array]:
         """Before the op's own noise."""
         shifted = node.rule.sums and node.rule.sums.shifted
         if shifted and not self.form.is_half and not any(cell.noisy for cell in operands[1:]):
@@ -394,7 +394,7 @@ class _Simulation:
         return np.asarray(x, self.noise.dtype) if x.dtype.kind == "f" else x
 
     def _biased(
-        self, node: Node, truth: Array, moved: Array | None, error: Array | None, swing: Array | None
+        self, node: Traced, truth: Array, moved: Array | None, error: Array | None, swing: Array | None
     ) -> Array | None:
         drifts = node in self.plan.drifting
         if moved is None and swing is None and not self.has_biased_run and not drifts:
@@ -408,7 +408,7 @@ class _Simulation:
 
     def _add_noise(
         self,
-        node: Node,
+        node: Traced,
         index: int,
         cell: _Cell,
         truth: Array,
@@ -446,7 +446,7 @@ class _Simulation:
                 runs[run] = truth  # frees it
         return squares / self.runs
 
-    def _inherited_variance(self, node: Node, operands: list[_Cell]) -> Array | float:
+    def _inherited_variance(self, node: Traced, operands: list[_Cell]) -> Array | float:
         """What the operands' errors would give if they were independent: too low, but steady."""
         if node.rule.sums is None:
             return 0.0
@@ -462,7 +462,9 @@ class _Simulation:
                 variances[-1] = np.maximum(variances[-1], (step / self.spreads) ** 2)  # type: ignore[arg-type]
         return node.rule.sums.variance(node, [cell.truth for cell in operands], variances)
 
-    def _spoil(self, cell: _Cell, raw: Array, error: Array | None, form: Format, source: Node | int) -> None:
+    def _spoil(
+        self, cell: _Cell, raw: Array, error: Array | None, form: FloatFormat, source: Traced | int
+    ) -> None:
         """Marks the elements that may lie beyond the format's range, at an op or in a stored tensor."""
         if (
             not raw.size
@@ -470,7 +472,7 @@ class _Simulation:
         ):
             return
         size = np.abs(raw)
-        if isinstance(source, Node) and error is not None:
+        if isinstance(source, Traced) and error is not None:
             size, sums = size + SIGMAS * error, source.rule.sums
             if sums and sums.reach and form.sums_in_half:  # partial sums overflow before the total does
                 size = np.maximum(size, sums.reach(source, error, form))
@@ -479,19 +481,19 @@ class _Simulation:
         if cell.bounds is not None:
             size = np.fmax(size, np.maximum(-cell.bounds[0], cell.bounds[1]))
         # An infinite constant counts in fp16, where drivers make it finite, or make NaN of it.
-        counts = np.isfinite(raw) if isinstance(source, Node) or not form.is_half else ~np.isnan(raw)
+        counts = np.isfinite(raw) if isinstance(source, Traced) or not form.is_half else ~np.isnan(raw)
         beyond = np.asarray((size > form.largest * (1 if form.is_half else _FP32_HEADROOM)) & counts)
         if not beyond.any():
             return
         figures = float(np.abs(raw[beyond]).max()), form.name, form.largest
-        if isinstance(source, Node):
+        if isinstance(source, Traced):
             found = Overflow(source.origin, source.op.name, *figures)
         else:
             found = Overflow(None, self.values[source].name, *figures, source in self.trace.inputs)
         cell.spoil(beyond, found)
 
 
-def _spoil_wrapped(node: Node, cell: _Cell, raw: Array, steps: Array) -> None:
+def _spoil_wrapped(node: Traced, cell: _Cell, raw: Array, steps: Array) -> None:
     """Marks the elements whose integer sums may wrap around."""
     reach = np.abs(raw)
     for run in cell.noisy[:2]:
@@ -501,7 +503,7 @@ def _spoil_wrapped(node: Node, cell: _Cell, raw: Array, steps: Array) -> None:
         cell.spoil(*found)
 
 
-def _open_share(node: Node, cell: _Cell) -> float:
+def _open_share(node: Traced, cell: _Cell) -> float:
     """The share of the op's results that may jump. Each jump is by a whole number, or more."""
     low, high = cell.interval
     if not low.size or not (node.rule.jumps or low.dtype.kind != "f"):
@@ -509,13 +511,13 @@ def _open_share(node: Node, cell: _Cell) -> float:
     return float(np.mean(high - low > 0.5 if low.dtype.kind == "f" else low != high))
 
 
-def _meets_pole(node: Node, result: Array) -> bool:
+def _meets_pole(node: Traced, result: Array) -> bool:
     """Whether the op gives an infinity that depends on the formula that a kernel uses."""
     may = node.definition.traits & Trait.UNDEFINED_AT_ZERO or node.rule.sums or node.rule.opaque
     return bool(may and np.isinf(result).any())
 
 
-def _first_overflow(node: Node, operands: list[_Cell]) -> Overflow | None:
+def _first_overflow(node: Traced, operands: list[_Cell]) -> Overflow | None:
     found = [c.overflow for c in operands if c.overflow and not (c.overflow.slight and node.rule.sums)]
     return min(found, key=lambda overflow: overflow.slight, default=None)
 
@@ -526,7 +528,7 @@ def _apart(x: Array, truth: Array) -> Array:
     return distance if math.isfinite(distance.sum()) else np.where(x == truth, 0, distance)
 
 
-def _fits(x: Array, form: Format) -> bool:
+def _fits(x: Array, form: FloatFormat) -> bool:
     """Whether the format holds each number exactly, and as a normal one."""
     kind = np.float16 if form.is_half else np.float32
     for part in (x.flat[:8], x):  # most tensors show at once that they don't

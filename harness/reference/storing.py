@@ -9,7 +9,7 @@ import numpy as np
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
 from .numbers import is_exact, step_of
-from .rule import Node
+from .rule import Traced
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "NONE": lambda x: x,
@@ -20,7 +20,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 }
 
 
-def finish(node: Node, index: int, result: Array, rounded: bool = True) -> Array:
+def finish(node: Traced, index: int, result: Array, rounded: bool = True) -> Array:
     """Applies the fused activation, then the range and the steps of the tensor that takes the result."""
     value = node.values[index]
     result = np.asarray(ACTIVATIONS[node.op.activation](result))

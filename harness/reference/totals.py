@@ -7,7 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from ...lowlevel.model.graph import Array
-from .formats import U32, Format
+from .formats import U32, FloatFormat
 from .rounding import LONGEST_FP16_SUM, PER_LIMIT, longest_sum
 
 # The variance of one rounding, in (unit roundoff × the number)², for numbers spread evenly over a binade.
@@ -15,7 +15,7 @@ PER_ROUNDING = 0.2
 
 
 def total_error(
-    total: Array, energy: Array, count: int, rows: Callable[[], Array] | None, form: Format
+    total: Array, energy: Array, count: int, rows: Callable[[], Array] | None, form: FloatFormat
 ) -> Array:
     """The worst order is one term after another, so this adds them that way and looks.
 
@@ -33,12 +33,12 @@ def total_error(
     return running_error(total, energy, count, wander, drift, form)
 
 
-def accumulator_type(form: Format, count: int) -> type[np.float16 | np.float32]:
+def accumulator_type(form: FloatFormat, count: int) -> type[np.float16 | np.float32]:
     return np.float16 if form.sums_in_half and count <= LONGEST_FP16_SUM else np.float32
 
 
 def running_error(
-    total: Array, energy: Array, count: Array | int, wander: Array, drift: Array, form: Format
+    total: Array, energy: Array, count: Array | int, wander: Array, drift: Array, form: FloatFormat
 ) -> Array:
     """`wander` is the sum of the partial sums' squares, and `drift` what adding in order really lost."""
     wander = wander + count * energy / 2  # other orders wander elsewhere

@@ -12,7 +12,7 @@ from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.ops import Role, Trait
 from .numbers import is_exact
-from .rule import Node
+from .rule import Traced
 from .storing import finish
 
 
@@ -35,7 +35,7 @@ class Trace:
     """Its values are numbered on their own, and each is written once."""
 
     values: list[Value] = field(default_factory=list)
-    nodes: list[Node] = field(default_factory=list)
+    nodes: list[Traced] = field(default_factory=list)
     constants: dict[int, Array] = field(default_factory=dict)  # in real numbers, as compactly as they fit
     packed: dict[int, int] = field(
         default_factory=dict
@@ -53,13 +53,13 @@ class Trace:
         data = self.constants[index]
         return data if is_exact(self.values[index]) else np.asarray(data, dtype)
 
-    def looks_up(self, node: Node) -> bool:
+    def looks_up(self, node: Traced) -> bool:
         """Whether the node only takes rows from a constant table, which then needn't be widened first."""
         if not node.definition.traits & Trait.MOVES or not node.having(Role.INDEX):
             return False
         return all(index in self.constants for index in node.having(Role.DATA))
 
-    def needed(self, wanted: Collection[int], known: Collection[int] = ()) -> list[Node]:
+    def needed(self, wanted: Collection[int], known: Collection[int] = ()) -> list[Traced]:
         """The nodes that lead from the `known` values to the `wanted` ones."""
         pending, found = list(wanted), set[int]()
         while pending:
@@ -95,7 +95,7 @@ class Trace:
         return [read(index) for index in wanted]
 
 
-def walk(nodes: Sequence[Node], held: dict[int, Any], keep: Collection[int]) -> Iterator[Node]:
+def walk(nodes: Sequence[Traced], held: dict[int, Any], keep: Collection[int]) -> Iterator[Traced]:
     """Each node in turn. After it, drops from `held` whatever no later node reads."""
     last = {index: node for node in nodes for index in (*node.op.outputs, *node.operands)}
     kept = set(keep)

@@ -1,3 +1,1 @@
-"""Results, baselines, and reports for terminals, programs, CI servers and browsers."""
-
-__all__: list[str] = []
+"""Reports for terminals, programs, CI servers and browsers."""

@@ -9,8 +9,8 @@ from itertools import groupby
 from rich.console import Console
 from rich.table import Table
 
-from ..verdict.status import Status
-from .result import Report, Result
+from ..result import Report, Result
+from ..status import Status
 from .terminal import indented, make_table, plain, show_ending, status_text
 
 

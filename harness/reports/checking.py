@@ -11,13 +11,13 @@ from rich.padding import Padding
 from rich.table import Table
 
 from ...lowlevel.words import shortened
+from ..result import Report, Result
+from ..status import FAILURES, WRONG_NUMBERS, Blame, Status
+from ..text import number
 from ..verdict.output import OutputResult
-from ..verdict.status import FAILURES, WRONG_NUMBERS, Blame, Status
 from . import overview, wording
 from .proof import proof
-from .result import Report, Result
 from .terminal import indented, make_table, plain, show_ending, show_fallback, status_text
-from .text import number
 
 _MOST_FILES, _MOST_OUTPUTS = 3, 5  # without -v
 

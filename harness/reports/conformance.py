@@ -7,10 +7,10 @@ from collections import Counter
 from rich.console import Console
 from rich.text import Text
 
+from ..result import Report
+from ..text import printable
 from .matrix import KINDS, MARKS, Support, failure_groups, is_case, support_matrix
-from .result import Report
 from .terminal import indented, make_table, plain, show_ending, status_text
-from .text import printable
 
 _STYLES = {"right": "green", "wrong": "bold red", "refused": "yellow", "unproven": "yellow"}
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from rich.console import Console
 
-from ..verdict.status import FAILURES
-from .result import Report
+from ..result import Report
+from ..status import FAILURES
 from .terminal import indented, plain, show_ending, status_text
 
 

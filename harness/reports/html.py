@@ -10,11 +10,11 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from ..verdict.status import FAILURES, Status
+from ..result import Report, Result
+from ..status import FAILURES, Status
+from ..text import number, printable
 from . import overview, wording
 from .matrix import KINDS, MARKS, failure_groups, is_case, kind, support_matrix
-from .result import Report, Result
-from .text import number, printable
 
 _MOST_DETAILS = 300  # a sweep of a broken driver would otherwise make a page of many megabytes
 _MOST_CHIPS = 2000

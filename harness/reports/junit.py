@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from xml.etree import ElementTree
 
-from ..verdict.status import FAILURES, WRONG_NUMBERS, Status
+from ..result import Report, Result
+from ..status import FAILURES, WRONG_NUMBERS, Status
+from ..text import printable
 from .proof import proof
-from .result import Report, Result
-from .text import printable
 
 
 def junit(report: Report) -> str:

@@ -12,7 +12,7 @@ from enum import Enum
 from pathlib import Path
 
 from ...lowlevel.errors import UsageError
-from .baseline import Baseline
+from ..baseline.baseline import Baseline
 
 SUMMARY_END = "<!-- end of liteprobe's summary -->\n"
 
@@ -20,7 +20,7 @@ _HEAD = 4096
 _SUMMARY_TITLE = re.compile(rb"## \S+ liteprobe: ")
 
 
-class Kind(Enum):
+class FileKind(Enum):
     JSON = "a JSON report"
     JUNIT = "a JUnit report"
     HTML = "an HTML report"
@@ -30,25 +30,25 @@ class Kind(Enum):
     MODEL = "a model"
 
 
-def kind_of(path: str) -> Kind | None:
+def kind_of(path: str) -> FileKind | None:
     """Of a regular file. A summary counts only if the file holds nothing else."""
     head = _head(path)
     if head[4:8] == b"TFL3":
-        return Kind.MODEL
+        return FileKind.MODEL
     if re.match(rb'<\?xml [^>]*>\s*<testsuites name="liteprobe"', head):
-        return Kind.JUNIT
+        return FileKind.JUNIT
     if re.match(rb"\s*<!doctype html>.*<title>liteprobe: ", head, re.DOTALL):
-        return Kind.HTML
+        return FileKind.HTML
     if _SUMMARY_TITLE.match(head):
         text, end = Path(path).read_bytes(), SUMMARY_END.encode()
         is_alone = text.endswith(end) and len(_SUMMARY_TITLE.findall(text)) == 1
-        return Kind.MARKDOWN if is_alone else None
+        return FileKind.MARKDOWN if is_alone else None
     if head.startswith(b"PK"):
-        return Kind.GOLDEN if _is_golden(path) else None
+        return FileKind.GOLDEN if _is_golden(path) else None
     if head.lstrip().startswith(b"{"):
-        return Kind.JSON if _is_report(path) else None
+        return FileKind.JSON if _is_report(path) else None
     with contextlib.suppress(UsageError):
-        return Kind.BASELINE if head.strip() and Baseline.load(path).is_stated else None
+        return FileKind.BASELINE if head.strip() and Baseline.load(path).is_stated else None
     return None
 
 

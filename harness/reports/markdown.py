@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from ..verdict.status import FAILURES, Status
+from ..result import Report, Result
+from ..status import FAILURES, Status
+from ..text import printable
 from . import wording
 from .kinds import SUMMARY_END
 from .matrix import KINDS, failure_groups, is_case, support_matrix
 from .overview import cell
-from .result import Report, Result
-from .text import printable
 
 # GitHub drops a summary of over 1 MiB.
 _MOST_ROWS, _LONGEST_CELL, _MOST_FALLBACKS = 100, 300, 10

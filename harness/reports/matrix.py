@@ -6,8 +6,8 @@ from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from ..verdict.status import FAILURES, Status
-from .result import Result
+from ..result import Result
+from ..status import FAILURES, Status
 
 KINDS = ("right", "wrong", "refused", "unproven")
 MARKS = {"right": "✓", "wrong": "✗", "refused": "–", "unproven": "?"}

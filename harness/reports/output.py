@@ -8,8 +8,8 @@ import sys
 
 from ...bindings.files import descriptor_of, write_atomically
 from ...lowlevel.errors import UsageError
-from .kinds import Kind, is_job_summary, kind_of
-from .result import Report
+from ..result import Report
+from .kinds import FileKind, is_job_summary, kind_of
 
 
 def render(kind: str, report: Report) -> str:
@@ -51,4 +51,4 @@ def write(path: str, kind: str, report: Report) -> None:
 def _is_shared(path: str) -> bool:
     if descriptor_of(path) is not None or not os.path.isfile(path):
         return False
-    return is_job_summary(path) or kind_of(path) is not Kind.MARKDOWN
+    return is_job_summary(path) or kind_of(path) is not FileKind.MARKDOWN

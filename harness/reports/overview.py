@@ -6,8 +6,8 @@ import math
 from collections import Counter
 from collections.abc import Sequence
 
-from ..verdict.status import WRONG_NUMBERS, Blame, Diagnosis, Status
-from .result import Result, file_name
+from ..result import Result, file_name
+from ..status import WRONG_NUMBERS, Blame, Diagnosis, Status
 from .wording import percent
 
 _GARBAGE = 0.5  # as a relative error

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import math
 
-from ..verdict.status import Status
-from .result import Result
+from ..result import Result
+from ..status import Status
 
 _MOST_OPS = 4
 

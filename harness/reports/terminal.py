@@ -23,12 +23,12 @@ from rich.progress import (
 from rich.table import Table
 from rich.text import Text
 
-from ..verdict.status import FAILURES, Status
+from ..result import Change, Report, Result
+from ..status import FAILURES, Status
+from ..text import printable
 from . import wording
 from .matrix import is_case
 from .overview import cell
-from .result import Change, Report, Result
-from .text import printable
 
 _QUIET_SECONDS = 10  # between progress lines in a log
 _MOST_INDICES = 6  # without -v

@@ -9,9 +9,9 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
+from ..result import Result
 from ..verdict.output import OutputResult
 from .proof import proof
-from .result import Result
 
 REFUSED_HEADINGS = {True: "Ops that stop the build", False: "Ops that would run on the CPU"}
 

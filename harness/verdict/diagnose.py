@@ -10,12 +10,12 @@ from functools import cached_property
 import numpy as np
 
 from ...lowlevel.model.graph import Array
-from .band import Band
-from .status import Diagnosis
+from ..oracle.band import Band
+from ..status import Diagnosis
 
 
 @dataclass(frozen=True)
-class Failure:
+class WrongOutput:
     """A wrong output, in real numbers, and what else is known about it."""
 
     band: Band
@@ -30,7 +30,7 @@ class Failure:
         return np.asarray(self.ratios > 1)
 
 
-def diagnose(failure: Failure) -> tuple[Diagnosis | None, str]:
+def diagnose(failure: WrongOutput) -> tuple[Diagnosis | None, str]:
     """The pattern, if one is clear, and plain words for it. The more specific ones come first."""
     patterns = {
         Diagnosis.ZEROS: _zeros,
@@ -50,11 +50,11 @@ def diagnose(failure: Failure) -> tuple[Diagnosis | None, str]:
     return None, ""
 
 
-def _zeros(failure: Failure) -> str:
+def _zeros(failure: WrongOutput) -> str:
     return "all zeros" if failure.is_zero or not np.any(failure.actual) else ""
 
 
-def _not_finite(failure: Failure) -> str:
+def _not_finite(failure: WrongOutput) -> str:
     for kind, where in (("NaN", np.isnan(failure.actual)), ("infinity", np.isinf(failure.actual))):
         if count := int(np.sum(where & failure.bad)):
             words = f"{kind} in {count:,} of {where.size:,} elements, where the reference has none"
@@ -65,7 +65,7 @@ def _not_finite(failure: Failure) -> str:
     return ""
 
 
-def _layout(failure: Failure) -> str:
+def _layout(failure: WrongOutput) -> str:
     """GPUs keep channels in slices of four; a skipped conversion leaves or expects that order."""
     expected = failure.band.expected
     if expected.ndim < 2 or np.mean(failure.bad) < 0.25:
@@ -93,7 +93,7 @@ def _orders(shape: tuple[int, ...]) -> Iterator[tuple[str, Array]]:
     yield "channels come first (NCHW)", dense.transpose(0, 2, 1).reshape(-1)
 
 
-def _batch(failure: Failure) -> str:
+def _batch(failure: WrongOutput) -> str:
     bad = failure.bad
     if bad.ndim < 2 or len(bad) < 2 or bad[0].size < 2:
         return ""
@@ -101,7 +101,7 @@ def _batch(failure: Failure) -> str:
     return "only batch 0 is right" if not wrong[0] and wrong[1:].all() and bad[1:].mean() > 0.25 else ""
 
 
-def _affine(failure: Failure) -> str:
+def _affine(failure: WrongOutput) -> str:
     band, actual = failure.band, failure.actual
     known = np.isfinite(band.expected) & np.isfinite(actual)
     x, y = band.expected[known], actual[known]
@@ -130,7 +130,7 @@ def _affine(failure: Failure) -> str:
     return ""
 
 
-def _channels(failure: Failure) -> str:
+def _channels(failure: WrongOutput) -> str:
     bad = failure.bad
     if not bad.ndim or bad.shape[-1] < 2:
         return ""
@@ -147,7 +147,7 @@ def _channels(failure: Failure) -> str:
     return ""
 
 
-def _border(failure: Failure) -> str:
+def _border(failure: WrongOutput) -> str:
     if failure.bad.ndim != 4 or min(failure.bad.shape[1:3]) < 4:
         return ""
     plane = failure.bad.max(axis=(0, 3))
@@ -157,7 +157,7 @@ def _border(failure: Failure) -> str:
     return ""
 
 
-def _precision(failure: Failure) -> str:
+def _precision(failure: WrongOutput) -> str:
     # A fault in a few places may be small too, but rounding is everywhere.
     varying = (failure.ratios > 0).sum()
     if failure.bad.sum() < 0.2 * varying or not failure.fits_fp16():
@@ -167,7 +167,7 @@ def _precision(failure: Failure) -> str:
     return "an error as large as fp16 precision gives, where fp32 was asked"
 
 
-def _rows(failure: Failure) -> str:
+def _rows(failure: WrongOutput) -> str:
     if failure.bad.ndim == 4:
         plane = failure.bad.max(axis=(0, 3))
         for word, lines in (("row", plane), ("column", plane.T)):

@@ -9,9 +9,9 @@ import numpy as np
 
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
+from ..oracle.band import Band
 from ..reference.numbers import step_of, to_real
-from .band import Band
-from .status import Doubt, Method
+from ..status import Doubt, Method
 
 # An output that stays below both is idle, and one above them that zeros would pass is swamped by noise.
 IDLE_SIZE, _IDLE_STEPS = 1e-2, 4

@@ -12,16 +12,16 @@ from ...lowlevel.model import Graph, Value, ops
 from ...lowlevel.model.graph import Array
 from ...lowlevel.poison import poison_for
 from ...lowlevel.words import shortened
+from ..oracle.band import Band, rms
+from ..oracle.choices import find_choices
 from ..oracle.oracle import Oracle
 from ..reference.numbers import step_of, to_real
 from ..reference.overflow import Limit
-from .band import PRECISIONS, Band, rms
-from .choices import find_choices
-from .diagnose import Failure, diagnose
+from ..status import PRECISIONS, WRONG_NUMBERS, Diagnosis, Doubt, Method, Status
+from .diagnose import WrongOutput, diagnose
 from .evidence import Evidence
 from .output import OutputResult, measure, passing_tolerances, round_up
-from .ruins import CoveredDamage, Ruin
-from .status import WRONG_NUMBERS, Diagnosis, Doubt, Method, Status
+from .overflows import CoveredDamage, Ruin
 from .unjudged import Unjudged
 
 _RANGE_PROBLEM = "an overflow that is the model's range problem, not the backend's fault"
@@ -227,7 +227,7 @@ class Judge:
             )
 
         padded_op = _padded_op(graph, graph.outputs[position])
-        return diagnose(Failure(band, actual, ratios, not np.any(stored), padded_op, fits_fp16))
+        return diagnose(WrongOutput(band, actual, ratios, not np.any(stored), padded_op, fits_fp16))
 
     def _conclude(self, record: _Record) -> tuple[OutputResult, Doubt | None]:
         value = record.value

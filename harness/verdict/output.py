@@ -10,9 +10,9 @@ import numpy as np
 
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
+from ..oracle.band import Band, rms
 from ..reference.numbers import step_of
-from .band import Band, rms
-from .status import Diagnosis, Status, Word
+from ..status import Diagnosis, Status, Word
 
 HISTOGRAM_EDGES = (0.0, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3)
 _HEATMAP_SIDE = 32

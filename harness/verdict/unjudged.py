@@ -8,7 +8,7 @@ import numpy as np
 
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
-from .band import Band
+from ..oracle.band import Band
 
 
 @dataclass

@@ -11,12 +11,12 @@ from pathlib import Path
 
 import numpy as np
 
-from liteprobe.harness.bisect import bisect
-from liteprobe.harness.run.subjects import Subject
+from liteprobe.harness.inputs.subjects import Subject
 from liteprobe.lowlevel.model import Model
 from liteprobe.lowlevel.model.analysis import working_ops
 from tests.benchmarks import faults
 from tests.benchmarks.processes import run_all
+from tests.harness.helpers import bisect
 
 
 def try_one(path, number, seed):

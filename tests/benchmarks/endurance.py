@@ -12,7 +12,7 @@ import numpy as np
 
 from liteprobe.harness.agent import memory
 from liteprobe.harness.agent.checks import inference
-from liteprobe.harness.run.options import USUAL_BACKENDS
+from liteprobe.harness.options import USUAL_BACKENDS
 from liteprobe.lowlevel import LiteprobeError, Model, live_handles, open_runner
 
 LIMIT_MB = 10

@@ -9,8 +9,8 @@ from collections import Counter, defaultdict
 from pathlib import Path
 
 from liteprobe.harness import check
-from liteprobe.harness.run.subjects import InputOptions, load_subjects
-from liteprobe.harness.verdict.status import FAILURES
+from liteprobe.harness.inputs.subjects import InputOptions, load_subjects
+from liteprobe.harness.status import FAILURES
 from liteprobe.lowlevel import LiteprobeError
 from tests.benchmarks.processes import run_all
 

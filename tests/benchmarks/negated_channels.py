@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from liteprobe.harness.oracle.computed import Sampling, compute_oracle
-from liteprobe.harness.verdict import Judge
+from liteprobe.harness.verdict.judge import Judge
 from liteprobe.lowlevel import Model, open_runner
 from liteprobe.lowlevel.model import ops
 

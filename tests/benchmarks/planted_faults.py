@@ -14,15 +14,15 @@ from pathlib import Path
 import numpy as np
 
 from liteprobe.harness.device.agent import Agent
+from liteprobe.harness.inputs.subjects import InputOptions, load_subject
 from liteprobe.harness.oracle.activations import Activations, numeric_ops
+from liteprobe.harness.oracle.expectations import Expectations
+from liteprobe.harness.parity.check import subject_result, try_subject
+from liteprobe.harness.parity.coverage import Pieces, examine
+from liteprobe.harness.parity.pieces import is_delegated
 from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.harness.reference.numbers import step_of
-from liteprobe.harness.run.check import subject_result, try_subject
-from liteprobe.harness.run.examination import Pieces, examine
-from liteprobe.harness.run.expectations import Expectations
-from liteprobe.harness.run.pieces import is_delegated
-from liteprobe.harness.run.subjects import InputOptions, load_subject
-from liteprobe.harness.verdict.status import WRONG_NUMBERS
+from liteprobe.harness.status import WRONG_NUMBERS
 from tests.benchmarks import faults
 from tests.benchmarks.processes import run_all
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from liteprobe.bindings.mediapipe_ops import MediaPipeOps
-from liteprobe.harness.cases.catalogue import Selection
+from liteprobe.harness.cases.selection import Selection
 from liteprobe.lowlevel import (
     ClosedError,
     DriverError,

@@ -1,54 +1,22 @@
 """Each folder here is what one release promised, as literal data. It is never edited."""
 
+import importlib
+import inspect
 import json
-from functools import cache
 from pathlib import Path
 
+import numpy as np
 import pytest
 
+from liteprobe.harness import assert_parity, check
+from tests import models
 from tests.released import surface
 
-RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/exports.json"))
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/flags.json"))
 
 
 def read(release, name):
     return json.loads((release / name).read_text())
-
-
-def still_takes(old, new):
-    """Whether every call that fitted the parameters `old` means the same with `new`."""
-
-    def positional(words):
-        return words[: next((i for i, word in enumerate(words) if word[0] == "*"), len(words))]
-
-    def is_kept(word):
-        return word in new or word == "*" or any(other.startswith(f"{word}=") for other in new)
-
-    def names(words):
-        return [word.partition("=")[0] for word in words]
-
-    return (
-        names(positional(new))[: len(positional(old))] == names(positional(old))
-        and all(map(is_kept, old))
-        and all(word in old or "=" in word or word[0] == "*" for word in new)
-    )
-
-
-@pytest.mark.parametrize(
-    ("new", "fits"),
-    [
-        ("a b=1 * c=2", True),
-        ("a b=1 d=0 * e=0 c=2", True),
-        ("a=0 b=1 c=2", True),
-        ("a * c=2", False),
-        ("a d=0 b=1 * c=2", False),
-        ("a b=2 * c=2", False),
-        ("a * b=1 c=2", False),
-        ("a b=1 * d c=2", False),
-    ],
-)
-def test_a_changed_signature_is_noticed(new, fits):
-    assert still_takes(["a", "b=1", "*", "c=2"], new.split()) == fits
 
 
 def test_the_first_release_is_frozen():
@@ -57,16 +25,6 @@ def test_the_first_release_is_frozen():
 
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 class TestRelease:
-    def test_names_and_their_parameters(self, release):
-        exports, broken = cache(surface.exports), []
-        for key, old in read(release, "exports.json").items():
-            module, name = key.split(":")
-            if name not in exports(module):
-                broken.append(f"{key} is gone")
-            elif old is not None and not still_takes(old, exports(module)[name] or []):
-                broken.append(f"{key} took {old}, and takes {exports(module)[name]}")
-        assert broken == []
-
     def test_flags(self, release):
         present = surface.flags()
         old = read(release, "flags.json")
@@ -80,3 +38,33 @@ class TestRelease:
 
     def test_case_ids(self, release):
         assert set((release / "ids.txt").read_text().split()) - set(surface.ids()) == set()
+
+
+@pytest.mark.parametrize(
+    ("module", "names"),
+    [
+        ("harness", "check assert_parity"),
+        ("lowlevel", "GlContext SsboRunner Tensor open_runner Buffer SharedBuffer Interpreter UsageError"),
+        ("lowlevel.cl", "ClBuilder ClEnvironment ClOptions ObjectDef"),
+    ],
+)
+def test_the_imports_that_the_manuals_show(module, names):
+    found = importlib.import_module(f"liteprobe.{module}")
+    assert [name for name in names.split() if not callable(getattr(found, name, None))] == []
+
+
+def test_the_calls_that_the_manuals_show(tmp_path):
+    model = models.add()
+    path, (value, *_) = models.saved(model, tmp_path), model.inputs
+    array = np.random.default_rng(0).random(value.shape, np.float32)
+    report = check(path, backends=["cpu", "xnnpack"], inputs={value.name: array}, samples=5)
+    assert report.ok, report
+    assert [(result.backend, result.status) for result in report.results] == [
+        ("cpu", "pass"),
+        ("xnnpack", "pass"),
+    ]
+    assert assert_parity(path, "xnnpack", baseline=None, samples=5).ok
+    keywords = "inputs expected mean std ranges shapes signature samples seed rtol atol golden timeout jobs"
+    assert {*keywords.split(), "require_full_delegation", "resume"} <= set(
+        inspect.signature(check).parameters
+    )

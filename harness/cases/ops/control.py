@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 from ....lowlevel.model import Value
-from ..draft import Draft, Tensor
+from ..draft import Draft, Wire
 from ..generator import generates
 from ..number_types import FLOAT
 
 _UP_TO_4 = range(1, 5)
 
 
-def _bent(d: Draft, x: Tensor) -> list[Tensor]:
+def _bent(d: Draft, x: Wire) -> list[Wire]:
     return [d.op("TANH", d.op("MUL", x, d.weights(x.shape[-1])))]
 
 
 @generates("IF", types=(FLOAT,), ranks=_UP_TO_4)
-def branch(d: Draft, op: str, x: Tensor) -> Tensor:
+def branch(d: Draft, op: str, x: Wire) -> Wire:
     first = d.op("SLICE", d.op("RESHAPE", x, [-1]), [0], [1])
     branches = {f"{key}_subgraph_index": d.callee([x], _bent) for key in ("then", "else")}
     return d.op(op, d.op("GREATER", first, [0.0]), x, outputs=[d.like(x.shape)], **branches)
 
 
 @generates("STABLEHLO_CASE", types=(FLOAT,), ranks=_UP_TO_4)
-def case(d: Draft, op: str, x: Tensor) -> Tensor:
+def case(d: Draft, op: str, x: Wire) -> Wire:
     """TFLite hands its branches no operands."""
     branches = [
         d.callee([], lambda inner: _bent(inner, inner.constant(inner.weights(*x.shape)))) for _ in range(3)
@@ -34,7 +34,7 @@ def case(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 @generates("WHILE", types=(FLOAT,), ranks=_UP_TO_4)
-def loop(d: Draft, op: str, x: Tensor) -> Tensor:
+def loop(d: Draft, op: str, x: Wire) -> Wire:
     count, turns = d.source((), (0, 3), d.chance(), "int32"), d.between(3, 5)
     test = d.callee([x, count], lambda inner, _, i: [inner.op("LESS", i, turns)])
     body = d.callee(
@@ -47,16 +47,16 @@ def loop(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 @generates("STABLEHLO_COMPOSITE", types=(FLOAT,), ranks=_UP_TO_4)
-def composite(d: Draft, op: str, x: Tensor) -> Tensor:
+def composite(d: Draft, op: str, x: Wire) -> Wire:
     return d.composite("liteprobe.bent", [x], d.like(x.shape), _bent)
 
 
 @generates("CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", types=(FLOAT,), ranks=_UP_TO_4)
-def variable(d: Draft, op: str, x: Tensor) -> Tensor:
+def variable(d: Draft, op: str, x: Wire) -> Wire:
     """A running blend of the operand."""
     name = f"blend{x.index}-{len(d.callees)}"
 
-    def initialize(inner: Draft) -> list[Tensor]:
+    def initialize(inner: Draft) -> list[Wire]:
         inner.op("ASSIGN_VARIABLE", inner.op("VAR_HANDLE", shared_name=name), inner.weights(*x.shape))
         return []
 

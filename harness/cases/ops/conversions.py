@@ -9,14 +9,14 @@ import numpy as np
 from ....lowlevel.model import Value
 from ....lowlevel.model.graph import Array
 from ....lowlevel.model.schema import enum_values, schema
-from ..draft import Draft, Tensor, need
+from ..draft import Draft, Wire, need
 from ..generator import generates
 from ..number_types import BOOL, FLOAT, INT32, INTEGERS, REAL
 from ..quantize import spanning
 
 
 @generates("QUANTIZE", types=REAL)
-def quantize(d: Draft, op: str, x: Tensor) -> Tensor:
+def quantize(d: Draft, op: str, x: Wire) -> Wire:
     if d.number_type.activations is not None:  # both sides are about to get a scale
         return d.op(op, x)
     dtype = d.pick("int8", "uint8", "int16")
@@ -24,12 +24,12 @@ def quantize(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 @generates("DEQUANTIZE", types=(FLOAT,))
-def dequantize(d: Draft, op: str, x: Tensor) -> Tensor:
+def dequantize(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, quantize(d, "QUANTIZE", x), version=2)
 
 
 @generates("DENSIFY", types=(FLOAT,), ranks=(2,))
-def densify(d: Draft, op: str, x: Tensor) -> Tensor:
+def densify(d: Draft, op: str, x: Wire) -> Wire:
     depth = x.shape[1]
     block = 4 if depth % 4 == 0 and d.chance() else 1
     kernel = sparse_weights(
@@ -39,19 +39,19 @@ def densify(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 @generates("CAST", types=(FLOAT, *INTEGERS, BOOL), span=(0, 100))
-def cast(d: Draft, op: str, x: Tensor) -> Tensor:
+def cast(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, dtype=d.pick(*sorted({"float32", "int32", "int64", "int16", "uint8"} - {x.dtype})))
 
 
 @generates("BITCAST", types=(FLOAT, INT32))
-def bitcast(d: Draft, op: str, x: Tensor) -> Tensor:
+def bitcast(d: Draft, op: str, x: Wire) -> Wire:
     dtype = d.pick("uint32", "int16", "uint8")
     parts = np.dtype(x.dtype).itemsize // np.dtype(dtype).itemsize
     need(parts)
     return d.op(op, x, outputs=[d.like(x.shape if parts == 1 else (*x.shape, parts), dtype)])
 
 
-def sparse_weights(d: Draft, weights: Array, block: int, dtype: str) -> Tensor:
+def sparse_weights(d: Draft, weights: Array, block: int, dtype: str) -> Wire:
     """Keeps about half of each row, in blocks along the last axis, in TFLite's compressed-row form."""
     rank, blocks = weights.ndim, weights.reshape(-1, weights.shape[-1] // block, block)
     kept = d.rng.random(blocks.shape[:2]) < 0.5

@@ -6,7 +6,7 @@ import numpy as np
 from flatbuffers import flexbuffers
 
 from ....lowlevel.model.graph import Shape
-from ..draft import Draft, Tensor
+from ..draft import Draft, Wire
 from ..generator import generates
 from ..number_types import FLOAT
 
@@ -23,7 +23,7 @@ def _candidates(d: Draft, rank: int) -> Shape:
     shape=_candidates,
     span=(0, 1),
 )
-def non_max_suppression(d: Draft, op: str, x: Tensor) -> Tensor:
+def non_max_suppression(d: Draft, op: str, x: Wire) -> Wire:
     sigma = [d.pick(0.0, 0.5)] if op.endswith("5") else []
     return d.op(
         op, d.operand((x.size, 4), (0, 1)), x, d.pick(5, 30), d.pick(0.2, 0.5), d.pick(0.0, 0.4), *sigma
@@ -31,7 +31,7 @@ def non_max_suppression(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 @generates("TFLite_Detection_PostProcess", types=(FLOAT,), ranks=(1,), shape=_candidates, span=(0, 1))
-def detection(d: Draft, op: str, x: Tensor) -> Tensor:
+def detection(d: Draft, op: str, x: Wire) -> Wire:
     scores = d.op("RESHAPE", d.op("PACK", x, d.operand(x.shape, (0, 1)), values_count=2, axis=1), [1, -1, 2])
     anchors = np.hstack([d.numbers((x.size, 2), (0, 1)), d.numbers((x.size, 2), (0.1, 0.3))])
     options = {

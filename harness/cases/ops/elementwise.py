@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from ....lowlevel.model import Quantization
-from ...oracle.generate import Range
-from ..draft import POSITIVE, WIDE, Draft, Tensor
+from ...inputs.generate import Range
+from ..draft import POSITIVE, WIDE, Draft, Wire
 from ..generator import generates
 from ..number_types import FLOAT, INT8, INT16, INT32, INTEGERS, NUMBERS, REAL, UINT8
 
@@ -36,21 +36,21 @@ SIGNED_UNIT_SCALE = {
 @generates("SIGN", types=(FLOAT, INT32))
 @generates("ELU", types=(FLOAT, INT8))
 @generates("HARD_SWISH", types=(FLOAT, INT8, UINT8))
-def unary(d: Draft, op: str, x: Tensor) -> Tensor:
+def unary(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x)
 
 
 @generates("LEAKY_RELU", types=REAL)
-def leaky_relu(d: Draft, op: str, x: Tensor) -> Tensor:
+def leaky_relu(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, alpha=d.pick(0.2, 1.5))
 
 
 @generates("GELU", types=REAL)
-def gelu(d: Draft, op: str, x: Tensor) -> Tensor:
+def gelu(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, approximate=d.chance())
 
 
-def partner(d: Draft, x: Tensor, span: Range = WIDE) -> Tensor:
+def partner(d: Draft, x: Wire, span: Range = WIDE) -> Wire:
     """A second operand: of the same shape, smaller, or stretching the axes where `x` has one element."""
     larger = tuple(d.between(2, 4) if extent == 1 else d.pick(1, extent) for extent in x.shape)
     return d.operand(
@@ -58,18 +58,18 @@ def partner(d: Draft, x: Tensor, span: Range = WIDE) -> Tensor:
     )
 
 
-def either_way(d: Draft, op: str, x: Tensor, y: Tensor, **options: Any) -> Tensor:
+def either_way(d: Draft, op: str, x: Wire, y: Wire, **options: Any) -> Wire:
     return d.op(op, *d.pick((x, y), (y, x)), **options)
 
 
 @generates("MAXIMUM", "MINIMUM", types=NUMBERS, same_scale=True)
 @generates("SQUARED_DIFFERENCE", types=(FLOAT, INT8, INT32))
-def binary(d: Draft, op: str, x: Tensor) -> Tensor:
+def binary(d: Draft, op: str, x: Wire) -> Wire:
     return either_way(d, op, x, partner(d, x))
 
 
 @generates("ADD", "SUB", "MUL", types=NUMBERS)
-def arithmetic(d: Draft, op: str, x: Tensor) -> Tensor:
+def arithmetic(d: Draft, op: str, x: Wire) -> Wire:
     options = d.activation()
     if d.number_type == INT16 and op != "MUL":  # else scales near a power of two select a narrower kernel
         options["pot_scale_int16"] = False
@@ -78,7 +78,7 @@ def arithmetic(d: Draft, op: str, x: Tensor) -> Tensor:
 
 # The quantized kernels turn some zeros into large numbers.
 @generates("DIV", types=(FLOAT, INT32), span=(0.25, 4))
-def divide(d: Draft, op: str, x: Tensor) -> Tensor:
+def divide(d: Draft, op: str, x: Wire) -> Wire:
     operands = (
         (x, partner(d, x, POSITIVE if x.dtype == "float32" else (1, 3))) if d.chance() else (partner(d, x), x)
     )
@@ -86,18 +86,18 @@ def divide(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 @generates("POW", types=(FLOAT,), span=POSITIVE)
-def power(d: Draft, op: str, x: Tensor) -> Tensor:
+def power(d: Draft, op: str, x: Wire) -> Wire:
     return either_way(d, op, x, partner(d, x, POSITIVE))
 
 
 @generates("PRELU", types=(FLOAT, INT8, UINT8), ranks=range(1, 5))
-def prelu(d: Draft, op: str, x: Tensor) -> Tensor:
+def prelu(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, d.parameter(*d.pick(x.shape[-1:], d.broadcastable(x.shape), x.shape), terms=3))
 
 
 @generates("FLOOR_DIV", types=(FLOAT, INT32))
 @generates("FLOOR_MOD", types=(FLOAT, *INTEGERS))
-def floored(d: Draft, op: str, x: Tensor) -> Tensor:
+def floored(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, partner(d, x, (1, 4) if x.dtype[0] == "u" else d.pick((1, 4), (-4, -0.5))))
 
 
@@ -105,15 +105,15 @@ def floored(d: Draft, op: str, x: Tensor) -> Tensor:
     "ATAN2", "STABLEHLO_MULTIPLY", "STABLEHLO_MAXIMUM", "STABLEHLO_MINIMUM", types=(FLOAT,), ranks=range(1, 7)
 )
 @generates("STABLEHLO_ADD", types=(FLOAT, *INTEGERS), ranks=range(1, 7))
-def unbroadcast(d: Draft, op: str, x: Tensor) -> Tensor:
+def unbroadcast(d: Draft, op: str, x: Wire) -> Wire:
     return either_way(d, op, x, d.operand(x.shape, dtype=x.dtype))
 
 
 @generates("ADD_N", types=(FLOAT, INT32))
-def add_n(d: Draft, op: str, x: Tensor) -> Tensor:
+def add_n(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, *(d.operand(x.shape, dtype=x.dtype) for _ in range(d.between(1, 3))))
 
 
 @generates("FAKE_QUANT", types=(FLOAT,))
-def fake_quant(d: Draft, op: str, x: Tensor) -> Tensor:
+def fake_quant(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, min=d.pick(0.0, -1.0, -6.3), max=d.pick(6.0, 2.7), num_bits=d.pick(4, 8))

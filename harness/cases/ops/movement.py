@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ....lowlevel.model.graph import Shape
-from ..draft import Draft, Tensor, need
+from ..draft import Draft, Wire, need
 from ..generator import WITH_AN_AXIS, AddOp, generates
 from ..number_types import ANY, BOOL, FLOAT, INT8, INT16, INT32, INTEGERS, NUMBERS, REAL, UINT8, NumberType
 
@@ -29,7 +29,7 @@ def divisible(d: Draft, rank: int) -> Shape:
 
 
 @generates("CONCATENATION", types=ANY, ranks=WITH_AN_AXIS, same_scale=True)
-def concatenation(d: Draft, op: str, x: Tensor) -> Tensor:
+def concatenation(d: Draft, op: str, x: Wire) -> Wire:
     axis, parts = d.axis(x), [x]
     for _ in range(d.between(1, 3)):
         shape = with_extent(x.shape, axis, d.pick(x.shape[axis], d.between(1, 5)))
@@ -38,19 +38,19 @@ def concatenation(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 @generates("SPLIT", types=(*REAL, INT32), ranks=_UP_TO_5, shape=divisible, same_scale=True)
-def split(d: Draft, op: str, x: Tensor) -> Tensor:
+def split(d: Draft, op: str, x: Wire) -> Wire:
     axis = d.axis(x)
     parts = next(count for count in (3, 2, 1) if x.shape[axis] % count == 0)
     return d.op(op, d.signed(axis, x.rank), x, num_splits=parts)
 
 
 @generates("PAD", types=NUMBERS, ranks=_UP_TO_5, same_scale=True)
-def pad(d: Draft, op: str, x: Tensor) -> Tensor:
+def pad(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, [[d.pick(0, 0, 1, 4), d.pick(0, 0, 2, 3)] for _ in x.shape])
 
 
 @generates("RESHAPE", types=ANY, same_scale=True)
-def reshape(d: Draft, op: str, x: Tensor) -> Tensor:
+def reshape(d: Draft, op: str, x: Wire) -> Wire:
     left, extents = x.size, []
     for _ in range(d.between(0, 3)):
         extents.append(d.pick(*(n for n in range(1, 13) if left % n == 0)))
@@ -60,7 +60,7 @@ def reshape(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 @generates("TRANSPOSE", types=ANY, ranks=WITH_AN_AXIS, same_scale=True)
-def transpose(d: Draft, op: str, x: Tensor) -> Tensor:
+def transpose(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, d.rng.permutation(x.rank))
 
 
@@ -71,13 +71,13 @@ def _box(d: Draft, shape: Shape) -> list[tuple[int, int]]:
 
 
 @generates("SLICE", types=ANY, ranks=_UP_TO_5, shape=roomy, same_scale=True)
-def plain_slice(d: Draft, op: str, x: Tensor) -> Tensor:
+def plain_slice(d: Draft, op: str, x: Wire) -> Wire:
     box = _box(d, x.shape)
     return d.op(op, x, [first for first, _ in box], [d.pick(-1, last - first + 1) for first, last in box])
 
 
 @generates("STRIDED_SLICE", types=ANY, ranks=_UP_TO_5, shape=roomy, same_scale=True)
-def strided_slice(d: Draft, op: str, x: Tensor) -> Tensor:
+def strided_slice(d: Draft, op: str, x: Wire) -> Wire:
     strides = [d.pick(1, 1, 1, 2, 3, -1, -3) for _ in x.shape]
     begin, end = [], []
     for (first, last), stride, extent in zip(_box(d, x.shape), strides, x.shape, strict=True):
@@ -109,14 +109,14 @@ def _in_blocks(d: Draft, rank: int) -> Shape:
 
 
 @generates("DEPTH_TO_SPACE", types=(FLOAT, INT8, UINT8, *INTEGERS), ranks=(4,), shape=_deep, same_scale=True)
-def depth_to_space(d: Draft, op: str, x: Tensor) -> Tensor:
+def depth_to_space(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, block_size=_block(d, x.shape[3:], 2))
 
 
 @generates(
     "SPACE_TO_DEPTH", types=(FLOAT, INT8, UINT8, *INTEGERS), ranks=(4,), shape=_in_blocks, same_scale=True
 )
-def space_to_depth(d: Draft, op: str, x: Tensor) -> Tensor:
+def space_to_depth(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, block_size=_block(d, x.shape[1:3], 1))
 
 
@@ -125,31 +125,31 @@ def _moves(*ops: str, types: Sequence[NumberType] = NUMBERS, **fields: Any) -> C
 
 
 @_moves("SQUEEZE", types=ANY, ranks=WITH_AN_AXIS)
-def squeeze(d: Draft, op: str, x: Tensor) -> Tensor:
+def squeeze(d: Draft, op: str, x: Wire) -> Wire:
     ones = [d.signed(axis, x.rank) for axis, extent in enumerate(x.shape) if extent == 1]
     return d.op(op, x, squeeze_dims=ones[: d.between(0, 2)])
 
 
 @_moves("EXPAND_DIMS", types=ANY, ranks=range(8))
-def expand_dims(d: Draft, op: str, x: Tensor) -> Tensor:
+def expand_dims(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, d.signed(d.between(0, x.rank), x.rank + 1))
 
 
 @_moves("PACK", ranks=range(6))
-def pack(d: Draft, op: str, x: Tensor) -> Tensor:
+def pack(d: Draft, op: str, x: Wire) -> Wire:
     others = [d.operand(x.shape, dtype=x.dtype) for _ in range(d.between(0, 2))]
     return d.op(op, x, *others, values_count=1 + len(others), axis=d.signed(d.between(0, x.rank), x.rank + 1))
 
 
 @_moves("UNPACK", types=(*REAL, INT32, BOOL), ranks=WITH_AN_AXIS)
-def unpack(d: Draft, op: str, x: Tensor) -> Tensor:
+def unpack(d: Draft, op: str, x: Wire) -> Wire:
     axis = d.axis(x)
     need(x.shape[axis] <= 40)
     return d.op(op, x, num=x.shape[axis], axis=d.signed(axis, x.rank))
 
 
 @_moves("SPLIT_V", ranks=_UP_TO_5, shape=roomy)
-def split_v(d: Draft, op: str, x: Tensor) -> Tensor:
+def split_v(d: Draft, op: str, x: Wire) -> Wire:
     axis = d.axis(x)
     need(x.shape[axis] >= 3)
     first = d.between(1, x.shape[axis] - 2)
@@ -159,13 +159,13 @@ def split_v(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 @_moves("PADV2", ranks=_UP_TO_5)
-def pad_with(d: Draft, op: str, x: Tensor) -> Tensor:
+def pad_with(d: Draft, op: str, x: Wire) -> Wire:
     fill = d.constant(d.numbers((), (1, 7), x.dtype), x.dtype)
     return d.op(op, x, [[d.pick(0, 0, 1, 4), d.pick(0, 0, 2, 3)] for _ in x.shape], fill)
 
 
 @_moves("MIRROR_PAD", ranks=_UP_TO_5)
-def mirror_pad(d: Draft, op: str, x: Tensor) -> Tensor:
+def mirror_pad(d: Draft, op: str, x: Wire) -> Wire:
     mode = d.pick(0, 1)  # REFLECT, or SYMMETRIC, which repeats the edge
     return d.op(
         op, x, [[d.between(0, min(extent - 1 + mode, 3)) for _ in "ab"] for extent in x.shape], mode=mode
@@ -173,7 +173,7 @@ def mirror_pad(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 @_moves("STABLEHLO_PAD", types=(FLOAT, *INTEGERS), ranks=range(1, 5), shape=roomy)
-def stablehlo_pad(d: Draft, op: str, x: Tensor) -> Tensor:
+def stablehlo_pad(d: Draft, op: str, x: Wire) -> Wire:
     low, high = ([d.between(-1 if extent > 2 else 0, 2) for extent in x.shape] for _ in "ab")
     between = [d.pick(0, 0, 1) for _ in x.shape]
     return d.op(
@@ -182,29 +182,29 @@ def stablehlo_pad(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 @_moves("DILATE", types=(FLOAT, *INTEGERS), ranks=range(1, 5))
-def dilate(d: Draft, op: str, x: Tensor) -> Tensor:
+def dilate(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, [d.between(1, 3) for _ in x.shape], d.constant(3, x.dtype))
 
 
 @_moves("TILE", types=ANY, ranks=WITH_AN_AXIS)
-def tile(d: Draft, op: str, x: Tensor) -> Tensor:
+def tile(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, [d.pick(1, 1, 2, 3) for _ in x.shape])
 
 
 @_moves("BROADCAST_TO", types=ANY, ranks=range(8))
-def broadcast_to(d: Draft, op: str, x: Tensor) -> Tensor:
+def broadcast_to(d: Draft, op: str, x: Wire) -> Wire:
     stretched = [d.between(1, 3) if extent == 1 else extent for extent in x.shape]
     return d.op(op, x, [d.between(1, 2), *stretched] if d.chance() or not x.rank else stretched, version=2)
 
 
 @_moves("REVERSE_V2", types=ANY, ranks=WITH_AN_AXIS)
-def reverse(d: Draft, op: str, x: Tensor) -> Tensor:
+def reverse(d: Draft, op: str, x: Wire) -> Wire:
     first = d.axis(x)
     return d.op(op, x, np.arange(first, d.between(first, x.rank - 1) + 1))
 
 
 @_moves("SPACE_TO_BATCH_ND", ranks=(3, 4), shape=Draft.image)
-def space_to_batch(d: Draft, op: str, x: Tensor) -> Tensor:
+def space_to_batch(d: Draft, op: str, x: Wire) -> Wire:
     blocks, before = ([d.between(low, 3) for _ in x.shape[2:]] for low in (1, 0))
     margins = [[pad, -(n + pad) % block] for n, block, pad in zip(x.shape[1:], blocks, before, strict=False)]
     return d.op(op, x, blocks, margins)
@@ -215,7 +215,7 @@ def _batched(d: Draft, rank: int) -> Shape:
 
 
 @_moves("BATCH_TO_SPACE_ND", ranks=(3, 4), shape=_batched)
-def batch_to_space(d: Draft, op: str, x: Tensor) -> Tensor:
+def batch_to_space(d: Draft, op: str, x: Wire) -> Wire:
     need(x.shape[0] % 4 == 0 and min(x.shape[1:-1]) > 2)
     return d.op(
         op, x, [d.pick(1, 2) for _ in x.shape[2:]], [[d.pick(0, 1), d.pick(0, 1)] for _ in x.shape[2:]]
@@ -223,10 +223,10 @@ def batch_to_space(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 @_moves("MATRIX_DIAG", types=(FLOAT, INT16, *INTEGERS), ranks=range(1, 5))
-def matrix_diag(d: Draft, op: str, x: Tensor) -> Tensor:
+def matrix_diag(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x)
 
 
 @_moves("MATRIX_SET_DIAG", ranks=range(2, 6), shape=roomy)
-def matrix_set_diag(d: Draft, op: str, x: Tensor) -> Tensor:
+def matrix_set_diag(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, d.operand((*x.shape[:-2], min(x.shape[-2:])), dtype=x.dtype))

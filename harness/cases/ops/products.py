@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ....lowlevel.model.graph import Shape
-from ..draft import Draft, Tensor
+from ..draft import Draft, Wire
 from ..generator import WITH_AN_AXIS, Weights, generates
 from ..number_types import FLOAT, INT8, INT16
 from .windows import WEIGHTED
@@ -17,7 +17,7 @@ def sometimes_long(d: Draft, rank: int) -> Shape:
 
 
 @generates("FULLY_CONNECTED", types=WEIGHTED, ranks=WITH_AN_AXIS, shape=sometimes_long, weights=Weights())
-def fully_connected(d: Draft, op: str, x: Tensor) -> Tensor:
+def fully_connected(d: Draft, op: str, x: Wire) -> Wire:
     keep, units = d.chance(), d.channels()
     depth = x.shape[-1] if keep else math.prod(x.shape[d.pick(-1, -2) :])
     kernel = d.parameter(units, depth, terms=depth)
@@ -26,7 +26,7 @@ def fully_connected(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 @generates("BATCH_MATMUL", types=(FLOAT, INT8, INT16), ranks=range(2, 6))
-def batch_matmul(d: Draft, op: str, x: Tensor) -> Tensor:
+def batch_matmul(d: Draft, op: str, x: Wire) -> Wire:
     adj_x, adj_y = d.chance(), d.chance()
     depth, units = x.shape[-2 if adj_x else -1], d.channels()
     batches = [d.pick(1, max(extent, 2)) for extent in x.shape[d.between(0, 2) : -2]]

@@ -9,7 +9,7 @@ import numpy as np
 
 from ....lowlevel.model import Quantization, Value
 from ....lowlevel.model.graph import Shape
-from ..draft import Draft, Tensor, need
+from ..draft import Draft, Wire, need
 from ..generator import generates
 from ..number_types import DYNAMIC_RANGE, FLOAT, INT8
 from ..quantize import spanning, symmetric
@@ -28,12 +28,12 @@ def _scale(step: float) -> Quantization:
     return Quantization((float(np.float32(step)),), (0,))
 
 
-def _step(d: Draft, x: Tensor) -> float:
+def _step(d: Draft, x: Wire) -> float:
     grid = d.value(x).quantization
     return grid.scale[0] if grid else 0.0
 
 
-def _weights(d: Draft, *shape: int, dtype: str = "int8") -> Tensor:
+def _weights(d: Draft, *shape: int, dtype: str = "int8") -> Wire:
     data = d.weights(*shape, terms=shape[-1] if len(shape) > 1 else 3)
     if d.number_type.weights is None or not dtype:
         return d.constant(data)
@@ -41,7 +41,7 @@ def _weights(d: Draft, *shape: int, dtype: str = "int8") -> Tensor:
     return d.constant(grid.quantize(data, dtype), dtype, grid)
 
 
-def _bias(d: Draft, units: int, step: float = 0.0) -> Tensor:
+def _bias(d: Draft, units: int, step: float = 0.0) -> Wire:
     """`step` is that of the sum which it joins in an integer kernel."""
     data = d.weights(units, terms=9)
     if d.number_type != INT8:
@@ -49,12 +49,12 @@ def _bias(d: Draft, units: int, step: float = 0.0) -> Tensor:
     return d.constant(_scale(step).quantize(data, "int32"), "int32", _scale(step))
 
 
-def _state(d: Draft, shape: Shape, dtype: str = "int8", grid: Quantization = _UNIT) -> Tensor:
+def _state(d: Draft, shape: Shape, dtype: str = "int8", grid: Quantization = _UNIT) -> Wire:
     stored: dict[str, Any] = {"dtype": dtype, "quantization": grid} if d.number_type == INT8 else {}
     return d.add(Value(f"state{len(d.builder.values)}", shape, variable=True, **stored))
 
 
-def _input_step(d: Draft, x: Tensor) -> float:
+def _input_step(d: Draft, x: Wire) -> float:
     """An integer kernel's biases depend on it, and only an input's is known beforehand."""
     need(x.shape[-1] <= 64 and x.size <= 1000)
     if d.number_type == INT8:
@@ -62,7 +62,7 @@ def _input_step(d: Draft, x: Tensor) -> float:
     return spanning(d.spans([x])[0], "int8").scale[0]
 
 
-def _timing(d: Draft, x: Tensor, time_major: bool) -> tuple[int, dict[str, Any]]:
+def _timing(d: Draft, x: Wire, time_major: bool) -> tuple[int, dict[str, Any]]:
     """The batch, and the options that say where it is."""
     options: dict[str, Any] = {"asymmetric_quantize_inputs": d.chance()}
     if x.rank == 3:
@@ -71,7 +71,7 @@ def _timing(d: Draft, x: Tensor, time_major: bool) -> tuple[int, dict[str, Any]]
     return x.shape[int(options.get("time_major", 0))], options
 
 
-def _rnn_cell(d: Draft, x: Tensor, batch: int, units: int) -> list[Tensor]:
+def _rnn_cell(d: Draft, x: Wire, batch: int, units: int) -> list[Wire]:
     return [
         _weights(d, units, x.shape[-1]),
         _weights(d, units, units),
@@ -82,7 +82,7 @@ def _rnn_cell(d: Draft, x: Tensor, batch: int, units: int) -> list[Tensor]:
 
 @generates("RNN", types=_HYBRID, ranks=(2,), shape=_sequence, span=_SPAN)
 @generates("UNIDIRECTIONAL_SEQUENCE_RNN", types=_HYBRID, ranks=(3,), shape=_sequence, span=_SPAN)
-def rnn(d: Draft, op: str, x: Tensor) -> Tensor:
+def rnn(d: Draft, op: str, x: Wire) -> Wire:
     batch, options = _timing(d, x, d.chance())
     activation = d.pick("TANH", "RELU", "RELU6")
     return d.op(
@@ -91,7 +91,7 @@ def rnn(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 @generates("BIDIRECTIONAL_SEQUENCE_RNN", types=_HYBRID, ranks=(3,), shape=_sequence, span=_SPAN)
-def bidirectional_rnn(d: Draft, op: str, x: Tensor) -> Tensor:
+def bidirectional_rnn(d: Draft, op: str, x: Wire) -> Wire:
     # Time-major, the dynamic-range kernel runs the whole sequence once for each of its steps.
     batch, options = _timing(d, x, d.number_type == FLOAT and d.chance())
     units = d.between(2, 6), d.between(2, 6)
@@ -104,14 +104,14 @@ def bidirectional_rnn(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 def _lstm_cell(
-    d: Draft, x: Tensor, units: int, width: int, norms: list[Tensor | None] | None = None
-) -> list[Tensor | None]:
+    d: Draft, x: Wire, units: int, width: int, norms: list[Wire | None] | None = None
+) -> list[Wire | None]:
     """The 17 weights and biases. `width` is that of its output, which a projection makes differ."""
     step, coupled = _input_step(d, x), d.chance(0.3)
     # Beside a projection, the integer kernel applies only as many peepholes as the projection is wide.
     peepholes = d.chance(0.3) and (d.number_type != INT8 or width == units)
 
-    def by_gate(make: Any, gates: int = 4) -> list[Tensor | None]:
+    def by_gate(make: Any, gates: int = 4) -> list[Wire | None]:
         return [None if coupled and not gate else make(gate) for gate in range(gates)]
 
     kernels = by_gate(lambda gate: _weights(d, units, x.shape[-1]))
@@ -119,7 +119,7 @@ def _lstm_cell(
     if norms is not None:
         norms += by_gate(lambda gate: _weights(d, units, dtype="int16" if d.number_type == INT8 else ""))
 
-    def bias(gate: int) -> Tensor:
+    def bias(gate: int) -> Wire:
         source = (norms or kernels)[gate]
         assert source is not None
         return _bias(d, units, _step(d, source) * (2**-10 if norms else step))
@@ -135,7 +135,7 @@ def _lstm_cell(
     ]
 
 
-def _lstm_states(d: Draft, batch: int, units: int, width: int) -> list[Tensor]:
+def _lstm_states(d: Draft, batch: int, units: int, width: int) -> list[Wire]:
     return [_state(d, (batch, width)), _state(d, (batch, units), "int16", _scale(2**-11))]
 
 
@@ -149,10 +149,10 @@ _LSTM: dict[str, Any] = {
 
 @generates("LSTM", ranks=(2,), **_LSTM)
 @generates("UNIDIRECTIONAL_SEQUENCE_LSTM", ranks=(3,), **_LSTM)
-def lstm(d: Draft, op: str, x: Tensor) -> Tensor:
+def lstm(d: Draft, op: str, x: Wire) -> Wire:
     (batch, options), units = _timing(d, x, d.chance()), d.pick(4, 8, 16)
     width = d.pick(units, units, 3)
-    norms: list[Tensor | None] | None = [] if d.chance(0.3) else None
+    norms: list[Wire | None] | None = [] if d.chance(0.3) else None
     cell = _lstm_cell(d, x, units, width, norms)
     clips = {"cell_clip": d.pick(0.0, 0.5), "proj_clip": d.pick(0.0, 0.25)}
     result = d.op(
@@ -166,7 +166,7 @@ def lstm(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 @generates("BIDIRECTIONAL_SEQUENCE_LSTM", types=_HYBRID, ranks=(3,), shape=_sequence, span=_SPAN)
-def bidirectional_lstm(d: Draft, op: str, x: Tensor) -> Tensor:
+def bidirectional_lstm(d: Draft, op: str, x: Wire) -> Wire:
     (batch, options), units = _timing(d, x, d.chance()), d.between(2, 6)
     cells = [operand for _ in range(2) for operand in _lstm_cell(d, x, units, units)]
     states = [state for _ in range(2) for state in _lstm_states(d, batch, units, units)]
@@ -176,7 +176,7 @@ def bidirectional_lstm(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 @generates("SVDF", types=(*_HYBRID, INT8), ranks=(2,), shape=_sequence, span=_SPAN)
-def svdf(d: Draft, op: str, x: Tensor) -> Tensor:
+def svdf(d: Draft, op: str, x: Wire) -> Wire:
     _input_step(d, x)
     rank, units, length, memory = d.pick(1, 2), d.between(2, 5), d.between(2, 4), _scale(2**-12)
     filters = _weights(d, rank * units, x.shape[1])

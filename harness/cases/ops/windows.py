@@ -7,7 +7,7 @@ import struct
 from typing import Any
 
 from ....lowlevel.model.graph import Shape
-from ..draft import Draft, Tensor
+from ..draft import Draft, Wire
 from ..generator import Weights, generates
 from ..number_types import DYNAMIC_INT4, DYNAMIC_RANGE, FLOAT, INT4, REAL
 
@@ -23,7 +23,7 @@ def steps(d: Draft) -> dict[str, Any]:
     }
 
 
-def _sliding(d: Draft, x: Tensor) -> tuple[int, int, dict[str, Any]]:
+def _sliding(d: Draft, x: Wire) -> tuple[int, int, dict[str, Any]]:
     """A filter's height and width, and options with which it fits into `x`."""
     options, size = {**steps(d), **d.activation()}, []
     for axis, extent in zip("hw", x.shape[1:3], strict=True):
@@ -33,7 +33,7 @@ def _sliding(d: Draft, x: Tensor) -> tuple[int, int, dict[str, Any]]:
 
 
 @generates("CONV_2D", types=WEIGHTED, weights=Weights(), **ON_IMAGES)
-def convolution(d: Draft, op: str, x: Tensor) -> Tensor:
+def convolution(d: Draft, op: str, x: Wire) -> Wire:
     rows, columns, options = _sliding(d, x)
     groups = d.pick(1, 1, 1, 2) if x.shape[3] % 2 == 0 else 1
     units, depth = d.channels() * groups, x.shape[3] // groups
@@ -42,7 +42,7 @@ def convolution(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 @generates("DEPTHWISE_CONV_2D", types=(*REAL, DYNAMIC_RANGE, INT4), weights=Weights(axis=3), **ON_IMAGES)
-def depthwise_convolution(d: Draft, op: str, x: Tensor) -> Tensor:
+def depthwise_convolution(d: Draft, op: str, x: Wire) -> Wire:
     rows, columns, options = _sliding(d, x)
     multiplier = d.pick(1, 1, 2, 3)
     units = x.shape[3] * multiplier
@@ -64,7 +64,7 @@ def mediapipe_options(stride: Shape, padding: str) -> bytes:
 
 
 @generates("TRANSPOSE_CONV", types=(*REAL, DYNAMIC_RANGE), weights=Weights(bias=3, source=2), **ON_IMAGES)
-def transposed_convolution(d: Draft, op: str, x: Tensor) -> Tensor:
+def transposed_convolution(d: Draft, op: str, x: Wire) -> Wire:
     units, size, options = d.channels(), (d.between(1, 4), d.between(1, 4)), steps(d)
     grown = upscaled(x.shape, size, (options["stride_h"], options["stride_w"]), options["padding"])
     kernel = d.parameter(units, *size, x.shape[3], terms=size[0] * size[1] * x.shape[3])
@@ -75,7 +75,7 @@ def transposed_convolution(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 @generates("Convolution2DTransposeBias", types=(FLOAT,), **ON_IMAGES)
-def mediapipe_transposed_convolution(d: Draft, op: str, x: Tensor) -> Tensor:
+def mediapipe_transposed_convolution(d: Draft, op: str, x: Wire) -> Wire:
     units, size = d.channels(), (d.between(1, 4), d.between(1, 4))
     kernel = d.parameter(units, *size, x.shape[3], terms=size[0] * size[1] * x.shape[3])
     custom = mediapipe_options((d.between(1, 3), d.between(1, 3)), d.pick("SAME", "VALID"))
@@ -87,7 +87,7 @@ def _volume(d: Draft, rank: int) -> Shape:
 
 
 @generates("CONV_3D", types=(FLOAT,), ranks=(5,), shape=_volume)
-def convolution_3d(d: Draft, op: str, x: Tensor) -> Tensor:
+def convolution_3d(d: Draft, op: str, x: Wire) -> Wire:
     size, units = [d.between(1, min(extent, 3)) for extent in x.shape[1:4]], d.between(1, 5)
     kernel = d.parameter(*size, x.shape[4], units, terms=math.prod(size) * x.shape[4])
     dilation = d.pick(1, 2) if 2 * size[0] <= x.shape[1] else 1
@@ -96,7 +96,7 @@ def convolution_3d(d: Draft, op: str, x: Tensor) -> Tensor:
 
 
 @generates("CONV_3D_TRANSPOSE", types=(FLOAT,), ranks=(5,), shape=_volume)
-def transposed_convolution_3d(d: Draft, op: str, x: Tensor) -> Tensor:
+def transposed_convolution_3d(d: Draft, op: str, x: Wire) -> Wire:
     size, units = tuple(d.between(1, 3) for _ in range(3)), d.between(1, 5)
     options = {**steps(d), **d.activation(), "stride_d": d.pick(1, 2)}
     grown = upscaled(x.shape, size, tuple(options[f"stride_{axis}"] for axis in "dhw"), options["padding"])
@@ -106,14 +106,14 @@ def transposed_convolution_3d(d: Draft, op: str, x: Tensor) -> Tensor:
 
 @generates("L2_POOL_2D", types=(FLOAT,), **ON_IMAGES)
 @generates("AVERAGE_POOL_2D", "MAX_POOL_2D", types=REAL, same_scale=True, **ON_IMAGES)
-def pool(d: Draft, op: str, x: Tensor) -> Tensor:
+def pool(d: Draft, op: str, x: Wire) -> Wire:
     small = tuple(d.between(1, min(extent, 4)) for extent in x.shape[1:3])
     rows, columns = d.pick(small, small, x.shape[1:3])
     return d.op(op, x, filter_height=rows, filter_width=columns, **steps(d), **d.activation())
 
 
 @generates("RESIZE_BILINEAR", "RESIZE_NEAREST_NEIGHBOR", types=REAL, same_scale=True, **ON_IMAGES)
-def resize(d: Draft, op: str, x: Tensor) -> Tensor:
+def resize(d: Draft, op: str, x: Wire) -> Wire:
     mode = d.pick(None, "align_corners", "half_pixel_centers")
     options: dict[str, Any] = {mode: True, "version": 3} if mode else {}
     return d.op(op, x, [d.between(1, 20), d.between(1, 20)], **options)

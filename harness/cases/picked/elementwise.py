@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from ....lowlevel.model.graph import Shape
-from ...oracle.generate import DEFAULT_RANGE, Range
+from ...inputs.generate import DEFAULT_RANGE, Range
 from ..case import Case
-from ..draft import POSITIVE, Draft, Tensor
+from ..draft import POSITIVE, Draft, Wire
 from .variants import ACTIVATIONS, BATCHES, RANKS, in_context, spelled
 
 _BINARY = ("ADD", "SUB", "MUL", "DIV", "MAXIMUM", "MINIMUM", "POW", "SQUARED_DIFFERENCE", "PRELU")
@@ -77,7 +77,7 @@ def _unary_cases(op: str) -> Iterator[Case]:
         yield _unary(op, spelled(shape), shape)
     yield _unary(op, "large", (1, 5, 6, 4), "large values", span=_LARGE.get(op, (-200, 200)))
 
-    def after_conv(draft: Draft) -> Tensor:
+    def after_conv(draft: Draft) -> Wire:
         value = draft.conv(draft.source((1, 5, 6, 4)), 5)
         if op in _NEEDS_POSITIVE:
             value = draft.op("ADD", value, 6.0)
@@ -102,7 +102,7 @@ def _binary(
     quick: bool = False,
     **options: Any,
 ) -> Case:
-    def build(draft: Draft) -> Tensor:
+    def build(draft: Draft) -> Wire:
         operands = [draft.source(shapes[i], (spans or _spans(op))[i], constant == i) for i in (0, 1)]
         return draft.op(op, *operands, **options)
 
@@ -135,7 +135,7 @@ def _binary_cases(op: str) -> Iterator[Case]:
 
     span = POSITIVE if op in ("DIV", "POW") else DEFAULT_RANGE
 
-    def twice(draft: Draft) -> Tensor:
+    def twice(draft: Draft) -> Wire:
         value = draft.source(_WHOLE, span)
         # x − x and x ÷ x don't depend on x, which would leave a stale result unnoticed.
         return draft.op("ADD", draft.op(op, value, value), value)
@@ -155,7 +155,7 @@ def _binary_cases(op: str) -> Iterator[Case]:
     if op == "POW":
         for exponent in (2.0, 3.0):
 
-            def negative(draft: Draft, exponent: float = exponent) -> Tensor:
+            def negative(draft: Draft, exponent: float = exponent) -> Wire:
                 return draft.op("POW", draft.source(_WHOLE, (-2, -0.25)), [exponent])
 
             yield Case(op, f"negative-base-power-{exponent:g}", negative, ("a negative base",))

@@ -8,9 +8,9 @@ from itertools import permutations
 from typing import Any
 
 from ....lowlevel.model.graph import Shape
-from ...oracle.generate import DEFAULT_RANGE, Range
+from ...inputs.generate import DEFAULT_RANGE, Range
 from ..case import Case
-from ..draft import Draft, Tensor
+from ..draft import Draft, Wire
 from .variants import BATCHES, CHANNELS, RANKS, in_context, spelled
 
 _IMAGE: Shape = (1, 5, 6, 3)
@@ -30,7 +30,7 @@ def _case(
     span: Range = DEFAULT_RANGE,
     **options: Any,
 ) -> Case:
-    def build(draft: Draft) -> Tensor:
+    def build(draft: Draft) -> Wire:
         return draft.op(op, draft.source(shape, span), *constants, **options)
 
     return Case(op, f"{spelled(shape)}{suffix and '-'}{suffix}", build, tuple(traits))
@@ -95,7 +95,7 @@ def _concatenation() -> Iterator[Case]:
     def make(shape: Shape, axis: int, extents: Shape, constant: int | None = None) -> Case:
         at = axis % len(shape)
 
-        def build(draft: Draft) -> Tensor:
+        def build(draft: Draft) -> Wire:
             parts = [
                 draft.source((*shape[:at], extent, *shape[at + 1 :]), constant=constant == i)
                 for i, extent in enumerate(extents)
@@ -121,7 +121,7 @@ def _concatenation() -> Iterator[Case]:
 
 def _split() -> Iterator[Case]:
     def make(shape: Shape, axis: int, parts: int) -> Case:
-        def build(draft: Draft) -> Tensor:
+        def build(draft: Draft) -> Wire:
             return draft.op("SPLIT", draft.constant(axis), draft.source(shape), num_splits=parts)
 
         return Case("SPLIT", f"{spelled(shape)}-axis{axis}-into{parts}", build, (_along(shape, axis),))

@@ -11,7 +11,7 @@ import numpy as np
 from ....lowlevel.model import Quantization
 from ....lowlevel.model.graph import Array, Shape
 from ..case import Case
-from ..draft import Draft, Tensor
+from ..draft import Draft, Wire
 from ..number_types import DYNAMIC_RANGE, INT8, UINT8
 from ..ops.conversions import sparse_weights
 from ..ops.elementwise import UNIT_SCALE
@@ -21,7 +21,7 @@ from .variants import in_context, spelled
 _IMAGE: Shape = (1, 5, 6, 3)
 _WEIGHTED = ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED")
 _TYPES = {"int8": INT8, "uint8": UINT8}
-_Store = Callable[[Draft, Array, int], Tensor]
+_Store = Callable[[Draft, Array, int], Wire]
 
 
 def cases() -> Iterator[Case]:
@@ -59,7 +59,7 @@ def _grid(dtype: str, reach: float) -> Quantization:
 
 
 def _round_trip(dtype: str, shape: Shape) -> Case:
-    def build(draft: Draft) -> Tensor:
+    def build(draft: Draft) -> Wire:
         value = draft.op("QUANTIZE", draft.source(shape), dtype=dtype, quantization=_grid(dtype, 0.8))
         return draft.op("DEQUANTIZE", value, version=2)
 
@@ -69,7 +69,7 @@ def _round_trip(dtype: str, shape: Shape) -> Case:
 
 
 def _conversions(dtype: str) -> Iterator[Case]:
-    def source(draft: Draft) -> Tensor:
+    def source(draft: Draft) -> Wire:
         return draft.input(_IMAGE, None, dtype, quantization=_grid(dtype, 1))
 
     target: dict[str, Any] = {"dtype": "int8", "quantization": _grid("int8", 0.7)}
@@ -94,7 +94,7 @@ def _layer(draft: Draft, op: str) -> tuple[Shape, Array, int]:
 
 
 def _quantized(op: str, dtype: str) -> Case:
-    def build(draft: Draft) -> Tensor:
+    def build(draft: Draft) -> Wire:
         grid = _grid(dtype, 1)
         if op in _WEIGHTED:
             shape, weights, axis = _layer(draft, op)
@@ -126,7 +126,7 @@ def _quantized(op: str, dtype: str) -> Case:
 
 
 def _stored(subject: str, op: str, name: str, store: _Store) -> Case:
-    def build(draft: Draft) -> Tensor:
+    def build(draft: Draft) -> Wire:
         shape, weights, axis = _layer(draft, op)
         return draft.op(
             op, draft.source(shape), store(draft, weights, axis), draft.weights(weights.shape[axis])
@@ -136,11 +136,11 @@ def _stored(subject: str, op: str, name: str, store: _Store) -> Case:
     return Case(subject, f"{name}-weights{suffix}", build, (f"{name} weights",))
 
 
-def _half(draft: Draft, weights: Array, axis: int) -> Tensor:
+def _half(draft: Draft, weights: Array, axis: int) -> Wire:
     return draft.op("DEQUANTIZE", draft.constant(weights, "float16"), version=3)
 
 
-def _int8(draft: Draft, weights: Array, axis: int) -> Tensor:
+def _int8(draft: Draft, weights: Array, axis: int) -> Wire:
     grid = symmetric(weights, axis)
     return draft.constant(grid.quantize(weights, "int8"), quantization=grid)
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ....lowlevel.model.graph import Shape
 from ..case import Case
-from ..draft import Tensor
+from ..draft import Wire
 
 ACTIVATIONS = ("RELU", "RELU6", "RELU_N1_TO_1")
 # Around the slice of four channels that GPU kernels work in.
@@ -20,8 +20,8 @@ def spelled(shape: Sequence[int]) -> str:
     return "x".join(map(str, shape)) or "scalar"
 
 
-def _only(built: Tensor | list[Tensor]) -> Tensor:
-    assert isinstance(built, Tensor)
+def _only(built: Wire | list[Wire]) -> Wire:
+    assert isinstance(built, Wire)
     return built
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from ....lowlevel.model.graph import Shape
 from ..case import Case
-from ..draft import Draft, Tensor
+from ..draft import Draft, Wire
 from ..ops.windows import mediapipe_options, upscaled
 from .variants import ACTIVATIONS, CHANNELS, in_context, spelled
 
@@ -63,7 +63,7 @@ class _Layer:
             layer.op, variant, layer.build, (*traits, *(name for name, applies in shown.items() if applies))
         )
 
-    def build(self, draft: Draft) -> Tensor:
+    def build(self, draft: Draft) -> Wire:
         op, (batch, _, _, depth), (rows, columns) = self.op, self.shape, self.size
         value = draft.source(self.shape, (-self.scale, self.scale))
         options: dict[str, Any] = {
@@ -111,7 +111,7 @@ def cases() -> Iterator[Case]:
     yield from _batch_matmul()
 
 
-def _very_negative_pool(draft: Draft) -> Tensor:
+def _very_negative_pool(draft: Draft) -> Wire:
     """A kernel must start its maximum below any number that can come."""
     value = draft.source((1, 4, 6, 4), (-5e4, -2e4))
     return draft.op("MAX_POOL_2D", value, filter_height=2, filter_width=2, stride_h=2, stride_w=2)
@@ -172,7 +172,7 @@ def _fully_connected() -> Iterator[Case]:
     def make(
         shape: Shape, units: int, suffix: str = "", *traits: str, depth: int = 0, **options: Any
     ) -> Case:
-        def build(draft: Draft) -> Tensor:
+        def build(draft: Draft) -> Wire:
             terms, scale = depth or shape[-1], 9 if "fused_activation_function" in options else 1
             value = draft.source(shape, (-scale, scale))
             runtime = "run-time weights" in traits
@@ -199,7 +199,7 @@ def _fully_connected() -> Iterator[Case]:
 
 def _batch_matmul() -> Iterator[Case]:
     def make(left: Shape, right: Shape, *traits: str, constant: int | None = None, **options: Any) -> Case:
-        def build(draft: Draft) -> Tensor:
+        def build(draft: Draft) -> Wire:
             operands = [draft.source(shape, constant=constant == i) for i, shape in enumerate((left, right))]
             return draft.op("BATCH_MATMUL", *operands, **options)
 

@@ -17,23 +17,23 @@ from ....lowlevel.runners import RunnerInfo
 from ....lowlevel.runners.registry import parse_spec
 from ...agent import caches, machine
 from ...agent.protocol import Message, ProtocolError, field
-from ...verdict.status import Status
+from ...status import Status
 from ..agent import Agent, Stopped
 from ..device import DeviceError
 from ..remote import Remote
 from . import interpreted
 from .backend import NativeBackend
-from .litert import LiteRtGpu
-from .opencl import Cl, list_devices
+from .litert import NativeLiteRtGpu
+from .opencl import NativeCl, list_devices
 
 BACKENDS: dict[str, type[NativeBackend]] = {
-    "cpu": interpreted.Cpu,
-    "xnnpack": interpreted.Xnnpack,
-    "gpu": interpreted.Gpu,
-    "external": interpreted.External,
-    "nnapi": interpreted.Nnapi,
-    "litert-gpu": LiteRtGpu,
-    "cl": Cl,
+    "cpu": interpreted.NativeCpu,
+    "xnnpack": interpreted.NativeXnnpack,
+    "gpu": interpreted.NativeGpu,
+    "external": interpreted.NativeExternal,
+    "nnapi": interpreted.NativeNnapi,
+    "litert-gpu": NativeLiteRtGpu,
+    "cl": NativeCl,
 }
 _NEEDS_PYTHON = "needs the Python agent: install liteprobe on the device"
 

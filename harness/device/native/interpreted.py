@@ -53,7 +53,7 @@ def find(agent: Peer, library: str, symbol: str) -> str:
     return str(field(reply, "version", str))
 
 
-class Cpu(NativeBackend):
+class NativeCpu(NativeBackend):
     title = "TFLite"
 
     def describe(self) -> str:
@@ -93,7 +93,7 @@ class Cpu(NativeBackend):
         return UnsupportedError(f"unresolved custom op: {', '.join(custom)}")
 
 
-class _Delegated(Cpu):
+class _Delegated(NativeCpu):
     def open(self, model: Model, time_on: Sequence[Array] | None) -> RunnerInfo:
         device = self.device_name()
         reply = self._build(
@@ -119,7 +119,7 @@ class _Delegated(Cpu):
         return folder or None
 
 
-class Xnnpack(_Delegated):
+class NativeXnnpack(_Delegated):
     title = delegates.XnnpackDelegate.title
 
     def describe(self) -> str:
@@ -152,7 +152,7 @@ class Xnnpack(_Delegated):
         )
 
 
-class External(_Delegated):
+class NativeExternal(_Delegated):
     title = delegates.ExternalDelegate.title
 
     def describe(self) -> str:
@@ -167,7 +167,7 @@ class External(_Delegated):
         return {"library": self.spec["lib"], "options": options}
 
 
-class Nnapi(_Delegated):
+class NativeNnapi(_Delegated):
     title = delegates.NnapiDelegate.title
 
     def describe(self) -> str:
@@ -193,7 +193,7 @@ class Nnapi(_Delegated):
         }
 
 
-class Gpu(_Delegated):
+class NativeGpu(_Delegated):
     title = delegates.GpuDelegate.title
 
     def describe(self) -> str:

@@ -22,7 +22,7 @@ from .opencl import RemoteClDevice, choose_device, list_devices
 from .ports import model_fields
 
 
-class LiteRtGpu(NativeBackend):
+class NativeLiteRtGpu(NativeBackend):
     def describe(self) -> str:
         return str(self._device().device)
 

@@ -85,7 +85,7 @@ def _read(entry: Message, number: int, library: str) -> RemoteClDevice:
     return RemoteClDevice(device, frozenset(usable))
 
 
-class Cl(NativeBackend):
+class NativeCl(NativeBackend):
     resident = True
 
     def describe(self) -> str:

@@ -15,7 +15,7 @@ from ....lowlevel.model.graph import Array
 from ..boxes import Detector, overlap, overlap_bounds
 from ..intervals import hull, widened
 from ..rounding import exact, ulps
-from ..rule import Interval, Node, Rule
+from ..rule import Interval, Rule, Traced
 
 _OVERLAP_ROUNDING = 1e-5  # of an intersection over union, computed in float32
 
@@ -66,13 +66,13 @@ def _ordered(boxes: Array) -> Array:
     return np.concatenate([np.minimum(boxes[:, :2], boxes[:, 2:]), np.maximum(boxes[:, :2], boxes[:, 2:])], 1)
 
 
-def _decay(node: Node, overlaps: Array) -> Array:
+def _decay(node: Traced, overlaps: Array) -> Array:
     sigma = node.numbers(5)[0] if node.given(5) else 0
     kept = np.exp(-0.5 / sigma * np.square(overlaps)) if sigma > 0 else 1.0
     return np.where(overlaps >= node.numbers(3)[0], np.nan, kept)
 
 
-def _non_max_suppression(node: Node, boxes: Array, scores: Array) -> list[Array]:
+def _non_max_suppression(node: Traced, boxes: Array, scores: Array) -> list[Array]:
     boxes, scores, least = _ordered(boxes), scores.copy(), node.numbers(4)[0]
     picks, kept, count = np.zeros(node.output.size, int), np.zeros(node.output.size), 0
     while count < len(picks) and (scores > least).any():
@@ -83,7 +83,7 @@ def _non_max_suppression(node: Node, boxes: Array, scores: Array) -> list[Array]
     return [picks, kept, np.array(count)] if node.given(5) else [picks, np.array(count)]
 
 
-def _suppression_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _suppression_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     (least, most), count = (_ordered(end) for end in operands[0]), node.output.size
 
     def factors(box: int) -> Interval:
@@ -99,7 +99,7 @@ def _suppression_bounds(node: Node, operands: Sequence[Interval]) -> list[Interv
     )
 
 
-def _detection_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _detection_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     detector, (encodings, scores, anchors) = Detector.of(node.op), operands
     extremes = (np.hstack([centres[:, :2], sizes[:, 2:]]) for centres in anchors for sizes in anchors)
     least, most = hull([end for each in extremes for end in detector.corner_bounds(*encodings, each)])
@@ -132,7 +132,7 @@ def _detection_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval
     return [*((first[None], last[None]) for first, last in bounds), (fewest[None] * 1.0, count[None] * 1.0)]
 
 
-def _lacks_for_detection(node: Node) -> str:
+def _lacks_for_detection(node: Traced) -> str:
     return (
         ""
         if Detector.of(node.op).classes_per_box == 1

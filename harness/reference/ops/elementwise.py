@@ -11,11 +11,11 @@ import numpy as np
 
 from ....lowlevel.model import Value
 from ....lowlevel.model.graph import Array
-from ..formats import Format
+from ..formats import FloatFormat
 from ..intervals import corners, is_point, rising, turning_at, unknown_where
 from ..numbers import is_exact, step_of, to_numbers, to_stored
 from ..rounding import EXP_RANGE, dequantizing_limit, exact, log_error_near_one, rounded, ulps, within
-from ..rule import BoundsRule, ErrorRule, Interval, Node, ResultRule, Rule
+from ..rule import BoundsRule, ErrorRule, Interval, ResultRule, Rule, Traced
 
 _GELU_MINIMUM = -0.752
 _CDF_REACH, _CDF_KNOTS = 9, 2048  # the table's half width, and its knots in each unit
@@ -25,7 +25,7 @@ def _logistic(x: Array) -> Array:
     return np.asarray(np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))))
 
 
-def _gelu(node: Node, x: Array) -> Array:
+def _gelu(node: Traced, x: Array) -> Array:
     if node.option("approximate"):
         return x * _logistic(2 * math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x))
     return np.asarray(x * _normal_cdf(x), x.dtype)
@@ -55,14 +55,14 @@ def _leaky(x: Array, slope: Array | float) -> Array:
 
 
 @within
-def _division_error(node: Node, x: Sequence[Array], y: Array, form: Format) -> Array:
+def _division_error(node: Traced, x: Sequence[Array], y: Array, form: FloatFormat) -> Array:
     """The reciprocal of a large divisor may be flushed. One beyond the range is an overflow."""
     size = np.abs(x[1])
     return np.where((size * form.smallest > 0.99) & (size <= form.largest), y, 2.5 * form.ulp * y)
 
 
 @within
-def _power_error(node: Node, x: Sequence[Array], y: Array, form: Format) -> Array:
+def _power_error(node: Traced, x: Sequence[Array], y: Array, form: FloatFormat) -> Array:
     """As exp2(b × log2(a))."""
     exponent = np.abs(x[1])
     power = np.where(y > 0, exponent * np.abs(np.log2(np.abs(x[0]))), 0)
@@ -74,13 +74,13 @@ def _exp_ulps(x: Array) -> Array:
 
 
 @within
-def _wave_error(node: Node, x: Sequence[Array], y: Array, form: Format) -> Array:
+def _wave_error(node: Traced, x: Sequence[Array], y: Array, form: FloatFormat) -> Array:
     """The error of reducing the argument grows with it."""
     return np.asarray((2.0**-7 if form.is_half else 2.0**-11) + 2 * form.ulp * np.abs(x[0]))
 
 
 @within
-def _conversion_error(node: Node, x: Sequence[Array], y: Array, form: Format) -> Array | float:
+def _conversion_error(node: Traced, x: Sequence[Array], y: Array, form: FloatFormat) -> Array | float:
     return dequantizing_limit(node.data, form) if step_of(node.data) else form.ulp * y
 
 
@@ -100,31 +100,31 @@ _gelu_error = within(lambda _, x, y, form: np.abs(x[0]) * max(2 * form.ulp, 5e-6
 _hard_swish_error = within(lambda _, x, y, form: form.ulp * (y + np.where(abs(x[0]) < 3.1, abs(x[0]) / 4, 0)))
 
 
-def _quotient_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _quotient_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     [(least, most)] = corners(node, operands)
     pole = np.asarray((operands[1][0] <= 0) & (operands[1][1] >= 0))
     return [unknown_where(pole, (least, most), node.output.dtype)]
 
 
-def _distance_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _distance_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     first, second = operands
     nearest = np.clip(second[0], *first)
     return corners(node, [(*first, nearest), (*second, np.clip(nearest, *second))])
 
 
-def _wave_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _wave_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     [(least, most)], (low, high) = corners(node, operands), operands[0]
     bulge = np.square(high - low) / 8  # the curve leaves its chord by no more than this
     return [(np.maximum(least - bulge, -1), np.minimum(most + bulge, 1))]
 
 
-def _divide(node: Node, a: Array, b: Array) -> Array:
+def _divide(node: Traced, a: Array, b: Array) -> Array:
     if a.dtype.kind not in "iu":
         return np.asarray(a / b)
     return np.asarray((a - np.fmod(a, b)) // b)  # towards zero
 
 
-def _remainder_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _remainder_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     """Of integers. Within one period it rises, and otherwise it can be any remainder."""
     (low, high), (least, most) = operands
     rises = (least == most) & (low // least == high // least)
@@ -136,11 +136,11 @@ def _remainder_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval
     ]
 
 
-def _power(node: Node, a: Array, b: Array) -> Array:
+def _power(node: Traced, a: Array, b: Array) -> Array:
     return np.asarray(np.power(a, np.maximum(b, 0) if a.dtype.kind in "iu" else b))  # TFLite refuses the rest
 
 
-def _angle_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _angle_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     [(least, most)], (y, x) = corners(node, operands), operands
     on_cut = (y[0] <= 0) & (y[1] >= 0) & (x[0] <= 0)
     return [(np.where(on_cut, -np.pi, least), np.where(on_cut, np.pi, most))]
@@ -151,7 +151,7 @@ def _stored_integers(value: Value, x: Array) -> Array:
     return value.quantization.quantize(x, value.dtype) if value.quantization and step_of(value) else x
 
 
-def _cast(node: Node, x: Array) -> Array:
+def _cast(node: Traced, x: Array) -> Array:
     x, target = _stored_integers(node.data, x), node.output
     if target.quantization and step_of(target):
         return target.quantization.dequantize(x.astype(target.dtype))
@@ -164,7 +164,7 @@ def _cast(node: Node, x: Array) -> Array:
     )
 
 
-def _cast_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _cast_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     (low, high), dtype = (_stored_integers(node.data, end) for end in operands[0]), node.output.dtype
     if dtype == "bool":
         return [((low > 0) | (high < 0), (low != 0) | (high != 0))]
@@ -177,12 +177,12 @@ def _cast_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
     return [unknown_where(np.asarray(outside & ((low != high) | (low.dtype.kind == "f"))), result, dtype)]
 
 
-def _bitcast(node: Node, x: Array) -> Array:
+def _bitcast(node: Traced, x: Array) -> Array:
     flat = to_stored(node.data, x).reshape(-1).view(node.output.dtype)
     return to_numbers(node.output, flat.reshape(node.output.shape))
 
 
-def _bitcast_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _bitcast_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     [result], unsure = node.compute([operands[0][0]]), ~is_point(operands[0])
     if node.data.dtype.startswith("float"):  # a zero may have either sign
         unsure = np.asarray(unsure | (operands[0][0] == 0))
@@ -205,7 +205,7 @@ def _curve(result: ResultRule, error: ErrorRule, bounds: BoundsRule, **flags: An
     return Rule(result, error, bounds, tabulated=True, **flags)
 
 
-def _same(_: Node, x: Array) -> Array:
+def _same(_: Traced, x: Array) -> Array:
     """Tensors hold real numbers here, and each result is rounded to its own tensor's steps afterwards."""
     return x
 

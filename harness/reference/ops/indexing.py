@@ -10,22 +10,22 @@ import numpy as np
 
 from ....lowlevel.model.graph import Array
 from ....lowlevel.model.ops.indexing import gather_axes
-from ..formats import Format
+from ..formats import FloatFormat
 from ..intervals import hull, is_point, rising, unknown_where
 from ..numbers import is_exact, lowest_or_highest
 from ..rounding import exact, storage_error
-from ..rule import BoundsRule, Interval, Node, ResultRule, Rule
+from ..rule import BoundsRule, Interval, ResultRule, Rule, Traced
 from .movement import fills_with_zero_bytes
 
 _NARROW = 16  # an index with no more candidates than this has each of them tried
 
 
-def _at(node: Node, operands: Sequence[Interval], indices: Array) -> list[Interval]:
+def _at(node: Traced, operands: Sequence[Interval], indices: Array) -> list[Interval]:
     """The bounds for one choice of the last operand."""
     return rising(node, [*operands[:-1], (indices, indices)])
 
 
-def _gather(node: Node, x: Array, indices: Array) -> Array:
+def _gather(node: Traced, x: Array, indices: Array) -> Array:
     """TFLite stops at an index out of range, so whatever a backend gives there is left open."""
     axis, shared = gather_axes(node) if node.op.options else (0, 0)
     if not x.size:
@@ -41,17 +41,17 @@ def _gather(node: Node, x: Array, indices: Array) -> Array:
     return picked.reshape(node.output.shape)
 
 
-def _gather_nd(node: Node, x: Array, indices: Array) -> Array:
+def _gather_nd(node: Traced, x: Array, indices: Array) -> Array:
     if not x.size or not indices.size:
         return np.zeros(node.output.shape, x.dtype) if not x.size else np.broadcast_to(x, node.output.shape)
     inside = np.clip(indices, 0, np.subtract(x.shape[: indices.shape[-1]], 1))
     return np.asarray(x[tuple(np.moveaxis(inside, -1, 0))])
 
 
-def _picking(axes: Callable[[Node], tuple[int, ...]]) -> BoundsRule:
+def _picking(axes: Callable[[Traced], tuple[int, ...]]) -> BoundsRule:
     """For an op that picks along these axes of its data."""
 
-    def bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+    def bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
         data, (first, last) = operands
         if np.array_equal(first, last) or not data[0].size:
             return _at(node, operands, first)
@@ -83,7 +83,7 @@ def _along(x: Array, axes: tuple[int, ...]) -> list[int]:
     return [n if axis in axes else 1 for axis, n in enumerate(x.shape)]
 
 
-def _placing(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _placing(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     """For an op that moves its data to where the last operand says: in doubt, any number may be anywhere."""
     [(low, high)] = _at(node, operands, operands[-1][0])
     if is_point(operands[-1]).all():
@@ -93,16 +93,16 @@ def _placing(node: Node, operands: Sequence[Interval]) -> list[Interval]:
     return [(np.full_like(low, numbers.min()), np.full_like(high, numbers.max()))]
 
 
-def _hot_places(node: Node, indices: Array) -> tuple[Array, Array]:
+def _hot_places(node: Traced, indices: Array) -> tuple[Array, Array]:
     axis = node.axis(node.option("axis"), indices.ndim + 1)
     return np.indices(node.output.shape, sparse=True)[axis], np.expand_dims(indices, axis)
 
 
-def _one_hot(node: Node, on: Array, off: Array, indices: Array) -> Array:
+def _one_hot(node: Traced, on: Array, off: Array, indices: Array) -> Array:
     return np.where(np.equal(*_hot_places(node, indices)), on.reshape(()), off.reshape(()))
 
 
-def _one_hot_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _one_hot_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     on, off, (first, last) = operands
     (places, first_place), (_, last_place) = _hot_places(node, first), _hot_places(node, last)
     unsure = (first_place <= places) & (places <= last_place) & (first_place != last_place)
@@ -110,13 +110,13 @@ def _one_hot_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
     return [(np.where(unsure, least, low), np.where(unsure, most, high))]
 
 
-def _update_slice(node: Node, x: Array, update: Array, starts: Array) -> Array:
+def _update_slice(node: Traced, x: Array, update: Array, starts: Array) -> Array:
     result, firsts = x.copy(), np.clip(starts.ravel(), 0, np.subtract(x.shape, update.shape))
     result[tuple(slice(first, first + n) for first, n in zip(firsts, update.shape, strict=True))] = update
     return result
 
 
-def _sparse_to_dense(node: Node, values: Array, default: Array, indices: Array) -> Array:
+def _sparse_to_dense(node: Traced, values: Array, default: Array, indices: Array) -> Array:
     result = np.full(node.output.shape, default.reshape(()), values.dtype)
     if result.size:
         result.flat[np.ravel_multi_index(tuple(indices.reshape(-1, result.ndim).T), result.shape, "clip")] = (
@@ -125,22 +125,22 @@ def _sparse_to_dense(node: Node, values: Array, default: Array, indices: Array) 
     return result
 
 
-def _reverse_sequence(node: Node, x: Array, lengths: Array) -> Array:
+def _reverse_sequence(node: Traced, x: Array, lengths: Array) -> Array:
     along, batch = (node.axis(node.option(key), x.ndim) for key in ("seq_dim", "batch_dim"))
     places: Array = np.indices(x.shape, sparse=True)[along]
     ends = np.clip(lengths, 0, x.shape[along]).reshape(_along(x, (batch,)))
     return np.take_along_axis(x, np.where(places < ends, ends - 1 - places, places), along)
 
 
-def _scatter(node: Node, updates: Array, indices: Array) -> Array:
+def _scatter(node: Traced, updates: Array, indices: Array) -> Array:
     result, depth = np.zeros(node.output.shape, updates.dtype), indices.shape[-1]
     inside = ((indices >= 0) & (indices < result.shape[:depth])).all(axis=-1)
     np.add.at(result, tuple(indices[inside].T), updates[inside])
     return result
 
 
-def _segments(combine: Any, start: Callable[[Node], Any]) -> ResultRule:
-    def result(node: Node, x: Array, ids: Array) -> Array:
+def _segments(combine: Any, start: Callable[[Traced], Any]) -> ResultRule:
+    def result(node: Traced, x: Array, ids: Array) -> Array:
         totals = np.full(node.output.shape, start(node), x.dtype)
         inside = (ids >= 0) & (ids < len(totals))  # a negative id drops its row
         combine.at(totals, ids[inside], x[inside])
@@ -152,14 +152,14 @@ def _segments(combine: Any, start: Callable[[Node], Any]) -> ResultRule:
 _segment_sum = _segments(np.add, lambda node: 0)
 
 
-def _adding_error(node: Node, operands: Sequence[Array], result: Array, form: Format) -> Array:
+def _adding_error(node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat) -> Array:
     """Each addition but the first rounds a partial sum, and those stay below the sum of the sizes."""
     x, indices = operands
     counts, sizes = (node.compute([terms, indices])[0] for terms in (np.ones_like(x), np.abs(x)))
     return np.asarray(storage_error(sizes, form) * np.sqrt(np.maximum(counts - 1, 0)))
 
 
-def _adding_bounds(node: Node, operands: Sequence[Interval], unsure: Array) -> list[Interval]:
+def _adding_bounds(node: Traced, operands: Sequence[Interval], unsure: Array) -> list[Interval]:
     """A row whose index is `unsure` may join or leave any total."""
     [(low, high)] = _at(node, operands, operands[1][0])
     if low.dtype == bool:
@@ -168,20 +168,20 @@ def _adding_bounds(node: Node, operands: Sequence[Interval], unsure: Array) -> l
     return [(low - reach, high + reach)]
 
 
-def _scatter_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _scatter_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     return _adding_bounds(node, operands, np.asarray(~is_point(operands[1]).all(axis=-1)))
 
 
-def _segment_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _segment_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     return _adding_bounds(node, operands, ~is_point(operands[1]))
 
 
-def _multiplying_error(node: Node, operands: Sequence[Array], result: Array, form: Format) -> Array:
+def _multiplying_error(node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat) -> Array:
     counts = _segment_sum(node, np.ones_like(operands[0]), operands[1])
     return np.asarray(storage_error(result, form) * 2 * np.sqrt(counts))
 
 
-def _multiplying_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _multiplying_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     (low, high), ids = (end.astype(np.float64) for end in operands[0]), operands[1]
     middle, size, reach = (
         node.compute([x, ids[0]])[0]
@@ -194,13 +194,13 @@ def _multiplying_bounds(node: Node, operands: Sequence[Interval]) -> list[Interv
     return [unknown_where(np.asarray(not is_point(ids).all()), (ends[0], ends[1]), node.output.dtype)]
 
 
-def _hashtable_lookup(node: Node, table: Array, wanted: Array, keys: Array) -> list[Array]:
+def _hashtable_lookup(node: Traced, table: Array, wanted: Array, keys: Array) -> list[Array]:
     rows = np.minimum(np.searchsorted(keys, wanted), len(keys) - 1)
     found = keys[rows] == wanted
     return [np.where(found.reshape(-1, *[1] * (table.ndim - 1)), table[rows], 0), found]
 
 
-def _hashtable_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _hashtable_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     table, wanted, keys = operands
     rows, hits = rising(node, [table, (wanted[0], wanted[0]), (keys[0], keys[0])])
     unsure = ~is_point(wanted) | (not is_point(keys).all())
@@ -212,7 +212,7 @@ def _hashtable_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval
     ]
 
 
-def _unique(node: Node, x: Array) -> list[Array]:
+def _unique(node: Traced, x: Array) -> list[Array]:
     """In the order in which they first occur."""
     _, firsts, classes = np.unique(node.contents(0), return_index=True, return_inverse=True)
     order = np.argsort(firsts)
@@ -223,7 +223,7 @@ def _on_indices(result: ResultRule, bounds: BoundsRule, **flags: Any) -> Rule:
     return Rule(result, exact, bounds, on_integers=True, **flags)
 
 
-def _first_axes(node: Node) -> tuple[int, ...]:
+def _first_axes(node: Traced) -> tuple[int, ...]:
     return tuple(range(node.shape(1)[-1]))
 
 

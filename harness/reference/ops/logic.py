@@ -11,13 +11,13 @@ from ....lowlevel.model.graph import Array
 from ..intervals import corners, is_point, rising, scrambling, unknown_where, widened
 from ..numbers import step_of
 from ..rounding import exact
-from ..rule import BoundsRule, Interval, Node, Rule
+from ..rule import BoundsRule, Interval, Rule, Traced
 
 # Integer kernels compare real numbers with this many in the last place, whatever the steps are.
 _FIXED_POINT = 2.0**-8
 
 
-def _shared_step(node: Node) -> float:
+def _shared_step(node: Traced) -> float:
     """The step of both operands, if they have one that every kernel tells apart."""
     first, second = (node.values[index] for index in node.operands)
     return (
@@ -28,14 +28,14 @@ def _shared_step(node: Node) -> float:
 
 
 def _comparison(function: Any, bounds: BoundsRule) -> Rule:
-    def result(node: Node, a: Array, b: Array) -> Array:
+    def result(node: Traced, a: Array, b: Array) -> Array:
         step = _shared_step(node)
         return np.asarray(function(np.rint(a / step), np.rint(b / step)) if step else function(a, b))
 
     return Rule(result, exact, bounds, on_integers=True)
 
 
-def _blurred(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _blurred(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     if step := _shared_step(node):
         return [(np.rint(low / step) * step, np.rint(high / step) * step) for low, high in operands]
     if any(step_of(node.values[index]) for index in node.operands):
@@ -43,31 +43,31 @@ def _blurred(node: Node, operands: Sequence[Interval]) -> list[Interval]:
     return list(operands)
 
 
-def _order_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _order_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     return corners(node, _blurred(node, operands))
 
 
-def _equal_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _equal_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     a, b = _blurred(node, operands)
     return [(is_point(a) & is_point(b) & (a[0] == b[0]), (a[0] <= b[1]) & (b[0] <= a[1]))]
 
 
-def _unequal_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _unequal_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     [(surely, maybe)] = _equal_bounds(node, operands)
     return [(~maybe, ~surely)]
 
 
-def _select(node: Node, a: Array, b: Array, condition: Array) -> Array:
+def _select(node: Traced, a: Array, b: Array, condition: Array) -> Array:
     return np.where(condition, a, b)
 
 
-def _select_rows(node: Node, a: Array, b: Array, condition: Array) -> Array:
+def _select_rows(node: Traced, a: Array, b: Array, condition: Array) -> Array:
     if condition.size == 1:
         return (a if condition.item() else b).reshape(node.output.shape)
     return np.where(condition.reshape(condition.shape + (1,) * (a.ndim - condition.ndim)), a, b)
 
 
-def _select_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _select_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     a, b, conditions = operands
     lows, highs = ([node.compute([a[side], b[side], each])[0] for each in conditions] for side in (0, 1))
     return [(np.minimum(*lows), np.maximum(*highs))]
@@ -77,7 +77,7 @@ def _shift_right(a: Array, b: Array) -> Array:
     return np.asarray(a >> np.clip(b, 0, 8 * a.itemsize - 1))
 
 
-def _shift_left_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _shift_left_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     """A count outside the width of the type is undefined, and processors differ on it."""
     [bounds], (fewest, most) = scrambling(node, operands), operands[1]
     return [unknown_where(np.asarray((fewest < 0) | (most >= 8 * most.itemsize)), bounds, node.output.dtype)]

@@ -11,14 +11,14 @@ from ....lowlevel.model.ops import movement
 from ..intervals import hull, rising
 from ..numbers import step_of, to_real, to_stored
 from ..rounding import exact
-from ..rule import Interval, Node, ResultRule, Rule
+from ..rule import Interval, ResultRule, Rule, Traced
 
 
-def _move(result: ResultRule, lacks: Callable[[Node], str] | None = None) -> Rule:
+def _move(result: ResultRule, lacks: Callable[[Traced], str] | None = None) -> Rule:
     return Rule(result, exact, rising, on_integers=True, lacks=lacks)
 
 
-def fills_with_zero_bytes(node: Node) -> str:
+def fills_with_zero_bytes(node: Traced) -> str:
     """For a kernel that takes a stored zero for a real one."""
     grid = node.output.quantization
     return (
@@ -26,24 +26,24 @@ def fills_with_zero_bytes(node: Node) -> str:
     )
 
 
-def _pad(node: Node, x: Array, fill: Array | None = None) -> Array:
+def _pad(node: Traced, x: Array, fill: Array | None = None) -> Array:
     padded = np.full(node.output.shape, 0 if fill is None else fill.reshape(()), x.dtype)
     starts = (before for before, _ in movement.paddings(node))
     padded[tuple(slice(start, start + n) for start, n in zip(starts, x.shape, strict=True))] = x
     return padded
 
 
-def _depth_to_space(node: Node, x: Array) -> Array:
+def _depth_to_space(node: Traced, x: Array) -> Array:
     block, depth = node.option("block_size"), node.output.shape[3]
     return x.reshape(*x.shape[:3], block, block, depth).swapaxes(2, 3).reshape(node.output.shape)
 
 
-def _space_to_depth(node: Node, x: Array) -> Array:
+def _space_to_depth(node: Traced, x: Array) -> Array:
     (batch, height, width, _), block = node.output.shape, node.option("block_size")
     return x.reshape(batch, height, block, width, block, x.shape[3]).swapaxes(2, 3).reshape(node.output.shape)
 
 
-def _mirror_pad(node: Node, x: Array) -> Array:
+def _mirror_pad(node: Traced, x: Array) -> Array:
     if not x.size or not x.ndim:
         return x.reshape(node.output.shape)
     return np.pad(
@@ -63,27 +63,27 @@ def _spaced(x: Array, fill: Array, shape: Shape, spacing: Sequence[tuple[int, in
     return result
 
 
-def _stablehlo_pad(node: Node, x: Array, fill: Array) -> Array:
+def _stablehlo_pad(node: Traced, x: Array, fill: Array) -> Array:
     return _spaced(
         x, fill, node.output.shape, [(before, gap + 1) for before, _, gap in movement.spacing(node)]
     )
 
 
-def _split_v(node: Node, x: Array) -> list[Array]:
+def _split_v(node: Traced, x: Array) -> list[Array]:
     axis = node.integers(2)[0]
     return np.split(
         x, np.cumsum([node.values[index].shape[axis] for index in node.op.outputs[:-1]], dtype=int), axis
     )
 
 
-def _space_to_batch(node: Node, x: Array) -> Array:
+def _space_to_batch(node: Traced, x: Array) -> Array:
     (sizes, margins), (_, *image, depth) = movement.blocks(node), node.output.shape
     tiles = np.pad(x, [(0, 0), *margins, (0, 0)]).reshape(len(x), *np.ravel([image, sizes], "F"), depth)
     last = tiles.ndim - 1
     return tiles.transpose(*range(2, last, 2), 0, *range(1, last, 2), last).reshape(node.output.shape)
 
 
-def _batch_to_space(node: Node, x: Array) -> Array:
+def _batch_to_space(node: Traced, x: Array) -> Array:
     (sizes, margins), (batch, *image, depth) = movement.blocks(node), node.output.shape
     count, tiles = len(sizes), x.reshape(*sizes, batch, *x.shape[1:])
     tiles = tiles.transpose(
@@ -99,11 +99,11 @@ def _with_diagonal(matrices: Array, diagonal: Array) -> Array:
     return result
 
 
-def _reread(node: Node, x: Array) -> Array:
+def _reread(node: Traced, x: Array) -> Array:
     return to_real(node.output, to_stored(node.data, x))
 
 
-def _reread_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _reread_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     return [hull([*operands[0], *rising(node, operands)[0]])]
 
 

@@ -12,10 +12,10 @@ import numpy as np
 from ....lowlevel.model.graph import Array
 from ....lowlevel.model.ops import Role, Site, Window
 from .. import images
-from ..formats import Format
+from ..formats import FloatFormat
 from ..numbers import step_of
 from ..partial_sums import detours, may_stray
-from ..rule import Interval, Node, Rule, Sums
+from ..rule import Interval, Rule, Sums, Traced
 
 # Winograd's F(4×4, 3×3) against direct summation, and the fewest channels that it pays for.
 _WINOGRAD, _WINOGRAD_CHANNELS = 4.0, 8
@@ -37,7 +37,7 @@ def is_dynamic_range(site: Site) -> bool:
     return any(step_of(site.values[index]) for index in weights) and bool(data) and not step_of(site.data)
 
 
-def int32_sum_steps(node: Node) -> Array | None:
+def int32_sum_steps(node: Traced) -> Array | None:
     """What a unit of each channel's sum stands for, if integer kernels add this op's products in 32 bits."""
     if node.rule.sums is None or node.rule.sums.axes is None or not step_of(node.output):
         return None
@@ -51,16 +51,16 @@ def int32_sum_steps(node: Node) -> Array | None:
     return steps if fits and (bias[0].dtype == "int32" if bias else narrow) else None
 
 
-def _terms(node: Node) -> int:
+def _terms(node: Traced) -> int:
     assert node.rule.sums is not None
     return node.rule.sums.terms(node)
 
 
 def _error(
-    node: Node,
+    node: Traced,
     operands: Sequence[Array],
     result: Array,
-    form: Format,
+    form: FloatFormat,
     tiled: bool = False,
     by_row: bool = False,
 ) -> Array:
@@ -90,7 +90,7 @@ def _error(
     return np.asarray(np.sqrt(variance))
 
 
-def _energy(node: Node, operands: Sequence[Array], result: Array) -> Array:
+def _energy(node: Traced, operands: Sequence[Array], result: Array) -> Array:
     """The sum of the terms' squares. Nothing cancels in it, so float32 does wherever its range does."""
     [energy] = node.compute([np.square(operand, dtype=np.float32) for operand in operands])
     least, most = _FLOAT32_ENERGIES
@@ -99,7 +99,7 @@ def _energy(node: Node, operands: Sequence[Array], result: Array) -> Array:
     return node.compute([np.square(operand) for operand in operands])[0]
 
 
-def _shifted(node: Node, result: Array, shift: Array, weights: Array) -> Array | None:
+def _shifted(node: Traced, result: Array, shift: Array, weights: Array) -> Array | None:
     """float32 has the shift's effect to seven digits, in half the time that float64 takes for the whole."""
     if _terms(node) < _TERMS_WORTH_NARROWING:
         return None
@@ -112,20 +112,20 @@ def _shifted(node: Node, result: Array, shift: Array, weights: Array) -> Array |
     return moved
 
 
-def _conv_2d_error(node: Node, operands: Sequence[Array], result: Array, form: Format) -> Array:
+def _conv_2d_error(node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat) -> Array:
     window, (units, _, _, depth) = node.window, node.shape(1)
     plain = window.size == (3, 3) and window.stride == window.dilation == (1, 1)
     tiled = plain and min(units, depth) >= _WINOGRAD_CHANNELS and not step_of(node.output)
     return _error(node, operands, result, form, tiled)
 
 
-def _reach(node: Node, error: Array, form: Format) -> Array:
+def _reach(node: Traced, error: Array, form: FloatFormat) -> Array:
     return np.asarray(
         _WANDER * error / (form.unit * math.sqrt(_PER_ADDITION * _terms(node) + _DIRECT_ROUNDINGS))
     )
 
 
-def _variance(node: Node, operands: Sequence[Array], variances: Sequence[Array | None]) -> Array:
+def _variance(node: Traced, operands: Sequence[Array], variances: Sequence[Array | None]) -> Array:
     total = np.zeros(())
     if variances[0] is not None:
         total = node.compute([variances[0], np.square(operands[1])])[0]
@@ -134,7 +134,7 @@ def _variance(node: Node, operands: Sequence[Array], variances: Sequence[Array |
     return total
 
 
-def bilinear_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def bilinear_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     middles = [(low + high) / 2 for low, high in operands]
     radii = [(high - low) / 2 for low, high in operands]
     radius = node.compute([radii[0], np.abs(middles[1]) + radii[1], *radii[2:]])[0]
@@ -144,13 +144,13 @@ def bilinear_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
 
 
 def _product(
-    multiply: Callable[[Node, Array, Array], Array],
-    terms: Callable[[Node], int],
-    axes: Callable[[Node], tuple[int, ...]],
+    multiply: Callable[[Traced, Array, Array], Array],
+    terms: Callable[[Traced], int],
+    axes: Callable[[Traced], tuple[int, ...]],
     error: Any = _error,
     **flags: Any,
 ) -> Rule:
-    def result(node: Node, x: Array, weights: Array, bias: Array | None = None) -> Array:
+    def result(node: Traced, x: Array, weights: Array, bias: Array | None = None) -> Array:
         total = multiply(node, x, weights)
         if bias is not None:
             total += bias.reshape(-1)
@@ -159,29 +159,29 @@ def _product(
     return Rule(result, error, bilinear_bounds, sums=Sums(terms, _variance, _reach, _shifted, axes), **flags)
 
 
-def _fully_connected(node: Node, x: Array, weights: Array) -> Array:
+def _fully_connected(node: Traced, x: Array, weights: Array) -> Array:
     return np.asarray(x.reshape(-1, weights.shape[1]) @ weights.T).reshape(node.output.shape)
 
 
-def _batch_matmul(node: Node, a: Array, b: Array) -> Array:
+def _batch_matmul(node: Traced, a: Array, b: Array) -> Array:
     a, b = (m.swapaxes(-1, -2) if node.option(key) else m for m, key in ((a, "adj_x"), (b, "adj_y")))
     return np.asarray(a @ b)
 
 
-def _per_unit(node: Node) -> int:
+def _per_unit(node: Traced) -> int:
     return math.prod(node.shape(1)[1:])
 
 
-def _volume_terms(node: Node) -> int:
+def _volume_terms(node: Traced) -> int:
     return math.prod(node.window.size) * node.data.shape[-1]
 
 
-def _transposed_terms(node: Node) -> int:
+def _transposed_terms(node: Traced) -> int:
     taps = (-(-size // stride) for size, stride in zip(node.window.size, node.window.stride, strict=True))
     return math.prod(taps) * node.data.shape[-1]
 
 
-def _all_but_the_first(node: Node) -> tuple[int, ...]:
+def _all_but_the_first(node: Traced) -> tuple[int, ...]:
     return tuple(range(1, len(node.shape(1))))
 
 

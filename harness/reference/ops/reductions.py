@@ -10,11 +10,11 @@ import numpy as np
 
 from ....lowlevel.model.graph import Array
 from ....lowlevel.model.ops.reductions import chosen_axis, reduced_axes
-from ..formats import Format
+from ..formats import FloatFormat
 from ..intervals import rising
 from ..numbers import lowest_or_highest, step_of
 from ..rounding import EXP_RANGE, exact, log_error_near_one, longest_sum, storage_error, within
-from ..rule import ErrorRule, Interval, Node, ResultRule, Rule, Sums
+from ..rule import ErrorRule, Interval, ResultRule, Rule, Sums, Traced
 from ..totals import accumulator_type, running_error, total_error
 
 _INT16_EXP_RANGE = 10
@@ -31,7 +31,7 @@ def _mean(x: Array, axis: tuple[int, ...]) -> Array:
 
 
 def _extreme(function: Callable[..., Any], sign: int) -> Rule:
-    def result(node: Node, x: Array) -> Array:
+    def result(node: Traced, x: Array) -> Array:
         if x.size:
             return np.reshape(function(x, axis=reduced_axes(node)), node.output.shape)
         return np.full(node.output.shape, lowest_or_highest(node.output, -sign))
@@ -39,21 +39,21 @@ def _extreme(function: Callable[..., Any], sign: int) -> Rule:
     return Rule(result, exact, rising, on_integers=True)
 
 
-def _product_error(node: Node, operands: Sequence[Array], result: Array, form: Format) -> Array:
+def _product_error(node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat) -> Array:
     steps = 0.0
     if step_of(node.output):  # the integer kernel rescales and rounds after every factor
         steps = step_of(node.output) * _count(node)
     return np.asarray(storage_error(result, form) * (1 + 2 * math.sqrt(_count(node))) + steps)
 
 
-def _product_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _product_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     low, high = (end.astype(np.float64) for end in operands[0])
     middle, size = node.compute([(low + high) / 2])[0], node.compute([np.abs(low + high) / 2])[0]
     radius = node.compute([np.maximum(-low, high)])[0] - size
     return [(middle - radius, middle + radius)]
 
 
-def _cumsum(node: Node, x: Array) -> Array:
+def _cumsum(node: Traced, x: Array) -> Array:
     axis = chosen_axis(node)
     rows = np.moveaxis(x, axis, -1)[..., :: -1 if node.option("reverse") else 1]
     if node.option("exclusive"):
@@ -62,11 +62,11 @@ def _cumsum(node: Node, x: Array) -> Array:
     return np.moveaxis(totals[..., :: -1 if node.option("reverse") else 1], -1, axis)
 
 
-def _length(node: Node) -> int:
+def _length(node: Traced) -> int:
     return node.data.shape[chosen_axis(node)]
 
 
-def _cumsum_error(node: Node, operands: Sequence[Array], result: Array, form: Format) -> Array:
+def _cumsum_error(node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat) -> Array:
     x = operands[0]
     energy, counts = _cumsum(node, np.square(x)), _cumsum(node, np.ones_like(x))
     wander = _cumsum(node, np.square(result)) + np.square(result)
@@ -74,12 +74,12 @@ def _cumsum_error(node: Node, operands: Sequence[Array], result: Array, form: Fo
     return running_error(result, energy, counts, wander, drift, form) + storage_error(result, form)
 
 
-def _count(node: Node) -> int:
+def _count(node: Traced) -> int:
     return math.prod(node.data.shape[axis] for axis in reduced_axes(node))
 
 
 def _total_error(averaged: bool) -> ErrorRule:
-    def error(node: Node, operands: Sequence[Array], result: Array, form: Format) -> Array:
+    def error(node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat) -> Array:
         x, axes, count = operands[0], reduced_axes(node), _count(node)
 
         def rows() -> Array:
@@ -93,22 +93,22 @@ def _total_error(averaged: bool) -> ErrorRule:
     return error
 
 
-def sum_variance(node: Node, operands: Sequence[Array], variances: Sequence[Array | None]) -> Array:
+def sum_variance(node: Traced, operands: Sequence[Array], variances: Sequence[Array | None]) -> Array:
     return np.zeros(()) if variances[0] is None else node.compute([variances[0]])[0]
 
 
-def mean_variance(node: Node, operands: Sequence[Array], variances: Sequence[Array | None]) -> Array:
+def mean_variance(node: Traced, operands: Sequence[Array], variances: Sequence[Array | None]) -> Array:
     assert node.rule.sums is not None
     return sum_variance(node, operands, variances) / max(node.rule.sums.terms(node), 1)
 
 
-def _softmax(node: Node, x: Array) -> Array:
+def _softmax(node: Traced, x: Array) -> Array:
     x = x * node.option("beta")
     powers = np.exp(x - x.max(axis=-1, keepdims=True, initial=-np.inf))
     return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
 
 
-def _share_ulps(logits: Array, shares: Array, form: Format) -> Array:
+def _share_ulps(logits: Array, shares: Array, form: FloatFormat) -> Array:
     """The relative error of exp(logit) ÷ the sum of all such, in ulps."""
     # Not every kernel subtracts the largest logit first.
     below_top = logits.max(-1, keepdims=True, initial=-np.inf) - logits
@@ -118,7 +118,7 @@ def _share_ulps(logits: Array, shares: Array, form: Format) -> Array:
 
 
 @within
-def _softmax_error(node: Node, x: Sequence[Array], y: Array, form: Format) -> Array:
+def _softmax_error(node: Traced, x: Sequence[Array], y: Array, form: FloatFormat) -> Array:
     logits = x[0] * node.option("beta")
     relative = form.ulp * _share_ulps(logits, y, form)
     if node.output.dtype == "int16":  # its table of exp ends, and every logit past the end counts as that
@@ -136,23 +136,23 @@ def _log_share(own: Array, others: Array) -> Array:
     return np.asarray(own - np.logaddexp(own, np.logaddexp(before, after)))
 
 
-def _softmax_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _softmax_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     beta = node.option("beta")
     low, high = (end * beta for end in (operands[0] if beta >= 0 else operands[0][::-1]))
     return [(np.exp(_log_share(low, high)), np.exp(_log_share(high, low)))]
 
 
-def _log_softmax(node: Node, x: Array) -> Array:
+def _log_softmax(node: Traced, x: Array) -> Array:
     return np.asarray(x - np.logaddexp.reduce(x, axis=-1, keepdims=True))
 
 
 @within
-def _log_softmax_error(node: Node, x: Sequence[Array], y: Array, form: Format) -> Array:
+def _log_softmax_error(node: Traced, x: Sequence[Array], y: Array, form: FloatFormat) -> Array:
     """The logarithm turns the relative error of a share into an absolute one."""
     return np.asarray(form.ulp * (_share_ulps(x[0], np.exp(-y), form) + 3 * y) + log_error_near_one(form))
 
 
-def _log_softmax_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _log_softmax_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     low, high = operands[0]
     return [(_log_share(low, high), _log_share(high, low))]
 
@@ -160,10 +160,10 @@ def _log_softmax_bounds(node: Node, operands: Sequence[Interval]) -> list[Interv
 def _arg(sign: int) -> Rule:
     """The index of the largest element, or with a negative `sign` the smallest."""
 
-    def result(node: Node, x: Array) -> Array:
+    def result(node: Traced, x: Array) -> Array:
         return np.asarray((np.argmax if sign > 0 else np.argmin)(x, chosen_axis(node)))
 
-    def bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+    def bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
         (low, high), axis = operands[0], chosen_axis(node)
         if sign < 0:
             low, high = _reversed(high), _reversed(low)
@@ -183,12 +183,12 @@ def _reversed(x: Array) -> Array:
     return np.asarray(-x if x.dtype.kind == "f" else ~x)
 
 
-def _top_k(node: Node, x: Array) -> list[Array]:
+def _top_k(node: Traced, x: Array) -> list[Array]:
     order = np.argsort(_reversed(x), axis=-1, kind="stable")[..., : node.integers(1)[0]]
     return [np.take_along_axis(x, order, -1), order]
 
 
-def _top_k_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _top_k_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     """A place can go to any element that can lie within the bounds of that place's score."""
     (low, high), count = operands[0], node.integers(1)[0]
     if low.dtype.kind == "f":

@@ -8,22 +8,22 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from ....lowlevel.model.graph import Array
-from ..formats import Format
+from ..formats import FloatFormat
 from ..intervals import rising
 from ..rounding import exact, storage_error
-from ..rule import Node, Rule
+from ..rule import Rule, Traced
 
 
-def _range(node: Node) -> Array:
+def _range(node: Traced) -> Array:
     return np.asarray(node.numbers(0)[0] + node.numbers(2)[0] * np.arange(node.output.size))
 
 
-def _range_error(node: Node, operands: Sequence[Array], result: Array, form: Format) -> Array:
+def _range_error(node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat) -> Array:
     """TFLite adds the step over and over, and those errors all go one way."""
     return np.asarray(np.cumsum(storage_error(result, form)) / math.sqrt(3) + storage_error(result[:1], form))
 
 
-def _random(draw: Callable[[np.random.Generator, Node], Array]) -> Rule:
+def _random(draw: Callable[[np.random.Generator, Traced], Array]) -> Rule:
     """Plausible numbers, for whoever cuts the model there. Nothing that they reach is judged."""
     return Rule(lambda node, *_: draw(np.random.default_rng(node.op.outputs[0]), node), exact, rising)
 

@@ -9,11 +9,11 @@ import numpy as np
 
 from ....lowlevel.model.graph import Array
 from .. import images
-from ..formats import U32, Format
+from ..formats import U32, FloatFormat
 from ..intervals import hull, rising
 from ..numbers import step_of
 from ..rounding import exact, storage_error, within
-from ..rule import Interval, Node, Rule, Sums
+from ..rule import Interval, Rule, Sums, Traced
 from ..totals import total_error
 from .reductions import mean_variance
 
@@ -21,11 +21,11 @@ from .reductions import mean_variance
 _SPARE_ELEMENTS = 1_000_000
 
 
-def _taps(node: Node) -> int:
+def _taps(node: Traced) -> int:
     return math.prod(node.window.size)
 
 
-def _average_error(node: Node, operands: Sequence[Array], result: Array, form: Format) -> Array:
+def _average_error(node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat) -> Array:
     x, count = operands[0], _taps(node)
 
     def rows() -> Array:
@@ -38,7 +38,7 @@ def _average_error(node: Node, operands: Sequence[Array], result: Array, form: F
 
 
 @within
-def _bilinear_error(node: Node, operands: Sequence[Array], y: Array, form: Format) -> Array:
+def _bilinear_error(node: Traced, operands: Sequence[Array], y: Array, form: FloatFormat) -> Array:
     x, size, options = operands[0], node.integers(1), node.op.options
     top, bottom = (sign * images.resize_bilinear(sign * x, size, options, True) for sign in (1, -1))
     # The position is a float32, or for integer kernels a multiple of a scale with 10 fraction bits.
@@ -46,21 +46,21 @@ def _bilinear_error(node: Node, operands: Sequence[Array], y: Array, form: Forma
     return np.asarray(3 * form.ulp * np.maximum(top, -bottom) + drift * (top - bottom))
 
 
-def _pixels(node: Node) -> list[Array]:
+def _pixels(node: Traced) -> list[Array]:
     bytewise = node.data.dtype in ("int8", "uint8")
     return images.nearest_pixels(node.data.shape, node.integers(1), node.op.options, bytewise)
 
 
-def _nearest(node: Node, x: Array) -> Array:
+def _nearest(node: Traced, x: Array) -> Array:
     rows, columns = _pixels(node)
     return np.asarray(x.take(rows[0], 1).take(columns[0], 2))
 
 
-def _has_close_calls(node: Node) -> bool:
+def _has_close_calls(node: Traced) -> bool:
     return any((ways != ways[0]).any() for ways in _pixels(node))
 
 
-def _nearest_bounds(node: Node, operands: Sequence[Interval]) -> list[Interval]:
+def _nearest_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     """On the boundary between two pixels, either is right."""
     low, high = operands[0]
     for axis, ways in enumerate(_pixels(node), 1):

@@ -4,12 +4,12 @@ import numpy as np
 import pytest
 
 from liteprobe.harness.cases import GENERATORS, Draft, finished
-from liteprobe.harness.cases.catalogue import all_cases
 from liteprobe.harness.cases.draft import POSITIVE, need
 from liteprobe.harness.cases.generated import drawn_cases
 from liteprobe.harness.cases.networks import grow
 from liteprobe.harness.cases.number_types import FLOAT, INT8
-from liteprobe.harness.oracle.generate import Recipe, generate
+from liteprobe.harness.cases.selection import all_cases
+from liteprobe.harness.inputs.generate import Recipe, generate
 from liteprobe.lowlevel import open_runner
 from liteprobe.lowlevel.errors import UnsupportedError
 

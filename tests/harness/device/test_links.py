@@ -15,7 +15,7 @@ from liteprobe.harness import check
 from liteprobe.harness.device import libraries, remote
 from liteprobe.harness.device.device import DeviceError
 from liteprobe.harness.device.link import Link
-from liteprobe.harness.device.store import Store
+from liteprobe.harness.device.store import DeviceStore
 from liteprobe.lowlevel import UsageError
 from tests import models
 
@@ -123,14 +123,14 @@ def test_devices_are_told_apart_and_a_lost_one_spares_the_others(cli, on_path, p
 def test_a_push_is_made_once_privately_and_again_if_it_was_cut_off(own_disk, capsys):
     target, folder = own_disk
     name, data = "it's $(a) `name`; x.so", bytes(range(256)) * 2000
-    path = Path(Store(Link.parse(target)).push(name, data))
+    path = Path(DeviceStore(Link.parse(target)).push(name, data))
     assert (path.name, path.read_bytes(), folder.stat().st_mode & 0o777) == (name, data, 0o700)
     assert "pushing" in capsys.readouterr().err
-    Store(Link.parse(target)).push(name, data)
+    DeviceStore(Link.parse(target)).push(name, data)
     assert capsys.readouterr().err == ""
     for damaged in (data[:1000], bytes(len(data))):
         path.write_bytes(damaged)
-        assert Path(Store(Link.parse(target)).push(name, data)).read_bytes() == data
+        assert Path(DeviceStore(Link.parse(target)).push(name, data)).read_bytes() == data
 
 
 @pytest.mark.parametrize(

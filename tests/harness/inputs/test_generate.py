@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from liteprobe.harness.oracle.generate import Recipe, generate, vary
+from liteprobe.harness.inputs.generate import Recipe, generate, vary
 from liteprobe.lowlevel import open_runner
 from liteprobe.lowlevel.errors import UsageError
 from liteprobe.lowlevel.model import GraphBuilder, Quantization, Value

@@ -10,8 +10,8 @@ import soundfile
 from PIL import Image
 
 from liteprobe.harness import check
-from liteprobe.harness.oracle.generate import Recipe, generate
-from liteprobe.harness.run.subjects import InputOptions, load_subject, load_subjects
+from liteprobe.harness.inputs.generate import Recipe, generate
+from liteprobe.harness.inputs.subjects import InputOptions, load_subject, load_subjects
 from liteprobe.lowlevel import UsageError
 from liteprobe.lowlevel.model import GraphBuilder, Model
 from tests import models

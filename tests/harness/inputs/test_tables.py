@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from liteprobe.harness.run.subjects import InputOptions, load_subject
+from liteprobe.harness.inputs.subjects import InputOptions, load_subject
 from liteprobe.lowlevel import UsageError
 from liteprobe.lowlevel.model import GraphBuilder
 

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from liteprobe.harness.reference.evaluator import Evaluator
-from liteprobe.harness.verdict import make_oracle
 from liteprobe.lowlevel import open_runner
 from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, Value
+from tests.harness.helpers import make_oracle
 from tests.harness.verdict.helpers import judged, verdict_of
 
 WEIGHTS = np.random.default_rng(0).normal(0, 0.2, (3, 64, 64))

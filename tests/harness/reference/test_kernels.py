@@ -10,10 +10,10 @@ from liteprobe.harness.cases import GENERATORS
 from liteprobe.harness.cases.draft import Unfit
 from liteprobe.harness.cases.generated import drawn_cases
 from liteprobe.harness.cases.number_types import FLOAT, NumberType
-from liteprobe.harness.oracle.generate import Recipe, generate
+from liteprobe.harness.inputs.generate import Recipe, generate
+from liteprobe.harness.oracle.band import derived_band
 from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.harness.reference.numbers import step_of, to_real
-from liteprobe.harness.verdict.band import derived_band
 from liteprobe.lowlevel import open_runner
 from liteprobe.lowlevel.errors import LiteprobeError, UnsupportedError
 from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, Value, ops

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from liteprobe.harness.verdict import make_oracle
 from liteprobe.lowlevel.model import GraphBuilder
+from tests.harness.helpers import make_oracle
 from tests.harness.verdict.helpers import judged, verdict_of
 
 UNITS = 16

@@ -9,7 +9,7 @@ import pytest
 from liteprobe.harness.cases import GENERATORS
 from liteprobe.harness.cases.generated import drawn_cases
 from liteprobe.harness.cases.number_types import BOOL, FLOAT, INT32
-from liteprobe.harness.oracle.generate import Recipe, generate
+from liteprobe.harness.inputs.generate import Recipe, generate
 from liteprobe.harness.reference.complexes import COMPLEX_OPS
 from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.harness.reference.intervals import rising
@@ -18,12 +18,12 @@ from liteprobe.harness.reference.ops import RULES
 from liteprobe.harness.reference.rounding import exact
 from liteprobe.harness.reference.rule import Rule
 from liteprobe.harness.reference.tracer import CONTROL_OPS, Tracer
-from liteprobe.harness.verdict import make_oracle
 from liteprobe.lowlevel import UnsupportedError, open_runner
 from liteprobe.lowlevel.model import GraphBuilder, Value
 from liteprobe.lowlevel.model.decompositions import DECOMPOSITIONS
 from liteprobe.lowlevel.model.ops import DEFINITIONS, Effect, Role
 from liteprobe.lowlevel.model.schema import enum_values
+from tests.harness.helpers import make_oracle
 from tests.harness.verdict.helpers import verdict_of
 
 

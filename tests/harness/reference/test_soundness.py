@@ -9,10 +9,10 @@ from liteprobe.harness.cases import GENERATORS
 from liteprobe.harness.cases.generated import drawn_cases
 from liteprobe.harness.cases.number_types import DYNAMIC_RANGE, FLOAT, INT8, UINT8
 from liteprobe.harness.cases.quantize import quantized_model
-from liteprobe.harness.oracle.generate import Recipe, generate
+from liteprobe.harness.inputs.generate import Recipe, generate
 from liteprobe.harness.reference.evaluator import Evaluator
-from liteprobe.harness.verdict import make_oracle
 from liteprobe.lowlevel.model import GraphBuilder, Quantization
+from tests.harness.helpers import make_oracle
 from tests.harness.verdict.helpers import conv, judged, network, verdict_of
 
 TYPES = {"fp32": np.float32, "fp16": np.float16}

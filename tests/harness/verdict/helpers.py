@@ -2,9 +2,10 @@
 
 import numpy as np
 
-from liteprobe.harness.verdict import Judge, make_oracle
+from liteprobe.harness.verdict.judge import Judge
 from liteprobe.lowlevel.model import GraphBuilder
 from liteprobe.lowlevel.runners.registry import open_runner
+from tests.harness.helpers import make_oracle
 
 
 def judged(oracle, run, precision="fp32"):

@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 from flatbuffers import flexbuffers
 
-from liteprobe.harness.verdict import make_oracle
 from liteprobe.lowlevel import open_runner
 from liteprobe.lowlevel.model import GraphBuilder, Value
+from tests.harness.helpers import make_oracle
 from tests.harness.verdict.helpers import judged, verdict_of
 
 SCORES = np.array([[0.1, 0.9, 0.9001, 0.5, 0.2], [0.3, 0.1, 0.7, 0.1001, 0.7001]], np.float32)

@@ -3,12 +3,13 @@ import json
 import numpy as np
 import pytest
 
-from liteprobe.harness.verdict import Judge, make_oracle
+from liteprobe.harness.verdict.judge import Judge
 from liteprobe.lowlevel import open_runner
 from liteprobe.lowlevel.errors import UsageError
 from liteprobe.lowlevel.model import GraphBuilder, Model
 from liteprobe.lowlevel.poison import poison_for
 from tests import models
+from tests.harness.helpers import make_oracle
 from tests.harness.verdict.helpers import conv, judged, network, verdict_of
 
 

@@ -7,7 +7,7 @@ from liteprobe.harness import check
 from liteprobe.harness.cases import GENERATORS, Draft, finished
 from liteprobe.harness.cases.generated import drawn_cases
 from liteprobe.harness.cases.number_types import FLOAT
-from liteprobe.harness.oracle.generate import Recipe, generate
+from liteprobe.harness.inputs.generate import Recipe, generate
 from liteprobe.lowlevel import UnsupportedError, open_runner
 from liteprobe.lowlevel.cl.program import ClProgram
 from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, Value

@@ -1,0 +1,1 @@
+"""The known refusals and faults, and how a result is matched to them."""

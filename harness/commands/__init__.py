@@ -1,0 +1,1 @@
+"""What each command does, as a function from its options to a report. None imports another."""

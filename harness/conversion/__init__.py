@@ -1,0 +1,1 @@
+"""`--expected`: holds a converted model against the framework that it came from."""

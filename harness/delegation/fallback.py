@@ -1,0 +1,98 @@
+"""Which ops a delegate left to the CPU, and why."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from ...lowlevel.model import Model, ops
+from ...lowlevel.model.calls import called
+from ...lowlevel.model.constants import unpacks_constant
+from ...lowlevel.runners import RunnerInfo
+from ..catalogue.refusals import ops_left, rewrite_for
+from ..device.agent import Agent, Stopped
+from ..result import Result
+from ..status import Status
+from .arithmetic import arithmetic
+from .offers import Offers
+
+MOST_BUILDS = 200  # of single ops, for one graph
+_NEVER = "Operation is not supported"  # what the GPU delegates say of a kind of op that they lack altogether
+
+Entry = dict[str, Any]
+
+
+def explain_fallback(result: Result, agent: Agent, model: Model, info: RunnerInfo) -> Stopped | None:
+    """Sets `cpu_ops`, `partitions` and `cpu_share`.
+
+    It builds single ops on `agent`, and returns a crash among those that needed an earlier model.
+    """
+    result.partitions = info.partitions or None
+    if info.cpu_ops is None or info.delegated_ops >= info.total_ops:
+        return None
+    offers = Offers(agent, model, result.backend)
+    entries = list(_explained(offers, model, info.cpu_ops, info.log))
+    if inside := info.total_ops - info.delegated_ops - len(entries):
+        found = list(_in_subgraphs(agent, model, result.backend, info.cpu_ops))
+        if len(found) == inside:
+            entries += found
+        else:
+            result.notes.append(f"{inside} of the ops on the CPU are in subgraphs, and can't be told apart")
+    result.cpu_ops = entries
+    work = [[arithmetic(graph, op) for op in graph.ops] for graph in model.graphs]
+    if (total := sum(map(sum, work))) and len(entries) == info.total_ops - info.delegated_ops:
+        result.cpu_share = sum(work[entry.get("subgraph", 0)][entry["index"]] for entry in entries) / total
+    return offers.earlier_crash
+
+
+def _in_subgraphs(agent: Agent, model: Model, spec: str, left: Sequence[int]) -> Iterator[Entry]:
+    """TFLite's plans don't say which subgraph they are for, so each is offered as a model of its own."""
+    for number in called(model.graphs, [model.graph.ops[index] for index in left]):
+        part = model.part(model.graphs[number])
+        try:
+            info = agent.open(part, spec)
+            indices, log = info.cpu_ops or (), info.log
+        except Stopped as stop:
+            indices, log = tuple(range(len(part.graph.ops))), stop.reason
+        for entry in _explained(Offers(agent, part, spec), part, indices, log):
+            yield {"subgraph": number, **entry}
+
+
+def _explained(offers: Offers, model: Model, indices: Sequence[int], log: str) -> Iterator[Entry]:
+    said = ops_left(model, log)
+    for index in indices:
+        yield entry_for(offers, index, said.get(offers.graph.ops[index].name, []))
+
+
+def entry_for(offers: Offers, index: int, said: Sequence[str] = ()) -> Entry:
+    """`said` is what the delegate said of this kind of op, without telling which one it meant."""
+    name = offers.graph.ops[index].name
+    refused, why = _why(offers, index, said)
+    entry = {"index": index, "op": name, "why": why, "refused": refused}
+    if refused and (rewrite := rewrite_for(f"{name}: {why.partition(': ')[2]}")):
+        entry["rewrite"] = rewrite
+    return entry
+
+
+def _why(offers: Offers, index: int, said: Sequence[str]) -> tuple[bool, str]:
+    """Whether the op itself is refused, and in words."""
+    graph, op = offers.graph, offers.graph.ops[index]
+    tried = graph.consumers.get(op.outputs[0], [index])[0] if unpacks_constant(graph, op) else index
+    if _NEVER in said:
+        return True, f"the delegate says: {_NEVER}"
+    if not offers.can_stand_alone(tried) or not (offers.builds < MOST_BUILDS or offers.knows(tried)):
+        if said:
+            return True, f"the delegate says of this kind of op: {said[0]}"
+        return False, "not tried alone, and the delegate gave no reason"
+    answer = offers.alone(tried)
+    if answer.stop is not None and answer.stop.status != Status.UNSUPPORTED:
+        return True, f"alone, it ends in {answer.stop.status}: {answer.stop.reason}"
+    if answer.stop is not None and tried != index:
+        return False, "it unpacks a weight for an op that is refused alone"
+    if answer.stop is None and op.name not in answer.left:
+        return False, "accepted alone, but outside the partition"
+    if words := answer.refusal.words.removeprefix(f"{op.name}: "):
+        return True, f"refused alone: {words}"
+    if ops.callees(op):
+        return True, "refused alone; the subgraphs that it calls are offered apart"
+    return True, "refused alone, and the delegate gave no reason"

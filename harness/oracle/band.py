@@ -1,0 +1,183 @@
+"""What a tensor should hold, and how far each element may be from that."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+
+import numpy as np
+
+from ...lowlevel.model import Value
+from ...lowlevel.model.graph import Array
+from ..reference.fixed import FIXED_STEPS, fixed_allowance
+from ..reference.numbers import difference, is_exact, step_of, to_real
+from ..reference.overflow import Limit
+from ..reference.simulation import Bounds
+
+# The RMS of the errors, as a share of allowances that come from a simulated spread.
+_NORM_LIMIT = 0.35
+# Drivers may saturate, so a number at the end of fp16 stands for infinity.
+_AS_GOOD_AS_INFINITE = 6e4
+
+
+@dataclass(frozen=True)
+class Band:
+    """In real numbers, also for a quantized tensor. An infinite allowance accepts anything, NaN too.
+
+    An infinity with no allowance, such as a mask's, needs a huge number of its sign.
+    """
+
+    expected: Array
+    below: Array
+    above: Array
+    # The most that the RMS of error / allowance may be: honest errors don't all lie at the limit.
+    norm_limit: float = 1.0
+    # The elements that come from a number too large for the precision, and the first such number.
+    overflowed: Array | None = None
+    overflow: str = ""
+    overflow_op: int = -1  # the op that makes that number, or −1 for a constant or an input
+    doubt: str = ""  # why nothing can be said of the tensor, not even of its shape
+    overflow_limit: str = Limit.FLOAT.value
+    overflow_is_certain: bool = False  # whether an op's own result is beyond the precision's range
+
+    @classmethod
+    def around(cls, expected: Array, allowance: Array | float) -> Band:
+        width = np.where(np.isfinite(expected), allowance, np.inf)
+        return cls(expected, width, width)
+
+    @property
+    def low(self) -> Array:
+        return np.asarray(np.nan_to_num(self.expected) - self.below)
+
+    @property
+    def high(self) -> Array:
+        return np.asarray(np.nan_to_num(self.expected) + self.above)
+
+    def unjudged(self, value: Value) -> Array:
+        """The elements in which anything that the tensor can hold would pass."""
+        whole_type = math.inf
+        if is_exact(value):
+            whole_type = 1.0 if value.dtype == "bool" else 2.0 ** np.iinfo(value.dtype).bits - 1
+        return np.asarray(np.add(self.below, self.above, dtype=np.float64) >= whole_type)
+
+    def without_overflowed(self) -> Band:
+        """The same, but that it accepts anything behind the overflow."""
+        if self.overflowed is None:
+            return self
+        below, above = (np.where(self.overflowed, np.inf, side) for side in (self.below, self.above))
+        return replace(self, below=below, above=above)
+
+    def ratios(self, actual: Array) -> Array:
+        """Each element's error over its allowance: above 1 is wrong. Never NaN."""
+        with np.errstate(all="ignore"):
+            error = difference(actual, self.expected)
+            allowance = np.where(error < 0, self.below, self.above)
+            ratio = np.abs(error) / allowance
+            if (infinite := np.isinf(self.expected)).any():
+                ratio = np.where(
+                    infinite & (actual * np.sign(self.expected) >= _AS_GOOD_AS_INFINITE), 0, ratio
+                )
+        return np.where((error == 0) | np.isinf(allowance), 0.0, np.where(np.isnan(ratio), np.inf, ratio))
+
+    def severity(self, actual: Array, ratios: Array) -> float:
+        """The worse of the worst element and the norm, each over its limit."""
+        worst = float(ratios.max(initial=0))
+        if self.norm_limit >= 1 or not 0 < worst < 1e100:
+            return worst
+        # Against the wider side: next to a clamp, the other has next to no room.
+        with np.errstate(all="ignore"):
+            shares = np.abs(actual - self.expected) / np.maximum(self.below, self.above)
+        mean = float(np.mean(np.square(np.where(ratios > 0, shares, 0))))
+        return max(worst, math.sqrt(mean) / self.norm_limit)
+
+    def accepts(self, actual: Array) -> bool:
+        return actual.shape == self.expected.shape and self.severity(actual, self.ratios(actual)) <= 1
+
+    def to_arrays(self) -> dict[str, Array]:
+        arrays = {item.name: getattr(self, item.name) for item in fields(Band)}
+        return {name: np.asarray(array) for name, array in arrays.items() if array is not None}
+
+    @classmethod
+    def from_arrays(cls, arrays: Mapping[str, Array]) -> Band:
+        sides = arrays["expected"], arrays["below"], arrays["above"]
+        overflow = arrays.get("overflowed"), str(arrays["overflow"]), int(arrays.get("overflow_op", -1))
+        limit = Limit(str(arrays.get("overflow_limit", Limit.FLOAT.value))).value
+        doubt, certain = str(arrays.get("doubt", "")), bool(arrays.get("overflow_is_certain", False))
+        return cls(*sides, float(arrays["norm_limit"]), *overflow, doubt, limit, certain)
+
+
+def pack(bands: Sequence[Band]) -> dict[str, Array]:
+    return {f"{i}.{name}": array for i, band in enumerate(bands) for name, array in band.to_arrays().items()}
+
+
+def unpack(arrays: Mapping[str, Array]) -> list[Band]:
+    grouped: dict[str, dict[str, Array]] = {}
+    for key, array in arrays.items():
+        number, _, name = key.partition(".")
+        grouped.setdefault(number, {})[name] = array
+    return [Band.from_arrays(grouped[str(number)]) for number in range(len(grouped))]
+
+
+def rms(array: Array) -> float:
+    """Over the finite elements."""
+    finite = np.abs(array[np.isfinite(array)])
+    peak = float(finite.max(initial=0))
+    return peak * math.sqrt(float(np.mean(np.square(finite / peak)))) if peak else 0.0
+
+
+def derived_band(value: Value, bounds: Bounds) -> Band:
+    truth = to_real(value, bounds.truth) if is_exact(value) else np.asarray(bounds.truth, np.float64)
+    if bounds.doubt is not None:
+        return replace(Band.around(truth, np.inf), doubt=str(bounds.doubt))
+    with np.errstate(all="ignore"):
+        # Where the output's own type overflows, infinity is the right answer and so is the largest number.
+        known = np.isfinite(truth.astype(np.float32) if value.dtype == "float32" else truth)
+        sides = difference(bounds.truth, bounds.low), difference(bounds.high, bounds.truth)
+        below, above = (_allowance(side, known) for side in sides)
+    if not bounds.at_pole and (firm := np.isinf(truth) & (bounds.low == bounds.high)).any():
+        below, above = (np.where(firm, np.float32(0), side) for side in (below, above))
+    limit = 1.0
+    if bounds.simulated and not is_exact(value):
+        # Few elements don't average out, and whole steps are not noise.
+        limit = _NORM_LIMIT + (1 - _NORM_LIMIT) / math.sqrt(max(truth.size, 1))
+        if step := step_of(value):
+            limit += step / max(float(np.median(np.maximum(below, above))), step)
+        limit = math.sqrt(limit**2 + bounds.open_share)  # the other side of a jump is at the very limit
+    band = Band(truth, below, above, min(limit, 1.0))
+    if (overflow := bounds.overflow) is None:
+        return band
+    return replace(
+        band,
+        overflowed=bounds.overflowed,
+        overflow=str(overflow),
+        overflow_op=-1 if overflow.op is None else overflow.op,
+        overflow_limit=overflow.limit.value,
+        overflow_is_certain=overflow.limit is Limit.FLOAT and overflow.op is not None and not overflow.close,
+    )
+
+
+def _allowance(side: Array, known: Array) -> Array:
+    """As float32, rounded up."""
+    width = np.where(side > 0, side * (1 + 1e-6) + np.finfo(np.float32).tiny, 0)
+    return np.where(known & np.isfinite(side), width, np.inf).astype(np.float32)
+
+
+def fixed_band(
+    value: Value, expected: Array, precision: str, step: float = 0.0, dynamic_range: bool = False
+) -> Band:
+    """`step` is that of the quantized tensor behind a float output, if there is one."""
+    if is_exact(value):
+        return Band.around(expected, 0.0)
+    if step := step or step_of(value):
+        return Band.around(expected, (FIXED_STEPS + 0.01) * step)
+    precision = "mixed" if (value.dtype, precision) == ("float16", "fp32") else precision
+    return Band.around(expected, fixed_allowance(expected, precision, dynamic_range))
+
+
+def user_band(value: Value, expected: Array, rtol: float | None, atol: float | None) -> Band:
+    """atol + rtol × |expected|. Without atol, elements near zero are held to rtol × the tensor's RMS."""
+    if is_exact(value):
+        return Band.around(expected, atol or 0.0)
+    floor = (rtol or 0.0) * rms(expected) if atol is None else atol
+    return Band.around(expected, floor + (rtol or 0.0) * np.abs(np.nan_to_num(expected)))

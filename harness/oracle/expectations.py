@@ -1,0 +1,86 @@
+"""A subject's oracle, shared by the jobs of all its backends."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Sequence
+
+from ...lowlevel.errors import ClosedError
+from ...lowlevel.model.graph import NUMERIC_TYPES
+from ...lowlevel.runners.spec import split
+from ..device.agent import Agent
+from ..inputs.subjects import InputOptions, Subject
+from .computed import compute_oracle
+from .cpu import CpuReference
+from .oracle import NoReference, Oracle
+from .shelf import Shelf
+from .shipped import ShippedOracle
+
+
+class Expectations:
+    """Made once, on first use. It owns `agent`, where `cpu` runs, and `golden`, which stands in if given."""
+
+    def __init__(
+        self, subject: Subject, options: InputOptions, agent: Agent, golden: Oracle | None = None
+    ) -> None:
+        self.subject, self.cpu = subject, CpuReference(agent)
+        self._options, self._agent, self._oracle = options, agent, golden
+        self._error: Exception | None = None
+        self.tell: Callable[[str], object] = lambda news: None
+        self._foreseen: str | None = None
+        self._making, self._started = threading.Lock(), False
+
+    def foresee(self, specs: Sequence[str]) -> None:
+        """Takes the backends that will be examined. A GPU may refuse the model, or lower its precision."""
+        if any(split(spec)[0] == "xnnpack" for spec in specs):
+            self._foreseen = "fp32"
+
+    def start(self) -> None:
+        """Begins the work in the background, while the backends compile."""
+
+        def make() -> None:
+            with contextlib.suppress(Exception):  # `oracle` raises it again for each caller
+                self.oracle()
+
+        if not self._started:
+            self._started = True
+            threading.Thread(target=make, daemon=True).start()
+
+    def oracle(self) -> Oracle:
+        with self._making:
+            if self._oracle is None and self._error is None:
+                try:
+                    self._oracle = self._make()
+                    self._oracle.tell = self.tell
+                except Exception as error:
+                    self._error = error
+            if self._oracle is None:
+                raise self._error or ClosedError("the oracle is closed")
+            return self._oracle
+
+    def close(self) -> None:
+        self._error = self._error or ClosedError("the oracle is closed")
+        self._agent.close()
+        if self._oracle is not None:
+            self._oracle.close()
+
+    def wait(self) -> None:
+        """Until no work is under way: the next model's reference may need all of the memory."""
+        with self._making:
+            pass
+
+    def __enter__(self) -> Expectations:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def _make(self) -> Oracle:
+        model = self.subject.model
+        for value in (*model.inputs, *model.outputs):
+            if value.dtype not in NUMERIC_TYPES:
+                raise NoReference(f"{value.name!r} is a {value.dtype} tensor")
+        sampling = self.subject.sampling(self._options)
+        oracle = compute_oracle(model, sampling, self.cpu, Shelf.usual(), self._foreseen)
+        return oracle if self.subject.precompiled is None else ShippedOracle(oracle, self.cpu)

@@ -1,1 +1,0 @@
-"""The job runner, and the commands that run on it."""

@@ -1,0 +1,152 @@
+"""The models inside MediaPipe's .task files and LiteRT-LM's .litertlm files. Nothing is written to disk."""
+
+from __future__ import annotations
+
+import io
+import lzma
+import os
+import struct
+import zipfile
+import zlib
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import IO, TypeAlias
+
+from ...errors import ModelError, UsageError
+from .. import Model
+from .reader import MAX_MODEL_BYTES
+
+SEPARATOR = "::"
+SUFFIXES = (".tflite", ".lite", ".tfl", ".task", ".litertlm")  # of models and of bundles
+
+_MOST_BYTES = 4 * MAX_MODEL_BYTES  # unpacked from one bundle in all
+_MOST_MEMBERS = 10_000
+_DEEPEST = 3  # MediaPipe nests one bundle in another
+_LARGEST_HEADER = 16 << 20
+# After the magic come three version numbers, padding, and the offset at which the header ends.
+_LM_MAGIC, _LM_PREFIX = b"LITERTLM", struct.Struct("<8s16xQ")
+_DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, EOFError, OSError, RuntimeError)
+
+_Member: TypeAlias = tuple[str, Callable[[], bytes]]
+
+
+def is_bundle(path: str | os.PathLike[str]) -> bool:
+    """By content. A model with metadata ends in a zip archive too, and is no bundle."""
+    if not os.path.isfile(path) or not os.access(path, os.R_OK):
+        return False
+    with open(path, "rb") as file:
+        head = file.read(8)
+    return head == _LM_MAGIC or _starts_archive(head)
+
+
+def _starts_archive(head: bytes) -> bool:
+    # MediaPipe puts a few bytes in front, which align the models inside.
+    return b"PK\x03\x04" in head[:8] and not _starts_model(head)
+
+
+def _starts_model(head: bytes) -> bool:
+    return head[4:8] == b"TFL3"
+
+
+def models_in(path: str, wanted: str | None = None) -> list[Model]:
+    """Each is named `path::name`. With `wanted`, only the model of that name is read."""
+    try:
+        with open(path, "rb") as file:
+            is_lm = file.read(8) == _LM_MAGIC
+            members = _uniquely_named(list(_sections(file) if is_lm else _Unpacker().members(file)))
+            if not members:
+                raise ModelError("it is a zip archive or a bundle, but holds no TFLite model")
+            if wanted is not None and wanted not in members:
+                raise UsageError(f"{path} holds no model {wanted!r}; it has: {', '.join(members)}")
+            contents = {name: read() for name, read in members.items() if wanted in (None, name)}
+    except ModelError as error:
+        raise ModelError(f"{path}: {error}") from None
+    except UsageError:
+        raise
+    except (*_DAMAGE, IndexError, TypeError, ValueError) as error:
+        raise ModelError(f"{path}: the bundle is damaged: {error}") from None
+    return [Model(data, f"{path}{SEPARATOR}{name}") for name, data in contents.items()]
+
+
+def _uniquely_named(members: list[_Member]) -> dict[str, Callable[[], bytes]]:
+    seen, named = Counter[str](), {}
+    for name, read in members:
+        seen[name] += 1
+        named[name if seen[name] == 1 else f"{name}#{seen[name]}"] = read
+    return named
+
+
+class _Unpacker:
+    def __init__(self) -> None:
+        self._bytes = self._members = 0
+
+    def members(self, file: IO[bytes], prefix: str = "", depth: int = 1) -> Iterator[_Member]:
+        archive = zipfile.ZipFile(file)
+        if min((member.header_offset for member in archive.infolist()), default=0) >= 8:
+            raise ValueError("its end is missing")  # and zipfile found that of an archive inside
+        self._members += len(archive.infolist())
+        if depth > _DEEPEST or self._members > _MOST_MEMBERS:
+            raise ModelError(f"the limit is {_MOST_MEMBERS:,} files, in archives nested {_DEEPEST} deep")
+        for member in archive.infolist():
+            if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
+                # zipfile unpacks the other methods without regard to the size that was asked for.
+                raise ModelError(f"{member.filename} is neither stored nor deflated")
+            with archive.open(member) as content:
+                head = content.read(8)
+            name = prefix + member.filename
+            if _starts_archive(head):
+                self._count(name, member.file_size)
+                yield from self.members(io.BytesIO(_unpack(archive, member)), f"{name}/", depth + 1)
+            elif _starts_model(head) or _is_named_as_a_model(member):  # a broken one is refused by its name
+                self._count(name, member.file_size)
+                yield name, partial(_unpack, archive, member)
+
+    def _count(self, name: str, size: int) -> None:
+        self._bytes += size
+        _check_sizes(name, size, self._bytes)
+
+
+def _is_named_as_a_model(member: zipfile.ZipInfo) -> bool:
+    """MediaPipe's language models have members such as TF_LITE_EMBEDDER. macOS adds hidden companions."""
+    name = member.filename.rpartition("/")[2].lower()
+    return not name.startswith(".") and (name.endswith(SUFFIXES) or name.startswith("tf_lite_"))
+
+
+def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
+    with archive.open(member) as content:
+        return content.read(member.file_size)  # a bare read() would unpack all that a false header hides
+
+
+def _check_sizes(name: str, size: int, total: int) -> None:
+    if size > MAX_MODEL_BYTES or total > _MOST_BYTES:
+        raise ModelError(f"{name} takes {size:,} bytes; the limit is 2 GiB a model and 8 GiB a bundle")
+
+
+def _sections(file: IO[bytes]) -> Iterator[_Member]:
+    from litert_lm_builder import litertlm_header_schema_py_generated as schema
+    from litert_lm_builder.litertlm_peek import get_model_type
+
+    def read(start: int, size: int) -> bytes:
+        file.seek(start)
+        return file.read(size)
+
+    length, total = file.seek(0, os.SEEK_END), 0
+    header_end = _LM_PREFIX.unpack(read(0, _LM_PREFIX.size))[1]
+    if not _LM_PREFIX.size < header_end <= min(length, _LARGEST_HEADER):
+        raise ValueError("its header lies outside it")
+    header = schema.LiteRTLMMetaData.GetRootAs(read(_LM_PREFIX.size, header_end - _LM_PREFIX.size), 0)
+    sections = header.SectionMetadata()
+    for number in range(min(sections.ObjectsLength(), _MOST_MEMBERS) if sections else 0):
+        section = sections.Objects(number)
+        if section.DataType() == schema.AnySectionDataType.TFLiteModel:
+            name, start, end = (
+                get_model_type(section) or f"section{number}",
+                section.BeginOffset(),
+                section.EndOffset(),
+            )
+            if not start < end <= length:
+                raise ValueError(f"{name} lies past its end; was the download cut short?")
+            total += end - start
+            _check_sizes(name, end - start, total)
+            yield name, partial(read, start, end - start)
