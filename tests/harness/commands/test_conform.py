@@ -9,7 +9,7 @@ from liteprobe.harness import Result
 from liteprobe.harness.baseline.baseline import Baseline
 from liteprobe.harness.cases import GENERATORS
 from liteprobe.harness.cases.selection import Selection, all_cases
-from liteprobe.harness.conformance import sweep
+from liteprobe.harness.conformance.sweep import sweep
 from liteprobe.harness.conformance.causes import assign_causes
 from liteprobe.harness.device.agent import Agent
 from liteprobe.harness.jobs.runner import JobRunner
@@ -18,9 +18,9 @@ from liteprobe.harness.options import RunOptions
 TESTS = Path(__file__).parents[2]
 
 
-def sweep(cases, specs, **options):
+def swept(cases, specs, **options):
     with JobRunner(RunOptions(**options)) as runner:
-        return sweep.sweep(runner, cases, specs)
+        return sweep(runner, cases, specs)
 
 
 def test_the_catalogue_covers_the_op_set_under_stable_ids():
@@ -77,18 +77,18 @@ def test_agents_are_reused_and_a_crash_costs_one_case(plugin, monkeypatch):
     cases = Selection(
         ["ops/ABS/1x", "ops/ABS/[37a]", "ops/ABS/large", "ADD/1x5x6x4-1x5x6x4", "ops/CONV_2D/*-relu6"]
     ).cases()
-    results = sweep(cases, [plugin("segfault")], jobs=1)
+    results = swept(cases, [plugin("segfault")], jobs=1)
     assert [result.status for result in results] == ["unsupported"] * 12 + ["crash", "unsupported"]
     assert len(starts) == 3  # the crash is confirmed in a fresh agent, and the next case gets another
 
 
 def test_a_case_is_right_only_if_the_backend_ran_all_of_it(plugin):
-    results = sweep(Selection(["ops/ADD/1x5x6x3-1x5x6x3"]).cases(), [plugin("correct")])
+    results = swept(Selection(["ops/ADD/1x5x6x3-1x5x6x3"]).cases(), [plugin("correct")])
     assert [result.status for result in results] == ["pass", "unsupported", "unsupported"]
 
 
 def test_a_missing_backend_is_reported_once():
-    results = sweep(all_cases()[:5], ["nnapi"])
+    results = swept(all_cases()[:5], ["nnapi"])
     assert [(result.model, result.status) for result in results] == [("ops", "unavailable")]
 
 
