@@ -55,6 +55,13 @@ def cases() -> Iterator[Case]:
     yield from _family("transposed-product", (FLOAT,), {"constant": _transposed_product})
     yield from _family("run-time-bias", (FLOAT,), {"conv": _run_time_bias})
     yield Case("einsum", "int16/per-channel-weights", _per_channel_matmul, quick=True, stored_as=INT16)
+    yield from _family("one-hot", (FLOAT,), {"rank-3-indices": _one_hot_of_rank_3})
+    yield from _family("mixed-ranks", (FLOAT,), {"add-constant": _add_constant_of_higher_rank})
+    yield from _family("sliding-window", (FLOAT,), {"infinite-mask": _sliding_window})
+    yield from _family(
+        "high-rank", (FLOAT,), {"dense-7": lambda d: _dense(d, d.input((1, 2, 1, 2, 1, 3, 4)), 5)}
+    )
+    yield Case("one-scale", "dynamic-range/depthwise", _depthwise_with_one_scale, stored_as=DYNAMIC_RANGE)
 
 
 def _family(
@@ -262,3 +269,26 @@ def _per_channel_matmul(d: Draft) -> Wire:
     grid = symmetric(weights, 1)
     stored = d.constant(grid.quantize(weights, "int8"), quantization=grid)
     return d.op("BATCH_MATMUL", x, stored, quantization=spanning((-3, 3), "int16"))
+
+
+def _one_hot_of_rank_3(d: Draft) -> Wire:
+    indices = d.input((1, 2, 3), (0, 5), "int32")
+    return d.op("ONE_HOT", indices, np.int32(5), 1.0, 0.0, axis=-1, outputs=[d.like((1, 2, 3, 5))])
+
+
+def _add_constant_of_higher_rank(d: Draft) -> Wire:
+    return d.op("ADD", d.input((2, 2, 4)), d.numbers((1, 1, 2, 4)))
+
+
+def _sliding_window(d: Draft) -> Wire:
+    """Each token sees itself and the two before it."""
+    behind = np.subtract.outer(np.arange(8), np.arange(8))
+    mask = np.where((behind >= 0) & (behind < 3), 0, -np.inf).reshape(1, 1, 8, 8)
+    return d.op("SOFTMAX", d.op("ADD", d.input((1, 1, 8, 8)), mask))
+
+
+def _depthwise_with_one_scale(d: Draft) -> Wire:
+    weights = d.weights(1, 3, 3, 128, terms=9)
+    grid = symmetric(weights, None)
+    stored = d.constant(grid.quantize(weights, "int8"), quantization=grid)
+    return d.op("DEPTHWISE_CONV_2D", d.input((1, 5, 5, 128)), stored, d.weights(128, terms=9))

@@ -1,141 +1,98 @@
-"""Finds the reason for a refusal in what TFLite and its delegates print."""
+"""Uses of ops that a backend refuses, and for which a cure is known."""
 
 from __future__ import annotations
 
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass
+from ...lowlevel.model.ops.reductions import reduced_axes
+from .entry import GL, GPUS, LITERT, Kind, Section
+from .suspect import Suspect
 
-from ...lowlevel.model import Graph, Model, ops
-
-_DYNAMIC = re.compile(r"tensor#(-?\d+) is a dynamic-sized tensor")
-_FAILED = re.compile(r"TfLiteGpuDelegate (?:Prepare|Init): (.+?)(?= TfLiteGpuDelegate |$)", re.MULTILINE)
-_ACCELERATOR = re.compile(r"^E\d{4} [^]\n]*\] Failed to create \S+: (?:[A-Z_]+: )?(.+)$", re.MULTILINE)
-_ERROR = re.compile(r"^ERROR: (?:\[\S+\] )?(.+)$", re.MULTILINE)
-# The GPU delegates list the ops that they leave, and end with a count. A long list may be cut short.
-_LIST = re.compile(r"not supported by GPU delegate:(.*?)(?:(?:No|\d+) operations will run|\Z)", re.DOTALL)
-# TFLite numbers a delegate's node after the model's ops, so this names none of them.
-_DELEGATE_NODE = re.compile(r"Node number \d+ \(\w*Delegate\w*\) failed to prepare")
-_WRONG_TENSORS = "tensor type/shape isn't compatible"
-_GPU_RANK = 4
-_MOST_OPS_NAMED = 3
-
-# For each of these there is a test in which the backend refuses a model, and takes it once rewritten.
-REWRITES = {
-    "has a dynamic shape": "export the model with fixed shapes, a fixed batch size included",
-    "int(8|16) isn't supported": "use the float model on this backend; its weights may be fp16",
-    "Mean calculation is supported only for height and width": "reshape so that the axis is the width of "
-    "an image, and take the mean over height and width",
-    "No shader implementation for split": "take each part with a STRIDED_SLICE",
-    "No shader implementation for reduce_sum": "sum over channels with a 1×1 CONV_2D of ones",
-    "does not support shrink_axis_mask": "slice a range of length 1, and then RESHAPE",
-    "rank [5-9] isn't supported|dimensions must be less than 5": "merge neighbouring axes, to rank 4 or less",
-    "Batch size mismatch": "give every tensor the same first axis, such as a leading 1",
-    "Softmax.beta != 1": "multiply by beta before the SOFTMAX",
-    "Only support 1D indices": "reshape the indices to a vector",
-    "Variable tensors not yet supported": "pass the state in as an input and out as an output",
-}
+refusal = Section(Kind.REFUSAL)
+# The GPU delegates say this of a computed tensor with too many axes, or of a type that they don't take.
+WRONG_TENSORS = "tensor type/shape isn't compatible"
+GPU_RANK, XNNPACK_RANK = 4, 6
 
 
-@dataclass(frozen=True)
-class Refusal:
-    words: str  # one line; empty if the log gives no reason
-    whole: bool = False  # it stopped the build, and didn't just leave ops to the CPU
-
-    @property
-    def rewrite(self) -> str | None:
-        return rewrite_for(self.words)
+@refusal("dynamic-shape", GPUS, "UNIQUE/float/rank1", log="is a dynamic-sized tensor",
+         hint="export the model with fixed shapes, a fixed batch size included")  # fmt: skip
+def _(s: Suspect) -> object:
+    """A shape is known only at run time."""
+    return s.has_dynamic_result()
 
 
-def rewrite_for(words: str) -> str | None:
-    return next((advice for pattern, advice in REWRITES.items() if re.search(pattern, words)), None)
+@refusal("quantized-tensors", GL, "CONV_2D/int8/rank4", log=WRONG_TENSORS,
+         hint="use the float model on this backend; its weights may be fp16")  # fmt: skip
+def _(s: Suspect) -> object:
+    """Activations are int8 or int16."""
+    return any(value.quantization and value.dtype in ("int8", "int16") for value in s.computed())
 
 
-def read_refusal(model: Model, log: str) -> Refusal:
-    if found := _DYNAMIC.search(log):
-        return Refusal(_dynamic_shape(model, int(found[1])), whole=True)
-    if found := _FAILED.search(log) or _ACCELERATOR.search(log):
-        return Refusal(found[1].strip().rstrip("."), whole=True)
-    if left := ops_left(model, log):
-        return Refusal(_summary(model, left))
-    if found := _ERROR.search(log):
-        return Refusal(found[1].strip().rstrip("."), whole=True)
-    return Refusal("")
+@refusal("mean-axes", GL, "MEAN/float/rank4", "MEAN",
+         log="Mean calculation is supported only for height and width",
+         hint="reshape so that the axis is an image's width, and average over height and width")  # fmt: skip
+def _(s: Suspect) -> object:
+    """The axes aren't an image's height and width."""
+    return len(s.shape()) != 4 or reduced_axes(s.site) != (1, 2)
 
 
-def names_no_op(log: str) -> bool:
-    """Whether the log only says that a delegate took some ops, and then couldn't prepare them."""
-    return bool(_DELEGATE_NODE.search(log))
+@refusal("split", GL, "SPLIT/float/rank4.1", "SPLIT", "SPLIT_V", log="No shader implementation for split",
+         hint="take each part with a STRIDED_SLICE")  # fmt: skip
+def _(s: Suspect) -> object:
+    """It has no shader."""
+    return True
 
 
-def ops_left(model: Model, log: str) -> dict[str, list[str]]:
-    """What the delegate said of each kind of op that it left."""
-    names = {op.name for graph in model.graphs for op in graph.ops}
-    starts = re.compile(rf"(?:^|\s)(?:CUSTOM )?({'|'.join(map(re.escape, sorted(names)))}): ")
-    tensors = [value.name for graph in model.graphs for value in graph.values]
-    left: dict[str, list[str]] = {}
-    for listing in _LIST.findall(log) if names else ():
-        _, *parts = starts.split(listing)
-        for name, words in zip(parts[::2], parts[1::2], strict=True):
-            # Some lines end with a tensor's name, which a converter may have made 300 characters long.
-            sentence, _, last = " ".join(words.split()).rpartition(". ")
-            named = sentence and any(tensor.startswith(last) for tensor in tensors)
-            left.setdefault(name, []).append(sentence if named else " ".join(words.split()).rstrip("."))
-    return {name: list(dict.fromkeys(words)) for name, words in left.items()}
+@refusal("sum", GL, "SUM/float/rank4.1", "SUM", log="No shader implementation for reduce_sum",
+         hint="sum over channels with a 1×1 CONV_2D of ones")  # fmt: skip
+def _(s: Suspect) -> object:
+    """It has no shader."""
+    return True
 
 
-def dynamic_ops(graph: Graph) -> Iterator[int]:
-    """Those whose result's shape may show only when they run."""
-    for position, op in enumerate(graph.ops):
-        try:
-            ops.site(graph.values, op).result_shapes()
-        except (ops.UnknownShapeError, ops.OperandError):
-            yield position
+@refusal("slice-drops-axis", GPUS, "STRIDED_SLICE/1x6x7x9-from0.2.0.0-to1.3.7.9-by1.1.1.1-shrink_axis_mask2",
+         "STRIDED_SLICE", log="does not support shrink_axis_mask",
+         hint="slice a range of length 1, and then RESHAPE")  # fmt: skip
+def _(s: Suspect) -> object:
+    """It drops an axis."""
+    return s.site.option("shrink_axis_mask")
 
 
-def _dynamic_shape(model: Model, index: int) -> str:
-    graph = model.graph
-    if len(model.graphs) > 1:  # the log doesn't say which subgraph
-        return "a tensor has a dynamic shape" if index < 0 else f"tensor {index} has a dynamic shape"
-    if index < 0:  # TFLite doesn't always know which
-        position = next((i for i in dynamic_ops(graph) if ops.definition(graph.ops[i]).name), None)
-        if position is None:
-            return "a tensor has a dynamic shape"
-        index = graph.ops[position].outputs[0]
-    words = f"tensor {index} has a dynamic shape"
-    if (position := graph.producers.get(index)) is not None:
-        words += f", which op {position} ({graph.ops[position].name}) works out at run time"
-    return words
+@refusal("rank-5", GPUS, "ABS/float/rank5", log=f"{WRONG_TENSORS}|dimensions must be less than 5",
+         hint="merge neighbouring axes, to rank 4 or less")  # fmt: skip
+def _(s: Suspect) -> object:
+    """A tensor has rank 5 or more."""
+    return any(len(value.shape) > GPU_RANK for value in s.computed())
 
 
-def _summary(model: Model, left: dict[str, list[str]]) -> str:
-    mismatched = {name for name, words in left.items() if any(_WRONG_TENSORS in line for line in words)}
-    parts = [_wrong_tensors(model, mismatched)] if mismatched else []
-    others = [f"{name}: {words[0]}" for name, words in left.items() if name not in mismatched]
-    parts += others[:_MOST_OPS_NAMED]
-    if len(others) > _MOST_OPS_NAMED:
-        parts.append(f"and {len(others) - _MOST_OPS_NAMED} more kind(s) of op")
-    return "; ".join(parts)
+@refusal("first-axes-differ", GL, "RESHAPE/1x5x6x4-to120", log="Batch size mismatch",
+         hint="give every tensor the same first axis, such as a leading 1")  # fmt: skip
+def _(s: Suspect) -> object:
+    """Tensors' first axes differ."""
+    values = [*(s.graph.values[index] for index in s.graph.inputs[:1]), *s.computed()]
+    return len({(*value.shape, 1)[0] for value in values}) > 1
 
 
-def _wrong_tensors(model: Model, names: set[str]) -> str:
-    """The delegates say this of a computed tensor with too many axes, or of a type that they don't take."""
-    tensors = [
-        graph.values[index]
-        for graph in model.graphs
-        for op in graph.ops
-        for index in (*op.inputs, *op.outputs)
-        if op.name in names and index >= 0 and graph.values[index].data is None
-    ]
-    rank = max((len(value.shape) for value in tensors), default=0)
-    quantized = sorted({value.dtype for value in tensors if value.quantization is not None})
-    plain = sorted({value.dtype for value in tensors if not value.dtype.startswith("float")})
-    ops = ", ".join(sorted(names))
-    if quantized:
-        causes = " or ".join(quantized)
-        return (
-            f"{causes} isn't supported" if rank <= _GPU_RANK else f"rank {rank} or {causes} isn't supported"
-        )
-    if rank > _GPU_RANK:
-        return f"rank {rank} isn't supported for {ops}"
-    return f"{' or '.join(plain)} isn't supported for {ops}" if plain else f"{ops}: {_WRONG_TENSORS}"
+@refusal("softmax-beta", GPUS, "SOFTMAX/float/rank1", "SOFTMAX", log="Softmax.beta != 1",
+         hint="multiply by beta before the SOFTMAX")  # fmt: skip
+def _(s: Suspect) -> object:
+    """Beta isn't 1."""
+    return s.site.option("beta") != 1
+
+
+@refusal("gather-index-rank", GPUS, "GATHER/float/rank2", "GATHER", log="Only support 1D indices",
+         hint="reshape the indices to a vector")  # fmt: skip
+def _(s: Suspect) -> object:
+    """The indices aren't a vector."""
+    return len(s.shape(1)) != 1
+
+
+@refusal("variable-tensors", LITERT, "RNN/float/rank2", log="Variable tensors not yet supported",
+         hint="pass the state in as an input and out as an output")  # fmt: skip
+def _(s: Suspect) -> object:
+    """It keeps state in a variable tensor, as a fused RNN does."""
+    return any(s.graph.values[index].variable for index in s.op.inputs if index >= 0)
+
+
+@refusal("rank-7", ("xnnpack",), "high-rank/float/dense-7", hint="merge neighbouring axes, to rank 6 or less")
+def _(s: Suspect) -> object:
+    """A tensor has rank 7 or more. The log only says that the delegate failed to prepare."""
+    return any(len(value.shape) > XNNPACK_RANK for value in s.computed())

@@ -9,7 +9,7 @@ from ...lowlevel.model import Model, ops
 from ...lowlevel.model.calls import called
 from ...lowlevel.model.constants import unpacks_constant
 from ...lowlevel.runners import RunnerInfo
-from ..catalogue.refusals import ops_left, rewrite_for
+from ..catalogue.logs import known_refusal, ops_left
 from ..device.agent import Agent, Stopped
 from ..result import Result
 from ..status import Status
@@ -69,8 +69,12 @@ def entry_for(offers: Offers, index: int, said: Sequence[str] = ()) -> Entry:
     name = offers.graph.ops[index].name
     refused, why = _why(offers, index, said)
     entry = {"index": index, "op": name, "why": why, "refused": refused}
-    if refused and (rewrite := rewrite_for(f"{name}: {why.partition(': ')[2]}")):
-        entry["rewrite"] = rewrite
+    if refused and _NEVER not in said:
+        known = (
+            offers.alone(index).refusal.entry if offers.knows(index) else known_refusal([], "\n".join(said))
+        )
+        if known is not None:
+            entry["rewrite"] = known.hint
     return entry
 
 
@@ -91,7 +95,7 @@ def _why(offers: Offers, index: int, said: Sequence[str]) -> tuple[bool, str]:
         return False, "it unpacks a weight for an op that is refused alone"
     if answer.stop is None and op.name not in answer.left:
         return False, "accepted alone, but outside the partition"
-    if words := answer.refusal.words.removeprefix(f"{op.name}: "):
+    if words := answer.refusal.words_for(op.name):
         return True, f"refused alone: {words}"
     if ops.callees(op):
         return True, "refused alone; the subgraphs that it calls are offered apart"

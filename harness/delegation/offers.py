@@ -10,7 +10,7 @@ from ...lowlevel.model.calls import with_callees
 from ...lowlevel.model.constants import is_constant, unpacks_constant
 from ...lowlevel.model.edit import extract
 from ...lowlevel.model.shapes import with_known_shapes
-from ..catalogue.refusals import Refusal, dynamic_ops, read_refusal
+from ..catalogue.logs import Refusal, dynamic_ops, read_refusal
 from ..device.agent import Agent, Stopped
 from ..status import Status
 

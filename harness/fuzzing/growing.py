@@ -14,8 +14,7 @@ from ..cases import GENERATORS, Draft, Wire, finished
 from ..cases.networks import grow
 from ..cases.number_types import FLOAT, NUMBER_TYPES, NumberType
 from ..cases.quantize import finished_graphs
-from ..catalogue.faults import KNOWN_FAULTS
-from ..catalogue.matching import fitting_op
+from ..catalogue.matching import FAULTS
 from ..delegation.offers import Offers
 from ..device.agent import Agent
 from ..inputs.generate import Range
@@ -42,7 +41,7 @@ class Grower:
 
     def __init__(self, agent: Agent, spec: str, experience: Experience) -> None:
         self._agent, self._spec, self._experience = agent, spec, experience
-        self._avoided = [fault for fault in KNOWN_FAULTS if f"fuzz/{fault.name}" in experience.faults]
+        self._avoided = [fault for fault in FAULTS if f"fuzz/{fault.id}" in experience.faults]
         self.observations: list[Observation] = []
         self._stopped = False
 
@@ -95,7 +94,7 @@ class Grower:
         unsure = {index: use for index, use in uses.items() if not self._experience.is_sure_of(use)}
         graphs = finished_graphs(draft, *results) if unsure or self._avoided else [draft.graph()]
         leaves = tuple(index for index in graphs[0].producers if index not in graphs[0].consumers)
-        if any(fitting_op(fault, replace(graphs[0], outputs=leaves)) is not None for fault in self._avoided):
+        if any(fault.fitting_ops(replace(graphs[0], outputs=leaves)) for fault in self._avoided):
             return False
         if not unsure:
             return True
@@ -123,7 +122,7 @@ class Grower:
 
     def _finish(self, draft: Draft, outputs: list[Wire], name: str) -> Grown:
         graph = draft.graph(*outputs)
-        if any(fitting_op(fault, graph) is not None for fault in self._avoided):
+        if any(fault.fitting_ops(graph) for fault in self._avoided):
             outputs = [x for x in outputs if x.index not in graph.consumers]
         return Grown(finished(draft, *outputs, name=name), draft.ranges, _uses(draft, 0))
 

@@ -7,8 +7,7 @@ from enum import Enum, auto
 
 from ...lowlevel.runners.registry import parse_spec
 from ...lowlevel.words import shortened
-from ..catalogue.logs import first_complaint
-from ..catalogue.refusals import read_refusal, rewrite_for
+from ..catalogue.logs import first_complaint, read_refusal
 from ..device.agent import Stopped
 from ..oracle.cpu import CpuStopped
 from ..reference.overflow import Limit
@@ -65,7 +64,8 @@ def result_of(
         round(trial.seconds, 3),
     )
     if result.status == Status.UNSUPPORTED and trial.stop is not None and result.reason != trial.stop.reason:
-        result.log, result.rewrite = trial.stop.reason, rewrite_for(result.reason)
+        refusal = read_refusal(trial.model, f"{trial.stop.reason}\n{trial.stop.stderr}")
+        result.log, result.rewrite = trial.stop.reason, refusal.hint
     if (info := trial.info) is not None:
         result.device, result.precision, result.notes = info.device, info.precision, list(info.notes)
         result.delegated_ops, result.total_ops = info.delegated_ops, info.total_ops

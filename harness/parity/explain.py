@@ -7,8 +7,10 @@ from collections.abc import Sequence
 from ...lowlevel.model import Graph
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners.spec import split
-from ..catalogue.matching import matches
-from ..catalogue.refusals import names_no_op, read_refusal, rewrite_for
+from ..catalogue.entry import Kind
+from ..catalogue.logs import names_no_op, read_refusal
+from ..catalogue.matching import fitting, matches
+from ..catalogue.refusals import XNNPACK_RANK
 from ..delegation.fallback import MOST_BUILDS, explain_fallback
 from ..delegation.offers import Offers, may_be_untold, offer
 from ..device.agent import Agent, Stopped
@@ -18,7 +20,6 @@ from .decision import add_late_crash
 from .trial import Trial
 
 _MOST_SUSPECTS = 3
-_XNNPACK_RANK = 6
 
 
 def explain(result: Result, trial: Trial, agent: Agent) -> None:
@@ -34,7 +35,9 @@ def explain(result: Result, trial: Trial, agent: Agent) -> None:
             _name_the_op(result, trial, stop, agent)
     for fault, index in list(matches(model.graph, result))[:_MOST_SUSPECTS]:
         op = f"op {index} ({model.graph.ops[index].name})"
-        result.notes.append(f"{op} fits the known fault {fault.name}: {fault.words}; bisect can confirm it")
+        result.notes.append(
+            f"{op} fits the known fault {fault.id}: {fault.description}. bisect can confirm it"
+        )
 
 
 def _ask_again(result: Result, trial: Trial, stop: Stopped, agent: Agent) -> None:
@@ -43,7 +46,7 @@ def _ask_again(result: Result, trial: Trial, stop: Stopped, agent: Agent) -> Non
         again = offer(agent, trial.model, trial.spec)
         if again.stop is not None and again.refusal.words:
             result.reason, result.stderr = again.refusal.words, again.stop.stderr
-            result.log, result.rewrite = again.stop.reason, again.refusal.rewrite
+            result.log, result.rewrite = again.stop.reason, again.refusal.hint
 
 
 def _name_the_op(result: Result, trial: Trial, stop: Stopped, agent: Agent) -> None:
@@ -62,19 +65,20 @@ def _name_the_op(result: Result, trial: Trial, stop: Stopped, agent: Agent) -> N
         if alone is None or not names_no_op(alone.reason):
             continue
         op = f"op {index} ({graph.ops[index].name})"
-        if split(trial.spec)[0] == "xnnpack" and rank(index) > _XNNPACK_RANK:
-            result.reason = f"rank {rank(index)} isn't supported for {op}: XNNPACK's limit is {_XNNPACK_RANK}"
+        if split(trial.spec)[0] == "xnnpack" and rank(index) > XNNPACK_RANK:
+            result.reason = f"rank {rank(index)} isn't supported for {op}: XNNPACK's limit is {XNNPACK_RANK}"
         else:
             operands = (graph.values[i] for i in graph.ops[index].inputs if i >= 0)
             forms = ", ".join(f"{value.dtype}{list(value.shape)}" for value in operands)
             result.reason = f"the delegate takes {op} of {forms}, and then fails to prepare it"
-        result.log, result.rewrite = stop.reason, rewrite_for(result.reason)
+        known = fitting(graph, index, trial.spec, Kind.REFUSAL)
+        result.log, result.rewrite = stop.reason, known[0].hint if known else None
         return
 
 
 def name_known_fault(result: Result, graph: Graph, result_of_graph: Result, inputs: Sequence[Array]) -> None:
     """`graph` holds just the ops that went wrong, so a fault that fits is the likely one."""
     for fault, _ in matches(graph, result_of_graph, inputs):
-        result.known_fault = fault.name
-        result.notes.append(f"it fits the known fault {fault.name}: {fault.words}")
+        result.known_fault = fault.id
+        result.notes.append(f"it fits the known fault {fault.id}: {fault.description}")
         return

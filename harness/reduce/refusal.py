@@ -8,7 +8,6 @@ from typing import Any
 
 from ...lowlevel.model import Graph
 from ...lowlevel.model.constants import unpacks_constant
-from ..catalogue.refusals import rewrite_for
 from ..delegation.fallback import entry_for
 from ..delegation.offers import Offers
 from ..status import Status
@@ -44,7 +43,7 @@ def trace_refusal(offers: Offers, trials: Trials) -> list[int]:
         return []
     # Where the whole model's log gives a reason, the op with that reason is the one that it met first.
     first = min(
-        entries, key=lambda e: (not e["stops_build"], whole.reason not in e["why"], "shows_with" in e)
+        entries, key=lambda e: (not e["stops_build"], _said(offers, e) != whole.reason, "shows_with" in e)
     )
     others = [entry["index"] for entry in entries if entry is not first]
     shows_with = first.get("shows_with", [])
@@ -55,6 +54,11 @@ def trace_refusal(offers: Offers, trials: Trials) -> list[int]:
     if not rest:
         whole.notes.append("without these ops the model is still refused, so there is more to find")
     return [first["index"], *shows_with]
+
+
+def _said(offers: Offers, entry: dict[str, Any]) -> str:
+    index, helpers = entry["index"], entry.get("shows_with")
+    return (offers.together([index, *helpers]) if helpers else offers.alone(index)).refusal.words
 
 
 def _combinations(offers: Offers, trials: Trials, ops: list[int]) -> tuple[list[dict[str, Any]], bool]:
@@ -83,8 +87,8 @@ def _combinations(offers: Offers, trials: Trials, ops: list[int]) -> tuple[list[
         )
         entry = {"index": index, "op": offers.graph.ops[index].name, "why": why, "refused": True}
         entry |= {**_described(offers.graph, index), "stops_build": True, "shows_with": helpers}
-        if rewrite := rewrite_for(words):
-            entry["rewrite"] = rewrite
+        if answer.refusal.hint:
+            entry["rewrite"] = answer.refusal.hint
         found.append(entry)
         ops = [other for other in ops if other not in (index, *helpers)]
     return found, not stops(ops)

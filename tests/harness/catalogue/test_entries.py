@@ -1,0 +1,87 @@
+"""Each entry of the catalogue against its case."""
+
+from dataclasses import replace
+
+import pytest
+
+from liteprobe.harness import Result, check
+from liteprobe.harness.baseline.baseline import Baseline
+from liteprobe.harness.cases.selection import all_cases
+from liteprobe.harness.catalogue.entry import Kind
+from liteprobe.harness.catalogue.matching import ENTRIES, FAULTS, fitting, matches
+from liteprobe.harness.delegation.offers import offer
+from liteprobe.harness.device.agent import Agent
+from liteprobe.harness.inputs.generate import Recipe, generate
+from liteprobe.harness.status import FAILURES, Blame, Diagnosis, Status
+from liteprobe.harness.verdict.output import OutputResult
+from liteprobe.lowlevel.runners.registry import BACKENDS
+from tests.harness.catalogue.helpers import IMAGE, made
+
+REFUSALS = [entry for entry in ENTRIES if entry.kind is Kind.REFUSAL]
+
+
+def case_of(entry):
+    return next(case for case in all_cases() if case.id == f"ops/{entry.case}")
+
+
+def test_ids_are_unique():
+    assert len({entry.id for entry in ENTRIES}) == len(ENTRIES)
+
+
+def showing(fault):
+    """The fault's case, a result with its symptom, and the inputs."""
+    model, ranges = case_of(fault).make()
+    result = Result("", fault.backends[0], Status.CRASH if fault.kind is Kind.CRASH else Status.FAIL)
+    result.outputs = [OutputResult("", (), "float32", diagnosis=Diagnosis.NOT_FINITE)]
+    return model.graph, result, generate(model, Recipe(0, 0), ranges)
+
+
+@pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.id)
+def test_a_known_fault_fits_its_case(fault):
+    graph, result, inputs = showing(fault)
+    assert next(matches(graph, result, inputs))[0] is fault
+    assert not list(matches(graph, replace(result, backend="cl"), inputs))
+    crash_of_tflite = Result("", result.backend, Status.CRASH, blame=Blame.RUNTIME)
+    assert not list(matches(graph, crash_of_tflite, inputs))
+    index = next(matches(graph, result, inputs))[1]
+    assert fitting(graph, index, f"{result.backend}:precision=fp16", fault.kind, inputs)[0] is fault
+    assert fitting(graph, index, "cl", fault.kind, inputs) == []
+
+
+def test_each_backend_that_fails_a_known_faults_case_has_a_fault_named(request):
+    baselines = [Baseline.load(str(path)) for path in (request.config.rootpath / "baselines").glob("*.txt")]
+    named = {}
+    for fault in FAULTS:
+        graph, result, inputs = showing(fault)
+        for backend in BACKENDS:
+            tried = replace(result, model=f"ops/{fault.case}", backend=backend)
+            outcomes = [baseline.expected(tried) for baseline in baselines]
+            if any(outcome and outcome.status in FAILURES for outcome in outcomes):
+                named[fault.case, backend] = any(matches(graph, tried, inputs))
+    assert {backend for _, backend in named} >= {"gl", "webgpu", "litert-gpu"}
+    assert [pair for pair, is_named in named.items() if not is_named] == []
+
+
+@pytest.fixture(scope="module")
+def agent():
+    with Agent() as agent:
+        yield agent
+
+
+@pytest.mark.parametrize("entry", REFUSALS, ids=lambda entry: entry.id)
+def test_a_refusal_is_known_by_its_op_and_by_the_delegates_log(entry, agent):
+    model, _ = case_of(entry).make()
+    backend = "webgpu" if "webgpu" in entry.backends else entry.backends[0]
+    assert any(entry in fitting(model.graph, i, backend, Kind.REFUSAL) for i in range(len(model.graph.ops)))
+    if entry.log:
+        assert offer(agent, model, backend).refusal.entry is entry
+    else:
+        [result] = check(model, backend).results
+        assert (result.status, result.rewrite) == ("unsupported", entry.hint)
+
+
+def test_words_that_stand_for_several_causes_name_no_entry_that_does_not_fit(agent):
+    refusal = offer(
+        agent, made(lambda d, x: d.op("ADD", *(d.input(IMAGE, (0, 9), "int64") for _ in "ab"))), "gl"
+    ).refusal
+    assert (refusal.words, refusal.entry) == ("int64 isn't supported for ADD", None)
