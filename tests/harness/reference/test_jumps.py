@@ -91,7 +91,8 @@ def test_an_attention_mask_adds_no_noise_to_the_scores_that_it_keeps(blank, prec
         assert set(oracle.inputs(0)[1].ravel()) == {0, 1}
         band = oracle.bands(0, precision)[0]
     assert band.above.max() < (1e-4 if precision == "fp32" else 0.1) * np.abs(band.expected).max()
-    assert band.overflowed is None or precision == "fp16"
+    beyond_the_format = precision == "fp16" and blank < -65504
+    assert (band.overflowed is not None and band.overflowed.any()) == beyond_the_format
 
 
 def test_a_branch_on_a_near_tie_may_go_either_way():

@@ -10,6 +10,7 @@ import pytest
 
 from liteprobe.lowlevel.cl import ClBuffer, ClBuilder, ClEnvironment, ClError, ClOptions, list_devices
 from liteprobe.lowlevel.cl.context import ClEvent
+from liteprobe.lowlevel.cl.device import ranked
 from liteprobe.lowlevel.cl.options import choose_target
 from liteprobe.lowlevel.cl.program import ClKernel, ClProgram
 from liteprobe.lowlevel.errors import ClosedError, UnavailableError, UsageError, WaitTimeoutError
@@ -18,9 +19,17 @@ from tests.lowlevel.cl.support import doubling
 ADD = "__kernel void add(__global int* p, int n) { p[get_global_id(0)] += n; }"
 
 
+def test_a_gpu_is_preferred_and_then_a_cpu_driver_that_vectorizes():
+    real = list_devices()[0]
+    gpu, vectorizing, scalar = (
+        replace(real, type=kind, vector_width=width) for kind, width in (("gpu", 1), ("cpu", 8), ("cpu", 1))
+    )
+    order = ranked([scalar, vectorizing, gpu])
+    assert [(device.type, device.vector_width) for device in order] == [("gpu", 1), ("cpu", 8), ("cpu", 1)]
+
+
 def test_a_device_is_chosen_by_index_type_or_name():
     devices = list_devices()
-    assert devices[0].type == "gpu" or all(device.type != "gpu" for device in devices)
     for wanted in (None, 0, "0", devices[0].type, devices[0].name.upper(), devices[0].platform, devices[0]):
         with ClEnvironment(wanted) as env:
             assert env.device == devices[0]
