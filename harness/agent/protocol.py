@@ -1,4 +1,4 @@
-"""The frames that host and agent exchange. docs/protocol.md describes them and the requests."""
+"""The frames that host and agent exchange. docs/command-line.md describes them."""
 
 from __future__ import annotations
 

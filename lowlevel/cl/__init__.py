@@ -1,4 +1,4 @@
-"""Our OpenCL runner: environment, builder, tied objects, caches and kernels. See docs/opencl.md."""
+"""Our OpenCL runner: environment, builder, tied objects, caches and kernels. See docs/python.md."""
 
 from .builder import ClBuilder
 from .calls import ClError

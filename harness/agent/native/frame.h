@@ -1,4 +1,4 @@
-/* The frames of docs/protocol.md: reading a request, and building and sending a reply. */
+/* The frames of docs/command-line.md: reading a request, and building and sending a reply. */
 #pragma once
 #include "json.h"
 

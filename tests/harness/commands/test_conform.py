@@ -9,8 +9,8 @@ from liteprobe.harness import Result
 from liteprobe.harness.baseline.baseline import Baseline
 from liteprobe.harness.cases import GENERATORS
 from liteprobe.harness.cases.selection import Selection, all_cases
-from liteprobe.harness.conformance.sweep import sweep
 from liteprobe.harness.conformance.causes import assign_causes
+from liteprobe.harness.conformance.sweep import sweep
 from liteprobe.harness.device.agent import Agent
 from liteprobe.harness.jobs.runner import JobRunner
 from liteprobe.harness.options import RunOptions

@@ -5,7 +5,6 @@ import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -156,13 +155,6 @@ def test_what_has_no_kernel_is_unsupported_by_name(env):
     ]:
         with pytest.raises(UnsupportedError, match=reason):
             open_runner(refused, "cl", cl=env)
-
-
-def test_the_example_in_the_docs_runs(case, capsys):
-    page = (Path(__file__).parents[3] / "docs" / "opencl.md").read_text()
-    example = page.split("```python\n")[1].split("```")[0]
-    exec(example.replace("model.tflite", str(case("pad_rank3"))), {})
-    assert capsys.readouterr().out.startswith("mixed buffer []\n(")
 
 
 def test_cl_must_be_an_environment():

@@ -1,0 +1,83 @@
+"""Rewrites the parts of the docs that follow from the code: each lies between two comments that say so."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+
+import click
+
+from liteprobe.harness import check
+from liteprobe.harness.catalogue.entry import Entry, Kind
+from liteprobe.harness.catalogue.matching import ENTRIES
+from liteprobe.harness.cli import _liteprobe
+
+DOCS = Path(__file__).resolve().parent.parent / "docs"
+_PART = re.compile(r"(<!-- generated: (\w+) -->\n).*?(<!-- end -->)", re.DOTALL)
+
+
+def table(heads: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    lines = ["| " + " | ".join(cell.replace("|", r"\|") for cell in row) + " |" for row in (heads, *rows)]
+    return "\n".join([lines[0], "|---" * len(heads) + "|", *lines[1:]])
+
+
+def quoted(names: Iterable[str]) -> str:
+    return ", ".join(f"`{name}`" for name in names)
+
+
+def flags() -> Iterator[str]:
+    """A flag stands once, under the commands that share it."""
+    top = click.Context(_liteprobe)
+    usages, takers = [], dict[tuple[str, str], list[str]]()
+    for name in _liteprobe.list_commands(top):
+        command = _liteprobe.get_command(top, name)
+        context = click.Context(command, top, name, **command.context_settings)
+        arguments = [piece for piece in command.collect_usage_pieces(context) if piece != "[OPTIONS]"]
+        usages.append([quoted([" ".join([name, *arguments])]), command.get_short_help_str(limit=200)])
+        options = [option for option in command.params if isinstance(option, click.Option)]
+        for flag, words in filter(None, (option.get_help_record(context) for option in options)):
+            takers.setdefault((flag, " ".join(words.split())), []).append(name)
+    yield table(["Command", "What it does"], usages)
+    groups: dict[tuple[str, ...], list[list[str]]] = {}
+    for (flag, words), names in takers.items():
+        groups.setdefault(tuple(names), []).append([quoted([flag]), words])
+    for sharing in sorted(groups, key=len, reverse=True):
+        yield table([f"Of {quoted(sharing)}", "Effect"], groups[sharing])
+
+
+def keywords() -> Iterator[str]:
+    names = [name for name, it in inspect.signature(check).parameters.items() if it.kind is it.KEYWORD_ONLY]
+    yield f"`check` takes the keywords {quoted(sorted(names))}."
+
+
+def catalogue() -> Iterator[str]:
+    def row(entry: Entry) -> list[str]:
+        words = f"{', '.join(entry.ops)}: {entry.description}" if entry.ops else entry.description
+        cure = (
+            f". `fix` cures it by `{entry.rewrite}`"
+            if entry.rewrite
+            else entry.hint and f". What helps: {entry.hint}"
+        )
+        return [quoted([entry.id]), words + (cure or ""), quoted(entry.backends), quoted([entry.case])]
+
+    releases = sorted({release for entry in ENTRIES for release in entry.releases})
+    yield f"They were seen in {' and '.join(releases)}."
+    for kind, title in ((Kind.WRONG, "Silently wrong"), (Kind.CRASH, "Crashes"), (Kind.REFUSAL, "Refusals")):
+        yield f"## {title}"
+        yield table(["Name", "What happens", "On", "Case"], (row(it) for it in ENTRIES if it.kind is kind))
+
+
+_PARTS: dict[str, Callable[[], Iterator[str]]] = {
+    part.__name__: part for part in (flags, keywords, catalogue)
+}
+
+
+def generated(page: str) -> str:
+    return _PART.sub(lambda found: found[1] + "\n\n".join(_PARTS[found[2]]()) + f"\n{found[3]}", page)
+
+
+if __name__ == "__main__":
+    for path in DOCS.glob("*.md"):
+        path.write_text(generated(path.read_text()))
