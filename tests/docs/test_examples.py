@@ -33,6 +33,7 @@ def pages_with(find):
 def workspace(page, tmp_path, monkeypatch):
     """Holds the files that the pages name. A page that unpacks `boxes, scores` gets two outputs."""
     monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "80")  # where the tables wrap
     b = GraphBuilder()
     image = b.input(IMAGE, name="image")
     count = 2 if "boxes, scores =" in page.read_text() else 1
@@ -58,7 +59,7 @@ def can_run_here(arguments):
 
 
 def without_spacing(text):
-    return "".join(text.split())
+    return "".join(text.replace("─", "").split())
 
 
 @pages_with(commands)
