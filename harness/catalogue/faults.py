@@ -17,6 +17,7 @@ _BROADCASTING = ("SUB", "DIV", "MAXIMUM", "MINIMUM", "POW", "SQUARED_DIFFERENCE"
 @wrong("quantized-border", ("litert-gpu",), "DEQUANTIZE/int8-input")
 def _(s: Suspect) -> object:
     """An int8 or uint8 input is never read, and such an output is never written. Float ones can be right."""
+    # Its Invoke lacks the calls that convert those tensors, which the WebGPU back end has.
     border = {*s.graph.inputs, *s.graph.outputs}.intersection((*s.op.inputs, *s.op.outputs))
     values = [s.graph.values[index] for index in border]
     return any(value.quantization and value.dtype in ("int8", "uint8") for value in values)
@@ -76,9 +77,7 @@ def _(s: Suspect) -> object:
 @wrong("constant-broadcast", GL, "MUL/1x4x6x5-const1x1x6x5", "ADD", "MUL")
 def _(s: Suspect) -> object:
     """A constant row, column or plane is broadcast wrongly."""
-    return s.shape(0) != s.shape(1) and any(
-        s.is_constant(i) and math.prod(s.shape(i)[:-1]) > 1 for i in (0, 1)
-    )
+    return s.shape(0) != s.shape(1) and any(math.prod(shape[:-1]) > 1 for shape in s.constant_shapes())
 
 
 @wrong("pow-negative-base", GL, "POW/negative-base-power-2", "POW", gives_nan=True)
@@ -139,9 +138,7 @@ def _(s: Suspect) -> object:
 def _(s: Suspect) -> object:
     """An elementwise op's constant that varies along the first axis, a vector included, is read wrongly."""
     rank = len(s.site.output.shape)
-    return s.is_binary() and any(
-        s.is_constant(i) and 0 < len(s.shape(i)) == rank and s.shape(i)[0] > 1 for i in (0, 1)
-    )
+    return s.is_binary() and any(0 < len(shape) == rank and shape[0] > 1 for shape in s.constant_shapes())
 
 
 @wrong("pad-copies-lanes", GL, "padding/float/after-add", "PAD")
@@ -276,10 +273,8 @@ def _(s: Suspect) -> object:
 @wrong("constant-of-higher-rank", LITERT, "mixed-ranks/float/add-constant")
 def _(s: Suspect) -> object:
     """An elementwise op is wrong on a rank-3 tensor with a first axis above 1 and a rank-4 constant."""
-    return s.is_binary() and any(
-        s.is_constant(i) and (len(s.shape(i)), len(s.shape(1 - i))) == (4, 3) and s.shape(1 - i)[0] > 1
-        for i in (0, 1)
-    )
+    low, high = sorted((s.shape(0), s.shape(1)), key=len) if s.is_binary() else ((), ())
+    return (len(low), len(high)) == (3, 4) and low[0] > 1 and high in s.constant_shapes()
 
 
 @wrong("softmax-leading-mask", GPUS, "sliding-window/float/infinite-mask", "SOFTMAX", gives_nan=True)
@@ -323,7 +318,7 @@ def _(s: Suspect) -> object:
 
 @crash("mean-overrun", GL, "MEAN/1x32x32x8-axes1.2-keep", "MEAN")
 def _(s: Suspect) -> object:
-    """On sides up to 64 the shader writes past its shared memory. Only Mesa 25's llvmpipe shows it."""
+    """On sides up to 64 the shader writes past its shared memory, which corrupts the heap on Mesa 25."""
     return s.is_tiled_mean() and max(s.shape()[1:3]) <= 64
 
 

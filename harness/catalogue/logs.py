@@ -127,8 +127,7 @@ def _wrong_tensors(model: Model, names: set[str]) -> str:
     quantized = sorted({value.dtype for value in tensors if value.quantization is not None})
     plain = sorted({value.dtype for value in tensors if not value.dtype.startswith("float")})
     ops = ", ".join(sorted(names))
-    if quantized:
-        causes = " or ".join(quantized)
+    if causes := " or ".join(quantized):
         return f"{causes} isn't supported" if rank <= GPU_RANK else f"rank {rank} or {causes} isn't supported"
     if rank > GPU_RANK:
         return f"rank {rank} isn't supported for {ops}"

@@ -32,6 +32,9 @@ class Suspect:
     def is_constant(self, position: int) -> bool:
         return is_constant(self.graph, self.op.inputs[position])
 
+    def constant_shapes(self) -> list[Shape]:
+        return [self.shape(position) for position in (0, 1) if self.is_constant(position)]
+
     def lowest(self) -> float:
         """Of its first operand, where that is an input; else 0."""
         given = dict(zip(self.graph.inputs, self.inputs, strict=False))

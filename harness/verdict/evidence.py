@@ -77,7 +77,7 @@ class Evidence:
         if not self.rejects_zeros and method == Method.USER and peak:
             return Doubt.LOOSE, "zeros would pass too under the given --rtol and --atol"
         if not self.rejects_zeros and peak > max(IDLE_SIZE, _IDLE_STEPS * step_of(self.value)):
-            return Doubt.LOOSE, f"swamped by its own rounding noise at {precision}: zeros would pass too"
+            return Doubt.LOOSE, f"its rounding noise at {precision} is so large that zeros would pass too"
         if not self.rejects_zeros:
             return Doubt.IDLE, (
                 f"no input exercised it (its values stay within {peak:.2g}), so zeros would pass too; "

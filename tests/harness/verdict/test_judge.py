@@ -171,7 +171,7 @@ def test_a_swamped_output_is_marked_and_does_not_fail_the_model():
 
     verdict = verdict_of(model, spoil=in_fp16, precision="fp16")
     assert verdict.status == "pass"
-    assert "swamped" in verdict.outputs[1].reason
+    assert "rounding noise" in verdict.outputs[1].reason
 
 
 def test_predicted_overflow_is_the_models_problem_and_names_the_op():
