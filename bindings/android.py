@@ -8,8 +8,6 @@ from .egl import Egl, EGLBoolean, EGLDisplay, EGLenum, EGLint, EGLSync
 from .gles import GLbitfield, GLenum, GLintptr, GLsizeiptr
 from .loader import Function, Library
 
-__all__ = ["Android"]
-
 AHARDWAREBUFFER_FORMAT_BLOB = 0x21
 AHARDWAREBUFFER_USAGE_CPU_READ_OFTEN = 3
 AHARDWAREBUFFER_USAGE_CPU_WRITE_OFTEN = 3 << 4

@@ -2,19 +2,15 @@
 
 from __future__ import annotations
 
-from ctypes import POINTER, c_char_p, c_int32, c_ssize_t, c_uint, c_uint64, c_void_p
+from ctypes import POINTER, c_char_p, c_int32, c_uint, c_uint64, c_void_p
 
 from .loader import Function, Library
 
-__all__ = ["Egl"]
-
 EGLBoolean = EGLenum = c_uint
 EGLint = c_int32
-EGLAttrib = c_ssize_t
 EGLTime = c_uint64
 EGLDisplay = EGLConfig = EGLContext = EGLSurface = EGLDevice = EGLSync = c_void_p
 
-EGL_SUCCESS = 0x3000
 EGL_BAD_ACCESS = 0x3002
 EGL_NONE = 0x3038
 EGL_VERSION = 0x3054
@@ -40,9 +36,6 @@ EGL_WIDTH = 0x3057
 EGL_HEIGHT = 0x3056
 
 EGL_SYNC_FENCE_KHR = 0x30F9
-EGL_SYNC_CL_EVENT_KHR = 0x30FE
-EGL_CL_EVENT_HANDLE_KHR = 0x309C
-EGL_TIMEOUT_EXPIRED_KHR = 0x30F5
 EGL_CONDITION_SATISFIED_KHR = 0x30F6
 
 ERROR_NAMES = {
@@ -95,9 +88,8 @@ class Egl(Library):
     eglQueryDeviceStringEXT = Function(c_char_p, EGLDevice, EGLint)
     eglGetPlatformDisplayEXT = Function(EGLDisplay, EGLenum, c_void_p, POINTER(EGLint))
 
-    # EGL_KHR_fence_sync, EGL_KHR_wait_sync, EGL_KHR_cl_event2
+    # EGL_KHR_fence_sync, EGL_KHR_wait_sync
     eglCreateSyncKHR = Function(EGLSync, EGLDisplay, EGLenum, POINTER(EGLint))
-    eglCreateSync64KHR = Function(EGLSync, EGLDisplay, EGLenum, POINTER(EGLAttrib))
     eglDestroySyncKHR = Function(EGLBoolean, EGLDisplay, EGLSync)
     eglClientWaitSyncKHR = Function(EGLint, EGLDisplay, EGLSync, EGLint, EGLTime)
     eglWaitSyncKHR = Function(EGLint, EGLDisplay, EGLSync, EGLint)

@@ -1,7 +1,5 @@
 """The root of the error hierarchy, and the one error that the loader raises."""
 
-__all__ = ["LiteprobeError", "UnavailableError"]
-
 
 class LiteprobeError(Exception):
     """Base of every error that liteprobe raises on purpose."""

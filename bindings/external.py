@@ -6,8 +6,6 @@ from ctypes import CFUNCTYPE, POINTER, c_char_p, c_size_t, c_void_p
 
 from .loader import Function, Library
 
-__all__ = ["ExternalDelegateLibrary"]
-
 ReportError = CFUNCTYPE(None, c_char_p)
 
 

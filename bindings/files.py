@@ -12,18 +12,16 @@ import zlib
 from collections.abc import Callable
 from pathlib import Path
 
-from .errors import UnavailableError
+import platformdirs
 
-__all__: list[str] = []
+from .errors import UnavailableError
 
 _MOST_LINKS = 40  # as in Linux
 
 
 def cache_root() -> Path:
     """Where liteprobe keeps what it can rebuild or fetch again."""
-    if chosen := os.environ.get("LITEPROBE_CACHE_DIR"):
-        return Path(chosen)
-    return Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")) / "liteprobe"
+    return Path(os.environ.get("LITEPROBE_CACHE_DIR") or platformdirs.user_cache_dir("liteprobe", False))
 
 
 def writable_cache_root() -> Path | None:

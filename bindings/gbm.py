@@ -6,8 +6,6 @@ from ctypes import c_int, c_void_p
 
 from .loader import Function, Library
 
-__all__: list[str] = []
-
 
 class Gbm(Library):
     title = "GBM"

@@ -7,8 +7,6 @@ from ctypes import POINTER, Structure, c_int, c_int32, c_uint, c_void_p
 from .loader import Function, Library
 from .tflite import TfLiteStatus
 
-__all__ = ["GlDelegateLibrary", "TfLiteGlCompileOptions", "TfLiteGpuDelegateOptions"]
-
 OBJECT_TYPES = {"fastest": 0, "texture": 1, "buffer": 2}  # TfLiteGlObjectType
 
 
@@ -35,7 +33,6 @@ class GlDelegateLibrary(Library):
     packaged = "mediapipe/tasks/c/libmediapipe.so"
     sonames = ("libtensorflowlite_gpu_gl.so",)
 
-    TfLiteGlCompileOptionsDefault = Function(TfLiteGlCompileOptions)
     TfLiteGpuDelegateOptionsDefault = Function(TfLiteGpuDelegateOptions)
     TfLiteGpuDelegateCreate = Function(c_void_p, POINTER(TfLiteGpuDelegateOptions))
     TfLiteGpuDelegateDelete = Function(None, c_void_p)

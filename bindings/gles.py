@@ -19,8 +19,6 @@ from ctypes import (
 from .egl import Egl
 from .loader import Function, Library
 
-__all__ = ["Gles"]
-
 GLenum = GLuint = GLbitfield = c_uint
 GLint = GLsizei = c_int
 GLboolean = c_ubyte
@@ -28,14 +26,11 @@ GLintptr = GLsizeiptr = c_ssize_t
 GLsync = c_void_p
 GLDEBUGPROC = CFUNCTYPE(None, GLenum, GLenum, GLuint, GLenum, GLsizei, c_char_p, c_void_p)
 
-GL_NO_ERROR = 0
 GL_VENDOR = 0x1F00
 GL_RENDERER = 0x1F01
 GL_VERSION = 0x1F02
 GL_EXTENSIONS = 0x1F03
 GL_NUM_EXTENSIONS = 0x821D
-GL_MAJOR_VERSION = 0x821B
-GL_MINOR_VERSION = 0x821C
 
 GL_MAX_TEXTURE_SIZE = 0x0D33
 GL_MAX_RENDERBUFFER_SIZE = 0x84E8
@@ -54,11 +49,8 @@ GL_SHADER_STORAGE_BUFFER_BINDING = 0x90D3
 GL_SHADER_STORAGE_BUFFER_START = 0x90D4
 GL_SHADER_STORAGE_BUFFER_SIZE = 0x90D5
 GL_COPY_READ_BUFFER = 0x8F36
-GL_COPY_READ_BUFFER_BINDING = 0x8F36
 GL_COPY_WRITE_BUFFER = 0x8F37
-GL_COPY_WRITE_BUFFER_BINDING = 0x8F37
 GL_BUFFER_SIZE = 0x8764
-GL_STREAM_READ = 0x88E1
 GL_DYNAMIC_COPY = 0x88EA
 GL_MAP_READ_BIT = 0x0001
 GL_MAP_WRITE_BIT = 0x0002
@@ -100,14 +92,12 @@ GL_LINK_STATUS = 0x8B82
 GL_CURRENT_PROGRAM = 0x8B8D
 GL_SHADER_STORAGE_BARRIER_BIT = 0x00002000
 GL_BUFFER_UPDATE_BARRIER_BIT = 0x00000200
-GL_SHADER_IMAGE_ACCESS_BARRIER_BIT = 0x00000020
 GL_TEXTURE_FETCH_BARRIER_BIT = 0x00000008
 GL_ALL_BARRIER_BITS = 0xFFFFFFFF
 
 GL_SYNC_GPU_COMMANDS_COMPLETE = 0x9117
 GL_ALREADY_SIGNALED = 0x911A
 GL_TIMEOUT_EXPIRED = 0x911B
-GL_CONDITION_SATISFIED = 0x911C
 GL_TIMEOUT_IGNORED = 0xFFFFFFFFFFFFFFFF
 
 GL_DEBUG_OUTPUT_KHR = 0x92E0
@@ -138,7 +128,6 @@ class Gles(Library):
     glGetStringi = Function(c_char_p, GLenum, GLuint)
     glGetIntegerv = Function(None, GLenum, POINTER(GLint))
     glGetInteger64v = Function(None, GLenum, POINTER(c_int64))
-    glGetIntegeri_v = Function(None, GLenum, GLuint, POINTER(GLint))
     glGetInteger64i_v = Function(None, GLenum, GLuint, POINTER(c_int64))
     glEnable = Function(None, GLenum)
     glFlush = Function(None)
@@ -167,7 +156,6 @@ class Gles(Library):
     glBindImageTexture = Function(None, GLuint, GLuint, GLint, GLboolean, GLint, GLenum, GLenum)
 
     glGenFramebuffers = Function(None, GLsizei, POINTER(GLuint))
-    glDeleteFramebuffers = Function(None, GLsizei, POINTER(GLuint))
     glBindFramebuffer = Function(None, GLenum, GLuint)
     glFramebufferTexture2D = Function(None, GLenum, GLenum, GLenum, GLuint, GLint)
     glClearBufferfv = Function(None, GLenum, GLint, POINTER(c_float))

@@ -6,8 +6,6 @@ from ctypes import c_char_p, c_int, c_size_t, c_void_p
 
 from .loader import Function, Library
 
-__all__: list[str] = []
-
 
 class LibC(Library):
     title = "the C library"

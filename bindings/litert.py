@@ -23,15 +23,12 @@ from ctypes import (
 from .loader import Function
 from .tflite import TfLiteLibrary
 
-__all__ = ["LiteRt"]
-
 LiteRtStatus = c_int
 Out = POINTER(c_void_p)
 
 kLiteRtHwAcceleratorCpu = 1
 kLiteRtHwAcceleratorGpu = 2
-kLiteRtDelegatePrecisionFp16 = 1
-kLiteRtDelegatePrecisionFp32 = 2
+PRECISIONS = {"fp16": 1, "fp32": 2}  # LiteRtDelegatePrecision
 kLiteRtGpuBackendOpenCl = 1
 kLiteRtGpuBackendWebGpu = 2
 kLiteRtDelegateBufferStorageTypeDefault = 0
@@ -126,27 +123,12 @@ class LiteRt(TfLiteLibrary):
 
     LiteRtCreateModelFromBuffer = Function(LiteRtStatus, c_void_p, c_void_p, c_size_t, Out)
     LiteRtDestroyModel = Function(None, c_void_p)
-    LiteRtGetModelSignature = Function(LiteRtStatus, c_void_p, c_size_t, Out)
-    LiteRtGetSignatureInputName = Function(LiteRtStatus, c_void_p, c_size_t, POINTER(c_char_p))
-    LiteRtGetSignatureOutputName = Function(LiteRtStatus, c_void_p, c_size_t, POINTER(c_char_p))
 
     LiteRtCreateOptions = Function(LiteRtStatus, Out)
     LiteRtDestroyOptions = Function(None, c_void_p)
     LiteRtSetOptionsHardwareAccelerators = Function(LiteRtStatus, c_void_p, c_int)
-    LiteRtCreateOpaqueOptions = Function(LiteRtStatus, c_void_p, c_void_p, c_void_p, Out)
+    LiteRtCreateOpaqueOptions = Function(LiteRtStatus, c_char_p, c_char_p, Deleter, Out)
     LiteRtAddOpaqueOptions = Function(LiteRtStatus, c_void_p, c_void_p)
-
-    LrtCreateGpuOptions = Function(LiteRtStatus, Out)
-    LrtDestroyGpuOptions = Function(None, c_void_p)
-    LrtSetGpuOptionsGpuBackend = Function(LiteRtStatus, c_void_p, c_int)
-    LrtSetGpuAcceleratorCompilationOptionsPrecision = Function(LiteRtStatus, c_void_p, c_int)
-    LrtSetGpuAcceleratorCompilationOptionsUseBufferStorageType = Function(LiteRtStatus, c_void_p, c_int)
-    LrtGetOpaqueGpuOptionsData = Function(LiteRtStatus, c_void_p, Out, Out, Out)
-
-    LrtCreateRuntimeOptions = Function(LiteRtStatus, Out)
-    LrtDestroyRuntimeOptions = Function(None, c_void_p)
-    LrtSetRuntimeOptionsErrorReporterMode = Function(LiteRtStatus, c_void_p, c_int)
-    LrtGetOpaqueRuntimeOptionsData = Function(LiteRtStatus, c_void_p, Out, Out, Out)
 
     LiteRtCreateCompiledModel = Function(LiteRtStatus, c_void_p, c_void_p, c_void_p, Out)
     LiteRtDestroyCompiledModel = Function(None, c_void_p)

@@ -15,8 +15,6 @@ from typing import Any, ClassVar, TypeVar
 from .errors import UnavailableError
 from .symtab import local_offsets
 
-__all__ = ["Function", "Library"]
-
 _RTLD_DI_LINKMAP = 2
 _LibraryT = TypeVar("_LibraryT", bound="Library")
 _instances: dict[tuple[type, str | None], Any] = {}

@@ -7,8 +7,6 @@ from ctypes import c_void_p
 from .gl_delegate import GlDelegateLibrary
 from .loader import Function, Library
 
-__all__ = ["MediaPipeOps"]
-
 
 def _register(function: str) -> Function:
     """`mediapipe::tflite_operations::function()`, by its mangled name."""

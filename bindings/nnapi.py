@@ -7,8 +7,6 @@ from ctypes import POINTER, Structure, c_char_p, c_int, c_void_p
 from .loader import Function
 from .tflite import TfLiteLibrary
 
-__all__ = ["Nnapi", "TfLiteNnapiDelegateOptions"]
-
 
 class TfLiteNnapiDelegateOptions(Structure):
     _fields_ = (

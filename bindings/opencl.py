@@ -10,9 +10,7 @@ from typing import Any
 from .errors import UnavailableError
 from .loader import Function, Library
 
-__all__ = ["ERRORS", "BufferRegion", "ImageDesc", "ImageFormat", "OpenCL"]
-
-cl_int, cl_uint, cl_bool, cl_ulong, cl_bitfield = c_int32, c_uint32, c_uint32, c_uint64, c_uint64
+cl_int, cl_uint, cl_bool, cl_bitfield = c_int32, c_uint32, c_uint32, c_uint64
 cl_platform_id = cl_device_id = cl_context = cl_command_queue = c_void_p
 cl_mem = cl_program = cl_kernel = cl_event = c_void_p
 cl_context_properties = c_ssize_t
@@ -47,7 +45,6 @@ ERRORS = {
     -1093: "CL_INVALID_EGL_OBJECT_KHR",
 }
 
-CL_PLATFORM_VERSION = 0x0901
 CL_PLATFORM_NAME = 0x0902
 
 CL_DEVICE_TYPE_CPU = 1 << 1
@@ -75,7 +72,6 @@ CL_DEVICE_EXTENSIONS = 0x1030
 CL_DEVICE_PLATFORM = 0x1031
 CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT = 1 << 7
 
-CL_CONTEXT_REFERENCE_COUNT = 0x1080
 CL_CONTEXT_DEVICES = 0x1081
 CL_CONTEXT_PLATFORM = 0x1084
 CL_GL_CONTEXT_KHR = 0x2008
@@ -109,7 +105,6 @@ CL_IMAGE_FORMAT = 0x1110
 CL_IMAGE_WIDTH = 0x1114
 CL_IMAGE_HEIGHT = 0x1115
 
-CL_PROGRAM_NUM_DEVICES = 0x1162
 CL_PROGRAM_DEVICES = 0x1163
 CL_PROGRAM_BINARY_SIZES = 0x1165
 CL_PROGRAM_BINARIES = 0x1166

@@ -5,8 +5,6 @@ from __future__ import annotations
 import io
 from dataclasses import dataclass
 
-__all__: list[str] = []
-
 _ELF_MACHINES = {"EM_X86_64": "x86_64", "EM_AARCH64": "aarch64", "EM_ARM": "armv7", "EM_386": "x86"}
 ANDROID_ABIS = {"x86_64": "x86_64", "aarch64": "arm64-v8a", "armv7": "armeabi-v7a"}
 
@@ -20,9 +18,6 @@ class Platform:
 
     def __str__(self) -> str:
         return f"{self.processor}-{'android' if self.android else 'linux'}"
-
-
-PLATFORMS = [Platform(processor, android) for android in (False, True) for processor in ANDROID_ABIS]
 
 
 def misfit(library: bytes, platform: Platform) -> str:

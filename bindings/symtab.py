@@ -12,8 +12,6 @@ import numpy as np
 
 from .files import cache_root, write_atomically
 
-__all__: list[str] = []
-
 _FORMAT = 1
 _STT_FUNC = 2
 _SYMBOL = {

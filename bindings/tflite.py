@@ -19,8 +19,6 @@ from typing import ClassVar
 
 from .loader import Function, Library
 
-__all__ = ["TfLite"]
-
 TfLiteStatus = c_int
 kTfLiteOk = 0
 kTfLiteError = 1
@@ -45,6 +43,7 @@ TYPE_NAMES = {
     16: "uint32",
     17: "uint16",
 }
+TYPE_CODES = {name: code for code, name in TYPE_NAMES.items()}
 
 # A va_list parameter arrives as a pointer on x86-64 and on AArch64.
 ErrorReporter = CFUNCTYPE(None, c_void_p, c_char_p, c_void_p)
@@ -74,33 +73,20 @@ class TfLiteTensor(Structure):
 
 
 class TfLiteNode(Structure):
+    """Its leading fields; only ever read through a pointer."""
+
     _fields_ = (
         ("inputs", TfLiteIntArrayPointer),
         ("outputs", TfLiteIntArrayPointer),
-        ("intermediates", TfLiteIntArrayPointer),
-        ("temporaries", TfLiteIntArrayPointer),
-        ("user_data", c_void_p),
-        ("builtin_data", c_void_p),
-        ("custom_initial_data", c_void_p),
-        ("custom_initial_data_size", c_int),
-        ("delegate", c_void_p),
-        ("might_have_side_effect", c_bool),
+        ("others", c_void_p * 3),
+        ("builtin_data", POINTER(TfLiteIntArrayPointer)),  # as a delegate's kernel has it
     )
 
 
 class TfLiteRegistration(Structure):
     """Its leading fields; only ever read through a pointer."""
 
-    _fields_ = (
-        ("init", c_void_p),
-        ("free", c_void_p),
-        ("prepare", c_void_p),
-        ("invoke", c_void_p),
-        ("profiling_string", c_void_p),
-        ("builtin_code", c_int32),
-        ("custom_name", c_char_p),
-        ("version", c_int),
-    )
+    _fields_ = (("functions", c_void_p * 5), ("builtin_code", c_int32))
 
 
 GetExecutionPlan = CFUNCTYPE(TfLiteStatus, c_void_p, POINTER(TfLiteIntArrayPointer))
@@ -116,10 +102,7 @@ class TfLiteContext(Structure):
         ("tensors_size", c_size_t),
         ("GetExecutionPlan", c_void_p),
         ("tensors", c_void_p),
-        ("impl_", c_void_p),
-        ("ResizeTensor", c_void_p),
-        ("ReportError", c_void_p),
-        ("AddTensors", c_void_p),
+        ("others", c_void_p * 4),
         ("GetNodeAndRegistration", c_void_p),
     )
 
@@ -133,9 +116,7 @@ class TfLiteOpaqueDelegateBuilder(Structure):
     _fields_ = (
         ("data", c_void_p),
         ("Prepare", CFUNCTYPE(TfLiteStatus, c_void_p, c_void_p, c_void_p)),
-        ("CopyFromBufferHandle", c_void_p),
-        ("CopyToBufferHandle", c_void_p),
-        ("FreeBufferHandle", c_void_p),
+        ("buffer_callbacks", c_void_p * 3),
         ("flags", c_int64),
     )
 
@@ -144,9 +125,7 @@ class TfLiteDelegate(Structure):
     _fields_ = (
         ("data_", c_void_p),
         ("Prepare", DelegatePrepare),
-        ("CopyFromBufferHandle", c_void_p),
-        ("CopyToBufferHandle", c_void_p),
-        ("FreeBufferHandle", c_void_p),
+        ("buffer_callbacks", c_void_p * 3),
         ("flags", c_int64),
         ("opaque_delegate_builder", c_void_p),
     )
@@ -164,7 +143,6 @@ class TfLiteLibrary(Library):
 
 class TfLite(TfLiteLibrary):
     TfLiteVersion = Function(c_char_p)
-    TfLiteSchemaVersion = Function(c_int)
 
     TfLiteModelCreate = Function(c_void_p, c_void_p, c_size_t)
     TfLiteModelCreateWithErrorReporter = Function(c_void_p, c_void_p, c_size_t, ErrorReporter, c_void_p)
@@ -173,57 +151,17 @@ class TfLite(TfLiteLibrary):
     TfLiteInterpreterOptionsCreate = Function(c_void_p)
     TfLiteInterpreterOptionsDelete = Function(None, c_void_p)
     TfLiteInterpreterOptionsSetNumThreads = Function(None, c_void_p, c_int32)
-    TfLiteInterpreterOptionsAddDelegate = Function(None, c_void_p, c_void_p)
     TfLiteInterpreterOptionsSetErrorReporter = Function(None, c_void_p, ErrorReporter, c_void_p)
 
     TfLiteInterpreterCreate = Function(c_void_p, c_void_p, c_void_p)
     TfLiteInterpreterDelete = Function(None, c_void_p)
-    TfLiteInterpreterGetInputTensorCount = Function(c_int32, c_void_p)
     TfLiteInterpreterGetInputTensor = Function(c_void_p, c_void_p, c_int32)
     TfLiteInterpreterResizeInputTensor = Function(TfLiteStatus, c_void_p, c_int32, POINTER(c_int), c_int32)
     TfLiteInterpreterAllocateTensors = Function(TfLiteStatus, c_void_p)
     TfLiteInterpreterInvoke = Function(TfLiteStatus, c_void_p)
-    TfLiteInterpreterGetOutputTensorCount = Function(c_int32, c_void_p)
     TfLiteInterpreterGetOutputTensor = Function(c_void_p, c_void_p, c_int32)
-    TfLiteInterpreterGetTensor = Function(c_void_p, c_void_p, c_int)
-
-    TfLiteTensorType = Function(c_int, c_void_p)
-    TfLiteTensorNumDims = Function(c_int32, c_void_p)
-    TfLiteTensorDim = Function(c_int32, c_void_p, c_int32)
-    TfLiteTensorByteSize = Function(c_size_t, c_void_p)
-    TfLiteTensorData = Function(c_void_p, c_void_p)
-    TfLiteTensorName = Function(c_char_p, c_void_p)
-    TfLiteTensorQuantizationParams = Function(TfLiteQuantizationParams, c_void_p)
-    TfLiteTensorCopyFromBuffer = Function(TfLiteStatus, c_void_p, c_void_p, c_size_t)
-    TfLiteTensorCopyToBuffer = Function(TfLiteStatus, c_void_p, c_void_p, c_size_t)
-
-    # Signatures
-    TfLiteInterpreterGetSignatureCount = Function(c_int32, c_void_p)
-    TfLiteInterpreterGetSignatureKey = Function(c_char_p, c_void_p, c_int32)
-    TfLiteInterpreterGetSignatureRunner = Function(c_void_p, c_void_p, c_char_p)
-    TfLiteSignatureRunnerDelete = Function(None, c_void_p)
-    TfLiteSignatureRunnerGetInputCount = Function(c_size_t, c_void_p)
-    TfLiteSignatureRunnerGetInputName = Function(c_char_p, c_void_p, c_int32)
-    TfLiteSignatureRunnerGetInputTensor = Function(c_void_p, c_void_p, c_char_p)
-    TfLiteSignatureRunnerResizeInputTensor = Function(
-        TfLiteStatus, c_void_p, c_char_p, POINTER(c_int), c_int32
-    )
-    TfLiteSignatureRunnerAllocateTensors = Function(TfLiteStatus, c_void_p)
-    TfLiteSignatureRunnerInvoke = Function(TfLiteStatus, c_void_p)
-    TfLiteSignatureRunnerGetOutputCount = Function(c_size_t, c_void_p)
-    TfLiteSignatureRunnerGetOutputName = Function(c_char_p, c_void_p, c_int32)
-    TfLiteSignatureRunnerGetOutputTensor = Function(c_void_p, c_void_p, c_char_p)
 
     # c_api_experimental.h
-    TfLiteInterpreterResetVariableTensors = Function(TfLiteStatus, c_void_p)
     TfLiteInterpreterOptionsAddCustomOp = Function(None, c_void_p, c_char_p, c_void_p, c_int32, c_int32)
-    TfLiteInterpreterOptionsSetUseNNAPI = Function(None, c_void_p, c_bool)
-    TfLiteInterpreterOptionsSetEnableDelegateFallback = Function(None, c_void_p, c_bool)
     TfLiteInterpreterModifyGraphWithDelegate = Function(TfLiteStatus, c_void_p, c_void_p)
-    TfLiteInterpreterGetInputTensorIndex = Function(c_int32, c_void_p, c_int32)
-    TfLiteInterpreterGetOutputTensorIndex = Function(c_int32, c_void_p, c_int32)
     TfLiteSetAllowBufferHandleOutput = Function(None, c_void_p, c_bool)
-    TfLiteInterpreterEnsureTensorDataIsReadable = Function(TfLiteStatus, c_void_p, c_int)
-
-    # common.h
-    TfLiteDelegateCreate = Function(TfLiteDelegate)

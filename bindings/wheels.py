@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import subprocess
-import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
@@ -14,10 +12,8 @@ from pathlib import Path
 from .errors import UnavailableError
 from .files import cached_file
 from .platforms import Platform
+from .tools import run_tool
 
-__all__: list[str] = []
-
-_DOWNLOAD_SECONDS = 900
 _LITERT, _LITERT_FILE = "litert-lm-api==0.18.1", "litert_lm/liblitert-lm.so"
 # Each platform's wheel of it (Apache-2.0): the tag, and the SHA-256.
 _LITERT_WHEELS = {
@@ -43,21 +39,11 @@ _LITERT_WHEELS = {
 @contextmanager
 def fetched_wheel(release: str, tags: Sequence[str], sha256: str) -> Iterator[zipfile.ZipFile]:
     """Downloads it with pip, so that the user's index and proxy apply. `tags` are pip's flags."""
-    command = [sys.executable, "-m", "pip", "download", "--no-deps", "--only-binary=:all:", *tags]
+    flags = "--no-deps", "--only-binary=:all:", *tags
     with tempfile.TemporaryDirectory() as folder:
-        try:
-            done = subprocess.run(
-                [*command, "--dest", folder, release],
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                text=True,
-                timeout=_DOWNLOAD_SECONDS,
-            )
-        except subprocess.TimeoutExpired:
-            raise UnavailableError(f"downloading {release} timed out") from None
-        wheel = next(Path(folder).glob("*.whl"), None)
-        if done.returncode or wheel is None:
-            why = (done.stderr.strip().splitlines() or ["it saved no wheel"])[-1]
+        failure = run_tool(f"downloading {release}", "pip", "download", *flags, "--dest", folder, release)
+        if failure or (wheel := next(Path(folder).glob("*.whl"), None)) is None:
+            why = (failure or "it saved no wheel").splitlines()[-1]
             raise UnavailableError(f"pip can't download {release}: {why}")
         if hashlib.sha256(wheel.read_bytes()).hexdigest() != sha256:
             raise UnavailableError(f"{wheel.name} doesn't have the expected SHA-256, so it is not used")

@@ -5,17 +5,14 @@ from __future__ import annotations
 import hashlib
 import importlib.util
 import os
-import subprocess
-import sys
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from pathlib import Path
 
 from .errors import UnavailableError
 from .files import cached_file, writable_cache_root
 from .platforms import Platform
-
-__all__: list[str] = []
+from .tools import run_tool
 
 _FLAGS = ("-std=gnu11", "-O2", "-Wall", "-Wextra", "-Werror", "-fno-strict-aliasing")
 _GLIBC = "2.17"  # the oldest that has a port to aarch64
@@ -29,14 +26,11 @@ _ANDROID_TARGETS = {
     "aarch64": "aarch64-linux-android23",
     "armv7": "armv7a-linux-androideabi23",
 }
-_BUILD_SECONDS = 600
 
 
 def build_program(name: str, folder: Path, platform: Platform) -> Path:
     """A program from the C files in `folder`. It is built once for each state of them."""
-    if platform.android:
-        return _built(name, folder, platform, _link_for_android)
-    return _built(name, folder, platform, _link_with_glibc)
+    return _built(name, folder, platform, _link_for_android if platform.android else _link_with_glibc)
 
 
 def build_library(name: str, folder: Path, platform: Platform) -> Path:
@@ -68,21 +62,8 @@ def _built(
 
 
 def _link_with_glibc(sources: list[str], output: Path, platform: Platform, *more: str) -> None:
-    target = f"{_GLIBC_TARGETS[platform.processor]}.{_GLIBC}"
-    _zig(
-        output,
-        "cc",
-        "-target",
-        target,
-        *_FLAGS,
-        "-s",
-        *more,
-        "-o",
-        output.name,
-        *sources,
-        "-ldl",
-        "-lpthread",
-    )
+    compile_ = "cc", "-target", f"{_GLIBC_TARGETS[platform.processor]}.{_GLIBC}", *_FLAGS
+    _zig(output, *compile_, "-s", *more, "-o", output.name, *sources, "-ldl", "-lpthread")
 
 
 def _link_for_android(sources: list[str], output: Path, platform: Platform) -> None:
@@ -104,18 +85,6 @@ def _link_for_android(sources: list[str], output: Path, platform: Platform) -> N
 
 def _zig(output: Path, *arguments: str) -> None:
     cache = str((writable_cache_root() or output.parent).absolute() / "zig")
-    command: Sequence[str] = [sys.executable, "-m", "ziglang", *arguments]
-    try:
-        done = subprocess.run(
-            command,
-            cwd=output.parent,
-            env={**os.environ, "ZIG_GLOBAL_CACHE_DIR": cache, "ZIG_LOCAL_CACHE_DIR": cache},
-            stdin=subprocess.DEVNULL,
-            capture_output=True,
-            text=True,
-            timeout=_BUILD_SECONDS,
-        )
-    except subprocess.TimeoutExpired:
-        raise UnavailableError(f"building {output.name} timed out") from None
-    if done.returncode:
-        raise UnavailableError(f"ziglang can't build {output.name}: {done.stderr.strip()[:2000]}")
+    env = {**os.environ, "ZIG_GLOBAL_CACHE_DIR": cache, "ZIG_LOCAL_CACHE_DIR": cache}
+    if failure := run_tool(f"building {output.name}", "ziglang", *arguments, cwd=output.parent, env=env):
+        raise UnavailableError(f"ziglang can't build {output.name}: {failure[:2000]}")

@@ -1,21 +1,7 @@
 """The errors of the driver layer. Each message names the cause, and the fix where there is one."""
 
-from ..bindings.errors import LiteprobeError, UnavailableError
-
-__all__ = [
-    "ClosedError",
-    "DriverError",
-    "ForkedError",
-    "LiteprobeError",
-    "MisuseError",
-    "ModelError",
-    "UnavailableError",
-    "UnsupportedError",
-    "UsageError",
-    "WaitTimeoutError",
-    "WrongContextError",
-    "WrongThreadError",
-]
+from ..bindings.errors import LiteprobeError as LiteprobeError
+from ..bindings.errors import UnavailableError as UnavailableError
 
 
 class UsageError(LiteprobeError, ValueError):

@@ -12,8 +12,6 @@ from typing import Any, TypeVar
 from .errors import ClosedError
 from .fork import after_fork, forked_error
 
-__all__ = ["Handle", "live_handles"]
-
 _HandleT = TypeVar("_HandleT", bound="Handle")
 _lock = threading.RLock()  # re-entrant: the garbage collector may close a handle while it is held
 _LASTING = "lasting handle"

@@ -17,8 +17,6 @@ from ..wheels import litert_library
 from ..zig import build_library
 from . import relink
 
-__all__: list[str] = []
-
 LINUX, ANDROID = Platform("x86_64", False), Platform("x86_64", True)
 
 

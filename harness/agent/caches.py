@@ -20,11 +20,6 @@ VARIABLES = (
 _QUIET = 0.1  # seconds without a change after which a cache counts as written
 
 
-def redirect(folder: str) -> None:
-    """Call it in a new process, before any driver loads."""
-    os.environ.update(dict.fromkeys(VARIABLES, folder))
-
-
 def options_for(backend: str, folder: str | None) -> dict[str, object]:
     """What sends a backend's own cache, if it has one, to the folder."""
     if folder is None or "cache_dir" not in runner_class(parse_spec(backend).name).keys:

@@ -7,7 +7,7 @@ import math
 import struct
 import zlib
 from collections.abc import Mapping
-from typing import IO, Any, TypeAlias
+from typing import IO, Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -28,6 +28,7 @@ Frame: TypeAlias = list[bytes | memoryview]  # in parts
 _HEADER = struct.Struct("<4sIIIQ")
 _ALIGNMENT = 16
 _MAX_NOISE = 1 << 16
+_T = TypeVar("_T")
 
 
 class ProtocolError(LiteprobeError):
@@ -99,6 +100,16 @@ def field(message: Mapping[str, Any], key: str, kind: Any) -> Any:
     if not fits:
         raise ProtocolError(f"a message has no valid {key!r}")
     return value
+
+
+def typed(message: Mapping[str, Any], key: str, kind: type[_T]) -> _T:
+    """A value as a dataclass, or as any other type without arrays."""
+    import msgspec  # only the host needs it
+
+    try:
+        return msgspec.convert(message.get(key), kind)
+    except msgspec.ValidationError as error:
+        raise ProtocolError(f"a message has no valid {key!r}: {error}") from None
 
 
 def _exactly(stream: IO[bytes], size: int) -> memoryview:

@@ -3,11 +3,8 @@
 from __future__ import annotations
 
 import os
-import shutil
-import tempfile
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
-from typing import Any
 
 from ...lowlevel.errors import MisuseError
 from ...lowlevel.model import Model
@@ -36,9 +33,6 @@ class Requests:
             "warm_up": lambda route: {"peak_bytes": self._opened().warm_up(route)},
             "time": lambda route, runs, seconds: {"times": self._opened().time_runs(route, runs, seconds)},
             "profile": lambda: {"launches": self._opened().profile()},
-            "make_cache_folder": lambda: {"folder": tempfile.mkdtemp(prefix=caches.FOLDER_PREFIX)},
-            "measure_cache_folder": lambda folder: {"bytes": caches.settled_bytes(folder)},
-            "remove_cache_folder": _remove_cache_folder,
             "check": self._check,
             "start_with_caches": self._start_with_caches,
         }
@@ -53,8 +47,8 @@ class Requests:
     def _hello(self, libraries: Mapping[str, str], cache_folder: str | None, environment: bool) -> Message:
         os.environ.update({LIBRARIES[name]: path for name, path in libraries.items()})
         reply = {"agent": "python", "environment": machine.environment() if environment else {}}
-        if cache_folder is not None:
-            caches.redirect(cache_folder)
+        if cache_folder is not None:  # no driver has loaded yet
+            os.environ.update(dict.fromkeys(caches.VARIABLES, cache_folder))
         self._cache_folder = cache_folder
         return reply
 
@@ -97,10 +91,3 @@ class Requests:
 def _describe(backend: str) -> Message:
     spec = parse_spec(backend)
     return {"device": runner_class(spec.name).describe(spec)}
-
-
-def _remove_cache_folder(folder: str) -> dict[str, Any]:
-    if not os.path.basename(folder).startswith(caches.FOLDER_PREFIX):
-        raise MisuseError(f"{folder} is not a cache folder that an agent made")
-    shutil.rmtree(folder, ignore_errors=True)
-    return {}

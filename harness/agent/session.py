@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import gc
-import statistics
 import time
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
@@ -19,7 +18,6 @@ from . import memory
 HOST, RESIDENT = "host", "resident"
 _WARM_UP_RUNS, _WARM_UP_SECONDS = 10, 0.5
 _SLOW = 0.05  # seconds a run, past which waking up from another backend's turn doesn't show
-_PROFILED_RUNS = 5
 
 
 @dataclass
@@ -122,8 +120,7 @@ class Session:
     def profile(self) -> list[dict[str, Any]]:
         """Each launch of `cl`, with the median of its milliseconds on the device."""
         runner: Any = self._routes[HOST].runner
-        launches = zip(*(runner.profile(self._inputs) for _ in range(_PROFILED_RUNS)), strict=True)
-        return [{"kernel": runs[0][0], "ms": statistics.median(ms for _, ms in runs)} for runs in launches]
+        return [{"kernel": kernel, "ms": ms} for kernel, ms in runner.profile(self._inputs)]
 
     def close(self) -> None:
         self._stack.close()

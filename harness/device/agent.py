@@ -16,7 +16,7 @@ from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners import RunnerInfo
 from ...lowlevel.runners.spec import split
-from ..agent.protocol import Message, ProtocolError, field
+from ..agent.protocol import Message, ProtocolError, field, typed
 from ..agent.session import HOST
 from ..status import PRECISIONS, Status
 from .connection import Connection, Ended, start_limit
@@ -98,7 +98,7 @@ class Agent:
         """Lets the open model run with its inputs and outputs on the GPU, if its backend can."""
 
         def read(reply: Message) -> RunnerInfo | None:
-            return None if reply.get("info") is None else read_info(field(reply, "info", dict))
+            return None if reply.get("info") is None else typed(reply, "info", RunnerInfo)
 
         info = self.ask("add_resident_route", "building the model", read)
         return None if info is None else self._believed(info)
@@ -130,19 +130,13 @@ class Agent:
 
         Gives a function that waits until the caches are written, and returns their size.
         """
-        doing = "handling a cache folder"
-        folder = self.ask("make_cache_folder", doing, lambda reply: field(reply, "folder", str))
-        self.restart()
-        self._cache_folder = folder
-        try:
-            yield lambda: self.ask(
-                "measure_cache_folder", doing, lambda reply: int(field(reply, "bytes", int)), folder=folder
-            )
-        finally:
+        with self.device.cache_folder() as (self._cache_folder, measure):
             self.restart()
-            self._cache_folder = None
-            with contextlib.suppress(Stopped, DeviceError), Agent(self.timeout, self.device) as cleaner:
-                cleaner.ask("remove_cache_folder", doing, dict, folder=folder)
+            try:
+                yield measure
+            finally:
+                self.restart()
+                self._cache_folder = None
 
     @property
     def stderr(self) -> str:
@@ -175,7 +169,7 @@ class Agent:
     def _build(self, model: Model, spec: str, time_on: Sequence[Array] | None) -> RunnerInfo:
         def read(reply: Message) -> RunnerInfo:
             self.start_seconds = field(reply, "seconds", float | int)
-            return read_info(field(reply, "info", dict))
+            return typed(reply, "info", RunnerInfo)
 
         data = np.frombuffer(model.data, np.uint8)
         return self.ask(
@@ -185,14 +179,14 @@ class Agent:
     def _believed(self, info: RunnerInfo) -> RunnerInfo:
         """The verdict and its tolerances rest on what the agent says of the open model."""
         main_ops, total_ops = self._op_counts
-        on_cpu = [
-            index for index in info.cpu_ops or () if index < main_ops
-        ]  # TFLite may add nodes of its own
+        on_cpu = list(info.cpu_ops or ())
         if info.precision not in PRECISIONS:
             claim = f"the precision {info.precision[:40]!r}"
         elif not 0 <= info.delegated_ops <= info.total_ops <= total_ops:
             claim = f"{info.delegated_ops} of {info.total_ops} ops delegated, in a model of {total_ops}"
-        elif min(on_cpu, default=0) < 0 or (on_cpu and info.delegated_ops == info.total_ops):
+        elif not all(0 <= index < main_ops for index in on_cpu) or (
+            on_cpu and info.delegated_ops == info.total_ops
+        ):
             claim = f"{info.delegated_ops} of {info.total_ops} ops delegated, with {on_cpu[:8]} on the CPU"
         elif not 0 <= info.partitions <= total_ops:
             claim = f"{info.partitions} partitions of {total_ops} ops"
@@ -290,17 +284,3 @@ def read_times(reply: Message) -> list[float]:
     if not times or not all(0 <= seconds < math.inf for seconds in times):
         raise impossible(f"runs that took {times[:4]} s")
     return times
-
-
-def read_info(info: Message) -> RunnerInfo:
-    return RunnerInfo(
-        field(info, "device", str),
-        field(info, "precision", str),
-        field(info, "delegated_ops", int),
-        field(info, "total_ops", int),
-        tuple(field(info, "notes", [str])),
-        None if info.get("cpu_ops") is None else tuple(field(info, "cpu_ops", [int])),
-        field(info, "partitions", int),
-        field(info, "log", str),
-        field(info, "software", bool),
-    )

@@ -8,11 +8,13 @@ import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import tempfile
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...lowlevel.errors import LiteprobeError, UnavailableError, UsageError
 from ...lowlevel.runners.spec import split
+from ..agent import caches
 from .connection import Connection
 from .process import local_command
 from .software import stamp_script
@@ -52,6 +54,12 @@ class Device:
         """Changes when a driver or a library does. `libraries` are those that the user named."""
         script = stamp_script(libraries, shlex.join(path for path in sys.path if path.endswith("-packages")))
         return subprocess.run(["/bin/sh", "-c", script], capture_output=True, text=True, check=False).stdout
+
+    @contextlib.contextmanager
+    def cache_folder(self) -> Iterator[tuple[str, Callable[[], int]]]:
+        """A folder for the drivers' caches, and a function that gives their size once they are written."""
+        with tempfile.TemporaryDirectory(prefix=caches.FOLDER_PREFIX, ignore_cleanup_errors=True) as folder:
+            yield folder, lambda: caches.settled_bytes(folder)
 
     def placed_libraries(self) -> dict[str, str]:
         """`libraries`, with paths that the agent can open."""

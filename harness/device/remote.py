@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import os
 import re
+import secrets
 import shlex
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
 from ...bindings.platforms import Platform
+from ...bindings.zig import build_program
 from ...lowlevel.errors import UnavailableError, UsageError
 from ...lowlevel.runners.spec import join, split
+from ..agent import caches
 from ..agent.protocol import LINK_CLOSED, ProtocolError
 from . import libraries as own
 from .connection import Connection, Ended, start_limit
 from .device import Device, DeviceError
 from .facts import PYTHON_VARIABLE, Facts, find_facts, usual_pythons
 from .link import Link
-from .native.build import build_agent
 from .software import sites_of, stamp_script
 from .store import DeviceStore
 
@@ -41,6 +44,12 @@ _DISK_FULL = "No space left on device"  # ENOSPC, in the words of glibc and of b
 _SIGNALLED = 128  # a shell adds it to the number of the signal that ended a command
 _HANG_UP_SECONDS = 20
 _MOST_JOBS = 4  # a device has one GPU, and little memory
+
+SOURCES = Path(caches.__file__).parent / "native"
+
+
+def build_agent(platform: Platform) -> Path:
+    return build_program("liteprobe-agent", SOURCES, platform)
 
 
 class Remote(Device):
@@ -113,6 +122,18 @@ class Remote(Device):
         there = [path.removeprefix(own.ON_DEVICE) for path in libraries if not own.is_on_host(path)]
         script = stamp_script(there, sites_of(self.facts.python))
         return self.link.run(script, "looking at its libraries").output
+
+    @contextlib.contextmanager
+    def cache_folder(self) -> Iterator[tuple[str, Callable[[], int]]]:
+        folder = f"{self.store.folder}/{caches.FOLDER_PREFIX}{secrets.token_hex(6)}"
+        quoted, shell = shlex.quote(folder), partial(self.store.shell, doing="handling a cache folder")
+        shell(f"mkdir {quoted}")
+        measure = f"sleep 1; find {quoted} -type f ! -name index -exec cat {{}} + | wc -c"
+        try:  # the drivers' background threads get a second to finish writing
+            yield folder, lambda: int(["0", *re.findall(r"\d+", shell(measure).output)][-1])
+        finally:
+            with contextlib.suppress(DeviceError):
+                shell(f"rm -rf {quoted}")
 
     def placed_libraries(self) -> dict[str, str]:
         return {name: self._place(path, _ENTRY_POINTS[name]) for name, path in self.libraries.items()}

@@ -45,10 +45,8 @@ class ClBuilder:
     ) -> None:
         self._enter(environment, cache_dir)
         options, loaded = options or ClOptions(), Model.load(model)
-        target, notes = choose_target(environment.context, options)
-        planner = Planner(
-            self._group_limits, self._run_once, choose_target(environment.context, ClOptions())[0]
-        )
+        target, notes = choose_target(environment.device, options, environment.context.image_types)
+        planner = Planner(self._group_limits, self._run_once, environment.device)
         plan = planner.plan(loaded, target, notes)
         storage = "texture" if target.max_image else "buffer"
         self._take(
@@ -135,12 +133,8 @@ class ClBuilder:
         self._cache_dir = environment.cache_dir if cache_dir is None else Path(cache_dir)
 
     def _take(self, built: Built) -> None:
-        self._built, self.plan, self.precision, self.storage = (
-            built,
-            built.plan,
-            built.precision,
-            built.storage,
-        )
+        self._built, self.plan = built, built.plan
+        self.precision, self.storage = built.precision, built.storage
         self.notes += built.notes
         self._inputs, self._outputs = self._tensors(built.plan.inputs), self._tensors(built.plan.outputs)
 

@@ -68,11 +68,6 @@ class ClEnvironment(Handle):
         """Whether the queue can wait for a GL fence, where otherwise the host does."""
         return self.gl_sharing and "cl_khr_egl_event" in self.device.extensions
 
-    @property
-    def cl_to_gl_fast_sync(self) -> bool:
-        """Whether EGL says that it can make a fence of an OpenCL event."""
-        return self.gl_sharing and self.gl is not None and self.gl.has("EGL_KHR_cl_event2")
-
     def export_cache(self) -> bytes:
         """The programs built so far, for another environment's `binary_cache`."""
         self.check_open()

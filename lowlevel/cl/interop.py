@@ -6,10 +6,9 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from ctypes import byref, c_int32
 from dataclasses import dataclass
-from typing import Any
 
 from ...bindings.gles import GL_ALL_BARRIER_BITS
-from ..gl.buffer import Buffer, check_shared
+from ..gl.buffer import Buffer
 from ..gl.context import GlContext
 from ..gl.fence import EglFence
 from .calls import ClError, call
@@ -26,15 +25,6 @@ class Shared:
     ssbo: Buffer
     memory: ClBuffer
     written: bool  # by OpenCL
-
-
-def as_gl_buffer(gl: GlContext, ssbo: Any) -> Buffer:
-    """A caller's SSBO: a `Buffer`, which is returned as it is, or a GL name."""
-    if not isinstance(ssbo, Buffer):
-        return Buffer.wrap(gl, ssbo)
-    ssbo.check_open()
-    check_shared(gl, ssbo.gl, "the SSBO")
-    return ssbo
 
 
 def copy_from_gl(queue: ClQueue, source: Buffer, target: ClBuffer, nbytes: int) -> None:

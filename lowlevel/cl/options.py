@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Protocol
 
 from ..errors import UsageError
 from ..words import among
@@ -62,19 +61,11 @@ def check_word(what: str, word: object, known: tuple[str, ...]) -> None:
         raise UsageError(f"unknown {what} {word!r}{among(str(word), known)}")
 
 
-class Abilities(Protocol):
-    """A `ClContext`, or what stands for one on another machine."""
-
-    @property
-    def device(self) -> ClDevice: ...
-
-    @property
-    def image_types(self) -> frozenset[str]: ...
-
-
-def choose_target(context: Abilities, options: ClOptions) -> tuple[DeviceTraits, list[str]]:
+def choose_target(
+    device: ClDevice, options: ClOptions, image_types: frozenset[str] = frozenset()
+) -> tuple[DeviceTraits, list[str]]:
     """The compiler's target, and a note for each fall-back."""
-    device, ranking, notes = context.device, options.ranking, []
+    ranking, notes = options.ranking, []
     precision = options.precision or PRECISIONS[ranking.index("precision")]
     if precision == "fp16" and "cl_khr_fp16" not in device.extensions:
         precision = "mixed"
@@ -85,7 +76,7 @@ def choose_target(context: Abilities, options: ClOptions) -> tuple[DeviceTraits,
     images_pay = "adreno" in device.name.lower() and ranking.index("latency") < ranking.index("memory")
     images = options.storage == "texture" if options.storage else images_pay
     needed = {"float32"} if precision == "fp32" else {"float32", "float16"}
-    if images and (missing := needed - context.image_types):
+    if images and (missing := needed - image_types):
         images = False
         notes.append(
             f"the device has no RGBA images of {' or '.join(sorted(missing))}, so tensors are buffers"

@@ -12,6 +12,8 @@ from ..model.graph import Array
 from .compiler.build import compile_graph
 from .compiler.plan import DeviceTraits, Plan
 from .compiler.rules import RULES
+from .device import ClDevice
+from .options import ClOptions, choose_target
 
 KNOWN_OPS = reachable_ops(RULES)
 
@@ -22,16 +24,15 @@ class Planner:
 
     group_limits: Callable[[Plan, Sequence[str]], Sequence[int]]  # the largest work group of each kernel
     run: Callable[[Plan], list[Array]]  # a plan without inputs
-    exact: DeviceTraits  # for computing constants
+    device: ClDevice
 
     def plan(self, model: Model, target: DeviceTraits, notes: list[str]) -> Plan:
         """Adds a note for each fall-back."""
         if missing := sorted({op.name for op in model.graph.ops if ops.definition(op).name not in KNOWN_OPS}):
             raise UnsupportedError(f"the OpenCL runner has no kernel for {', '.join(missing)}")
         # The kernels compute the constants too, so that no op is written twice.
-        flat = flatten(
-            model.graphs, lambda part: self.run(self._compile(Flat(part, ()), self.exact, [])), RULES
-        )
+        exact, _ = choose_target(self.device, ClOptions())
+        flat = flatten(model.graphs, lambda part: self.run(self._compile(Flat(part, ()), exact, [])), RULES)
         plan = self._compile(flat, target, notes)
         if target.max_image and (left := sum(scratch.extent is None for scratch in plan.scratch)):
             notes.append(

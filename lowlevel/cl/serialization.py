@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import asdict, dataclass, replace
-from typing import Any
+
+import msgspec
 
 from ..errors import ModelError
-from ..model.graph import Quantization
 from .cache import Entry
-from .compiler.plan import Launch, Plan, Port, Scratch
+from .compiler.plan import Plan
 from .container import ContainerError, Format
 
 # Format 2 adds `initial` to each scratch buffer, in hexadecimal.
@@ -40,31 +40,12 @@ def encode(built: Built, entry: Entry) -> bytes:
 def decode(data: bytes, name: str) -> tuple[Built, Entry]:
     try:
         header, (binary, *constants) = FORMAT.unpack(data)
-        stored, entry = header.pop("plan"), Entry(header.pop("key"), binary, header.pop("tuning"))
-        launches = zip(stored["launches"], constants, strict=True)
-        plan = Plan(
-            stored["source"],
-            tuple(map(_port, stored["inputs"])),
-            tuple(map(_port, stored["outputs"])),
-            tuple(map(_scratch, stored["scratch"])),
-            tuple(Launch(**{**_tuples(fields), "constants": blob}) for fields, blob in launches),
-        )
-        return Built(plan, **_tuples(header)), entry
+        for launch, blob in zip(header["plan"]["launches"], constants, strict=True):
+            launch["constants"] = blob
+        for scratch in header["plan"]["scratch"]:
+            scratch["initial"] = scratch.get("initial") and bytes.fromhex(scratch["initial"])
+        return msgspec.convert(header, Built), Entry(header["key"], binary, header["tuning"])
     except ContainerError as error:
         raise ModelError(f"{name} {error}: serialize it again from the .tflite file") from None
     except (ValueError, KeyError, TypeError) as error:
         raise ModelError(f"{name} is damaged ({error!r}): serialize it again from the .tflite file") from None
-
-
-def _tuples(fields: dict[str, Any]) -> dict[str, Any]:
-    return {name: tuple(value) if isinstance(value, list) else value for name, value in fields.items()}
-
-
-def _scratch(fields: dict[str, Any]) -> Scratch:
-    initial = fields.get("initial")
-    return Scratch(**{**_tuples(fields), "initial": initial and bytes.fromhex(initial)})
-
-
-def _port(fields: dict[str, Any]) -> Port:
-    grid = fields["quantization"]
-    return Port(**{**_tuples(fields), "quantization": grid and Quantization(**_tuples(grid))})

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from ..errors import MisuseError, UnsupportedError, UsageError
-from ..gl.buffer import Buffer
+from ..gl.buffer import Buffer, check_shared
 from ..gl.context import GlContext
 from ..handle import Handle
 from ..sizes import misfit
@@ -135,7 +135,9 @@ class Tie:
             return given
         held: Any
         if kind == "ssbo" and self.site.gl is not None:
-            held = interop.as_gl_buffer(self.site.gl, given)
+            held = given if isinstance(given, Buffer) else Buffer.wrap(self.site.gl, given)
+            held.check_open()
+            check_shared(self.site.gl, held.gl, "the SSBO")
         else:
             held = (ClImage if kind == "texture" else ClBuffer).adopt(context, given)
         if problem := self._unfit(held, stated):
@@ -188,7 +190,7 @@ class ConvertingTie(Tie):
     def prepare(self) -> None:
         site, programs = self.site, self.site.environment.programs
         outer, inner = self.tensor.places()
-        target, _ = choose_target(self.queue.context, ClOptions())
+        target, _ = choose_target(self.queue.context.device, ClOptions())
         source, self.launch = compile_copy(*((outer, inner) if site.is_input else (inner, outer)), target)
         program, entry = programs.get(source, site.cache_dir, site.notes)
         self.kernel = site.executor.own(ClKernel(program, self.launch.kernel))

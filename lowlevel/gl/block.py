@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from ...bindings import gles as c
 from ..errors import UnavailableError, UsageError
 from ..model.graph import Array
+from ..sizes import round_up
 from .api import GlError
 from .native import Native
 from .sync import WAIT_LIMIT, GlSync, Order, Sync
@@ -130,7 +131,7 @@ def new_buffer(native: Native) -> Iterator[int]:
 
 def padded(nbytes: int, multiple: int = 4) -> int:
     """Shaders address whole words, and a buffer can't be empty."""
-    return max(-(-nbytes // multiple), 1) * multiple
+    return round_up(max(nbytes, 1), multiple)
 
 
 def address_of(array: Array) -> int:

@@ -175,12 +175,11 @@ class Buffer(Handle):
         address: int = native.api.glMapBufferRange(READ, 0, self.nbytes, access)
         counts = native.group.transfers
         if write:
-            counts.uploads, counts.uploaded_bytes = counts.uploads + 1, counts.uploaded_bytes + self.nbytes
+            counts.uploads += 1
+            counts.uploaded_bytes += self.nbytes
         else:
-            counts.downloads, counts.downloaded_bytes = (
-                counts.downloads + 1,
-                counts.downloaded_bytes + self.nbytes,
-            )
+            counts.downloads += 1
+            counts.downloaded_bytes += self.nbytes
         return address
 
     def _unmap(self, native: Native, write: bool) -> None:

@@ -56,18 +56,9 @@ class EglFence(Fence):
             gl.api.glFlush()
             return sync
 
-        _require(gl, "EGL_KHR_fence_sync")
+        if not gl.has("EGL_KHR_fence_sync"):
+            raise UnavailableError(f"{gl.device.renderer} lacks EGL_KHR_fence_sync: use a Fence")
         self._hold(gl.native.call(insert), gl)
-
-    @classmethod
-    def from_cl_event(cls, gl: GlContext, event: int) -> EglFence:
-        """A fence that is reached when a `cl_event` completes."""
-        _require(gl, "EGL_KHR_cl_event2")
-        wanted = (egl.EGLAttrib * 3)(egl.EGL_CL_EVENT_HANDLE_KHR, event, egl.EGL_NONE)
-        raw = CheckedEgl.get().eglCreateSync64KHR(gl.display, egl.EGL_SYNC_CL_EVENT_KHR, wanted)
-        fence = cls.__new__(cls)
-        fence._hold(EglSync(gl.display, raw), gl)
-        return fence
 
 
 class NativeFence(Fence):
@@ -78,8 +69,3 @@ class NativeFence(Fence):
             self._hold(FdSync(os.dup(descriptor)))
         except OSError as error:
             raise UsageError(f"{descriptor} can't be used as a fence descriptor: {error.strerror}") from None
-
-
-def _require(gl: GlContext, extension: str) -> None:
-    if not gl.has(extension):
-        raise UnavailableError(f"{gl.device.renderer} lacks {extension}: use a Fence, or wait on the host")

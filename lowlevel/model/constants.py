@@ -110,14 +110,10 @@ def _widened(dtype: str, raw: Array) -> Array:
     if "int" in dtype:
         topmost = (raw[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)).reshape(-1)
         return np.asarray((topmost if dtype[0] == "u" else topmost.view(np.int8)) >> 8 - bits, np.int8)
-    if dtype == "bfloat16":  # the upper half of a float32
-        return (raw[: len(raw) & ~1].view(np.uint16).astype(np.uint32) << 16).view(np.float32)
-    halves = raw.astype(np.uint16)
-    if dtype == "float8_e5m2":  # the upper half of a float16
-        return (halves << 8).view(np.float16).astype(np.float32)
-    # e4m3 has one bit less of exponent than float16, with a bias that is smaller by 8, and no infinity.
-    scaled = ((halves & 0x80) << 8 | (halves & 0x7F) << 7).view(np.float16).astype(np.float32) * 2**8
-    return np.where(raw & 0x7F == 0x7F, np.float32("nan"), scaled)
+    import ml_dtypes  # few models need it
+
+    kind = np.dtype(getattr(ml_dtypes, dtype))
+    return np.frombuffer(raw, kind, raw.size // kind.itemsize).astype(np.float32)
 
 
 def _in_blocks(value: Value, blocks: Blocks, data: Array) -> Factors:

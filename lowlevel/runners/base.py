@@ -20,6 +20,8 @@ from ..model.graph import NUMERIC_TYPES, Array, Shape
 from ..model.model import check_shape
 from ..tensor import Tensor
 from ..tflite.plan import Delegation
+from .machine import HERE, Machine
+from .precision import Probe
 from .spec import Key, Spec
 
 Operand: TypeAlias = "Tensor | Array"
@@ -47,31 +49,25 @@ class RunnerInfo:
 
     @classmethod
     def delegated(
-        cls,
-        device: str,
-        precision: str,
-        delegation: Delegation,
-        notes: tuple[str, ...] = (),
-        software: bool = False,
+        cls, device: str, precision: str, part: Delegation, notes: Sequence[str] = (), software: bool = False
     ) -> RunnerInfo:
-        return cls(
-            device,
-            precision,
-            delegation.delegated_ops,
-            delegation.total_ops,
-            notes,
-            delegation.cpu_ops,
-            delegation.partitions,
-            delegation.log,
-            software,
-        )
+        counts = part.delegated_ops, part.total_ops
+        return cls(device, precision, *counts, (*notes,), part.cpu_ops, part.partitions, part.log, software)
+
+    @classmethod
+    def whole(
+        cls, device: str, precision: str, model: Model, notes: Sequence[str] = (), software: bool = False
+    ) -> RunnerInfo:
+        """Of a backend that is no delegate."""
+        return cls(device, precision, model.total_ops, model.total_ops, (*notes,), (), software=software)
 
 
 class Runner(Handle):
     """A model built on one backend. Calls from several threads take turns.
 
     A backend implements `describe`, `_build`, `_infer` and `_poison`, and `_run` if results can stay
-    on its device. These see operands in the model's order, already checked.
+    on its device. These see operands in the model's order, already checked. Its class methods
+    hold for any `Machine`, and the host of a native agent uses them too.
     """
 
     keys: ClassVar[Mapping[str, Key]] = {}
@@ -113,9 +109,14 @@ class Runner(Handle):
             raise
 
     @classmethod
-    def describe(cls, spec: Spec) -> str:
+    def describe(cls, spec: Spec, machine: Machine = HERE) -> str:
         """The device that `spec` would run on. Raises `UnavailableError` with the cure if there is none."""
         raise NotImplementedError
+
+    @classmethod
+    def precision(cls, spec: Spec, model: Model, is_fp32: Probe) -> tuple[str, tuple[str, ...]]:
+        """The precision that `model` really gets, and notes on it."""
+        return spec.options.get("precision", "fp32"), ()
 
     def _build(self, stack: ExitStack) -> RunnerInfo:
         """Builds `self.model`, whose shapes are static. `stack` unwinds on close and before a rebuild.

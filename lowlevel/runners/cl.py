@@ -15,7 +15,8 @@ from ..model.graph import Array
 from ..tensor import Tensor
 from .base import Operand, Operands, Runner, RunnerInfo, _on_host
 from .cl_io import BufferIo, HostIo, ResidentIo, SsboIo, TextureIo
-from .spec import Key, Spec, choice, make_folder
+from .machine import HERE, Machine
+from .spec import Key, Spec, choice
 
 
 class ClRunner(Runner):
@@ -32,8 +33,8 @@ class ClRunner(Runner):
     }
 
     @classmethod
-    def describe(cls, spec: Spec) -> str:
-        return str(choose_device(spec["device"]))
+    def describe(cls, spec: Spec, machine: Machine = HERE) -> str:
+        return str(machine.cl_device(spec["device"]))
 
     @property
     def launches(self) -> int:
@@ -65,10 +66,8 @@ class ClRunner(Runner):
             raise UsageError(
                 f"device={spec['device']} is not that of the given environment, {environment.device}"
             )
-        options = options_of(spec)
-        builder = ClBuilder(
-            environment, self.model, options, cache_dir=make_folder(spec["cache_dir"] or None)
-        )
+        cache_dir = HERE.cache_folder(spec["cache_dir"])
+        builder = ClBuilder(environment, self.model, options_of(spec), cache_dir=cache_dir)
         builder.gl = gl
         self._builder = builder
         self._io: HostIo | TextureIo | ResidentIo
@@ -81,17 +80,8 @@ class ClRunner(Runner):
         else:
             assert gl is not None
             self._io = SsboIo(builder, stack, gl, private=self.gl is None)
-        ops = self.model.total_ops
-        notes = (*environment.notes, *builder.notes)
-        return RunnerInfo(
-            str(environment.device),
-            builder.precision,
-            ops,
-            ops,
-            notes,
-            (),
-            software=environment.device.software,
-        )
+        device, notes = environment.device, (*environment.notes, *builder.notes)
+        return RunnerInfo.whole(str(device), builder.precision, self.model, notes, device.software)
 
     def _infer(self, arrays: list[Array]) -> list[Array]:
         return self._io.infer(arrays)

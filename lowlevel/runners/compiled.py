@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
-from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 
-from ...bindings.litert import kLiteRtDelegateBufferStorageTypeDefault
+from ...bindings.litert import PRECISIONS
 from ..model import Model
 from ..model.graph import Array
 from ..tflite.compiled_model import CompiledModel
-from ..tflite.litert import Environment, GpuSettings
+from ..tflite.litert import Environment
 from .base import Runner, RunnerInfo
-from .precision import FELL_BACK, computes_in_fp32
+from .machine import HERE, Machine
+from .precision import Probe, computes_in_fp32, verified
 from .spec import Spec
 
 
@@ -20,27 +20,26 @@ class CompiledRunner(Runner):
     on_device = True
 
     @classmethod
-    def describe(cls, spec: Spec) -> str:
+    def describe(cls, spec: Spec, machine: Machine = HERE) -> str:
         return cls._environment(spec).device
+
+    @classmethod
+    def precision(cls, spec: Spec, model: Model, is_fp32: Probe) -> tuple[str, tuple[str, ...]]:
+        return verified(spec["precision"], is_fp32)
 
     @classmethod
     def _environment(cls, spec: Spec) -> Environment:
         raise NotImplementedError
 
-    def _storage(self) -> tuple[int, tuple[str, ...]]:
-        """A LiteRtDelegateBufferStorageType, and notes on the set-up."""
-        return kLiteRtDelegateBufferStorageTypeDefault, ()
-
     def _build(self, stack: ExitStack) -> RunnerInfo:
-        environment, (storage, notes) = self._environment(self.spec), self._storage()
-        settings = GpuSettings(self.spec["precision"] == "fp16", storage)
-        compiled = self._compiled = stack.enter_context(CompiledModel(self.model, environment, settings))
-        info = RunnerInfo.delegated(
-            environment.device, self.spec["precision"], compiled.delegation, notes, environment.software
+        environment = self._environment(self.spec)
+        options = gpu_options(self.spec, environment.options)
+        compiled = self._compiled = stack.enter_context(CompiledModel(self.model, environment, options))
+        precision, notes = self.precision(self.spec, self.model, partial(_is_fp32, environment, options))
+        notes = (*environment.notes, *notes)
+        return RunnerInfo.delegated(
+            environment.device, precision, compiled.delegation, notes, environment.software
         )
-        if settings.fp16 and _ignores_fp16(environment, settings):
-            return replace(info, precision="fp32", notes=(*notes, FELL_BACK))
-        return info
 
     def _infer(self, arrays: list[Array]) -> list[Array]:
         return self._compiled.infer(arrays)
@@ -49,10 +48,15 @@ class CompiledRunner(Runner):
         self._compiled.poison()
 
 
+def gpu_options(spec: Spec, of_device: str) -> str:
+    """The TOML that litert_gpu_options.cc reads."""
+    return f"{of_device}precision = {PRECISIONS[spec['precision']]}\n"
+
+
 @cache
-def _ignores_fp16(environment: Environment, settings: GpuSettings) -> bool:
+def _is_fp32(environment: Environment, options: str, hint: bytes | None) -> bool:
     def infer(model: Model, arrays: list[Array]) -> list[Array]:
-        with CompiledModel(model, environment, settings) as compiled:
+        with CompiledModel(model, environment, options) as compiled:
             return compiled.infer(arrays)
 
-    return computes_in_fp32(infer)
+    return computes_in_fp32(infer, hint)

@@ -26,6 +26,7 @@ from ..tensor import SsboView, Tensor
 from ..tensor.gl_storage import ResultStorage, SharedStorage, SsboStorage
 from .base import Operand, Operands, Runner, RunnerInfo
 from .gl_delegated import KEYS, DelegatedModel, check_bindable
+from .machine import HERE, Machine
 from .spec import Spec
 
 _T = TypeVar("_T")
@@ -46,7 +47,7 @@ class GlRunner(Runner):
     _prune_at = 0
 
     @classmethod
-    def describe(cls, spec: Spec) -> str:
+    def describe(cls, spec: Spec, machine: Machine = HERE) -> str:
         device = choose_device(spec["device"])
         GlDelegateLibrary.get().TfLiteGpuDelegateOptionsDefault()
         return device.renderer

@@ -57,9 +57,8 @@ class DelegatedModel(Handle):
             built, native = stack.pop_all(), gl.native
         _resident.add(built)
         super().__init__(built, lambda built: native.post(_end, built), (gl,))
-        self.info = RunnerInfo.delegated(
-            gl.device.renderer, spec["precision"], delegation, (), gl.device.software
-        )
+        device = gl.device
+        self.info = RunnerInfo.delegated(device.renderer, spec["precision"], delegation, (), device.software)
 
     def _apply(
         self, stack: ExitStack, model: Model, spec: Spec, buffers: Mapping[int, int], batched: bool

@@ -3,34 +3,35 @@
 from __future__ import annotations
 
 import contextlib
-import hashlib
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import replace
-from functools import cache
-from pathlib import Path
+from typing import Any
 
 from ...bindings import gpu_delegate as v2
-from ..cl import pocl
-from ..cl.device import ClDevice, list_devices
+from ..cl.device import ClDevice
 from ..errors import UnavailableError, UnsupportedError
+from ..fork import OPENCL
 from ..gl import GlContext
 from ..gl.context import checked_context
-from ..gl.devices import choose_device
 from ..model import Model
 from ..model.graph import Array
-from ..tflite.delegates import GpuDelegate, GpuDelegateSettings
+from ..tflite.delegates import Recipe
 from .base import Operands, Runner, RunnerInfo
-from .interpreted import InterpretedRunner, infer_once
-from .precision import FELL_BACK, computes_in_fp32
-from .spec import Key, Spec, choice, make_folder
+from .interpreted import InterpretedRunner
+from .machine import HERE, Machine
+from .precision import Probe, verified
+from .spec import Key, Spec, choice
 
+_FUNCTIONS = "TfLiteGpuDelegateOptionsV2Default", "TfLiteGpuDelegateV2Create", "TfLiteGpuDelegateV2Delete"
 _USAGES = {
     "sustained": v2.TFLITE_GPU_INFERENCE_PREFERENCE_SUSTAINED_SPEED,
     "single": v2.TFLITE_GPU_INFERENCE_PREFERENCE_FAST_SINGLE_ANSWER,
     "balanced": v2.TFLITE_GPU_INFERENCE_PREFERENCE_BALANCED,
 }
+# They hold the delegate to one API, so that it can't fall back to the other unseen.
+_APIS = {"cl": v2.TFLITE_GPU_EXPERIMENTAL_FLAGS_CL_ONLY, "gl": v2.TFLITE_GPU_EXPERIMENTAL_FLAGS_GL_ONLY}
 _NO_PLATFORM = "finds no OpenCL platform: install your GPU's driver"
 # It looks for a device only when it is given a model, and then refuses the model in these words.
 _CANNOT_START = {
@@ -60,32 +61,59 @@ class GpuRunner(InterpretedRunner):
     _context: GlContext | None = None
 
     @classmethod
-    def describe(cls, spec: Spec) -> str:
-        library = v2.GpuDelegateLibrary.get(spec["lib"])
-        library.TfLiteGpuDelegateOptionsV2Default()
+    def describe(cls, spec: Spec, machine: Machine = HERE) -> str:
+        machine.expect_many_work_groups()
+        name = os.path.basename(machine.library(v2.GpuDelegateLibrary, _FUNCTIONS[1], spec["lib"]))
         if spec["api"] == "gl":
-            return f"{os.path.basename(library.path)} on {choose_device().renderer}"
+            return f"{name} on {machine.gl_renderer()}"
         devices = []
-        pocl.compile_kernels_once()
         with contextlib.suppress(UnavailableError):  # the delegate will say so in its own words
-            devices = list_devices()
-        return f"{os.path.basename(library.path)} on {its_opencl_device(devices)}"
+            devices = machine.cl_devices()
+        return f"{name} on {its_opencl_device(devices)}"
+
+    @classmethod
+    def recipe(cls, spec: Spec, model: Model, machine: Machine) -> Recipe:
+        machine.expect_many_work_groups()
+        library = machine.library(v2.GpuDelegateLibrary, _FUNCTIONS[1], spec["lib"])
+        exact = v2.TFLITE_GPU_INFERENCE_PRIORITY_MAX_PRECISION
+        cheap = (
+            v2.TFLITE_GPU_INFERENCE_PRIORITY_MIN_LATENCY,
+            v2.TFLITE_GPU_INFERENCE_PRIORITY_MIN_MEMORY_USAGE,
+        )
+        priorities = (*cheap, exact) if spec["precision"] == "fp16" else (exact, *cheap)
+        options: dict[str, Any] = {
+            "is_precision_loss_allowed": -1,
+            "inference_preference": _USAGES[spec["usage"]],
+            **{f"inference_priority{rank}": priority for rank, priority in enumerate(priorities, 1)},
+            "experimental_flags": v2.TFLITE_GPU_EXPERIMENTAL_FLAGS_ENABLE_QUANT | _APIS[spec["api"]],
+        }
+        if cache_dir := machine.cache_folder(spec["cache_dir"]):
+            options["experimental_flags"] |= v2.TFLITE_GPU_EXPERIMENTAL_FLAGS_ENABLE_SERIALIZATION
+            # The delegate's own key holds nothing of its build, so a rebuilt one would run the old kernels.
+            options |= {
+                "serialization_dir": cache_dir,
+                "model_token": f"{model.sha256}-{machine.digest(library)}",
+            }
+        return Recipe("the V2 GPU delegate", v2.GpuDelegateLibrary, library, _FUNCTIONS, options)
+
+    @classmethod
+    def precision(cls, spec: Spec, model: Model, is_fp32: Probe) -> tuple[str, tuple[str, ...]]:
+        precision, notes = verified(spec["precision"], is_fp32)
+        return precision, (*notes, NO_GL_CACHE) if spec["api"] == "gl" and spec["cache_dir"] else notes
 
     def infer(self, inputs: Operands) -> list[Array]:
         return super().infer(inputs) if self._context is None else Runner.infer(self, inputs)
 
     def _build(self, stack: ExitStack) -> RunnerInfo:
         if self.spec["api"] == "cl":
+            OPENCL.enter()
             return self._build_here(stack)
         gl = self._context = stack.enter_context(GlContext()) if self.gl is None else checked_context(self.gl)
         built = ExitStack()
         stack.callback(_close_on, gl, built)
         info = gl.run(self._build_here, built)
-        notes = (*info.notes, NO_GL_CACHE) if self.spec["cache_dir"] else info.notes
-        device = (
-            f"{os.path.basename(v2.GpuDelegateLibrary.get(self.spec['lib']).path)} on {gl.device.renderer}"
-        )
-        return replace(info, device=device, notes=notes, software=gl.device.software)
+        name = os.path.basename(v2.GpuDelegateLibrary.get(self.spec["lib"]).path)
+        return replace(info, device=f"{name} on {gl.device.renderer}", software=gl.device.software)
 
     def _build_here(self, stack: ExitStack) -> RunnerInfo:
         try:
@@ -96,25 +124,6 @@ class GpuRunner(InterpretedRunner):
     def _infer(self, arrays: list[Array]) -> list[Array]:
         infer = super()._infer
         return infer(arrays) if self._context is None else self._context.run(infer, arrays)
-
-    def _delegate(self) -> GpuDelegate:
-        pocl.compile_kernels_once()
-        spec = self.spec
-        cache_dir = make_folder(spec["cache_dir"])
-        # The delegate's own key holds nothing of its build, so a rebuilt one would run the old kernels.
-        token = (
-            f"{self.model.sha256}-{_digest(v2.GpuDelegateLibrary.get(spec['lib']).path)}" if cache_dir else ""
-        )
-        return GpuDelegate(spec["lib"], settings_of(spec), cache_dir, token)
-
-    def _precision(self) -> tuple[str, tuple[str, ...]]:
-        if self.spec["precision"] == "fp16" and _ignores_fp16(self.spec["lib"], settings_of(self.spec)):
-            return "fp32", (FELL_BACK,)
-        return self.spec["precision"], ()
-
-
-def settings_of(spec: Spec) -> GpuDelegateSettings:
-    return GpuDelegateSettings(spec["api"], spec["precision"] == "fp16", _USAGES[spec["usage"]])
 
 
 def its_opencl_device(devices: Sequence[ClDevice]) -> str:
@@ -134,17 +143,3 @@ def _close_on(gl: GlContext, built: ExitStack) -> None:
         built.close()
     else:
         gl.native.post(built.close)
-
-
-@cache
-def _digest(library: str) -> str:
-    return hashlib.sha256(Path(library).read_bytes()).hexdigest()[:16]
-
-
-@cache
-def _ignores_fp16(lib: str | None, settings: GpuDelegateSettings) -> bool:
-    def infer(model: Model, arrays: list[Array]) -> list[Array]:
-        with GpuDelegate(lib, settings, None, "") as delegate:
-            return infer_once(delegate, model, arrays)
-
-    return computes_in_fp32(infer)

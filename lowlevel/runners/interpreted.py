@@ -2,35 +2,32 @@
 
 from __future__ import annotations
 
-import contextlib
-import platform
 from contextlib import ExitStack
-from functools import cache
+from dataclasses import replace
 
 from ..model import Model
 from ..model.graph import Array
-from ..tflite.delegates import Delegate
+from ..tflite.delegates import Delegate, Recipe
 from ..tflite.interpreter import Interpreter
 from .base import Operands, Runner, RunnerInfo
+from .machine import HERE, Machine
+from .precision import computes_in_fp32
+from .spec import Spec
 
-
-@cache
-def processor_name() -> str:
-    with contextlib.suppress(OSError), open("/proc/cpuinfo", encoding="utf-8", errors="replace") as file:
-        for line in file:
-            if line.startswith(("model name", "Hardware")):
-                return line.partition(":")[2].strip()
-    return f"{platform.machine()} CPU"
-
-
-def infer_once(delegate: Delegate, model: Model, arrays: list[Array]) -> list[Array]:
-    with Interpreter(model) as interpreter:
-        interpreter.apply(delegate)
-        interpreter.allocate()
-        return interpreter.infer(arrays)
+OWN_DELEGATE = "this TFLite build applies a delegate of its own, so not all kernels are built-in"
+_probed: dict[object, bool] = {}
 
 
 class InterpretedRunner(Runner):
+    @classmethod
+    def recipe(cls, spec: Spec, model: Model, machine: Machine) -> Recipe | None:
+        """Of its delegate, if it has one."""
+        return None
+
+    @classmethod
+    def threads(cls, spec: Spec) -> int:
+        return int(spec["threads"]) if "threads" in cls.keys else 1
+
     def infer(self, inputs: Operands) -> list[Array]:
         """On a small model the general route's calls would take as long as the run."""
         with self._turn:
@@ -40,24 +37,29 @@ class InterpretedRunner(Runner):
                     return results
             return super().infer(inputs)
 
-    def _delegate(self) -> Delegate:
-        raise NotImplementedError
-
-    def _threads(self) -> int:
-        return 1
-
-    def _precision(self) -> tuple[str, tuple[str, ...]]:
-        """The precision in use, and notes on it."""
-        return "fp32", ()
-
     def _build(self, stack: ExitStack) -> RunnerInfo:
-        delegate = stack.enter_context(self._delegate())
-        self._interpreter = stack.enter_context(Interpreter(self.model, self._threads()))
-        self._interpreter.apply(delegate)
-        self._interpreter.allocate()
-        precision, notes = self._precision()
-        assert self._interpreter.delegation is not None
-        return RunnerInfo.delegated(self.describe(self.spec), precision, self._interpreter.delegation, notes)
+        interpreter = self._interpreter = self._open(self.spec, self.model, stack)
+        if interpreter.delegation is None:
+            notes = [OWN_DELEGATE] if interpreter.has_delegated_kernels() else []
+            return RunnerInfo.whole(HERE.processor, "fp32", self.model, notes)
+        precision, said = self.precision(self.spec, self.model, self._is_fp32)
+        return RunnerInfo.delegated(self.describe(self.spec), precision, interpreter.delegation, said)
+
+    def _open(self, spec: Spec, model: Model, stack: ExitStack) -> Interpreter:
+        recipe = self.recipe(spec, model, HERE)
+        delegate = stack.enter_context(Delegate(recipe)) if recipe else None
+        interpreter = stack.enter_context(Interpreter(model, self.threads(spec)))
+        if delegate:
+            interpreter.apply(delegate)
+        interpreter.allocate()
+        return interpreter
+
+    def _is_fp32(self, hint: bytes | None) -> bool:
+        spec = replace(self.spec, options={**self.spec.options, "cache_dir": None})
+        if (key := (spec.name, *spec.options.items(), hint)) not in _probed:
+            with ExitStack() as stack:
+                _probed[key] = computes_in_fp32(lambda m, x: self._open(spec, m, stack).infer(x), hint)
+        return _probed[key]
 
     def _infer(self, arrays: list[Array]) -> list[Array]:
         return self._interpreter.infer(arrays)

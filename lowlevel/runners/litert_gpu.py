@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from ..cl import pocl
-from ..cl.device import ClDevice, choose_device
+from ..cl.device import ClDevice
 from ..errors import UnavailableError
 from ..fork import OPENCL
 from ..tflite import litert, ml_drift
 from ..tflite.presentation import Presentation
 from .compiled import CompiledRunner
+from .machine import HERE, Machine
 from .spec import Key, Spec, choice, flag
 
 
@@ -22,26 +22,14 @@ class LiteRtGpuRunner(CompiledRunner):
     }
 
     @classmethod
+    def presented(cls, spec: Spec, machine: Machine) -> tuple[ClDevice, Presentation]:
+        if spec["api"] == "gl":
+            raise UnavailableError(f"{ml_drift.NO_OPENGL}: use api=cl, or the backend gl")
+        machine.expect_many_work_groups()
+        device = machine.cl_device(spec["device"])
+        return device, Presentation.of(device, spec["storage"], spec["optimize"])
+
+    @classmethod
     def _environment(cls, spec: Spec) -> ml_drift.MlDrift:
         with litert.turn(OPENCL):
-            device = _device(spec)
-            return ml_drift.environment(device, presentation_for(device, spec))
-
-    def _storage(self) -> tuple[int, tuple[str, ...]]:
-        presentation = self._environment(self.spec).presentation
-        return presentation.storage, presentation.notes
-
-
-def presentation_for(device: ClDevice, spec: Spec) -> Presentation:
-    return Presentation.of(device, spec["storage"], spec["optimize"])
-
-
-def check_api(spec: Spec) -> None:
-    if spec["api"] == "gl":
-        raise UnavailableError(f"{ml_drift.NO_OPENGL}: use api=cl, or the backend gl")
-
-
-def _device(spec: Spec) -> ClDevice:
-    check_api(spec)
-    pocl.compile_kernels_once()
-    return choose_device(spec["device"])
+            return ml_drift.environment(*cls.presented(spec, HERE))

@@ -11,15 +11,18 @@ from ..model import GraphBuilder, Model
 from ..model.graph import Array
 from ..model.model import PRECISION_HINT
 
+# `computes_in_fp32` on a backend, given the hint.
+Probe = Callable[[bytes | None], bool]
+
 FELL_BACK = "fp16 was asked for, but the device lacks it and the delegate ran at fp32"
 SWITCHED_TO_FP16 = (
     "XNNPACK switched to fp16 by itself, since the model's metadata allows it and the CPU has it"
 )
 
 
-def reduced_precision_hint(model: Model) -> bytes | None:
-    """The metadata by which a model allows a lower precision, if it has any."""
-    return model.metadata.get(PRECISION_HINT)
+def verified(asked: str, is_fp32: Probe) -> tuple[str, tuple[str, ...]]:
+    """The precision and notes of a delegate that falls back to fp32 without a word."""
+    return ("fp32", (FELL_BACK,)) if asked != "fp32" and is_fp32(None) else (asked, ())
 
 
 def with_hint(model: Model, hint: bytes) -> Model:

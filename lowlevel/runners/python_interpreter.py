@@ -16,7 +16,7 @@ from ..model.graph import Array
 from ..poison import poison_for
 from ..tflite.log import summarize
 from .base import Runner, RunnerInfo
-from .interpreted import processor_name
+from .machine import HERE, Machine
 from .spec import THREADS, Spec
 
 
@@ -38,8 +38,8 @@ class PythonInterpreterRunner(Runner):
     keys = {"threads": THREADS}
 
     @classmethod
-    def describe(cls, spec: Spec) -> str:
-        return f"{_package()[1]} on {processor_name()}"
+    def describe(cls, spec: Spec, machine: Machine = HERE) -> str:
+        return f"{_package()[1]} on {machine.processor}"
 
     def _build(self, stack: ExitStack) -> RunnerInfo:
         module, release = _package()
@@ -52,8 +52,7 @@ class PythonInterpreterRunner(Runner):
             raise UnsupportedError(f"{release} refused the model: {summarize([str(error)])}") from None
         self._held = [interpreter]
         stack.callback(self._held.clear)
-        total = self.model.total_ops
-        return RunnerInfo(self.describe(self.spec), "fp32", total, total, cpu_ops=())
+        return RunnerInfo.whole(self.describe(self.spec), "fp32", self.model)
 
     def _infer(self, arrays: list[Array]) -> list[Array]:
         interpreter, graph = self._held[0], self.model.graph

@@ -17,14 +17,14 @@ from .spec import Spec, resolve, split
 # name: "module.Class", imported on first use
 BACKENDS = {
     "cpu": "cpu.CpuRunner",
-    "xnnpack": "xnnpack.XnnpackRunner",
+    "xnnpack": "delegated.XnnpackRunner",
     "gl": "gl.GlRunner",
     "cl": "cl.ClRunner",
     "webgpu": "webgpu.WebGpuRunner",
     "litert-gpu": "litert_gpu.LiteRtGpuRunner",
     "gpu": "gpu.GpuRunner",
-    "external": "external.ExternalRunner",
-    "nnapi": "nnapi.NnapiRunner",
+    "external": "delegated.ExternalRunner",
+    "nnapi": "delegated.NnapiRunner",
     "tflite-runtime": "python_interpreter.PythonInterpreterRunner",
 }
 

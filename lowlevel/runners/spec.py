@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -51,16 +50,6 @@ def count(default: int, most: int) -> Key:
 
 
 THREADS = count(1, 1024)
-
-
-def make_folder(path: str | None) -> str | None:
-    """Creates the folder that a `cache_dir` key names, if it names one."""
-    try:
-        if path:
-            os.makedirs(path, exist_ok=True)
-    except OSError as error:
-        raise UsageError(f"can't use {path} as cache_dir: {error.strerror}") from None
-    return path
 
 
 @dataclass(frozen=True)

@@ -13,25 +13,23 @@ import numpy as np
 
 from ...bindings import litert as c
 from ...bindings.libc import LibC
-from ...bindings.tflite import TYPE_NAMES
+from ...bindings.tflite import TYPE_CODES
 from ..errors import DriverError, UnsupportedError
 from ..handle import Handle
 from ..model import Model
 from ..model.graph import Array, Shape
 from ..poison import poison_for
-from .litert import Environment, GpuSettings, check, create
+from .litert import Environment, check, create
 from .log import summarize
-from .plan import delegation_of
-
-_TYPE_CODES = {name: code for code, name in TYPE_NAMES.items()}
+from .plan import COMPOSITE, delegation_of
 
 
 class CompiledModel(Handle):
     """Runs the main graph of a model that has at most one signature."""
 
-    def __init__(self, model: Model, environment: Environment, settings: GpuSettings) -> None:
+    def __init__(self, model: Model, environment: Environment, options: str) -> None:
         self._environment, self._api, self.model = environment, environment.api, model
-        stack = environment.call(self._build, settings)
+        stack = environment.call(self._build, options)
         super().__init__(stack, partial(environment.call, ExitStack.close))
         self.stay_with_process()
 
@@ -41,10 +39,16 @@ class CompiledModel(Handle):
     def poison(self) -> None:
         self._environment.call(self._poison)
 
-    def _build(self, settings: GpuSettings) -> ExitStack:
+    def _build(self, options: str) -> ExitStack:
         environment = self._environment
         with ExitStack() as stack:
-            _, self._compiled = self._compile(settings, stack)
+            self._compiled = self._compile(options, stack)
+            if any(op.name == COMPOSITE for op in self.model.graph.ops):
+                # Otherwise TFLite inlines them, and the accelerator chooses anew, only in the first run.
+                layouts = (c.LiteRtLayout * len(self.model.outputs))()
+                self._api.LiteRtGetCompiledModelOutputTensorLayouts(
+                    self._compiled, 0, len(layouts), layouts, True
+                )
             self.delegation = delegation_of(
                 environment.reader.plans, self.model, environment.title, self._log()
             )
@@ -66,14 +70,14 @@ class CompiledModel(Handle):
         for buffer in self._outputs:
             buffer.write(poison_for(buffer.dtype))
 
-    def _compile(self, settings: GpuSettings, stack: ExitStack) -> tuple[int, int]:
+    def _compile(self, options: str, stack: ExitStack) -> int:
         environment = self._environment
         try:
-            return environment.compile(self.model, settings, stack)
+            return environment.compile(self.model, options, stack)
         except DriverError as error:
             # The buffered log went down with the compiled model, so let a second try write to stderr.
             with contextlib.suppress(DriverError), ExitStack() as again:
-                environment.compile(self.model, settings, again, buffered_log=False)
+                environment.compile(self.model, options, again, buffered_log=False)
             raise UnsupportedError(f"{environment.title} refused the model: {error}") from None
 
     def _log(self) -> str:
@@ -96,7 +100,9 @@ class CompiledModel(Handle):
         def make(requirements_of: Callable[..., Any], slot: int, tensor: int, shape: Shape) -> _Buffer:
             value = graph.values[tensor]
             if 0 in shape:
-                raise empty_tensor_error(value.name)
+                raise UnsupportedError(
+                    f"LiteRT makes no buffer for an empty tensor, and {value.name!r} is one"
+                )
             if tensor not in made:
                 requirements = create(requirements_of, self._compiled, 0, slot)
                 made[tensor] = _Buffer(self._environment, requirements, value.dtype, shape, stack)
@@ -118,17 +124,13 @@ class CompiledModel(Handle):
         ]
 
 
-def empty_tensor_error(name: str) -> UnsupportedError:
-    return UnsupportedError(f"LiteRT makes no buffer for an empty tensor, and {name!r} is one")
-
-
 class _Buffer:
     def __init__(
         self, environment: Environment, requirements: int, dtype: str, shape: Shape, stack: ExitStack
     ) -> None:
         api = self._api = environment.api
         self.dtype, self._shape = dtype, shape
-        kind = c.LiteRtRankedTensorType(_TYPE_CODES[dtype], c.LiteRtLayout(len(shape), 0, shape))
+        kind = c.LiteRtRankedTensorType(TYPE_CODES[dtype], c.LiteRtLayout(len(shape), 0, shape))
         self.raw = create(
             api.LiteRtCreateManagedTensorBufferFromRequirements, environment.raw, kind, requirements
         )

@@ -16,8 +16,8 @@ from ..model.graph import Array
 from ..poison import poison_for
 from . import custom_ops
 from .delegates import Delegate
-from .log import Log, summarize
-from .plan import Delegation, Plans, PlanWatcher, delegation_of
+from .log import Log
+from .plan import Delegation, PlanWatcher, delegation_of
 from .tensor_views import Placement, view_of
 
 
@@ -45,7 +45,7 @@ class Interpreter(Handle):
         else:  # TFLite 2.9
             flatbuffer = api.TfLiteModelCreate(model.address, len(model.data))
         if not flatbuffer:
-            raise UnsupportedError(f"TFLite can't read the model: {self._log.take()}")
+            raise self._refusal("read")
         options = api.TfLiteInterpreterOptionsCreate()
         api.TfLiteInterpreterOptionsSetNumThreads(options, threads)
         api.TfLiteInterpreterOptionsSetErrorReporter(options, self._log.reporter, None)
@@ -58,7 +58,7 @@ class Interpreter(Handle):
         api.TfLiteInterpreterOptionsDelete(options)
         api.TfLiteModelDelete(flatbuffer)  # the interpreter shares ownership of it
         if not raw:
-            raise self._refusal("TFLite can't build the model")
+            raise self._refusal("build")
         super().__init__(raw, api.TfLiteInterpreterDelete)
         self.defer(self._kept.clear)
         if threads > 1:
@@ -71,19 +71,16 @@ class Interpreter(Handle):
         if hasattr(self, "_watcher"):
             raise MisuseError("apply one delegate, before allocate()")
         self.add_parent(delegate)
-        self._watch(delegate.raw, f"{delegate.title} refused the model")
+        self._watch(delegate.raw, "apply", delegate.title)
         self.delegation = delegation_of(
             self._watcher.plans, self.model, delegate.title, self._log.take_whole()
         )
         self._who = delegate.title
         return self.delegation
 
-    def read_plan(self) -> Plans:
-        """What TFLite would run now. Without a delegate, that is settled by `allocate`, which this calls."""
-        self.check_open()
-        if not hasattr(self, "_watcher"):
-            self.allocate()
-        return Plans([subgraph.plan() for subgraph in self._watcher.subgraphs])
+    def has_delegated_kernels(self) -> bool:
+        """After `allocate`. Some builds of TFLite apply a delegate by themselves."""
+        return any(subgraph.plan().partitions for subgraph in self._watcher.subgraphs)
 
     def allow_buffer_handle_output(self) -> None:
         """Leaves results in the delegate's buffers after `invoke`, without a copy to the host."""
@@ -103,11 +100,11 @@ class Interpreter(Handle):
         """Prepares the model for its present shapes, and confirms the delegate's part in it."""
         self._inputs = None
         if not hasattr(self, "_watcher") or not self._watcher.subgraphs:
-            self._watch(None, "TFLite can't prepare the model")
+            self._watch(None, "prepare")
         status = self._api.TfLiteInterpreterAllocateTensors(self.raw)
         self._watcher.take_news()
         if status != c.kTfLiteOk:
-            raise self._refusal("TFLite can't prepare the model")
+            raise self._refusal("prepare")
         if self._who:
             self.delegation = self._present_delegation()
         self._placement = Placement(self._watcher.subgraphs[0].address, self._take_views())
@@ -180,21 +177,19 @@ class Interpreter(Handle):
             raise MisuseError("the interpreter has no tensors yet: call allocate() first")
         return self._inputs
 
-    def _watch(self, delegate: int | None, refusal: str) -> None:
+    def _watch(self, delegate: int | None, step: str, who: str = "") -> None:
         self._watcher = PlanWatcher(delegate)
         self._kept.append(self._watcher)
         status = self._api.TfLiteInterpreterModifyGraphWithDelegate(self.raw, self._watcher.address)
         self._watcher.take_news()
         if status != c.kTfLiteOk:
-            raise self._refusal(refusal)
+            raise self._refusal(step, who)
 
     def _present_delegation(self) -> Delegation:
-        log = self._log.take_whole()
         if not self._watcher.still_applied():
-            why = summarize([log]) or "it failed to prepare again"
-            raise UnsupportedError(f"TFLite dropped {self._who} and went back to the CPU: {why}")
+            raise self._refusal("keep", self._who)
         earlier = self.delegation.log if self.delegation else ""
-        return delegation_of(self._watcher.plans, self.model, self._who, log or earlier)
+        return delegation_of(self._watcher.plans, self.model, self._who, self._log.take_whole() or earlier)
 
     def _take_views(self) -> list[int]:
         """Points the views at where the inputs and outputs are now. Returns their TfLiteTensors."""
@@ -230,8 +225,14 @@ class Interpreter(Handle):
                 )
             self._inputs = views
 
-    def _refusal(self, what: str) -> UnsupportedError:
-        log = self._log.take()
-        if self._unresolved and "custom op" in log.lower():
-            return UnsupportedError(f"unresolved custom op: {', '.join(self._unresolved)}")
-        return UnsupportedError(f"{what}: {log or 'it gave no reason'}")
+    def _refusal(self, step: str, who: str = "") -> UnsupportedError:
+        return refusal(step, who, self._log.take(), self._unresolved)
+
+
+def refusal(step: str, who: str, log: str, unresolved: Sequence[str]) -> UnsupportedError:
+    """For the step at which building failed, here or in the native agent. `who` is the delegate's title."""
+    if unresolved and "custom op" in log.lower():
+        return UnsupportedError(f"unresolved custom op: {', '.join(unresolved)}")
+    what = {"apply": f"{who} refused the model", "keep": f"TFLite dropped {who} and went back to the CPU"}
+    otherwise = f"TFLite can't {step} the model"  # read, build or prepare
+    return UnsupportedError(f"{what.get(step, otherwise)}: {log or 'it gave no reason'}")

@@ -6,7 +6,6 @@ import ctypes
 import threading
 from collections.abc import Callable
 from contextlib import ExitStack
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from ...bindings import litert as c
@@ -17,6 +16,8 @@ from .plan import PlanWatcher
 
 _T = TypeVar("_T")
 _lock = threading.RLock()
+_KEEP = c.Deleter(lambda pointer: None)
+_BUFFERED_LOG = {b"runtime_options_string": b"error_reporter_mode = %d\n" % c.kLiteRtErrorReporterModeBuffer}
 
 
 def turn(driver: Driver) -> threading.RLock:
@@ -44,23 +45,17 @@ def create(function: Callable[..., Any], *arguments: Any) -> int:
     return result.value or 0
 
 
-@dataclass(frozen=True)
-class GpuSettings:
-    fp16: bool = False
-    storage: int = c.kLiteRtDelegateBufferStorageTypeDefault
-
-
 class Environment:
     """Like a loaded library, it lasts as long as the process: starting a device takes up to a second."""
 
     title: str
-    backend: int  # a LiteRtGpuBackend
+    options: str  # the TOML that points the accelerator at the device
+    notes: tuple[str, ...] = ()
     driver: Driver
     device: str
     software: bool
 
-    def __init__(self, api: c.LiteRt, settings: GpuSettings) -> None:
-        """`settings` are any that the device can take."""
+    def __init__(self, api: c.LiteRt) -> None:
         self.api = api
         api.LiteRtSetMinLoggerSeverity(api.LiteRtGetDefaultLogger(), c.kLiteRtLogSeverityError)
         # Left to itself LiteRT adds XNNPACK, whose nodes would count as delegated.
@@ -71,9 +66,9 @@ class Environment:
         self._register_reader()
         try:
             # LiteRT opens the device when it first compiles something.
-            builder = GraphBuilder()
+            builder, options = GraphBuilder(), f"{self.options}precision = {c.PRECISIONS['fp32']}\n"
             with ExitStack() as stack:
-                self.compile(builder.model(builder.op("ABS", builder.input((1, 1, 1, 4)))), settings, stack)
+                self.compile(builder.model(builder.op("ABS", builder.input((1, 1, 1, 4)))), options, stack)
         except DriverError:
             api.LiteRtDestroyEnvironment(self.raw)
             raise
@@ -86,10 +81,8 @@ class Environment:
     def before_compiling(self) -> None:
         """Lets a subclass point the accelerator at its device."""
 
-    def compile(
-        self, source: Model, settings: GpuSettings, stack: ExitStack, buffered_log: bool = True
-    ) -> tuple[int, int]:
-        """The LiteRtModel and the compiled model, which `stack` destroys. Fills `reader.plans`."""
+    def compile(self, source: Model, gpu_options: str, stack: ExitStack, buffered_log: bool = True) -> int:
+        """The compiled model, which `stack` destroys. Fills `reader.plans`."""
         api = self.api
         stack.callback([source].clear)  # LiteRT doesn't copy it
         model = create(api.LiteRtCreateModelFromBuffer, self.raw, source.address, len(source.data))
@@ -98,31 +91,16 @@ class Environment:
         stack.callback(api.LiteRtDestroyOptions, options)
         hardware = c.kLiteRtHwAcceleratorGpu | c.kLiteRtHwAcceleratorCpu
         check(api.LiteRtSetOptionsHardwareAccelerators, options, hardware)
-
-        gpu = create(api.LrtCreateGpuOptions)
-        stack.callback(api.LrtDestroyGpuOptions, gpu)
-        precision = c.kLiteRtDelegatePrecisionFp16 if settings.fp16 else c.kLiteRtDelegatePrecisionFp32
-        check(api.LrtSetGpuAcceleratorCompilationOptionsPrecision, gpu, precision)
-        check(api.LrtSetGpuOptionsGpuBackend, gpu, self.backend)
-        check(api.LrtSetGpuAcceleratorCompilationOptionsUseBufferStorageType, gpu, settings.storage)
-        self._attach(options, api.LrtGetOpaqueGpuOptionsData, gpu)
-        if buffered_log:
-            runtime = create(api.LrtCreateRuntimeOptions)
-            stack.callback(api.LrtDestroyRuntimeOptions, runtime)
-            check(api.LrtSetRuntimeOptionsErrorReporterMode, runtime, c.kLiteRtErrorReporterModeBuffer)
-            self._attach(options, api.LrtGetOpaqueRuntimeOptionsData, runtime)
-
+        texts = {b"gpu_options": gpu_options.encode(), **(_BUFFERED_LOG if buffered_log else {})}
+        stack.callback(texts.clear)
+        for identifier, text in texts.items():
+            opaque = create(api.LiteRtCreateOpaqueOptions, identifier, text, _KEEP)
+            check(api.LiteRtAddOpaqueOptions, options, opaque)
         self.reader.forget()
         self.before_compiling()
         compiled = create(api.LiteRtCreateCompiledModel, self.raw, model, options)
         stack.callback(api.LiteRtDestroyCompiledModel, compiled)
-        return model, compiled
-
-    def _attach(self, options: int, serialize: Callable[..., Any], source: int) -> None:
-        identifier, payload, deleter = ctypes.c_void_p(), ctypes.c_void_p(), ctypes.c_void_p()
-        check(serialize, source, identifier, payload, deleter)
-        opaque = create(self.api.LiteRtCreateOpaqueOptions, identifier, payload, deleter)
-        check(self.api.LiteRtAddOpaqueOptions, options, opaque)
+        return compiled
 
     def _register_reader(self) -> None:
         """Accelerators are applied in the order of registration, so this one sees what the GPU left."""
@@ -135,12 +113,11 @@ class Environment:
 
             return callback
 
-        keep = c.Deleter(lambda delegate: None)
         self._callbacks = (
             c.GetName(answer(b"plan reader")),
             c.GetVersion(answer(c.LiteRtApiVersion(1, 0, 0))),
             c.GetHardwareSupport(answer(c.kLiteRtHwAcceleratorCpu)),
-            c.CreateDelegate(lambda *arguments: api.LiteRtWrapDelegate(address, keep, arguments[-1])),
+            c.CreateDelegate(lambda *arguments: api.LiteRtWrapDelegate(address, _KEEP, arguments[-1])),
         )
         setters = (
             api.LiteRtSetAcceleratorGetName,

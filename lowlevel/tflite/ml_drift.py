@@ -14,7 +14,7 @@ from ..cl.device import ClDevice
 from ..errors import DriverError, UnavailableError
 from ..fork import OPENCL
 from ..gl import GlContext
-from .litert import Environment, GpuSettings
+from .litert import Environment
 from .presentation import Presentation
 
 TITLE = "LiteRT's GPU accelerator"
@@ -22,17 +22,17 @@ NO_OPENGL = "Google's Android library holds only the OpenCL accelerator, and run
 
 
 class MlDrift(Environment):
-    title, backend, driver = TITLE, c.kLiteRtGpuBackendOpenCl, OPENCL
+    title, driver = TITLE, OPENCL
 
     def __init__(self, device: ClDevice, presentation: Presentation) -> None:
-        self.presentation = presentation
+        self.presentation, self.options, self.notes = presentation, presentation.options, presentation.notes
         self._cl, self.device, self.software = device, str(device), device.software
         self._shim, api = _load()
         # It borrows the GL context that is current when it starts, or else leaves one of its own current.
         self._gl = GlContext()
         self._gl.keep_for_process()
         try:
-            self._gl.run(super().__init__, api, GpuSettings(storage=presentation.storage))
+            self._gl.run(super().__init__, api)
         except DriverError as error:
             raise UnavailableError(f"{TITLE} can't start on {device}: {error}") from None
 

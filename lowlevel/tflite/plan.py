@@ -5,38 +5,33 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from ...bindings import tflite as c
 from ..errors import DriverError, UnsupportedError
-from ..model import Model
+from ..model import Model, ops
+from ..model.calls import called
 from ..model.constants import unpacks_constant
 from .log import summarize
 
-
-@dataclass(frozen=True)
-class PlanStep:
-    """One entry of an execution plan: an op of the model, or a delegate's kernel that stands for several."""
-
-    index: int  # of the model's op, unless a delegate made the step
-    delegated: bool
-    inputs: tuple[int, ...]
-    outputs: tuple[int, ...]
-
-
-Plan = Sequence[PlanStep]
+COMPOSITE = "STABLEHLO_COMPOSITE"
 
 
 @dataclass(frozen=True)
-class Plans:
-    """One plan for each subgraph, the main one first."""
+class Plan:
+    """A subgraph's execution plan, by node. The first nodes are its ops, and TFLite adds the others."""
 
-    plans: Sequence[Plan]
+    on_cpu: tuple[int, ...]
+    delegated: tuple[int, ...]
+    partitions: int  # the delegate's kernels, which stand for those nodes
+    inputs: tuple[int, ...] = ()  # the tensors that cross the border of the delegated part
+    outputs: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
 class Delegation:
-    """`inputs` and `outputs` are the tensors that cross the border of the main graph's delegated part.
+    """`inputs` and `outputs` are those of the main graph's plan.
 
     `cpu_ops` has the indices of the main graph's ops that the delegate left. `log` is what TFLite
     reported while the delegate was applied.
@@ -44,11 +39,11 @@ class Delegation:
 
     delegated_ops: int
     total_ops: int
-    inputs: frozenset[int]
-    outputs: frozenset[int]
-    cpu_ops: tuple[int, ...] = ()
-    partitions: int = 0
-    log: str = ""
+    inputs: tuple[int, ...]
+    outputs: tuple[int, ...]
+    cpu_ops: tuple[int, ...]
+    partitions: int
+    log: str
 
 
 def delegation_of(plans: Sequence[Plan], model: Model, who: str, log: str) -> Delegation:
@@ -59,25 +54,65 @@ def delegation_of(plans: Sequence[Plan], model: Model, who: str, log: str) -> De
     if not plans:
         raise DriverError(f"the execution plan can't be read, so nothing shows that {who} did the work")
     graph, main = model.graph, plans[0]
-    on_cpu = {step.index for step in main if not step.delegated}
+    left, inlined, running = _ops_left(plans, model)
+    cpu_ops = tuple(sorted(index for number, index in left if number == 0))
     # Unpacking weights is no evidence about a device.
-    worked = any(step.delegated for plan in plans[1:] for step in plan) or any(
-        index not in on_cpu and not unpacks_constant(graph, op) for index, op in enumerate(graph.ops)
-    )
-    if not worked:
+    if not any(plan.partitions for plan in running[1:]) and not any(
+        (number, index) not in left and not unpacks_constant(model.graphs[number], op)
+        for number in (0, *inlined)
+        for index, op in enumerate(model.graphs[number].ops)
+    ):
         names = ", ".join(dict.fromkeys(op.name for op in graph.ops)) or "it has none"
         raise UnsupportedError(f"{who} took none of the model's ops ({summarize([log]) or names})")
     never_offered = sum(len(each.ops) for each in model.graphs if each.is_kept_from_delegates)
-    return Delegation(
-        # The ops of a composite that TFLite has inlined are in two plans.
-        max(model.total_ops - never_offered - sum(not step.delegated for plan in plans for step in plan), 0),
-        model.total_ops,
-        frozenset(index for step in main if step.delegated for index in step.inputs),
-        frozenset(index for step in main if step.delegated for index in step.outputs),
-        tuple(sorted(on_cpu)),
-        sum(step.delegated for plan in plans for step in plan),
-        log,
+    delegated, partitions = (
+        model.total_ops - never_offered - len(left),
+        sum(plan.partitions for plan in running),
     )
+    return Delegation(delegated, model.total_ops, main.inputs, main.outputs, cpu_ops, partitions, log)
+
+
+def _ops_left(plans: Sequence[Plan], model: Model) -> tuple[set[tuple[int, int]], set[int], list[Plan]]:
+    """The subgraph and index of each op that isn't delegated, the inlined subgraphs, and the live plans.
+
+    LiteRT has TFLite replace a refused composite with a copy of its decomposition. The copies then tell
+    where those ops run, and the decomposition's own plan is stale.
+    """
+    graphs, offered, skipped = model.graphs, dict[int, Plan](), set[int]()
+    numbers = [number for number, graph in enumerate(graphs) if not graph.is_kept_from_delegates]
+    for position, number in enumerate(numbers):
+        # A delegate may keep what its own ops call from being offered.
+        if len(offered) < len(plans) and not (
+            number in skipped and len(numbers) - position > len(plans) - len(offered)
+        ):
+            plan = offered[number] = plans[len(offered)]
+            taken = set(plan.delegated)
+            skipped.update(called(graphs, (op for i, op in enumerate(graphs[number].ops) if i in taken)))
+    left, stale = set[tuple[int, int]](), set[int]()
+
+    @cache
+    def nodes_of(number: int) -> tuple[dict[int, tuple[int, int]], list[int]]:
+        """The op behind each node, and the nodes in the order of execution."""
+        origins = [(number, index) for index in range(len(graphs[number].ops))]
+        order, plan = list(range(len(origins))), offered.get(number)
+        for node, (home, index) in enumerate(origins):  # grows with each copy
+            op = graphs[home].ops[index]
+            if plan and op.name == COMPOSITE and node not in plan.on_cpu + plan.delegated:
+                (callee,) = ops.callees(op)
+                theirs, sequence = nodes_of(callee)
+                at = order.index(node)
+                order[at : at + 1] = range(len(origins), len(origins) + len(sequence))
+                origins += [theirs[each] for each in sequence]
+                left.add((home, index))
+                stale.add(callee)
+        return dict(enumerate(origins)), order
+
+    origins = {number: nodes_of(number)[0] for number in offered}
+    running = {number: plan for number, plan in offered.items() if number not in stale}
+    if any(node not in origins[number] for number, plan in running.items() for node in plan.on_cpu):
+        raise DriverError("the execution plan has a node that is none of the model's ops")
+    left.update(origins[number][node] for number, plan in running.items() for node in plan.on_cpu)
+    return left, stale, list(running.values())
 
 
 class Subgraph:
@@ -93,18 +128,25 @@ class Subgraph:
         self._get_plan = c.GetExecutionPlan(context.GetExecutionPlan)
         self._get_node = c.GetNodeAndRegistration(context.GetNodeAndRegistration)
 
-    def plan(self) -> list[PlanStep]:
+    def plan(self) -> Plan:
         indices = c.TfLiteIntArrayPointer()
         if self._get_plan(self.address, ctypes.byref(indices)) != c.kTfLiteOk:
             raise DriverError("TFLite's GetExecutionPlan failed")
-        return [self._step(index) for index in _integers(indices)]
-
-    def _step(self, index: int) -> PlanStep:
+        on_cpu, delegated, inputs, outputs = (list[int]() for _ in range(4))
         node, registration = ctypes.POINTER(c.TfLiteNode)(), ctypes.POINTER(c.TfLiteRegistration)()
-        if self._get_node(self.address, index, ctypes.byref(node), ctypes.byref(registration)) != c.kTfLiteOk:
-            raise DriverError(f"TFLite's GetNodeAndRegistration failed for node {index}")
-        delegated = registration.contents.builtin_code == c.kTfLiteBuiltinDelegate
-        return PlanStep(index, delegated, _integers(node.contents.inputs), _integers(node.contents.outputs))
+        for index in _integers(indices):
+            if self._get_node(self.address, index, ctypes.byref(node), ctypes.byref(registration)):
+                raise DriverError(f"TFLite's GetNodeAndRegistration failed for node {index}")
+            if registration.contents.builtin_code == c.kTfLiteBuiltinDelegate:
+                # Its TfLiteDelegateParams. Those of an opaque delegate have one more pointer at the start.
+                params = node.contents.builtin_data
+                plain = c.TfLiteDelegate.from_address(ctypes.addressof(params[0].contents)).Prepare
+                delegated += _integers(params[1 if plain else 2])
+                inputs += _integers(node.contents.inputs)
+                outputs += _integers(node.contents.outputs)
+            else:
+                on_cpu.append(index)
+        return Plan((*on_cpu,), (*delegated,), indices[0] - len(on_cpu), (*inputs,), (*outputs,))
 
 
 class PlanWatcher:
@@ -115,7 +157,7 @@ class PlanWatcher:
     """
 
     def __init__(self, watched: int | None = None) -> None:
-        seen: dict[int, tuple[Subgraph, list[PlanStep]]] = {}
+        seen: dict[int, tuple[Subgraph, Plan]] = {}
         errors: list[BaseException] = []
         news: list[int] = []
 
@@ -124,7 +166,7 @@ class PlanWatcher:
             try:
                 status = c.kTfLiteOk if watched is None else _prepare(watched, context)
                 subgraph = Subgraph(context)
-                seen[context] = subgraph, subgraph.plan()
+                seen[context] = (subgraph, subgraph.plan())
                 return status
             except BaseException as error:  # ctypes would swallow it, and a Ctrl-C with it
                 errors.append(error)
@@ -148,10 +190,7 @@ class PlanWatcher:
 
     def still_applied(self) -> bool:
         """Whether TFLite still runs every kernel that the delegate made. It drops them all if one fails."""
-        return all(
-            {step for step in plan if step.delegated} <= set(subgraph.plan())
-            for subgraph, plan in self._seen.values()
-        )
+        return all(plan.partitions <= graph.plan().partitions for graph, plan in self._seen.values())
 
     def take_news(self) -> None:
         """Call it after TFLite has returned. Raises what interrupted a Prepare, if anything did."""

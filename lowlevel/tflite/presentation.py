@@ -25,7 +25,7 @@ _NO_BRAND: tuple[tuple[int, str | int], ...] = (
 
 @dataclass(frozen=True)
 class Presentation:
-    storage: int  # a LiteRtDelegateBufferStorageType
+    options: str  # of the accelerator, in TOML
     answers: tuple[tuple[int, str | int], ...]  # to clGetDeviceInfo, in place of the driver's
     dropped: tuple[str, ...]  # build options, by how they start
     added: tuple[str, ...]
@@ -49,7 +49,8 @@ class Presentation:
                 added.append("-cl-opt-disable")
                 notes.append("PoCL's optimizer is off, since it miscompiles the accelerator's reductions")
         answers = _NO_BRAND if device.software else ()
-        return cls(_STORAGES[storage], answers, tuple(dropped), tuple(added), tuple(notes))
+        options = f"backend = {c.kLiteRtGpuBackendOpenCl}\nbuffer_storage_type = {_STORAGES[storage]}\n"
+        return cls(options, answers, tuple(dropped), tuple(added), tuple(notes))
 
     def for_shim(self) -> dict[str, str]:
         """The texts that bindings/bionic takes, in its order. Each is a list, with spaces between."""

@@ -10,7 +10,7 @@ from importlib import metadata
 from ...bindings import litert as c
 from ..errors import DriverError, UnavailableError
 from ..fork import WEBGPU
-from .litert import Environment, GpuSettings, check, create
+from .litert import Environment, check, create
 
 _DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES")
 _SWIFTSHADER = (
@@ -21,13 +21,11 @@ _SWIFTSHADER = (
 
 
 class WebGpu(Environment):
-    title, backend, driver = "the WebGPU accelerator", c.kLiteRtGpuBackendWebGpu, WEBGPU
+    title, driver = "the WebGPU accelerator", WEBGPU
+    options = f"backend = {c.kLiteRtGpuBackendWebGpu}\n"
 
     def __init__(self) -> None:
-        super().__init__(c.LiteRt.get(), GpuSettings())
-        self._describe_device()
-
-    def _describe_device(self) -> None:
+        super().__init__(c.LiteRt.get())
         api, device, info = self.api, c.LiteRtAny(), c.WGPUAdapterInfo()
         options = create(api.LiteRtGetEnvironmentOptions, self.raw)
         check(api.LiteRtGetEnvironmentOptionsValue, options, c.kLiteRtEnvOptionTagWebGpuDevice, device)

@@ -1,22 +1,46 @@
 """Our declarations against the real libraries."""
 
 import ctypes
+from ctypes import c_char_p, c_int32, c_size_t, c_void_p
 
 import numpy as np
 import pytest
 
 from liteprobe.bindings import gl_delegate, litert, tflite, xnnpack
 from liteprobe.bindings.gpu_delegate import TfLiteGpuDelegateOptionsV2
+from liteprobe.bindings.loader import Function
 from liteprobe.bindings.mediapipe_ops import VERSIONS, MediaPipeOps
+from liteprobe.bindings.tflite import TfLiteDelegate, TfLiteQuantizationParams, TfLiteStatus
 from liteprobe.lowlevel import Interpreter, open_runner
 from tests import models
+
+
+class Witness(tflite.TfLite):
+    """With the functions that only these tests call."""
+
+    TfLiteTensorCopyFromBuffer = Function(TfLiteStatus, c_void_p, c_void_p, c_size_t)
+    TfLiteTensorCopyToBuffer = Function(TfLiteStatus, c_void_p, c_void_p, c_size_t)
+    TfLiteTensorQuantizationParams = Function(TfLiteQuantizationParams, c_void_p)
+    TfLiteInterpreterGetSignatureCount = Function(c_int32, c_void_p)
+    TfLiteInterpreterGetSignatureKey = Function(c_char_p, c_void_p, c_int32)
+    TfLiteInterpreterGetSignatureRunner = Function(c_void_p, c_void_p, c_char_p)
+    TfLiteXNNPackDelegateGetOptions = Function(ctypes.POINTER(xnnpack.TfLiteXNNPackDelegateOptions), c_void_p)
+    TfLiteDelegateCreate = Function(TfLiteDelegate)
+    TfLiteSignatureRunnerDelete = Function(None, c_void_p)
+    TfLiteSignatureRunnerGetInputCount = Function(c_size_t, c_void_p)
+    TfLiteSignatureRunnerGetInputName = Function(c_char_p, c_void_p, c_int32)
+    TfLiteSignatureRunnerGetInputTensor = Function(c_void_p, c_void_p, c_char_p)
+    TfLiteSignatureRunnerAllocateTensors = Function(TfLiteStatus, c_void_p)
+    TfLiteSignatureRunnerInvoke = Function(TfLiteStatus, c_void_p)
+    TfLiteSignatureRunnerGetOutputName = Function(c_char_p, c_void_p, c_int32)
+    TfLiteSignatureRunnerGetOutputTensor = Function(c_void_p, c_void_p, c_char_p)
 
 
 @pytest.mark.parametrize(
     "library", [tflite.TfLite, xnnpack.Xnnpack, litert.LiteRt, gl_delegate.GlDelegateLibrary]
 )
 def test_every_declared_function_exists(library):
-    assert len(library._declared()) >= 4
+    assert len(library._declared()) >= 3
     assert [name for name in library._declared() if not library.get().has(name)] == []
 
 
@@ -37,13 +61,13 @@ def bytes_written(library, name):
 
 
 def test_struct_sizes_are_what_the_libraries_write():
-    delegate = bytes_written(tflite.TfLite.get(), "TfLiteDelegateCreate")
+    delegate = bytes_written(Witness.get(), "TfLiteDelegateCreate")
     assert delegate == ctypes.sizeof(tflite.TfLiteDelegate)
     options = bytes_written(gl_delegate.GlDelegateLibrary.get(), "TfLiteGpuDelegateOptionsDefault")
     assert options == ctypes.sizeof(gl_delegate.TfLiteGpuDelegateOptions)
     declared = xnnpack.TfLiteXNNPackDelegateOptions
     written = bytes_written(xnnpack.Xnnpack.get(), "TfLiteXNNPackDelegateOptionsDefault")
-    assert declared.weight_cache_lock_memory.offset < written <= ctypes.sizeof(declared)
+    assert declared.reserved.offset < written <= ctypes.sizeof(declared)
 
 
 def test_struct_sizes_are_what_the_headers_assert():
@@ -56,30 +80,30 @@ def test_gl_defaults():
     library = gl_delegate.GlDelegateLibrary.get()
     options = library.TfLiteGpuDelegateOptionsDefault()
     assert options.metadata is None
-    assert bytes(options.compile_options) == bytes(library.TfLiteGlCompileOptionsDefault()) == bytes(16)
+    assert bytes(options.compile_options) == bytes(16)
 
 
 def test_xnnpack_defaults_and_options_reach_the_delegate():
     api = xnnpack.Xnnpack.get()
     options = api.TfLiteXNNPackDelegateOptionsDefault()
-    assert (options.num_threads, options.weights_cache, options.weight_cache_file_descriptor) == (0, None, -1)
+    assert options.num_threads == 0
     assert options.flags & xnnpack.TFLITE_XNNPACK_DELEGATE_FLAG_QS8
     assert not options.flags & xnnpack.TFLITE_XNNPACK_DELEGATE_FLAG_FORCE_FP16
     options.num_threads = 2
     delegate = api.TfLiteXNNPackDelegateCreate(options)
-    assert api.TfLiteXNNPackDelegateGetOptions(delegate).contents.num_threads == 2
+    assert Witness.get().TfLiteXNNPackDelegateGetOptions(delegate).contents.num_threads == 2
     api.TfLiteXNNPackDelegateDelete(delegate)
 
 
 def test_quantization_parameters_come_back_by_value():
-    api = tflite.TfLite.get()
+    api = Witness.get()
     with Interpreter(models.image("uint8")) as interpreter:
         found = api.TfLiteTensorQuantizationParams(api.TfLiteInterpreterGetInputTensor(interpreter.raw, 0))
     assert (found.scale, found.zero_point) == (1 / 128, 128)
 
 
 def test_a_selected_signature_gives_what_the_real_signature_runner_gives():
-    api, model = tflite.TfLite.get(), models.two_signatures()
+    api, model = Witness.get(), models.two_signatures()
     arrays = dict(
         zip(("left", "right"), np.random.default_rng(0).random((2, *models.SHAPE), "float32"), strict=True)
     )

@@ -6,7 +6,7 @@ from liteprobe.bindings.tflite import TfLite
 from liteprobe.lowlevel import Interpreter, open_runner
 from liteprobe.lowlevel.runners.registry import runner_class
 from liteprobe.lowlevel.tflite.compiled_model import CompiledModel
-from liteprobe.lowlevel.tflite.delegates import ExternalDelegate, GpuDelegate, NnapiDelegate, XnnpackDelegate
+from liteprobe.lowlevel.tflite.delegates import Delegate
 from tests import models
 from tests.leaks.registry import leak_case
 
@@ -22,7 +22,7 @@ def cpu(stack):
     use(stack, "cpu")
 
 
-@leak_case(runner_class("xnnpack"), XnnpackDelegate)
+@leak_case(runner_class("xnnpack"), Delegate)
 def xnnpack(stack):
     use(stack, "xnnpack")
 
@@ -42,17 +42,17 @@ def python_interpreter(stack):
     use(stack, "tflite-runtime")
 
 
-@leak_case(runner_class("external"), ExternalDelegate)
+@leak_case(runner_class("external"))
 def external(stack, plugin):
     use(stack, plugin("correct"))
 
 
-@leak_case(runner_class("gpu"), GpuDelegate)
+@leak_case(runner_class("gpu"))
 def gpu(stack, compile_c):
     use(stack, f"gpu:lib={compile_c(STAND_INS)}")
 
 
-@leak_case(runner_class("nnapi"), NnapiDelegate)
+@leak_case(runner_class("nnapi"))
 def nnapi(stack, compile_c, monkeypatch):
     real = Path(TfLite.get().path)
     library = compile_c(STAND_INS, "-Wl,--no-as-needed", str(real), f"-Wl,-rpath,{real.parent}")

@@ -5,16 +5,16 @@ import pytest
 
 from liteprobe.lowlevel import DriverError, Interpreter, LiteprobeError, Model, UnsupportedError, open_runner
 from liteprobe.lowlevel.model import GraphBuilder, Value
-from liteprobe.lowlevel.tflite.delegates import ExternalDelegate
+from liteprobe.lowlevel.tflite.delegates import Delegate
 from tests import models
+from tests.lowlevel.support import recipe_of
 
 A, B = np.random.default_rng(0).random((2, *models.SHAPE), "float32")
 
 
 @pytest.fixture
 def delegate(plugin):
-    library = plugin("correct").removeprefix("external:lib=").partition(",")[0]
-    return lambda mode: ExternalDelegate(library, {"mode": mode})
+    return lambda mode: Delegate(recipe_of(plugin(mode)))
 
 
 @pytest.mark.parametrize("backend", ["cpu", "xnnpack"])

@@ -1,6 +1,9 @@
 import io
 import os
 import pickle
+import re
+import subprocess
+import sys
 import zipfile
 from dataclasses import replace
 
@@ -109,3 +112,12 @@ def test_a_rewritten_model_gives_the_same_bits(sample_model, name):
 def test_an_unknown_signature_lists_the_known_ones():
     with pytest.raises(UsageError, match="it has: double, minus"):
         models.two_signatures().select("triple")
+
+
+def test_the_tools_for_models_import_nothing_of_the_drivers():
+    code = "import sys, liteprobe.lowlevel.model; print(*sys.modules)"
+    loaded = subprocess.run(
+        [sys.executable, "-c", code], capture_output=True, text=True, check=True
+    ).stdout.split()
+    assert "liteprobe.lowlevel.model.edit" in loaded
+    assert [name for name in loaded if re.match(r"liteprobe\.\w+\.(e?gl|gles|cl|opencl)\b", name)] == []

@@ -21,8 +21,9 @@ from liteprobe.lowlevel import (
 )
 from liteprobe.lowlevel.model import GraphBuilder, Value
 from liteprobe.lowlevel.poison import poison_for
-from liteprobe.lowlevel.tflite.delegates import XnnpackDelegate
+from liteprobe.lowlevel.tflite.delegates import Delegate
 from tests import models
+from tests.lowlevel.support import recipe_of
 
 # tflite-runtime loads its library globally, so it runs only in workers.
 BACKENDS = ["cpu", "xnnpack", "gl", "gl:io=ssbo", "cl", "webgpu"]
@@ -178,7 +179,7 @@ def test_a_custom_op_is_named_until_it_is_registered():
 
 
 def test_the_interpreter_refuses_calls_out_of_order():
-    delegate, interpreter = XnnpackDelegate(), Interpreter(models.add())
+    delegate, interpreter = Delegate(recipe_of("xnnpack")), Interpreter(models.add())
     with pytest.raises(MisuseError, match="allocate"):
         interpreter.invoke()
     interpreter.apply(delegate)

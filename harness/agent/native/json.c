@@ -190,7 +190,3 @@ Bytes as_bytes(const Json *value) { return of_kind(value, JSON_BYTES)->bytes; }
 size_t as_size(const Json *value) { return (size_t)checked(value, is_size(value))->number; }
 double as_number(const Json *value) { return of_kind(value, JSON_NUMBER)->number; }
 bool as_boolean(const Json *value) { return of_kind(value, JSON_BOOLEAN)->number != 0; }
-
-const char *optional_string(const Json *object, const char *key) {
-  return optional(object, key) ? string_at(object, key) : NULL;
-}

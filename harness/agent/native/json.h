@@ -37,6 +37,3 @@ static inline Bytes bytes_at(const Json *object, const char *key) { return as_by
 static inline size_t size_at(const Json *object, const char *key) { return as_size(optional(object, key)); }
 static inline int int_at(const Json *object, const char *key) { return (int)size_at(object, key); }
 static inline bool boolean_at(const Json *object, const char *key) { return as_boolean(optional(object, key)); }
-
-/* NULL for a string that is missing or null. */
-const char *optional_string(const Json *object, const char *key);

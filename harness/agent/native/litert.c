@@ -4,13 +4,12 @@
 #include "plan.h"
 
 /* litert/c/. Every function returns a status, which is 0 for success. */
-enum { CPU = 1, GPU = 2, BACKEND_OPENCL = 1, FOR_READING = 0, FOR_WRITING = 1, ANY_INT = 2 };
-enum { AUTO_REGISTER_ACCELERATORS = 24, REPORT_TO_BUFFER = 2, LOG_ERRORS = 3 };
+enum { CPU = 1, GPU = 2, FOR_READING = 0, FOR_WRITING = 1, ANY_INT = 2 };
+enum { AUTO_REGISTER_ACCELERATORS = 24, LOG_ERRORS = 3 };
 
 typedef struct { unsigned rank : 7, has_strides : 1; int32_t dimensions[MOST_RANK]; uint32_t strides[MOST_RANK]; } Layout;
 typedef struct { int element_type; Layout layout; } TensorType;
 typedef struct { int tag; struct { int type; int64_t value; } any; } EnvironmentOption;
-typedef int (*Serializer)(void *, void **, void **, void **);
 typedef int (*RequirementsGetter)(void *, size_t, size_t, void **);
 
 #define FUNCTIONS(F)                                                                                        \
@@ -30,18 +29,8 @@ typedef int (*RequirementsGetter)(void *, size_t, size_t, void **);
   F(int, LiteRtCreateOptions, void **)                                                                      \
   F(void, LiteRtDestroyOptions, void *)                                                                     \
   F(int, LiteRtSetOptionsHardwareAccelerators, void *, int)                                                 \
-  F(int, LiteRtCreateOpaqueOptions, void *, void *, void *, void **)                                        \
+  F(int, LiteRtCreateOpaqueOptions, const char *, const char *, void (*)(void *), void **)                   \
   F(int, LiteRtAddOpaqueOptions, void *, void *)                                                            \
-  F(int, LrtCreateGpuOptions, void **)                                                                      \
-  F(void, LrtDestroyGpuOptions, void *)                                                                     \
-  F(int, LrtSetGpuOptionsGpuBackend, void *, int)                                                           \
-  F(int, LrtSetGpuAcceleratorCompilationOptionsPrecision, void *, int)                                      \
-  F(int, LrtSetGpuAcceleratorCompilationOptionsUseBufferStorageType, void *, int)                           \
-  F(int, LrtGetOpaqueGpuOptionsData, void *, void **, void **, void **)                                     \
-  F(int, LrtCreateRuntimeOptions, void **)                                                                  \
-  F(void, LrtDestroyRuntimeOptions, void *)                                                                 \
-  F(int, LrtSetRuntimeOptionsErrorReporterMode, void *, int)                                                \
-  F(int, LrtGetOpaqueRuntimeOptionsData, void *, void **, void **, void **)                                 \
   F(int, LiteRtCreateCompiledModel, void *, void *, void *, void **)                                        \
   F(void, LiteRtDestroyCompiledModel, void *)                                                               \
   F(int, LiteRtCompiledModelGetErrorMessages, void *, char **)                                              \
@@ -55,10 +44,7 @@ typedef int (*RequirementsGetter)(void *, size_t, size_t, void **);
   F(int, LiteRtUnlockTensorBuffer, void *)                                                                  \
   F(void, LiteRtDestroyTensorBuffer, void *)
 
-#define DECLARE(result, name, ...) static result (*name)(__VA_ARGS__);
-#define LIST(result, name, ...) IMPORT(name),
-FUNCTIONS(DECLARE)
-static const Import IMPORTS[] = {FUNCTIONS(LIST){0}};
+DECLARE_IMPORTS(FUNCTIONS)
 
 static bool succeeded(int status, const char *name) {
   return !status || fail("error", "%s failed with %s", name, LiteRtGetStatusString(status));
@@ -71,7 +57,7 @@ static TfLiteDelegate *watcher;
 
 /* The lists hold the inputs and then the outputs. A tensor that is listed twice has one buffer. */
 static struct {
-  void *model, *options, *gpu, *runtime, *compiled, **buffers;
+  void *model, *options, *compiled, **buffers;
   size_t inputs, outputs, *tensors;
   Layout *layouts;
 } built;
@@ -111,29 +97,19 @@ static bool load_shim(const Json *shim) {
   return true;
 }
 
-static bool attach(Serializer serialize, void *source) {
-  void *identifier, *payload, *deleter, *opaque;
-  return CALL(serialize, source, &identifier, &payload, &deleter) &&
-         CALL(LiteRtCreateOpaqueOptions, identifier, payload, deleter, &opaque) &&
-         CALL(LiteRtAddOpaqueOptions, built.options, opaque);
+static bool attach(const char *identifier, const char *toml) {
+  void *opaque;
+  return CALL(LiteRtCreateOpaqueOptions, identifier, toml, keep, &opaque) && CALL(LiteRtAddOpaqueOptions, built.options, opaque);
 }
 
 static bool compile(const Json *request, bool buffered_log) {
   Bytes file = bytes_at(request, "model");
   watcher = watch(NULL);
-  if (!(CALL(LiteRtCreateModelFromBuffer, environment, file.data, file.size, &built.model) &&
-        CALL(LiteRtCreateOptions, &built.options) &&
-        CALL(LiteRtSetOptionsHardwareAccelerators, built.options, GPU | CPU) && CALL(LrtCreateGpuOptions, &built.gpu) &&
-        CALL(LrtSetGpuAcceleratorCompilationOptionsPrecision, built.gpu, int_at(request, "precision")) &&
-        CALL(LrtSetGpuOptionsGpuBackend, built.gpu, BACKEND_OPENCL) &&
-        CALL(LrtSetGpuAcceleratorCompilationOptionsUseBufferStorageType, built.gpu, int_at(request, "storage")) &&
-        attach(LrtGetOpaqueGpuOptionsData, built.gpu)))
-    return false;
-  if (buffered_log && !(CALL(LrtCreateRuntimeOptions, &built.runtime) &&
-                        CALL(LrtSetRuntimeOptionsErrorReporterMode, built.runtime, REPORT_TO_BUFFER) &&
-                        attach(LrtGetOpaqueRuntimeOptionsData, built.runtime)))
-    return false;
-  return CALL(LiteRtCreateCompiledModel, environment, built.model, built.options, &built.compiled);
+  return CALL(LiteRtCreateModelFromBuffer, environment, file.data, file.size, &built.model) &&
+         CALL(LiteRtCreateOptions, &built.options) && CALL(LiteRtSetOptionsHardwareAccelerators, built.options, GPU | CPU) &&
+         attach("gpu_options", string_at(request, "gpu_options")) &&
+         (!buffered_log || attach("runtime_options_string", "error_reporter_mode = 2\n")) &&
+         CALL(LiteRtCreateCompiledModel, environment, built.model, built.options, &built.compiled);
 }
 
 /* The first slot that holds the same tensor as this one. */
@@ -180,8 +156,6 @@ static void close_litert(void) {
   for (size_t slot = 0; slot < built.inputs + built.outputs; slot++)
     if (built.buffers[slot] && owner_of(slot) == slot) LiteRtDestroyTensorBuffer(built.buffers[slot]);
   if (built.compiled) LiteRtDestroyCompiledModel(built.compiled);
-  if (built.runtime) LrtDestroyRuntimeOptions(built.runtime);
-  if (built.gpu) LrtDestroyGpuOptions(built.gpu);
   if (built.options) LiteRtDestroyOptions(built.options);
   if (built.model) LiteRtDestroyModel(built.model);
   free(built.buffers);
@@ -209,6 +183,12 @@ static bool open_litert(const Json *request) {
     compile(request, false);
     failure.stop = NULL;
     return false;
+  }
+  if (boolean_at(request, "inlines")) { /* otherwise TFLite inlines composites only in the first run */
+    size_t count = list_at(request, "outputs")->count;
+    Layout *layouts = allocate(count, sizeof *layouts);
+    LiteRtGetCompiledModelOutputTensorLayouts(built.compiled, 0, count, layouts, true);
+    free(layouts);
   }
   char *log = take_log();
   put_string("log", log);

@@ -2,9 +2,10 @@
 
 enum { BUILTIN_DELEGATE = 51, ALLOW_DYNAMIC_TENSORS = 1 };
 
+typedef struct { void *others[5]; void **builtin_data; } TfLiteNode;
 typedef struct { void *functions[5]; int32_t builtin_code; } TfLiteRegistration;
 typedef int (*GetExecutionPlan)(TfLiteContext *, TfLiteIntArray **);
-typedef int (*GetNodeAndRegistration)(TfLiteContext *, int, void **, TfLiteRegistration **);
+typedef int (*GetNodeAndRegistration)(TfLiteContext *, int, TfLiteNode **, TfLiteRegistration **);
 
 struct TfLiteContext {
   size_t tensors_size;
@@ -20,53 +21,51 @@ struct TfLiteOpaqueDelegateBuilder {
   int64_t flags;
 };
 
-typedef struct { int index; bool delegated; } Step;
+/* The buffers hold the ints of nodes. */
+typedef struct { Buffer on_cpu, delegated; size_t partitions; } Plan;
 
 /* TFLite takes the two functions out of the context when Prepare returns, but copies of them go on working. */
 typedef struct Subgraph {
   TfLiteContext *context;
   GetExecutionPlan get_plan;
   GetNodeAndRegistration get_node;
-  Buffer steps;
+  Plan plan;
   struct Subgraph *next;
 } Subgraph;
 
 static Subgraph *subgraphs;
 static bool news;
 
-#define EACH_STEP(step, steps) \
-  for (const Step *step = (Step *)(steps).data; (const char *)step < (steps).data + (steps).size; step++)
-
-static void read_plan(const Subgraph *subgraph, Buffer *steps) {
-  TfLiteIntArray *indices;
-  empty(steps);
-  append(steps, "", 0);
-  if (subgraph->get_plan(subgraph->context, &indices)) {
-    fail("error", "TFLite's GetExecutionPlan failed");
-    return;
-  }
-  for (int i = 0; i < indices->size; i++) {
-    void *node;
-    TfLiteRegistration *registration;
-    if (subgraph->get_node(subgraph->context, indices->data[i], &node, &registration))
-      fail("error", "TFLite's GetNodeAndRegistration failed");
-    else
-      append(steps, &(Step){indices->data[i], registration->builtin_code == BUILTIN_DELEGATE}, sizeof(Step));
-  }
+static void forget(Plan *plan) {
+  free(plan->on_cpu.data);
+  free(plan->delegated.data);
+  *plan = (Plan){0};
 }
 
-static size_t count_in(const Buffer *steps, bool delegated) {
-  size_t count = 0;
-  EACH_STEP(step, *steps) count += step->delegated == delegated;
-  return count;
+static bool read_plan(const Subgraph *subgraph, Plan *plan) {
+  TfLiteIntArray *indices;
+  forget(plan);
+  if (subgraph->get_plan(subgraph->context, &indices)) return fail("error", "TFLite's GetExecutionPlan failed");
+  for (int i = 0; i < indices->size; i++) {
+    TfLiteNode *node;
+    TfLiteRegistration *registration;
+    if (subgraph->get_node(subgraph->context, indices->data[i], &node, &registration))
+      return fail("error", "TFLite's GetNodeAndRegistration failed");
+    if (registration->builtin_code == BUILTIN_DELEGATE) {
+      const TfLiteIntArray *nodes = node->builtin_data[((TfLiteDelegate *)node->builtin_data[0])->Prepare ? 1 : 2];
+      append(&plan->delegated, nodes->data, (size_t)nodes->size * sizeof(int));
+      plan->partitions++;
+    } else {
+      append(&plan->on_cpu, &indices->data[i], sizeof(int));
+    }
+  }
+  return true;
 }
 
 static size_t count_now(const Subgraph *subgraph, bool delegated) {
-  Buffer steps = {0};
-  read_plan(subgraph, &steps);
-  size_t count = count_in(&steps, delegated);
-  free(steps.data);
-  return count;
+  static Plan now;
+  read_plan(subgraph, &now);
+  return delegated ? now.partitions : now.on_cpu.size / sizeof(int);
 }
 
 static int prepare(TfLiteContext *context, TfLiteDelegate *watcher) {
@@ -84,7 +83,7 @@ static int prepare(TfLiteContext *context, TfLiteDelegate *watcher) {
     *place = allocate(1, sizeof **place);
     **place = (Subgraph){.context = context, .get_plan = context->get_plan, .get_node = context->get_node};
   }
-  read_plan(*place, &(*place)->steps);
+  read_plan(*place, &(*place)->plan);
   news = true;
   return status;
 }
@@ -93,7 +92,7 @@ TfLiteDelegate *watch(TfLiteDelegate *watched) {
   static TfLiteDelegate watcher;
   while (subgraphs) {
     Subgraph *next = subgraphs->next;
-    free(subgraphs->steps.data);
+    forget(&subgraphs->plan);
     free(subgraphs);
     subgraphs = next;
   }
@@ -102,17 +101,19 @@ TfLiteDelegate *watch(TfLiteDelegate *watched) {
   return &watcher;
 }
 
+static void put_nodes(const char *key, Buffer nodes) {
+  put_open(key, '[');
+  for (size_t i = 0; i < nodes.size / sizeof(int); i++) put_number(NULL, ((int *)nodes.data)[i]);
+  put_close(']');
+}
+
 void put_plans(void) {
   put_open("plans", '[');
   for (const Subgraph *subgraph = subgraphs; subgraph; subgraph = subgraph->next) {
     put_open(NULL, '{');
-    for (int delegated = 0; delegated < 2; delegated++) {
-      put_open(delegated ? "delegated" : "on_cpu", '[');
-      EACH_STEP(step, subgraph->steps) {
-        if (step->delegated == delegated) put_number(NULL, step->index);
-      }
-      put_close(']');
-    }
+    put_nodes("on_cpu", subgraph->plan.on_cpu);
+    put_nodes("delegated", subgraph->plan.delegated);
+    put_number("partitions", (double)subgraph->plan.partitions);
     put_close('}');
   }
   put_close(']');
@@ -126,7 +127,7 @@ size_t count_steps(bool delegated) {
 
 bool still_applied(void) {
   for (const Subgraph *subgraph = subgraphs; subgraph; subgraph = subgraph->next)
-    if (count_now(subgraph, true) < count_in(&subgraph->steps, true)) return false;
+    if (count_now(subgraph, true) < subgraph->plan.partitions) return false;
   return true;
 }
 

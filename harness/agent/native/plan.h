@@ -16,7 +16,7 @@ typedef struct TfLiteDelegate {
 /* A delegate that passes Prepare on to `watched`, if that isn't NULL. Earlier plans are forgotten. */
 TfLiteDelegate *watch(TfLiteDelegate *watched);
 
-/* The plans as the delegate left them: for each subgraph, each step's index and whether it is delegated. */
+/* Each subgraph's `Plan`, as the delegate left it. */
 void put_plans(void);
 
 /* How many steps TFLite would run now, over all subgraphs. */

@@ -27,6 +27,11 @@ double seconds_now(void);
 typedef struct { const char *name; void *variable; } Import;
 #define IMPORT(name) {#name, &name}
 
+/* Given a macro that lists F(result, name, parameters...), declares a pointer for each, and their IMPORTS. */
+#define IMPORT_POINTER(result, name, ...) static result (*name)(__VA_ARGS__);
+#define IMPORT_ENTRY(result, name, ...) IMPORT(name),
+#define DECLARE_IMPORTS(LISTED) LISTED(IMPORT_POINTER) static const Import IMPORTS[] = {LISTED(IMPORT_ENTRY){0}};
+
 /* Each fails as unavailable. */
 void *open_library(const char *path);
 bool import_all(void *library, const char *path, const Import *imports);

@@ -17,40 +17,23 @@ typedef struct {
   size_t bytes;
 } Tensor;
 
-static void *(*TfLiteModelCreate)(const void *, size_t);
-static void (*TfLiteModelDelete)(void *);
-static void *(*TfLiteInterpreterOptionsCreate)(void);
-static void (*TfLiteInterpreterOptionsDelete)(void *);
-static void (*TfLiteInterpreterOptionsSetNumThreads)(void *, int32_t);
-static void (*TfLiteInterpreterOptionsSetErrorReporter)(void *, Reporter, void *);
-static void *(*TfLiteInterpreterCreate)(void *, void *);
-static void (*TfLiteInterpreterDelete)(void *);
-static int (*TfLiteInterpreterModifyGraphWithDelegate)(void *, TfLiteDelegate *);
-static int (*TfLiteInterpreterAllocateTensors)(void *);
-static int (*TfLiteInterpreterInvoke)(void *);
-static int32_t (*TfLiteInterpreterGetInputTensorCount)(void *);
-static int32_t (*TfLiteInterpreterGetOutputTensorCount)(void *);
-static Tensor *(*TfLiteInterpreterGetInputTensor)(void *, int32_t);
-static Tensor *(*TfLiteInterpreterGetOutputTensor)(void *, int32_t);
-
-static const Import IMPORTS[] = {
-    IMPORT(TfLiteModelCreate),
-    IMPORT(TfLiteModelDelete),
-    IMPORT(TfLiteInterpreterOptionsCreate),
-    IMPORT(TfLiteInterpreterOptionsDelete),
-    IMPORT(TfLiteInterpreterOptionsSetNumThreads),
-    IMPORT(TfLiteInterpreterOptionsSetErrorReporter),
-    IMPORT(TfLiteInterpreterCreate),
-    IMPORT(TfLiteInterpreterDelete),
-    IMPORT(TfLiteInterpreterModifyGraphWithDelegate),
-    IMPORT(TfLiteInterpreterAllocateTensors),
-    IMPORT(TfLiteInterpreterInvoke),
-    IMPORT(TfLiteInterpreterGetInputTensorCount),
-    IMPORT(TfLiteInterpreterGetOutputTensorCount),
-    IMPORT(TfLiteInterpreterGetInputTensor),
-    IMPORT(TfLiteInterpreterGetOutputTensor),
-    {0},
-};
+#define FUNCTIONS(F)                                                             \
+  F(void *, TfLiteModelCreate, const void *, size_t)                             \
+  F(void, TfLiteModelDelete, void *)                                             \
+  F(void *, TfLiteInterpreterOptionsCreate, void)                                \
+  F(void, TfLiteInterpreterOptionsDelete, void *)                                \
+  F(void, TfLiteInterpreterOptionsSetNumThreads, void *, int32_t)                \
+  F(void, TfLiteInterpreterOptionsSetErrorReporter, void *, Reporter, void *)    \
+  F(void *, TfLiteInterpreterCreate, void *, void *)                             \
+  F(void, TfLiteInterpreterDelete, void *)                                       \
+  F(int, TfLiteInterpreterModifyGraphWithDelegate, void *, TfLiteDelegate *)     \
+  F(int, TfLiteInterpreterAllocateTensors, void *)                               \
+  F(int, TfLiteInterpreterInvoke, void *)                                        \
+  F(int32_t, TfLiteInterpreterGetInputTensorCount, void *)                       \
+  F(int32_t, TfLiteInterpreterGetOutputTensorCount, void *)                      \
+  F(Tensor *, TfLiteInterpreterGetInputTensor, void *, int32_t)                  \
+  F(Tensor *, TfLiteInterpreterGetOutputTensor, void *, int32_t)
+DECLARE_IMPORTS(FUNCTIONS)
 
 static void *interpreter;
 static Delegate delegate;

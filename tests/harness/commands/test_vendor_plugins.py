@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 from liteprobe.bindings import xnnpack
+from liteprobe.bindings.tflite import TfLite
 from liteprobe.harness import check
 from liteprobe.lowlevel import UsageError, open_runner
 from liteprobe.lowlevel.model import GraphBuilder, Value
-from liteprobe.lowlevel.runners import precision
-from liteprobe.lowlevel.runners.external import plugin_options
+from liteprobe.lowlevel.runners import interpreted, precision
 from liteprobe.lowlevel.runners.registry import parse_spec
 from liteprobe.lowlevel.runners.spec import join, split
-from liteprobe.lowlevel.tflite import delegates
 from tests import models
+from tests.lowlevel.support import recipe_of
 
 
 def precompiled(shape=models.SHAPE, names="ab"):
@@ -55,7 +55,7 @@ def test_a_reference_with_other_inputs_is_refused(plugin):
 def test_option_values_may_hold_commas_and_the_assumed_precision_is_not_sent():
     spec = parse_spec('external:lib=a,b.so,backends=GpuAcc,CpuAcc,assume_precision=fp16,more="x=1,y=""2"""')
     assert spec["lib"] == "a,b.so"
-    assert plugin_options(spec) == {"backends": "GpuAcc,CpuAcc", "more": 'x=1,y="2"'}
+    assert recipe_of(spec.text).options == {"backends": "GpuAcc,CpuAcc", "more": 'x=1,y="2"'}
     assert split(join(*split(spec.text))) == split(spec.text)
 
 
@@ -86,21 +86,19 @@ def test_old_xnnpack_gets_its_options_in_the_old_layout(monkeypatch):
         0,
         0,
     ]
-    api = xnnpack.Xnnpack.get()
-    monkeypatch.setattr(api, "TfLiteVersion", lambda: b"2.9.0")
-    assert bytes(api.default_options()).rstrip(b"\0") == b"\x01\0\0\0\x03"
+    monkeypatch.setattr(TfLite.get(), "TfLiteVersion", lambda: b"2.9.0")
+    recipe = recipe_of("xnnpack")
+    assert recipe.functions[0] == ""
+    assert bytes(xnnpack.TfLiteXNNPackDelegateOptions(**recipe.options)).rstrip(b"\0") == b"\x01\0\0\0\x03"
 
 
 def test_xnnpacks_own_switch_to_fp16_is_found(monkeypatch):
     """Few x86 processors have fp16, so the delegate is forced to it here."""
-    hinted, api = precision.with_hint(models.add(), b"fp16accfp16"), xnnpack.Xnnpack.get()
-    assert (precision.reduced_precision_hint(hinted), precision.reduced_precision_hint(models.add())) == (
-        b"fp16accfp16",
-        None,
-    )
-    options = api.default_options()
+    hinted, api = precision.with_hint(models.add(), b"fp16accfp16"), xnnpack.Xnnpack.get(TfLite.get().path)
+    options = api.TfLiteXNNPackDelegateOptionsDefault()
     options.flags |= xnnpack.TFLITE_XNNPACK_DELEGATE_FLAG_FORCE_FP16
-    monkeypatch.setattr(delegates.Xnnpack, "default_options", lambda api: options)
+    monkeypatch.setattr(api, "TfLiteXNNPackDelegateOptionsDefault", lambda: options)
+    monkeypatch.setattr(interpreted, "_probed", {})
     with open_runner(hinted, "xnnpack") as runner:
         assert (runner.info.precision, runner.info.notes) == ("fp16", (precision.SWITCHED_TO_FP16,))
         third = np.full(models.SHAPE, 1 / 3, "float32")

@@ -11,21 +11,21 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from liteprobe.bindings.platforms import PLATFORMS, Platform, misfit
+from liteprobe.bindings.platforms import ANDROID_ABIS, Platform, misfit
 from liteprobe.bindings.tflite import TfLite
 from liteprobe.bindings.wheels import litert_library
 from liteprobe.harness import check
 from liteprobe.harness.agent import protocol
 from liteprobe.harness.device.agent import Run
 from liteprobe.harness.device.agents import agent_on
-from liteprobe.harness.device.native.build import SOURCES, build_agent
-from liteprobe.harness.device.native.ports import model_fields
-from liteprobe.harness.device.remote import Remote
+from liteprobe.harness.device.native.engines import model_fields
+from liteprobe.harness.device.remote import SOURCES, Remote, build_agent
 from liteprobe.lowlevel import Model, UnavailableError, open_runner
 from liteprobe.lowlevel.model import GraphBuilder
 from tests import models
 
 NATIVE = Path(__file__).parents[2] / "native"
+PLATFORMS = [Platform(processor, android) for android in (False, True) for processor in ANDROID_ABIS]
 HERE = {"on": "exec:sh -c", "agent": "native"}
 FLAGS = ("--on", "exec:sh -c", "--agent", "native")
 

@@ -24,8 +24,8 @@ def as_gpu(monkeypatch):
     """Gives any device the work groups of a small GPU, so that a CPU driver runs those kernels too."""
     choose = builder.choose_target
 
-    def choose_gpu(context, options):
-        target, notes = choose(context, options)
+    def choose_gpu(*arguments):
+        target, notes = choose(*arguments)
         return replace(target, serial=False, compute_units=8, max_work_group=64, local_memory=8192), notes
 
     monkeypatch.setattr(builder, "choose_target", choose_gpu)

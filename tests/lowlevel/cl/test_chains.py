@@ -24,8 +24,8 @@ def as_device(monkeypatch):
     choose = builder.choose_target
 
     def become(units=64, threads=64, local_memory=16384):
-        def choose_gpu(context, options):
-            target, notes = choose(context, options)
+        def choose_gpu(*arguments):
+            target, notes = choose(*arguments)
             limits = {"compute_units": units, "max_work_group": threads, "local_memory": local_memory}
             return replace(target, serial=False, **limits), notes
 

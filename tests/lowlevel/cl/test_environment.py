@@ -72,9 +72,8 @@ print(list_devices()[0].driver_version)
         (("memory", "latency", "precision"), ("memory", "latency", "precision"), "fp16"),
     ],
 )
-def test_priorities_resolve_and_set_the_precision(env, monkeypatch, given, ranking, precision):
-    monkeypatch.setattr(env.context, "device", replace(env.device, extensions=("cl_khr_fp16",)))
-    target, notes = choose_target(env.context, ClOptions(given))
+def test_priorities_resolve_and_set_the_precision(env, given, ranking, precision):
+    target, notes = choose_target(replace(env.device, extensions=("cl_khr_fp16",)), ClOptions(given))
     assert (ClOptions(given).ranking, target.precision, notes) == (ranking, precision, [])
 
 
@@ -96,11 +95,11 @@ def test_bad_options_are_refused(options, reason):
         ClOptions(**options)
 
 
-def test_images_are_the_storage_where_they_are_fastest_and_latency_matters(env, monkeypatch):
-    assert choose_target(env.context, ClOptions(("precision", "latency")))[0].max_image is None
-    monkeypatch.setattr(env.context, "device", replace(env.device, name="QUALCOMM Adreno(TM)"))
-    assert choose_target(env.context, ClOptions(("precision", "latency")))[0].max_image
-    assert choose_target(env.context, ClOptions(("precision", "memory")))[0].max_image is None
+def test_images_are_the_storage_where_they_are_fastest_and_latency_matters(env):
+    adreno, images = replace(env.device, name="QUALCOMM Adreno(TM)"), env.context.image_types
+    assert choose_target(env.device, ClOptions(("precision", "latency")), images)[0].max_image is None
+    assert choose_target(adreno, ClOptions(("precision", "latency")), images)[0].max_image
+    assert choose_target(adreno, ClOptions(("precision", "memory")), images)[0].max_image is None
 
 
 def test_fall_backs_are_reported(layer):

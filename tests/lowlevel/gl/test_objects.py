@@ -126,5 +126,5 @@ def test_a_wait_has_a_time_limit():
 
 def test_a_missing_extension_is_named(gl, monkeypatch):
     monkeypatch.setattr(gl, "has", lambda extension: False)
-    with pytest.raises(UnavailableError, match="EGL_KHR_cl_event2"):
-        EglFence.from_cl_event(gl, 1)
+    with pytest.raises(UnavailableError, match="EGL_KHR_fence_sync"):
+        EglFence(gl)

@@ -2,14 +2,18 @@
 
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
+from flatbuffers import flexbuffers
 
 from liteprobe.bindings import bionic
 from liteprobe.bindings.bionic.relink import unpack_relocations
 from liteprobe.harness import check
+from liteprobe.harness.device.agents import agent_on
+from liteprobe.harness.device.remote import Remote
 from liteprobe.lowlevel import Model, UnavailableError, UnsupportedError, open_runner
 from liteprobe.lowlevel.model import GraphBuilder, Value
 from liteprobe.lowlevel.model.contents import Contents, Signature
@@ -74,3 +78,44 @@ def test_an_empty_tensor_is_refused_by_name():
     )
     with pytest.raises(UnsupportedError, match="empty tensor, and 'nothing'"):
         open_runner(builder.model(builder.op("ABS", builder.input(models.SHAPE)), empty), "webgpu")
+
+
+def nested(*graphs):
+    """Each graph is a chain of unary ops, in which a number is a composite with that decomposition."""
+    built = []
+    for steps in graphs:
+        builder = GraphBuilder()
+        x = builder.input(models.SHAPE)
+        for step in steps:
+            if isinstance(step, str):
+                x = builder.op(step, x)
+                continue
+            result, attributes = Value(f"after{x}", models.SHAPE), list(flexbuffers.Dumps({}))
+            x = builder.op(
+                "STABLEHLO_COMPOSITE",
+                x,
+                outputs=[result],
+                decomposition_subgraph_index=step,
+                composite_attributes=attributes,
+            )
+            builder.ops[-1] = replace(builder.ops[-1], options={**builder.ops[-1].options, "name": "my.op"})
+        built.append(builder.graph(x))
+    return Model.from_contents(Contents(tuple(built)))
+
+
+@pytest.mark.parametrize(
+    ("graphs", "delegated", "cpu_ops"),
+    [
+        ([[1], ["ABS", "NEG"]], 2, (0,)),
+        ([["ABS", 1], ["NEG", 2], ["ZEROS_LIKE", "ZEROS_LIKE", "ZEROS_LIKE"]], 2, (1,)),
+        # Once it is inlined, NEG is outside the one partition that the accelerator takes.
+        ([["ABS", "EXP", "ZEROS_LIKE", 1], ["NEG"]], 2, (2, 3)),
+    ],
+)
+def test_the_ops_of_an_inlined_composite_count_once_and_where_they_run(graphs, delegated, cpu_ops):
+    with open_runner(nested(*graphs), "litert-gpu") as runner:
+        assert (runner.info.delegated_ops, runner.info.cpu_ops) == (delegated, cpu_ops)
+    device = Remote("exec:sh -c", "native")
+    device.prepare([])
+    with agent_on(device, 60) as agent:
+        assert agent.open(nested(*graphs), "litert-gpu") == runner.info
