@@ -6,18 +6,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .assertions import assert_parity
-    from .commands.check import check
+    from .api import assert_parity, check
     from .result import Report, Result
 
 __all__ = ["Report", "Result", "assert_parity", "check"]
 
-_MODULES = {
-    "Report": ".result",
-    "Result": ".result",
-    "assert_parity": ".assertions",
-    "check": ".commands.check",
-}
+_MODULES = {"Report": ".result", "Result": ".result", "assert_parity": ".api", "check": ".api"}
 
 
 def __getattr__(name: str) -> Any:

@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from .device.remote import Remote
     from .result import Report
 
-__all__: list[str] = []
 
 # Fixed, not probed: pytest-xdist needs every board to collect the same ids.
 _DEFAULT_BACKENDS = ("xnnpack", "gl", "gl:io=ssbo", "cl", "webgpu")
@@ -64,7 +63,7 @@ def pytest_configure(config: pytest.Config) -> None:
     named = _named_backends(config)
     if named or _targets(config):
         from ..lowlevel.errors import UsageError
-        from .options import named_backends
+        from .backends import named_backends
 
         try:
             named_backends(named)
@@ -155,8 +154,7 @@ def assert_parity(
     _liteprobe_remotes: tuple[Remote, ...],
 ) -> Callable[..., Report]:
     """`assert_parity(model, backend, **options)`. A result that the baseline knows makes it an xfail."""
-    from .assertions import find_problems
-    from .commands.check import check
+    from .api import check, find_problems
     from .status import Status
 
     def run(model: Any, backend: Any, **options: Any) -> Report:

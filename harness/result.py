@@ -6,17 +6,19 @@ import math
 import os
 import re
 from collections import Counter
-from collections.abc import Iterable, Mapping
-from dataclasses import KW_ONLY, dataclass, field, fields
-from enum import Enum
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
 
+from msgspec import Struct, to_builtins
+
+from ..lowlevel.model import Graph
 from .agent.machine import environment
-from .status import FAILURES, Blame, Method, Problem, Status
+from .status import FAILURES, Blame, Method, Problem, Status, Unproved
 from .verdict.output import OutputResult
 
 REPORT_FORMAT = 1
-
+EXPECTED = "expected"  # stands for a backend in the result of --expected
 _IN_A_FILE = re.compile(r"(?:^|/)([^/]*\.(?:tflite|lite|tfl|task|litertlm)(?:::.*)?)$", re.IGNORECASE)
 _ALWAYS = ("model", "backend", "status", "reason", "device", "delegated_ops", "total_ops", "outputs")
 
@@ -26,7 +28,108 @@ def column_of(backend: str, on: str | None) -> str:
     return backend if on is None else f"{backend} @ {on}"
 
 
-@dataclass
+class Culprit(Struct, frozen=True, omit_defaults=True):
+    """The op at fault, by its place in the main graph. The last three fields describe a refused one."""
+
+    index: int
+    op: str
+    shows_with: list[int]  # the ops without which the fault doesn't show
+    others: list[int]  # further ops at fault
+    explains_all: bool | None  # whether the rest of the model is sound; None where nobody looked
+    inputs: list[dict[str, Any]] | None = None
+    outputs: list[dict[str, Any]] | None = None
+    options: dict[str, Any] | None = None
+
+    @classmethod
+    def of(
+        cls,
+        graph: Graph,
+        ops: Sequence[int],
+        shows_with: Sequence[int] = (),
+        explains_all: bool | None = None,
+    ) -> Culprit:
+        return cls(ops[0], graph.ops[ops[0]].name, list(shows_with), list(ops[1:]), explains_all)
+
+    @property
+    def ops(self) -> list[int]:
+        return [self.index, *self.others]
+
+
+class LeftOp(Struct, frozen=True, omit_defaults=True):
+    """An op that a backend didn't take. Only `bisect` sets the fields from `stops_build` on."""
+
+    index: int
+    op: str
+    why: str
+    refused: bool  # itself, and not just stranded by another
+    rewrite: str | None = None
+    subgraph: int = 0
+    stops_build: bool | None = None
+    shows_with: list[int] | None = None  # where it is refused only beside other ops
+    inputs: list[dict[str, Any]] | None = None
+    outputs: list[dict[str, Any]] | None = None
+    options: dict[str, Any] | None = None
+
+
+class Fallback(Struct, frozen=True, omit_defaults=True):
+    """What a delegate left to the CPU."""
+
+    cpu_ops: list[LeftOp] = []
+    partitions: int | None = None
+    cpu_share: float | None = None  # of the arithmetic
+
+
+class UnprovedOp(Struct, frozen=True):
+    index: int
+    op: str
+    cause: Unproved
+
+
+class Layer(Struct, frozen=True):
+    """One op alone, on its true inputs. The figures are those of its worst output."""
+
+    index: int
+    op: str
+    status: Status
+    reason: str = ""
+    error: float | None = None
+    allowance: float | None = None
+    ratio: float | None = None
+
+
+class Latency(Struct, frozen=True):
+    """In milliseconds."""
+
+    median: float
+    p90: float
+    p99: float
+    runs: int
+
+
+class Timing(Struct, frozen=True, omit_defaults=True):
+    median_ms: float | None  # None unless what was timed is right
+    cold_start_ms: float | None = None
+    warm_start_ms: float | None = None
+    peak_memory_mb: float | None = None
+    host_ms: Latency | None = None
+    resident_ms: Latency | None = None
+    profile: list[dict[str, Any]] | None = None
+
+
+class FuzzFigures(Struct, frozen=True, omit_defaults=True):
+    # Of a fault
+    graph_number: int | None = None  # in which it was first met
+    hits: int = 0
+    damage: str | None = None  # the worst in any graph, as a baseline spells it
+    triggers: list[str] | None = None
+    # Of a backend's summary
+    seed: int | None = None
+    graphs: int | None = None
+    statuses: dict[str, int] | None = None
+    op_pairs: int | None = None
+
+
+@dataclass(frozen=True)
 class Result:
     """One model, or one conformance case, on one backend."""
 
@@ -38,46 +141,42 @@ class Result:
     delegated_ops: int = 0
     total_ops: int = 0
     outputs: list[OutputResult] = field(default_factory=list)
-    precision: str | None = None
+    _: KW_ONLY
     signature: str | None = None
-    method: Method | None = None
+    on: str | None = None  # the target, if the backend ran on another machine
+    precision: str | None = None
     notes: list[str] = field(default_factory=list)
     stderr: str | None = None
     seconds: float | None = None
-    # from bisect
-    culprit: dict[str, Any] | None = None
-    reproducer: str | None = None
-    layers: list[Any] | None = None
-    # from conform
-    ops: list[str] | None = None
-    cause: str | None = None
-    # from bench
-    median_ms: float | None = None
-    extra: dict[str, Any] = field(default_factory=dict)  # further JSON keys of the result
-    _: KW_ONLY  # the fields above keep their released order
+    advisory: bool = False  # it is shown, and touches no exit code or baseline
     problem: Problem | None = None  # set on an `error` that says nothing about the backend
-    blame: Blame | None = None  # on a failure
-    # The widest allowance over its tensor's range: in the pieces if there are any, and in the outputs.
-    resolution: float | None = None
+    graph: list[str] | None = None  # the names of the main graph's ops
+    # What it has proved. A resolution is the widest tolerance over its tensor's range.
+    method: Method | None = None
+    resolution: float | None = None  # in the pieces, if there are any
     whole_resolution: float | None = None
     pieces: int | None = None
-    unproved_ops: list[dict[str, Any]] | None = None
-    on: str | None = None  # the target, if the backend ran on another machine
-    # from check
-    graph: list[str] | None = None  # the names of the main graph's ops
-    cpu_ops: list[dict[str, Any]] | None = None
-    partitions: int | None = None
-    cpu_share: float | None = None  # of the arithmetic
-    log: str | None = None  # of a refusal, where `reason` sums it up
-    rewrite: str | None = None  # a change to the model that is known to help
-    known_fault: str | None = None
+    unproved_ops: list[UnprovedOp] | None = None
     samples: int | None = None  # of a dataset
     worst_files: list[dict[str, Any]] | None = None
-    advisory: bool = False  # it is shown, and touches no exit code or baseline
-    # from bisect
-    refused_ops: list[dict[str, Any]] | None = None
-    # from conform
+    # Why it failed
+    blame: Blame | None = None
+    culprit: Culprit | None = None
+    known_fault: str | None = None
+    cause: str | None = None  # that it likely shares with other cases
+    # What was refused
+    fallback: Fallback = field(default_factory=Fallback)
+    refused_ops: list[LeftOp] | None = None
+    log: str | None = None  # where `reason` sums it up
+    rewrite: str | None = None  # a change to the model that is known to help
+    # From bisect, conform, bench and fuzz
+    reproducer: str | None = None
+    layers: list[Layer] | None = None
+    builds: dict[str, int] | None = None
+    ops: list[str] | None = None
     number_type: str | None = None
+    timing: Timing | None = None
+    fuzz: FuzzFigures = field(default_factory=FuzzFigures)
 
     @property
     def column(self) -> str:
@@ -87,14 +186,20 @@ class Result:
     def label(self) -> str:
         return self.model if self.signature is None else f"{self.model}::{self.signature}"
 
+    def noting(self, *notes: str) -> Result:
+        return replace(self, notes=[*self.notes, *notes])
+
     def to_json(self) -> dict[str, Any]:
-        values = {item.name: getattr(self, item.name) for item in fields(self) if item.name != "extra"}
-        shown = {key: value for key, value in values.items() if key in _ALWAYS or value not in (None, [], "")}
-        if not self.advisory:
-            del shown["advisory"]
-        if self.unproved_ops is not None:  # here an empty list is news
-            shown["unproved_ops"] = self.unproved_ops
-        document: dict[str, Any] = strict({**shown, **self.extra})
+        document: dict[str, Any] = {}
+        for key, value in _finite(builtins_of(self)).items():
+            if key in ("fallback", "timing", "fuzz"):  # their keys stand beside the others
+                document |= value or {}
+            elif (
+                (key == "unproved_ops" and value == [])
+                or key in _ALWAYS
+                or (getattr(self, key) not in (None, [], "") and value is not False)
+            ):  # here that is news
+                document[key] = value
         return document
 
 
@@ -195,7 +300,7 @@ class Report:
         document = {
             "format": REPORT_FORMAT,
             "complete": self.complete,
-            "environment": strict(self.environment),
+            "environment": _finite(builtins_of(self.environment)),
             "results": [result.to_json() for result in self.results],
         }
         if self.notes:
@@ -217,6 +322,10 @@ class Report:
         return "\n".join([self.summary(), *lines])
 
 
+def left_on_cpu(result: Result) -> str:
+    return f"{result.total_ops - result.delegated_ops} of {result.total_ops} ops ran on the CPU"
+
+
 def file_of(model: str) -> str:
     """The file behind a model's name, which for `bundle.task::name` is the bundle."""
     return model if os.path.lexists(model) else model.partition("::")[0]
@@ -228,18 +337,15 @@ def file_name(label: str) -> str:
     return found[1] if found else label
 
 
-def strict(value: Any) -> Any:
-    """Plain JSON data, with null in place of NaN and infinity."""
-    if isinstance(value, Enum):
-        return value.value
-    if hasattr(value, "to_json"):
-        return strict(value.to_json())
-    if hasattr(value, "tolist"):
-        return strict(value.tolist())
-    if isinstance(value, float):
-        return value if math.isfinite(value) else None
-    if isinstance(value, Mapping):
-        return {str(key): strict(item) for key, item in value.items()}
-    if isinstance(value, Iterable) and not isinstance(value, str):
-        return [strict(item) for item in value]
-    return value
+def builtins_of(value: Any) -> Any:
+    """As `json` takes it. numpy's numbers and a `Backend` become Python's own."""
+    return to_builtins(value, str_keys=True, enc_hook=lambda x: str(x) if isinstance(x, str) else x.tolist())
+
+
+def _finite(value: Any) -> Any:
+    """With null in place of NaN and infinity, which JSON lacks."""
+    if isinstance(value, dict):
+        return {key: _finite(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return list(map(_finite, value))
+    return None if isinstance(value, float) and not math.isfinite(value) else value

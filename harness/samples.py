@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 
 from ..bindings.files import cache_root, write_atomically
@@ -34,9 +35,7 @@ SAMPLES = {
 }
 
 
-def fetch_samples(
-    names: Sequence[str] = (), announce: Callable[[str], object] = lambda text: None
-) -> list[Path]:
+def fetch_samples(names: Sequence[str] = ()) -> list[Path]:
     """The paths of the named sample models, or of all. They are downloaded once, with pip."""
     names = [name.removesuffix(".tflite") for name in names] or list(SAMPLES)
     for name in names:
@@ -45,7 +44,7 @@ def fetch_samples(
     folder = cache_root() / "models"
     paths = [folder / f"{name}.tflite" for name in names]
     if not all(path.is_file() and _sha256(path).startswith(SAMPLES[path.stem]) for path in paths):
-        announce(f"Fetching the sample models (36 MB) into {folder}")
+        logging.getLogger(__name__).info("Fetching the sample models (36 MB) into %s", folder)
         with fetched_wheel(_RELEASE, _WHEEL_TAGS, _WHEEL_SHA256) as wheel:
             for member in map(Path, wheel.namelist()):
                 if member.suffix == ".tflite" and member.stem in SAMPLES:

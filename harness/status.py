@@ -29,7 +29,6 @@ class Status(Word):
     INCONCLUSIVE = "inconclusive"
 
 
-STATUSES = tuple(Status)
 WRONG_NUMBERS = (Status.FAIL, Status.FLAKY)
 FAILURES = (*WRONG_NUMBERS, Status.CRASH, Status.TIMEOUT, Status.ERROR)
 
@@ -90,3 +89,22 @@ class Blame(Word):
     BACKEND = "backend"
     RUNTIME = "runtime"  # TFLite's own kernels
     MODEL = "model"  # its numbers leave the precision's range, or a composite's decomposition is a stub
+
+
+class Pieces(Word):
+    """When ops are also checked one by one."""
+
+    AUTO = "auto"  # where the whole model can't show a fault in them
+    ALWAYS = "always"
+    NEVER = "never"
+
+
+class Unproved(Word):
+    """Why a pass says nothing about an op."""
+
+    UNEXERCISED = "unexercised"  # no input showed that it matters
+    WIDE_TOLERANCE = "wide-tolerance"  # as wide as its tensor's range
+    NO_REFERENCE = "no-reference"  # the reference has no result for it, or took it from this very backend
+    PIECE_CRASHED = "piece-crashed"  # or hung, or ended in an error
+    UNCONFIRMED = "unconfirmed"  # it was wrong among other pieces, and that wasn't seen again alone
+    WRONG_WHEN_CUT = "wrong-when-cut"  # in a way that the whole model rules out, or that reaches no output

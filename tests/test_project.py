@@ -52,6 +52,52 @@ def test_the_driver_layer_has_no_import_circle():
     assert order.index(ROOT / "lowlevel/gl/native.py") < order.index(ROOT / "lowlevel/tensor/tensor.py")
 
 
+def part_of_harness(path):
+    return path.relative_to(ROOT / "harness").parts[0].removesuffix(".py")
+
+
+def harness_imports():
+    """By package or top-level module. The root only names the public entry points."""
+    found = {}
+    for path in (ROOT / "harness").rglob("*.py"):
+        inside = {
+            part_of_harness(other) for other in imported_modules(path) if ROOT / "harness" in other.parents
+        }
+        found.setdefault(part_of_harness(path), set()).update(inside - {part_of_harness(path), "__init__"})
+    return found
+
+
+def test_no_package_of_the_harness_is_in_a_circle_and_the_steps_go_one_way():
+    imports = harness_imports()
+    TopologicalSorter(imports).prepare()
+    steps = [
+        "reference",
+        "inputs",
+        "oracle",
+        "verdict",
+        "result",
+        "catalogue",
+        "delegation",
+        "parity",
+        "reduce",
+    ]
+    steps += ["jobs", "commands", "api", "cli"]
+    upwards = [(step, later) for i, step in enumerate(steps) for later in steps[i:] if later in imports[step]]
+    assert upwards == []
+    assert (imports["agent"], imports["reference"]) == (set(), set())
+
+
+def test_no_module_of_the_harness_is_in_a_circle():
+    paths = [path for path in (ROOT / "harness").rglob("*.py") if path != ROOT / "harness/__init__.py"]
+    TopologicalSorter({path: set(imported_modules(path)) for path in paths}).prepare()
+
+
+def test_no_command_imports_another():
+    commands = set((ROOT / "harness/commands").glob("[a-z]*.py"))
+    assert len(commands) >= 7
+    assert [path.stem for path in commands if commands.intersection(imported_modules(path))] == []
+
+
 def python(code):
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
 

@@ -24,6 +24,7 @@ from ...bindings.files import write_atomically
 from ...lowlevel.errors import UsageError
 from ...lowlevel.runners.registry import parse_spec
 from ...lowlevel.words import among
+from ..result import EXPECTED
 from ..status import Status
 from .changes import Outcome
 from .failure import Failure
@@ -103,7 +104,7 @@ def parse_line(line: str) -> Line | None:
     outcome = Outcome(Status(status), _count(pairs, "ops"), Failure.take(pairs), _count(pairs, "unproved"))
     if pairs:
         raise _unexpected("=".join(pairs.popitem()))
-    if backend != "expected":  # the row of --expected
+    if backend != EXPECTED:
         parse_spec(backend)
     return Line(backend, os.path.normpath(model), outcome, on or None, escaped and "%7B" in words[2])
 

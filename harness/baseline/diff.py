@@ -2,22 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
 from collections import Counter
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from ...lowlevel.errors import UsageError
 from ..result import REPORT_FORMAT, Change, Report, Result, file_name
-from ..status import FAILURES, Blame, Diagnosis, Status
-from ..verdict.output import OutputResult
+from ..status import FAILURES, Status
 from .changes import Outcome, describe_change
 from .failure import Failure
 
 _Key = tuple[str, str, str | None]
-_FIGURES = ("relative_l2", "bad_fraction", "ratio")
+_COMPARED = (
+    *("model", "signature", "backend", "on", "device", "status", "reason", "advisory"),
+    *("delegated_ops", "total_ops", "outputs", "culprit", "blame"),
+)
 
 
 def read_report(path: str) -> Report:
@@ -42,38 +45,12 @@ def read_report(path: str) -> Report:
 
 
 def _result(path: str, number: int, entry: Any) -> Result:
-    kinds: dict[str, type] = {"model": str, "backend": str, "status": str}
-    optional = {
-        "reason": str,
-        "device": str,
-        "signature": str,
-        "on": str,
-        "delegated_ops": int,
-        "total_ops": int,
-        "advisory": bool,
-    }
-    if isinstance(entry, dict):
-        kinds.update({key: kind for key, kind in optional.items() if entry.get(key) is not None})
-        if all(isinstance(entry.get(key), kind) for key, kind in kinds.items()) and entry["status"] in list(
-            Status
-        ):
-            fields: dict[str, Any] = {key: entry[key] for key in kinds}
-            fields["status"] = Status(entry["status"])
-            with contextlib.suppress(AttributeError, KeyError, TypeError, ValueError):
-                return _with_failure(Result(**fields), entry)
-    raise UsageError(f"{path}: result {number} is damaged: it needs a model, a backend and a known status")
-
-
-def _with_failure(result: Result, entry: dict[str, Any]) -> Result:
-    for output in entry.get("outputs", ()):
-        figures: dict[str, Any] = {key: float(output[key]) for key in _FIGURES if output.get(key) is not None}
-        pattern = Diagnosis(output["diagnosis"]) if output.get("diagnosis") else None
-        result.outputs.append(
-            OutputResult(output["name"], (), "", Status(output["status"]), diagnosis=pattern, **figures)
-        )
-    result.culprit, result.blame = entry.get("culprit"), Blame(entry["blame"]) if "blame" in entry else None
-    result.extra = {key: entry[key] for key in ("damage", "triggers") if key in entry}
-    Failure.of(result)  # raises if any of it is damaged
+    try:
+        compared = {key: entry[key] for key in _COMPARED if entry.get(key) is not None}
+        result = msgspec.convert({**compared, "fuzz": entry}, Result)
+        Failure.of(result)  # it reads the damage
+    except (AttributeError, ValueError) as error:
+        raise UsageError(f"{path}: result {number} is damaged: {error}") from None
     return result
 
 
@@ -128,9 +105,7 @@ def unshared_backends(before: Report, after: Report) -> tuple[list[str], list[st
         {result.backend if one_device else result.column: None for result in report.results}
         for report in (before, after)
     )
-    return [backend for backend in old if backend not in new], [
-        backend for backend in new if backend not in old
-    ]
+    return [name for name in old if name not in new], [name for name in new if name not in old]
 
 
 def environment_changes(before: Any, after: Any, prefix: str = "") -> list[tuple[str, Any, Any]]:

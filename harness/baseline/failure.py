@@ -83,14 +83,12 @@ class Failure:
 
     @classmethod
     def of(cls, result: Result) -> Failure:
-        if "damage" in result.extra:
-            worst = Damage.parse(result.extra["damage"])
-            return cls({ANY_GRAPH: worst}, triggers=frozenset(result.extra.get("triggers", ())))
+        if (damage := result.fuzz.damage) is not None:
+            return cls({ANY_GRAPH: Damage.parse(damage)}, triggers=frozenset(result.fuzz.triggers or ()))
         wrong = [(i, output) for i, output in enumerate(result.outputs) if output.status in WRONG_NUMBERS]
-        culprit = result.culprit
         return cls(
             {f"out{position}": Damage.of(output) for position, output in wrong},
-            frozenset([culprit["index"], *culprit.get("others", ())] if culprit else ()),
+            frozenset(result.culprit.ops if result.culprit else ()),
             result.blame or Blame.BACKEND,
         )
 

@@ -25,7 +25,7 @@ def fitting(graph: Graph, index: int, backend: str, kind: Kind, inputs: Sequence
 
 def matches(graph: Graph, result: Result, inputs: Sequence[Array] = ()) -> Iterator[tuple[Entry, int]]:
     """Each known fault that could have given this result, with the first op that it applies to."""
-    on_cpu = {entry["index"] for entry in result.cpu_ops or () if "subgraph" not in entry}
+    on_cpu = {op.index for op in result.fallback.cpu_ops if not op.subgraph}
     for fault in FAULTS:
         if split(result.backend)[0] in fault.backends and _shows(fault, result):
             delegated = [index for index in fault.fitting_ops(graph, inputs) if index not in on_cpu]

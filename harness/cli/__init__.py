@@ -11,7 +11,8 @@ from typing import NoReturn
 
 import click
 
-from .interrupted import Interrupted
+from ..problems import Interrupted, error_line, problem_of
+from ..text import printable
 from .tuning import starting
 
 __all__ = ["main"]
@@ -73,7 +74,7 @@ def main() -> NoReturn:
     except Exception as error:
         if os.environ.get("LITEPROBE_DEBUG"):
             raise
-        click.echo(f"liteprobe: {_explain(error)}", err=True)
+        click.echo(printable(f"liteprobe: {error_line(*problem_of(error))}"), err=True)
         code = 2  # never 1, which would blame a backend
     sys.exit(code)
 
@@ -87,10 +88,3 @@ def _leave(interruption: Interrupted) -> NoReturn:
         click.echo("liteprobe: interrupted", err=True)
         sys.stdout.flush()
     os._exit(interruption.exit_code)  # the agents are gone; don't wait for a thread that computes a reference
-
-
-def _explain(error: Exception) -> str:
-    from ..problems import error_line, explain
-    from ..text import printable
-
-    return printable(error_line(*explain(error)))

@@ -2,21 +2,24 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import click
 
-from ..commands.bench import BenchOptions, bench_subjects
-from ..inputs.subjects import InputOptions
-from ..options import USUAL_BACKENDS, RunOptions
+from ..backends import USUAL
+from ..commands.bench import bench_subjects
+from ..options import Options
 from ..parity.precompiled import load_with_reference
 from ..reports.bench import show_bench
-from . import common
+from ..timing import BenchOptions
+from . import flags
 from .outputs import Outputs
-from .running import conduct, files_read
+from .running import conduct
 
 
 @click.command("bench")
 @click.argument("models", nargs=-1, required=True, metavar="MODEL...")
-@common.backend_option
+@flags.options(flags.BACKENDS, flags.INPUTS, flags.REFERENCE, flags.DEVICE)
 @click.option("--runs", default=BenchOptions.runs, show_default=True, help="Timed runs of each backend.")
 @click.option(
     "--seconds",
@@ -26,33 +29,14 @@ from .running import conduct, files_read
 )
 @click.option("--cold/--no-cold", default=True, help="Measure a start with empty caches.  [default: cold]")
 @click.option("--profile", is_flag=True, help="Also time each kernel of cl.")
-@common.input_options
-@common.reference_option
-@common.device_options
-@common.output_options
-def command(
-    models: tuple[str, ...],
-    backends: tuple[str, ...],
-    runs: int,
-    seconds: float,
-    cold: bool,
-    profile: bool,
-    options: InputOptions,
-    reference: str | None,
-    run: RunOptions,
-    outputs: Outputs,
-) -> int:
+@flags.outputs(flags.REPORTS)
+def command(models: tuple[str, ...], options: Options, outputs: Outputs, **timing: Any) -> int:
     """Time MODEL on backends, side by side, and check that what was timed is right.
 
     Without -b, every available backend runs.
     """
-    settings = BenchOptions(runs, seconds, cold, profile)
-    subjects = load_with_reference(models, reference, options)
+    settings, subjects = BenchOptions(**timing), load_with_reference(models, options.reference, options)
+    total = len(subjects) * len(options.backends_or(USUAL))
     return conduct(
-        lambda runner: bench_subjects(runner, subjects, backends, options, settings),
-        show_bench,
-        run,
-        outputs,
-        [reference, *files_read(run, backends, options)],
-        total=len(subjects) * len(backends or USUAL_BACKENDS),
+        lambda runner: bench_subjects(runner, subjects, settings), show_bench, options, outputs, total
     )

@@ -9,7 +9,7 @@ import click
 
 from ...lowlevel.errors import UsageError
 from ..inputs.files import RawPath
-from . import common
+from .flags import Callback
 
 _SWITCHES = ("--use_gpu", "--use_xnnpack")
 
@@ -25,7 +25,7 @@ class Command(click.Command):
         return super().parse_args(ctx, spelled)
 
 
-def options(command: common.Command) -> common.Command:
+def options(command: Callback) -> Callback:
     for flag, kind, metavar, meaning in (
         ("--external_delegate_options", str, "K:V;...", "the keys of external"),
         ("--external_delegate_path", str, "FILE", "-b external:lib=FILE"),
@@ -64,7 +64,5 @@ def inputs(flags: Mapping[str, Any]) -> list[tuple[str, str]]:
         name, _, path = item.rpartition(":")
         if not name:
             raise UsageError(f"write --input_layer_value_files as NAME:FILE, not {item!r}")
-        pairs.append(
-            (name.replace("::", ":"), RawPath(path))
-        )  # benchmark_model doubles a colon inside a name
+        pairs.append((name.replace("::", ":"), RawPath(path)))  # benchmark_model doubles a colon in a name
     return pairs

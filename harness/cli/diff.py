@@ -6,23 +6,21 @@ import click
 
 from ..baseline.diff import diff, environment_changes, read_report, unshared_backends
 from ..reports import terminal
-from . import common
+from . import flags
 from .outputs import Outputs
-from .places import check_apart
 
 
 @click.command("diff")
 @click.argument("first", metavar="A.json")
 @click.argument("second", metavar="B.json")
-@common.json_option
-def command(first: str, second: str, json: str | None) -> int:
+@flags.outputs(flags.JSON)
+def command(first: str, second: str, outputs: Outputs) -> int:
     """Show what changed from report A to report B.
 
     Exits with 1 if anything got worse, as a new failure or a lost backend is, and with 3 if B was cut short
     or they have no result in common.
     """
-    outputs = Outputs(json)
-    check_apart(outputs.paths, [first, second])
+    outputs.spare([first, second])
     before, after = read_report(first), read_report(second)
     after.changes, shared = diff(before, after)
     errors = outputs.write(after)

@@ -4,60 +4,56 @@ from __future__ import annotations
 
 import signal
 import time
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from types import FrameType
 from typing import Any
 
 import click
 from rich.console import Console
 
-from ...lowlevel.runners.spec import split
 from ..inputs.datasets import files_in
-from ..inputs.subjects import InputOptions
 from ..jobs.fleet import Fleet
 from ..jobs.runner import JobRunner
-from ..options import RunOptions
-from ..problems import error_line, explain
+from ..options import Options
+from ..problems import Interrupted, error_line, problem_of
 from ..reports import terminal
 from ..result import Report
 from ..text import printable
-from .interrupted import SIGNALS, Interrupted
-from .outputs import Gate, Outputs
-from .places import check_apart
+from .outputs import Outputs
 
+_SIGNALS = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name))
 _GRACE_SECONDS = 5  # a second Ctrl-C within them doesn't stop the reports from being written
 
 
-def files_read(run: RunOptions, backends: Sequence[str], options: InputOptions | None = None) -> list[Any]:
+def files_read(options: Options) -> list[Any]:
     """What may name a file, in the flags that commands share."""
-    values = [value for spec in backends for value in split(spec)[1].values()]
-    inputs = [] if options is None else [name for _, item in options.inputs for name in files_in(item, [])]
-    libraries = [path for device in (run.device, *run.remotes) for path in device.libraries.values()]
-    return [*libraries, *values, *inputs]
+    values = [value for backend in options.backends for value in backend.pairs.values()]
+    data = [name for _, item in (*options.inputs, *options.expected) for name in files_in(item, [])]
+    libraries = [path for device in (options.device, *options.remotes) for path in device.libraries.values()]
+    return [options.golden, options.reference, *libraries, *values, *data]
 
 
 def conduct(
     work: Callable[[JobRunner], Report],
     show: Callable[[Console, Report], object],
-    run: RunOptions,
+    options: Options,
     outputs: Outputs,
-    reads: Iterable[Any],
-    gate: Gate | None = None,
     total: int | None = 0,
 ) -> int:
-    """Returns the exit code. Progress is shown with a `total` of results to come, or None for unknown."""
-    gate = gate or Gate()
-    baseline = gate.baseline.path if gate.baseline else None
-    check_apart([*outputs.paths, baseline] if gate.update else outputs.paths, reads)
-    check_apart(outputs.paths, [baseline])
-    with _cut_by_signals(Fleet(run)) as fleet:
-        with ExitStack() as stack:
-            if total != 0:
-                bar = terminal.progress(total and total * max(len(run.remotes), 1), outputs.console)
-                fleet.progress = fleet.tell = stack.enter_context(bar)
-            report = fleet.run(work, click.get_current_context().params.get("backends", ()))
-        errors = [*gate.apply(report), *outputs.write(report)]
+    """Returns the exit code. A `total` of results to come, or None for unknown, brings a progress bar."""
+    outputs.spare(files_read(options))
+    with _cut_by_signals(Fleet(options)) as fleet:
+        if total == 0:
+            with terminal.showing_log():
+                report = fleet.run(work)
+        else:
+            with terminal.progress(
+                total and total * max(len(options.remotes), 1), outputs.console
+            ) as advance:
+                fleet.progress = advance
+                report = fleet.run(work)
+        errors = outputs.write(report)
         show(outputs.console, report)
         for line in _last_words(fleet, report, errors):
             click.echo(printable(f"liteprobe: {line}"), err=True)
@@ -66,7 +62,7 @@ def conduct(
 
 def _last_words(fleet: Fleet, report: Report, errors: Sequence[Exception]) -> Iterator[str]:
     problems = {(result.problem, result.reason): None for result in report.results if result.problem}
-    for problem, words in (*problems, *map(explain, errors)):
+    for problem, words in (*problems, *map(problem_of, errors)):
         yield error_line(problem, words)
     troubles = [runner.journal.trouble for runner in fleet.runners if runner.journal is not None]
     if not troubles:
@@ -89,7 +85,7 @@ def _cut_by_signals(fleet: Fleet) -> Iterator[Fleet]:
             raise Interrupted(number)
         fleet.cut(Interrupted(number))
 
-    heard = [number for number in SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    heard = [number for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
     before = {number: signal.signal(number, cut) for number in heard}
     try:
         with fleet:

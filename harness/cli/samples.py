@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from ..reports.terminal import showing_log
 from ..samples import fetch_samples
 
 
@@ -11,6 +12,7 @@ from ..samples import fetch_samples
 @click.argument("names", nargs=-1, metavar="[NAME]...")
 def command(names: tuple[str, ...]) -> int:
     """Fetch MediaPipe's 14 sample models, once, and print the paths of all or of those named."""
-    for path in fetch_samples(names, lambda text: click.echo(text, err=True)):
-        click.echo(path)
+    with showing_log():
+        for path in fetch_samples(names):
+            click.echo(path)
     return 0

@@ -2,26 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from ...lowlevel.model import GraphBuilder, Model
 from ..agent.machine import SURVEYS
-from ..device.agent import Stopped
-from ..inputs.subjects import InputOptions, Subject
+from ..backends import RARE, USUAL, Backend
+from ..device.agent import Agent, Stopped
+from ..inputs.subjects import Subject
 from ..jobs.runner import Batch, Job, JobRunner
-from ..options import OPTIONAL_BACKENDS, USUAL_BACKENDS
+from ..oracle.expectations import Expectations
+from ..parity.check import check_subject
+from ..parity.explain import explain
 from ..result import Report, Result
 from ..status import Status
-from .check import CheckOptions, check_subjects
 
 _TRIAL = "built-in trial model"
 
 
-def survey(runner: JobRunner, named: Sequence[str]) -> Report:
+def survey(runner: JobRunner) -> Report:
     """Libraries and devices go in the environment. Each backend's result is for a tiny model."""
+    options = runner.options
     found: dict[str, Any] = {part: [] for part in SURVEYS}
 
     def ask() -> list[Result]:
@@ -33,16 +36,19 @@ def survey(runner: JobRunner, named: Sequence[str]) -> Report:
                     found.setdefault("problems", {})[part] = stop.reason
         return []
 
-    runner.run([Batch("survey", [Job(_TRIAL, (), ask)])])
-    specs = tuple(named) or runner.options.beside(USUAL_BACKENDS, OPTIONAL_BACKENDS)
-    subjects = [Subject(_trial_model())]
-    results = check_subjects(runner, subjects, specs, InputOptions(), CheckOptions(), journaled=False).results
-    if not named:
-        on = runner.options.device.target
-        results.append(
-            Result(_TRIAL, "external", Status.UNAVAILABLE, "name a plugin with -b external:lib=PATH", on=on)
-        )
-    report = runner.report(results, tuple(named))
+    def work(agent: Agent, backend: Backend, expectations: Expectations) -> list[Result]:
+        return [explain(agent, check_subject(agent, backend, expectations))]
+
+    def batches() -> Iterator[Batch[Result]]:
+        yield Batch("survey", [Job(_TRIAL, (), ask)])
+        expectations = runner.expectations(Subject(_trial_model()))
+        yield runner.batch("trial", expectations, options.backends_or(USUAL, RARE), work)
+
+    results = runner.run(batches())
+    if not options.backends:
+        reason = "name a plugin with -b external:lib=PATH"
+        results.append(Result(_TRIAL, "external", Status.UNAVAILABLE, reason, on=options.device.target))
+    report = runner.report(results)
     report.environment |= found
     return report
 

@@ -16,14 +16,15 @@ _LOG_PREFIX = re.compile(r"^[EF]\d{4} \S+ +\d+ ")
 _Cause = tuple[str, ...]
 
 
-def assign_causes(results: Sequence[Result], traits: Mapping[str, Sequence[str]]) -> None:
-    """Sets `cause` on each failure of one backend. `traits` are by case id, the op's name first."""
+def likely_causes(results: Sequence[Result], traits: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    """For each failure of one backend. Like `traits`, which start with the op's name, by case id."""
+    found = {}
     for result in results:
         if result.known_fault:
-            result.cause = f"the known fault {result.known_fault}"
+            found[result.model] = f"the known fault {result.known_fault}"
         elif result.status == Status.CRASH and (words := last_words(result.stderr or "")):
-            result.cause = f"a crash after “{words}”"  # they say more than any pattern
-    failed = [result for result in results if result.status in FAILURES and result.cause is None]
+            found[result.model] = f"a crash after “{words}”"  # they say more than any pattern
+    failed = [result for result in results if result.status in FAILURES and result.model not in found]
     fits = {result.model: set(_causes(traits[result.model])) for result in failed}
     failing = Counter(cause for causes in fits.values() for cause in causes)
     passing = Counter(
@@ -44,10 +45,9 @@ def assign_causes(results: Sequence[Result], traits: Mapping[str, Sequence[str]]
         members = [result for result in failed if best in fits[result.model]]
         subjects = {traits[result.model][0] for result in members}
         for result in members:
-            result.cause = ", ".join(dict.fromkeys((*subjects, *best) if len(subjects) == 1 else best))
-        failed = [result for result in failed if result.cause is None]
-    for result in failed:
-        result.cause = f"{traits[result.model][0]}, no clear pattern"
+            found[result.model] = ", ".join(dict.fromkeys((*subjects, *best) if len(subjects) == 1 else best))
+        failed = [result for result in failed if result.model not in found]
+    return found | {result.model: f"{traits[result.model][0]}, no clear pattern" for result in failed}
 
 
 def last_words(stderr: str) -> str:

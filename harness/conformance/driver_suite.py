@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,31 +13,29 @@ from ...lowlevel.model.graph import Array
 from ...lowlevel.runners.registry import parse_spec
 from ..agent.checks.suite import CHECKS
 from ..agent.protocol import Message, ProtocolError, field
+from ..backends import ACCELERATED, Backend
 from ..device.agent import Agent, Stopped
 from ..jobs.runner import Batch, Job, JobRunner
 from ..result import Result
-from ..status import STATUSES, Status
+from ..status import Status
 
-DEFAULT_BACKENDS = ("xnnpack", "gl", "gl:io=ssbo", "cl", "webgpu")
 COLD_AND_WARM = "driver/model/cold-and-warm-cache"  # takes two processes, so it is steered from here
-_ON_THE_CPU = ("cpu", "xnnpack", "tflite-runtime")  # they compile nothing, so they have no cache
 
 
 def check_ids() -> list[str]:
     return sorted([*CHECKS, COLD_AND_WARM])
 
 
-def planned(backends: Sequence[str] | None, select: Callable[[str], bool]) -> Iterator[tuple[str, str]]:
+def planned(backends: Sequence[Backend], checks: Sequence[str]) -> Iterator[tuple[str, str]]:
     """Check and backend. The checks of an API run with the first backend that names each device."""
-    specs = [parse_spec(backend) for backend in backends or DEFAULT_BACKENDS]
-    for name in filter(select, check_ids()):
+    for name in checks:
         api, devices = CHECKS[name].api if name in CHECKS else None, set()
-        for spec in specs:
-            if api is None and not (name == COLD_AND_WARM and spec.name in _ON_THE_CPU):
-                yield name, spec.text
-            elif api == spec.name and spec["device"] not in devices:
-                devices.add(spec["device"])
-                yield name, spec.text
+        for backend in backends or ACCELERATED:
+            if api is None and (name != COLD_AND_WARM or backend.traits.compiles):
+                yield name, str(backend)
+            elif api == backend.name and (device := parse_spec(backend)["device"]) not in devices:
+                devices.add(device)
+                yield name, str(backend)
 
 
 def run_checks(runner: JobRunner, agent: Agent, plan: Sequence[tuple[str, str]], quick: bool) -> list[Result]:
@@ -52,15 +51,14 @@ def run_checks(runner: JobRunner, agent: Agent, plan: Sequence[tuple[str, str]],
                 result = _check(agent, name, backend, quick)
         except Stopped as stop:
             result = Result(name, backend, stop.status, stop.reason, stderr=stop.stderr)
-        result.seconds = round(time.monotonic() - started, 3)
-        yield result
+        yield replace(result, seconds=round(time.monotonic() - started, 3))
 
     return runner.run(Batch(name, [Job(name, (spec,), partial(work, name, spec))]) for name, spec in plan)
 
 
 def _check(agent: Agent, name: str, backend: str, quick: bool) -> Result:
     def read(reply: Message) -> Result:
-        if reply.get("status") not in STATUSES:
+        if reply.get("status") not in list(Status):
             raise ProtocolError("a check's reply has no known status")
         reason, device = field(reply, "reason", str), field(reply, "device", str | None)
         return Result(
@@ -70,7 +68,7 @@ def _check(agent: Agent, name: str, backend: str, quick: bool) -> Result:
     result = agent.ask(
         "check", "running the check", read, name=name, backend=agent.device.placed_spec(backend), quick=quick
     )
-    result.stderr = agent.stderr
+    result = replace(result, stderr=agent.stderr)
     if result.status == Status.FAIL:  # a driver that has gone wrong must not spoil the next check
         agent.restart()
     return result

@@ -6,80 +6,57 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
+from ..backends import Backend
 from ..cases.case import Case, graph_traits
-from ..device.agent import Stopped
-from ..inputs.subjects import InputOptions, Subject
-from ..jobs.runner import Batch, Job, JobRunner
+from ..device.agent import Agent
+from ..inputs.subjects import Subject
+from ..jobs.runner import Batch, JobRunner
 from ..oracle.expectations import Expectations
-from ..parity.check import subject_result, try_subject
-from ..parity.decision import Partial
-from ..parity.explain import name_known_fault
-from ..parity.full_delegation import hold_to_full_delegation
+from ..parity.check import check_case
+from ..parity.decision import Partial, held_to_full_delegation
+from ..parity.explain import with_known_fault
 from ..result import Result
 from ..status import FAILURES, Status
-from .causes import assign_causes
-
-SWEPT_BACKENDS = ("xnnpack", "gl", "cl", "webgpu")
+from .causes import likely_causes
 
 
-def sweep(
-    runner: JobRunner, cases: Sequence[Case], specs: Sequence[str], given: InputOptions | None = None
-) -> list[Result]:
+def sweep(runner: JobRunner, cases: Sequence[Case], backends: Sequence[Backend]) -> list[Result]:
     """Agents are used again, and replaced only when a case brings one down."""
-    if not cases:
-        return []
-    missing = missing_backends(runner, specs, "ops")
-    usable = [spec for spec in specs if spec not in {result.backend for result in missing}]
+    usable, missing = runner.present(backends, "ops") if cases else ([], [])
+    whole_only = runner.options.require_full_delegation
     traits: dict[str, list[str]] = {}
 
-    def work(case: Case, expectations: Expectations, spec: str) -> Iterator[Result]:
-        with runner.agent_for(spec) as agent:
-            trial = try_subject(agent, spec, expectations)
-        result = subject_result(expectations.subject, trial, case_rule)
-        result.ops, result.number_type = [op.name for op in trial.model.graph.ops], case.type_name
+    def work(case: Case, agent: Agent, backend: Backend, expectations: Expectations) -> Iterator[Result]:
+        checked = check_case(
+            agent, backend, expectations, Partial.PASSES if whole_only else Partial.IS_REFUSAL
+        )
+        graph, oracle = checked.trial.model.graph, checked.trial.oracle
+        result = replace(checked.result, ops=[op.name for op in graph.ops], number_type=case.type_name)
         if result.status in FAILURES:
-            name_known_fault(
-                result, trial.model.graph, result, trial.oracle.inputs(0) if trial.oracle else ()
-            )
-        if whole_only:
-            hold_to_full_delegation(result)
-        yield _trimmed(result)
+            result = with_known_fault(result, graph, result, oracle.inputs(0) if oracle else ())
+        yield _trimmed(held_to_full_delegation(result) if whole_only else result)
 
-    def batches() -> Iterator[Batch]:
+    def batches() -> Iterator[Batch[Result]]:
         for case in cases if usable else ():
             model, ranges = case.make()
             traits[case.id] = [case.op, *sorted({case.type_name, *case.traits, *graph_traits(model)})]
-            subject, options = Subject(model, ranges=ranges), replace(given or InputOptions(), seed=case.seed)
-            expectations = Expectations(subject, options, runner.host_agent())
-            jobs = [Job(case.id, (spec,), partial(work, case, expectations, spec)) for spec in usable]
-            yield Batch(case.id, jobs, expectations.close)
+            options = replace(runner.options, seed=case.seed)
+            expectations = Expectations(Subject(model, ranges=ranges), options, runner.host_agent())
+            yield runner.batch(case.id, expectations, usable, partial(work, case))
 
-    whole_only = runner.options.require_full_delegation
-    case_rule = Partial.PASSES if whole_only else Partial.IS_REFUSAL
     results = runner.run(batches(), abreast=runner.options.threads)
     runner.retire_agents()
-    for spec in usable:
-        assign_causes([result for result in results if result.backend == spec and not result.problem], traits)
-    return [*missing, *results]
-
-
-def missing_backends(runner: JobRunner, specs: Sequence[str], name: str) -> list[Result]:
-    """A backend that can't start gets one result under `name`, not one per case."""
-
-    def work(spec: str) -> Iterator[Result]:
-        try:
-            with runner.agent_for(spec) as agent:
-                agent.describe(spec)
-        except Stopped as stop:
-            yield Result(name, spec, stop.status, stop.reason, stderr=stop.stderr, ops=[])
-
-    return runner.run([Batch(name, [Job(name, (spec,), partial(work, spec)) for spec in specs])])
+    causes: dict[str, dict[str, str]] = {
+        backend: likely_causes([r for r in results if r.backend == backend and not r.problem], traits)
+        for backend in usable
+    }
+    return [*missing, *(replace(r, cause=causes[r.backend].get(r.model)) for r in results)]
 
 
 def _trimmed(result: Result) -> Result:
     """Thousands of start-up messages and histograms of right answers would only bloat the report."""
-    if result.status in (Status.PASS, Status.UNSUPPORTED):
-        result.stderr = result.log = None
-        for output in result.outputs:
-            output.histogram = None
-    return result
+    if result.status not in (Status.PASS, Status.UNSUPPORTED):
+        return result
+    return replace(
+        result, stderr=None, log=None, outputs=[replace(o, histogram=None) for o in result.outputs]
+    )

@@ -16,14 +16,12 @@ from ..oracle.expectations import Expectations
 from ..oracle.oracle import NoReference, Oracle
 from ..oracle.shipped import ShippedOracle
 from ..reference.numbers import to_stored
-from ..result import Result
+from ..result import EXPECTED, Culprit, Result
 from ..status import WRONG_NUMBERS, Blame, Status
 from ..verdict.agreement import Agreement
 from ..verdict.judge import Judge
 from ..verdict.output import OutputResult, measure
 from .shared_scale import Loss, ScaleWatch
-
-EXPECTED = "expected"  # the row's backend
 
 
 def load_expected(subject: Subject, pairs: Pairs) -> Dataset:
@@ -60,19 +58,16 @@ def _is_quantized(model: Model) -> bool:
     )
 
 
-def expected_results(expectations: Expectations, expected: Dataset) -> list[Result]:
-    return [_result(expectations, expected)]
-
-
-def _result(expectations: Expectations, expected: Dataset) -> Result:
+def expected_result(expectations: Expectations, expected: Dataset) -> Result:
     subject, model = expectations.subject, expectations.subject.model
-    result = Result(model.name, EXPECTED, Status.INCONCLUSIVE, signature=subject.signature)
-    result.advisory = quantized = _is_quantized(model)
+    quantized = _is_quantized(model)
+    result = Result(
+        model.name, EXPECTED, Status.INCONCLUSIVE, signature=subject.signature, advisory=quantized
+    )
     try:
         oracle = ShippedOracle(expectations.oracle(), expectations.cpu)
     except NoReference as error:
-        result.reason = str(error)
-        return result
+        return replace(result, reason=str(error))
     agreement, judge, damage = Agreement(oracle, "fp32"), Judge(oracle, "fp32"), _Damage(oracle, quantized)
     measured = [OutputResult(value.name, value.shape, value.dtype) for value in model.outputs]
     given: dict[int, Array] = {}
@@ -86,20 +81,26 @@ def _result(expectations: Expectations, expected: Dataset) -> Result:
         else:
             judge.add(sample, _completed(oracle, sample, known))
     if quantized:
-        result.reason = "the model is quantized, so its distance from the source is shown and not judged"
+        reason = "the model is quantized, so its distance from the source is shown and not judged"
+        result = replace(result, reason=reason)
     else:
-        measured, result.method = judge.verdict().outputs, oracle.method
-        result.status, result.reason = _conclusion([measured[position] for position in sorted(given)])
-        result.blame = Blame.MODEL if result.status == Status.FAIL else None
+        measured = judge.verdict().outputs
+        status, reason = _conclusion([measured[position] for position in sorted(given)])
+        result = replace(result, status=status, reason=reason, method=oracle.method)
     for position, (reason, op) in reversed(damage.failures().items()):
         measured[position] = replace(measured[position], status=Status.FAIL, reason=reason)
-        result.status, result.blame, result.advisory = Status.FAIL, Blame.MODEL, False
-        result.reason, result.culprit = f"output {measured[position].name!r}: {reason}", _culprit(model, op)
+        reason = f"output {measured[position].name!r}: {reason}"
+        culprit = None if op is None else Culprit.of(model.graph, [op])
+        result = replace(result, status=Status.FAIL, reason=reason, culprit=culprit, advisory=False)
     agreement.annotate(measured)
-    result.outputs = [measured[position] for position in sorted(given)]
-    result.samples, result.worst_files = len(oracle.files) or None, agreement.worst_files()
-    result.notes = [note for note in oracle.notes if note not in expectations.oracle().notes] + damage.notes()
-    return result
+    return replace(
+        result,
+        blame=Blame.MODEL if result.status == Status.FAIL else None,
+        outputs=[measured[position] for position in sorted(given)],
+        samples=len(oracle.files) or None,
+        worst_files=agreement.worst_files(),
+        notes=[note for note in oracle.notes if note not in expectations.oracle().notes] + damage.notes(),
+    )
 
 
 class _Damage:
@@ -151,12 +152,6 @@ def _lost(model: Model, loss: Loss) -> str:
         f"{loss.op} ({model.graph.ops[loss.op].name}) gives them the step of far larger numbers, "
         f"{loss.step:.3g}. Make them an output of their own, or bring all channels to one range first"
     )
-
-
-def _culprit(model: Model, op: int | None) -> dict[str, object] | None:
-    if op is None:
-        return None
-    return {"index": op, "op": model.graph.ops[op].name, "shows_with": [], "others": [], "explains_all": None}
 
 
 def _completed(oracle: Oracle, sample: int, known: dict[int, Array]) -> list[Array]:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from dataclasses import replace
+
+from msgspec import structs
 
 from ...lowlevel.model import Model, ops
 from ...lowlevel.model.calls import called
@@ -11,7 +13,7 @@ from ...lowlevel.model.constants import unpacks_constant
 from ...lowlevel.runners import RunnerInfo
 from ..catalogue.logs import known_refusal, ops_left
 from ..device.agent import Agent, Stopped
-from ..result import Result
+from ..result import Fallback, LeftOp, Result
 from ..status import Status
 from .arithmetic import arithmetic
 from .offers import Offers
@@ -19,33 +21,31 @@ from .offers import Offers
 MOST_BUILDS = 200  # of single ops, for one graph
 _NEVER = "Operation is not supported"  # what the GPU delegates say of a kind of op that they lack altogether
 
-Entry = dict[str, Any]
 
-
-def explain_fallback(result: Result, agent: Agent, model: Model, info: RunnerInfo) -> Stopped | None:
-    """Sets `cpu_ops`, `partitions` and `cpu_share`.
-
-    It builds single ops on `agent`, and returns a crash among those that needed an earlier model.
-    """
-    result.partitions = info.partitions or None
-    if info.cpu_ops is None or info.delegated_ops >= info.total_ops:
-        return None
-    offers = Offers(agent, model, result.backend)
-    entries = list(_explained(offers, model, info.cpu_ops, info.log))
-    if inside := info.total_ops - info.delegated_ops - len(entries):
+def with_fallback(
+    result: Result, agent: Agent, model: Model, info: RunnerInfo
+) -> tuple[Result, Stopped | None]:
+    """It builds single ops on `agent`, and also returns a crash among those that needed an earlier model."""
+    partitions, count = info.partitions or None, info.total_ops - info.delegated_ops
+    if info.cpu_ops is None or count <= 0:
+        return replace(result, fallback=Fallback(partitions=partitions)), None
+    offers, share = Offers(agent, model, result.backend), None
+    left = list(_explained(offers, model, info.cpu_ops, info.log))
+    if inside := count - len(left):
         found = list(_in_subgraphs(agent, model, result.backend, info.cpu_ops))
         if len(found) == inside:
-            entries += found
+            left += found
         else:
-            result.notes.append(f"{inside} of the ops on the CPU are in subgraphs, and can't be told apart")
-    result.cpu_ops = entries
+            result = result.noting(
+                f"{inside} of the ops on the CPU are in subgraphs, and can't be told apart"
+            )
     work = [[arithmetic(graph, op) for op in graph.ops] for graph in model.graphs]
-    if (total := sum(map(sum, work))) and len(entries) == info.total_ops - info.delegated_ops:
-        result.cpu_share = sum(work[entry.get("subgraph", 0)][entry["index"]] for entry in entries) / total
-    return offers.earlier_crash
+    if (total := sum(map(sum, work))) and len(left) == count:
+        share = sum(work[op.subgraph][op.index] for op in left) / total
+    return replace(result, fallback=Fallback(left, partitions, share)), offers.earlier_crash
 
 
-def _in_subgraphs(agent: Agent, model: Model, spec: str, left: Sequence[int]) -> Iterator[Entry]:
+def _in_subgraphs(agent: Agent, model: Model, spec: str, left: Sequence[int]) -> Iterator[LeftOp]:
     """TFLite's plans don't say which subgraph they are for, so each is offered as a model of its own."""
     for number in called(model.graphs, [model.graph.ops[index] for index in left]):
         part = model.part(model.graphs[number])
@@ -55,27 +55,24 @@ def _in_subgraphs(agent: Agent, model: Model, spec: str, left: Sequence[int]) ->
         except Stopped as stop:
             indices, log = tuple(range(len(part.graph.ops))), stop.reason
         for entry in _explained(Offers(agent, part, spec), part, indices, log):
-            yield {"subgraph": number, **entry}
+            yield structs.replace(entry, subgraph=number)
 
 
-def _explained(offers: Offers, model: Model, indices: Sequence[int], log: str) -> Iterator[Entry]:
+def _explained(offers: Offers, model: Model, indices: Sequence[int], log: str) -> Iterator[LeftOp]:
     said = ops_left(model, log)
     for index in indices:
-        yield entry_for(offers, index, said.get(offers.graph.ops[index].name, []))
+        yield left_op(offers, index, said.get(offers.graph.ops[index].name, []))
 
 
-def entry_for(offers: Offers, index: int, said: Sequence[str] = ()) -> Entry:
+def left_op(offers: Offers, index: int, said: Sequence[str] = ()) -> LeftOp:
     """`said` is what the delegate said of this kind of op, without telling which one it meant."""
     name = offers.graph.ops[index].name
-    refused, why = _why(offers, index, said)
-    entry = {"index": index, "op": name, "why": why, "refused": refused}
+    (refused, why), known = _why(offers, index, said), None
     if refused and _NEVER not in said:
         known = (
             offers.alone(index).refusal.entry if offers.knows(index) else known_refusal([], "\n".join(said))
         )
-        if known is not None:
-            entry["rewrite"] = known.hint
-    return entry
+    return LeftOp(index, name, why, refused, known.hint if known else None)
 
 
 def _why(offers: Offers, index: int, said: Sequence[str]) -> tuple[bool, str]:

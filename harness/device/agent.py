@@ -33,9 +33,10 @@ _T = TypeVar("_T")
 class Stopped(LiteprobeError):
     """A backend got no further. `status` is crash, timeout, error, unsupported or unavailable."""
 
-    def __init__(self, status: Status, reason: str, stderr: str = "") -> None:
-        super().__init__(reason)
-        self.status, self.reason, self.stderr = status, reason, stderr
+    def __init__(self, status: Status, reason: str, stderr: str = "", hint: str = "") -> None:
+        self.status, self.event, self.stderr = status, reason, stderr
+        self.reason = f"{reason}; {hint}" if hint else reason
+        super().__init__(self.reason)
 
 
 class Cancelled(LiteprobeError):
@@ -83,7 +84,7 @@ class Agent:
             info = self._build(model, self.device.placed_spec(spec), time_on)
         except Stopped as stop:
             if stop.status == Status.CRASH and split(spec)[0] == "external":
-                raise Stopped(stop.status, f"{stop.reason}; {_PLUGIN_HINT}", stop.stderr) from None
+                raise Stopped(stop.status, stop.reason, stop.stderr, _PLUGIN_HINT) from None
             if stop.status in (Status.UNSUPPORTED, Status.UNAVAILABLE):
                 self._stop_if_driver_failed(f"{stop.reason}\n{stop.stderr}", stop)
             raise

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
@@ -15,14 +15,14 @@ from ...lowlevel.model import Model
 from ...lowlevel.model.format.reader import check_size
 from ...lowlevel.model.graph import Array, Shape
 from ...lowlevel.model.model import check_shape
-from ..options import require_type
-from ..oracle.computed import MOST_STEPS, Sampling
 from .datasets import Dataset, InputKey, Ports, rows_of
 from .generate import Range
 from .media import Scaling
 from .metadata import stated
 from .models import ModelSource, find_models, load_models
 from .state import fed_back
+
+MOST_STEPS = 1000
 
 
 @dataclass(frozen=True)
@@ -77,6 +77,11 @@ class InputOptions:
                 raise UsageError(f"a shape must be a list of whole numbers, not {shape!r:.40}")
 
 
+def require_type(name: str, value: object, kind: Any, wanted: str) -> None:
+    if not isinstance(value, kind):
+        raise UsageError(f"{name} must be {wanted}, not {type(value).__name__} {value!r:.40}")
+
+
 def _is_list_of(items: object, kind: type) -> bool:
     listed = items.tolist() if isinstance(items, np.ndarray) else items
     return isinstance(listed, list | tuple) and all(isinstance(item, kind) for item in listed)
@@ -96,18 +101,6 @@ class Subject:
     notes: list[str] = field(default_factory=list)
     dataset: Dataset | None = None  # where there are several files; `given` is then its first sample
     precompiled: Model | None = None  # what the backends get in place of `model`
-
-    def sampling(self, options: InputOptions) -> Sampling:
-        return Sampling(
-            options.samples,
-            int(options.seed),
-            self.given,
-            self.ranges,
-            options.rtol,
-            options.atol,
-            dataset=self.dataset,
-            steps=options.steps,
-        )
 
 
 def load_subjects(sources: ModelSource | Sequence[ModelSource], options: InputOptions) -> list[Subject]:
@@ -192,19 +185,3 @@ def _apply(subject: Subject, options: InputOptions) -> set[int]:
         ]
         subject.model = model.with_input_shapes([value.shape for value in values])
     return dataset.pictured() if options.ranges or options.mean or options.std else set()
-
-
-def as_pairs(items: Any, is_single: bool) -> list[tuple[InputKey, Any]]:
-    """A Python caller's mapping, list or single item as `InputOptions` holds it."""
-    if items is None:
-        return []
-    if isinstance(items, Mapping):
-        return list(items.items())
-    return [(None, item) for item in ([items] if is_single else items)]
-
-
-def as_numbers(given: Any) -> Any:
-    """A Python caller's number, list or None as a tuple. `InputOptions` refuses anything else."""
-    if isinstance(given, np.ndarray | list | tuple | Real):
-        return tuple(np.ravel(np.asarray(given, object)).tolist())
-    return () if given is None else given

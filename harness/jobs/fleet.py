@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from contextlib import ExitStack
 from dataclasses import replace
 
 from ..device.device import Device, DeviceError
-from ..options import RunOptions
+from ..options import Options
 from ..result import Report, column_of
 from .runner import JobRunner, Progress
 
@@ -15,20 +15,16 @@ from .runner import JobRunner, Progress
 class Fleet:
     """Use it in a `with` block, like a `JobRunner`. The loss of one device spares the others."""
 
-    def __init__(self, options: RunOptions, progress: Progress = lambda result: None) -> None:
+    def __init__(self, options: Options, progress: Progress = lambda result: None) -> None:
         self.options, self.progress = options, progress
-        self.tell: Callable[[str], object] = lambda news: None
         self.runners: list[JobRunner] = []
         self._interruption: BaseException | None = None
         self._preparing = False
 
-    def run(self, work: Callable[[JobRunner], Report], backends: Sequence[str] = ()) -> Report:
-        """`backends` are the specs that the user named."""
+    def run(self, work: Callable[[JobRunner], Report]) -> Report:
         if not self.options.remotes:
-            return self._run_on(self.options.device, work, backends)
-        return _joined(
-            {remote.link.target: self._run_on(remote, work, backends) for remote in self.options.remotes}
-        )
+            return self._run_on(self.options.device, work)
+        return _joined({remote.link.target: self._run_on(remote, work) for remote in self.options.remotes})
 
     def cut(self, cause: BaseException) -> None:
         """Ends the run early. A signal handler may call it."""
@@ -40,7 +36,7 @@ class Fleet:
 
     @property
     def errors(self) -> list[Exception]:
-        return [error for runner in self.runners for error in runner.errors]
+        return [error for runner in self.runners for error in runner.errors.values()]
 
     def __enter__(self) -> Fleet:
         return self
@@ -55,22 +51,21 @@ class Fleet:
                 causes[0] if len(causes) == 1 else DeviceError("; ".join(map(str, causes)))
             )
 
-    def _run_on(self, device: Device, work: Callable[[JobRunner], Report], backends: Sequence[str]) -> Report:
+    def _run_on(self, device: Device, work: Callable[[JobRunner], Report]) -> Report:
         self.runners.append(runner := JobRunner(replace(self.options, device=device), self.progress))
-        runner.tell = self.tell
-        if cause := self._interruption or self._prepare(device, backends):
+        if cause := self._interruption or self._prepare(device):
             runner.cut(cause)
-        report = runner.report([], ()) if cause else work(runner)
+        report = runner.report([]) if cause else work(runner)
         runner.close_agents()
         if not isinstance(runner.cause, DeviceError | None):
             self._interruption = runner.cause
         return report
 
-    def _prepare(self, device: Device, backends: Sequence[str]) -> BaseException | None:
+    def _prepare(self, device: Device) -> BaseException | None:
         """Returns what keeps the work from starting, unless that is bad usage."""
         self._preparing = True
         try:
-            device.prepare([*backends, *self.options.also], self.options.timeout)
+            device.prepare([*self.options.backends, *self.options.also], self.options.timeout)
         except BaseException as error:
             if isinstance(error, DeviceError) or not isinstance(error, Exception):
                 return error
@@ -90,4 +85,5 @@ def _joined(reports: dict[str, Report]) -> Report:
     environment = next(iter(environments.values())) if len(reports) == 1 else {"on": environments}
     complete = all(report.complete for report in reports.values())
     strict = any(report.strict for report in reports.values())
-    return Report(results, tuple(required), environment, complete=complete, strict=strict)
+    notes = [note for report in reports.values() for note in report.notes]
+    return Report(results, tuple(required), environment, complete=complete, strict=strict, notes=notes)

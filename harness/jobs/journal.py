@@ -10,15 +10,15 @@ import contextlib
 import json
 import time
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
-from typing import IO, Any
+from typing import IO, Any, TypeAlias
+
+import msgspec
 
 from ...bindings.files import cache_root
 from ...lowlevel.errors import UsageError
-from ..result import Result
-from ..status import Blame, Diagnosis, Method, Status
-from ..verdict.output import OutputResult
+from ..result import builtins_of
 
+_Devices: TypeAlias = Sequence[tuple[str, str | None]]  # each backend of a job, and what it ran on
 _KEPT_SECONDS = 30 * 24 * 3600
 
 
@@ -28,7 +28,7 @@ class Journal:
     def __init__(self, name: str, resume: bool) -> None:
         self._path = cache_root() / "journals" / f"{name}.jsonl"
         self._file: IO[bytes] | None = None
-        self.finished: dict[str, list[Result]] = {}
+        self._finished: dict[str, tuple[_Devices, list[Any]]] = {}
         self.trouble = ""
         if resume:
             self._load()
@@ -39,27 +39,29 @@ class Journal:
             self._prune()
             self._file = open(self._path, "ab", buffering=0)  # noqa: SIM115 (closed by close)
 
-    def add(self, key: str, results: Sequence[Result]) -> None:
-        line = json.dumps([key, [asdict(result) for result in results]], default=lambda item: item.tolist())
+    def add(self, key: str, devices: _Devices, payloads: Sequence[object]) -> None:
+        line = json.dumps(builtins_of([key, devices, payloads]))  # unlike msgspec, it keeps NaN and infinity
         with self._writing():
             if self._file is not None:
                 self._file.write(f"\n{line}".encode())  # the line before may have been cut off
 
-    def results_on(self, backend: str) -> list[Result]:
-        return [found for results in self.finished.values() for found in results if found.backend == backend]
+    def recall(self, key: str, kind: Any) -> list[Any] | None:
+        with contextlib.suppress(KeyError, ValueError):  # that job runs again
+            return [msgspec.convert(payload, kind) for payload in self._finished.pop(key)[1]]
+        return None
+
+    def devices_of(self, backend: str) -> set[str]:
+        pairs = (pair for devices, _ in self._finished.values() for pair in devices)
+        return {device for name, device in pairs if name == backend and device}
 
     def forget(self, backend: str) -> None:
         """On disk too, or a second resumption would find them beside the new results."""
-        self.finished = {
-            key: results
-            for key, results in self.finished.items()
-            if all(result.backend != backend for result in results)
-        }
+        self._finished = {key: job for key, job in self._finished.items() if backend not in dict(job[0])}
         with self._writing():
             if self._file is not None:
                 self._file.truncate(0)
-        for key, results in self.finished.items():
-            self.add(key, results)
+        for key, job in self._finished.items():
+            self.add(key, *job)
 
     def close(self, keep: bool) -> None:
         if self._file is not None:
@@ -76,9 +78,9 @@ class Journal:
         except OSError as error:
             raise UsageError(f"can't resume from {self._path}: {error.strerror}") from None
         for line in lines:
-            with contextlib.suppress(ValueError, TypeError, KeyError):  # cut off: that job runs again
-                key, entries = json.loads(line)
-                self.finished[key] = [_result(entry) for entry in entries]
+            with contextlib.suppress(ValueError, TypeError):  # cut off: that job runs again
+                key, devices, payloads = json.loads(line)
+                self._finished[key] = devices, payloads
 
     def _prune(self) -> None:
         for path in self._path.parent.glob("*.jsonl"):
@@ -92,16 +94,3 @@ class Journal:
             yield
         except OSError as error:
             self.trouble = f"can't write to {self._path.parent}: {error.strerror}"
-
-
-def _result(entry: dict[str, Any]) -> Result:
-    result = Result(**entry)
-    result.status, result.method = Status(result.status), result.method and Method(result.method)
-    result.blame = result.blame and Blame(result.blame)
-    result.outputs = [OutputResult(**output) for output in entry["outputs"]]
-    for output in result.outputs:
-        output.status = Status(output.status)
-        output.diagnosis = output.diagnosis and Diagnosis(output.diagnosis)
-        output.shape = tuple(output.shape)
-        output.worst_index = None if output.worst_index is None else tuple(output.worst_index)
-    return result

@@ -15,8 +15,8 @@ from ...lowlevel.model import Graph, Model, analysis, ops
 from ...lowlevel.model.constants import is_constant, unpackers, unpacks_constant
 from ...lowlevel.model.edit import extract
 from ...lowlevel.model.graph import NUMERIC_TYPES, Array
+from ..cache import Store
 from ..reference.numbers import to_stored
-from .store import Store
 
 # Takes a sample and values of the main graph. Gives their real numbers.
 Inner: TypeAlias = Callable[[int, Sequence[int]], list[Array]]

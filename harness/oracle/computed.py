@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeAlias, TypeVar
@@ -15,6 +16,7 @@ from ...lowlevel.errors import ClosedError, UnsupportedError, UsageError
 from ...lowlevel.model import Graph, Model, Value, ops
 from ...lowlevel.model.analysis import ancestors
 from ...lowlevel.model.graph import Array
+from ..cache import Arrays, DiskCache, Store
 from ..inputs.datasets import Dataset
 from ..inputs.explore import explore, usual_recipes
 from ..inputs.generate import Range, Recipe, generate_one, vary
@@ -24,13 +26,10 @@ from ..reference.numbers import is_exact, step_of, to_real, to_stored
 from ..reference.ops.products import is_dynamic_range
 from ..status import PRECISIONS, Method, Source
 from .activations import Activations
-from .ahead import Ahead
 from .band import Band, derived_band, fixed_band, pack, unpack, user_band
 from .cpu import RunOnCpu, values_on_cpu
 from .interior import ComputedInterior
 from .oracle import NoReference, Oracle, judged_values
-from .shelf import Shelf
-from .store import Arrays, Store
 
 _Item = TypeVar("_Item")
 # How each step of a sequence gets its inputs: a recipe, and whether the given inputs are varied in it.
@@ -38,11 +37,8 @@ _Sequence: TypeAlias = tuple[tuple[Recipe, bool], ...]
 
 # The first step meets no state, the second shows that it was written, and later ones that it is updated.
 USUAL_STEPS = 4
-MOST_STEPS = 1000
 _LOOK_AHEAD = 2  # sequences; each one in progress takes its own memory
-_ELEMENTS_WORTH_A_THREAD = (
-    20_000  # in the mean tensor; on smaller ones, threads mostly wait for Python's lock
-)
+_ELEMENTS_WORTH_A_THREAD = 20_000  # in the mean tensor; below it, threads mostly wait for Python's lock
 
 _BYTES_PER_ELEMENT = 200  # of the largest tensor; measured, with its neighbours and their noisy copies
 
@@ -90,18 +86,18 @@ class Sampling:
 
 
 def compute_oracle(
-    model: Model, sampling: Sampling, cpu: RunOnCpu, shelf: Shelf | None = None, precision: str | None = None
+    model: Model,
+    sampling: Sampling,
+    cpu: RunOnCpu,
+    disk: DiskCache | None = None,
+    precision: str | None = None,
 ) -> ComputedOracle:
     """There are at least two samples, or a stale output couldn't be told from a fresh one.
 
     A `precision` that is sure to be examined changes no result. It lets the work begin early, and be shared.
     """
-    if sampling.samples < 1:
-        raise UsageError(f"samples must be at least 1, not {sampling.samples}")
-    if sampling.steps is not None and not 1 <= sampling.steps <= MOST_STEPS:
-        raise UsageError(f"steps must be from 1 to {MOST_STEPS}, not {sampling.steps}")
     check_memory(model)
-    oracle = ComputedOracle(model, sampling, cpu, shelf or Shelf(), precision)
+    oracle = ComputedOracle(model, sampling, cpu, disk or DiskCache(), precision)
     try:
         oracle.prepare(max(sampling.samples, 2), sampling.seed)
     except BaseException:
@@ -112,24 +108,25 @@ def compute_oracle(
 
 class ComputedOracle(Oracle):
     def __init__(
-        self, model: Model, sampling: Sampling, cpu: RunOnCpu, shelf: Shelf, foreseen: str | None
+        self, model: Model, sampling: Sampling, cpu: RunOnCpu, disk: DiskCache, foreseen: str | None
     ) -> None:
         tolerances = sampling.rtol, sampling.atol
         self._tolerances = None if tolerances == (None, None) else tolerances
         super().__init__(model, Method.USER if self._tolerances else Method.DERIVED, Source.FLOAT64)
         self._given, self._ranges, self._run_on_cpu = sampling.given, sampling.ranges, cpu
-        self._earlier, self._shelf, self._asked_cpu = sampling.earlier, shelf, False
+        self._earlier, self._disk, self._asked_cpu = sampling.earlier, disk, False
         self._dataset, self._fed_back = sampling.dataset, fed_back(model)
         if model.carries_state or self._fed_back:
             self.steps = sampling.steps or USUAL_STEPS
         self._wanted, self._store = judged_values(model.graph), Store()
         self._sequences: list[_Sequence] = []
         self._extras: list[_Sequence] = []
-        self._remarks: dict[str, None] = {}  # the evaluator's, also where its results come from the shelf
+        self._remarks: dict[str, None] = {}  # the evaluator's, also where its results come from the disk
         self._evaluator: Evaluator | None = Evaluator(model, self._cpu)  # None once `cpu` is the reference
         self._foreseen = None if self._tolerances else foreseen
-        self._activations, self._ahead = Activations(model, self.inner), Ahead(_spare_threads(model))
-        self._closed = False
+        self._activations, self._closed = Activations(model, self.inner), False
+        self._spare_threads, self._begun = _spare_threads(model), set[object]()
+        self._ahead = ThreadPoolExecutor(self._spare_threads or 1)
         self.resources = ExitStack()  # closed with it
 
     def prepare(self, count: int, seed: int) -> None:
@@ -152,14 +149,14 @@ class ComputedOracle(Oracle):
             if self._foreseen:
                 self._work_ahead(self._sequences[1:], self._foreseen)
                 if not any(map(step_of, self.model.graph.values)):  # or all its ops get pieces anyway
-                    self._ahead.add("influence", partial(interior.influence, self._foreseen))
+                    self._begin("influence", partial(interior.influence, self._foreseen))
         if self._extras:
             kinds = ", ".join(dict.fromkeys(str(sequence[0][0]) for sequence in self._extras))
             self.notes.append(f"the usual inputs left an output idle, so others were added: {kinds}")
 
     def _leave_to_cpu(self, lacking: str) -> None:
         self._store.close()
-        self._ahead.close()
+        self._ahead.shutdown(cancel_futures=True)
         self._evaluator, self._foreseen, self.reference, self._store = None, None, Source.CPU, Store()
         self.method, how = (Method.USER, "") if self._tolerances else (Method.FIXED, " with fixed tolerances")
         self.notes.append(f"judged against cpu{how}, since the float64 reference lacks {lacking}")
@@ -230,7 +227,7 @@ class ComputedOracle(Oracle):
         self._closed = True
         self._store.close()
         self._activations.close()
-        self._ahead.close()
+        self._ahead.shutdown(cancel_futures=True)  # it waits: the next model may need the memory
         self.resources.close()
 
     def _cpu(self, model: Model, inputs: Sequence[Array]) -> list[Array]:
@@ -239,7 +236,7 @@ class ComputedOracle(Oracle):
 
     def _kept(self, key: object, make: Callable[[], Arrays]) -> Arrays:
         """What rests on `cpu` isn't kept: it is only as current as the libraries that this run has."""
-        return self._shelf.get((self._tolerances, key), make, lambda: not self._asked_cpu)
+        return self._disk.get((self._tolerances, key), make, lambda: not self._asked_cpu)
 
     def _kept_for_samples(self, key: object, samples: Sequence[int], make: Callable[[], Arrays]) -> Arrays:
         steps = [
@@ -258,12 +255,19 @@ class ComputedOracle(Oracle):
         with _as_reference():
             if self._tolerances is None:
                 return unpack(self._kept((model, list(inputs), precision), derive))
-            truths = map(_comparable, values, evaluator.run(inputs, wanted))
+            truths = map(comparable, values, evaluator.run(inputs, wanted))
             return [user_band(*pair, *self._tolerances) for pair in zip(values, truths, strict=True)]
+
+    def _begin(self, key: object, task: Callable[[], object]) -> None:
+        """A task only fills a store. If it fails, whoever needs its result repeats it and gets the error."""
+        if self._spare_threads and key not in self._begun:
+            self._begun.add(key)
+            with suppress(RuntimeError):  # the pool is shut down
+                self._ahead.submit(task)
 
     def _work_ahead(self, sequences: Sequence[_Sequence], precision: str) -> None:
         for sequence in sequences[:_LOOK_AHEAD]:
-            self._ahead.add((sequence, precision), partial(self._derived, sequence, precision))
+            self._begin((sequence, precision), partial(self._derived, sequence, precision))
 
     def _derived(self, sequence: _Sequence, precision: str) -> list[list[Band]]:
         first_recipe, varied = sequence[0]
@@ -322,7 +326,7 @@ class ComputedOracle(Oracle):
         if self._evaluator is None:
             return [values_on_cpu(self._cpu, self.model, inputs, wanted) for inputs in steps]
         values = [self.model.graph.values[index] for index in wanted]
-        return [list(map(_comparable, values, step)) for step in self._evaluator.run_steps(steps, wanted)]
+        return [list(map(comparable, values, step)) for step in self._evaluator.run_steps(steps, wanted)]
 
     def _truth(self, sequence: _Sequence, will_be_judged: bool = False) -> list[list[Array]]:
         if will_be_judged and self._foreseen:
@@ -357,7 +361,7 @@ def _as_reference() -> Iterator[None]:
         raise NoReference(f"on one of the inputs, the float64 reference lacks {error}") from None
 
 
-def _comparable(value: Value, numbers: Array) -> Array:
+def comparable(value: Value, numbers: Array) -> Array:
     """A result of the evaluator's, as a band holds it."""
     return to_real(value, numbers) if is_exact(value) else numbers
 

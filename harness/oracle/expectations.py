@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 from ...lowlevel.errors import ClosedError
 from ...lowlevel.model.graph import NUMERIC_TYPES
-from ...lowlevel.runners.spec import split
+from ..backends import Backend
+from ..cache import DiskCache
 from ..device.agent import Agent
 from ..inputs.subjects import InputOptions, Subject
-from .computed import compute_oracle
+from .computed import Sampling, compute_oracle
 from .cpu import CpuReference
 from .oracle import NoReference, Oracle
-from .shelf import Shelf
 from .shipped import ShippedOracle
 
 
@@ -24,16 +24,15 @@ class Expectations:
     def __init__(
         self, subject: Subject, options: InputOptions, agent: Agent, golden: Oracle | None = None
     ) -> None:
-        self.subject, self.cpu = subject, CpuReference(agent)
-        self._options, self._agent, self._oracle = options, agent, golden
+        self.subject, self.options, self.cpu = subject, options, CpuReference(agent)
+        self._agent, self._oracle = agent, golden
         self._error: Exception | None = None
-        self.tell: Callable[[str], object] = lambda news: None
         self._foreseen: str | None = None
         self._making, self._started = threading.Lock(), False
 
-    def foresee(self, specs: Sequence[str]) -> None:
+    def foresee(self, backends: Sequence[Backend]) -> None:
         """Takes the backends that will be examined. A GPU may refuse the model, or lower its precision."""
-        if any(split(spec)[0] == "xnnpack" for spec in specs):
+        if any(backend.name == "xnnpack" for backend in backends):
             self._foreseen = "fp32"
 
     def start(self) -> None:
@@ -52,7 +51,6 @@ class Expectations:
             if self._oracle is None and self._error is None:
                 try:
                     self._oracle = self._make()
-                    self._oracle.tell = self.tell
                 except Exception as error:
                     self._error = error
             if self._oracle is None:
@@ -77,10 +75,19 @@ class Expectations:
         self.close()
 
     def _make(self) -> Oracle:
-        model = self.subject.model
+        subject, options, model = self.subject, self.options, self.subject.model
         for value in (*model.inputs, *model.outputs):
             if value.dtype not in NUMERIC_TYPES:
                 raise NoReference(f"{value.name!r} is a {value.dtype} tensor")
-        sampling = self.subject.sampling(self._options)
-        oracle = compute_oracle(model, sampling, self.cpu, Shelf.usual(), self._foreseen)
+        sampling = Sampling(
+            options.samples,
+            int(options.seed),
+            subject.given,
+            subject.ranges,
+            options.rtol,
+            options.atol,
+            subject.dataset,
+            options.steps,
+        )
+        oracle = compute_oracle(model, sampling, self.cpu, DiskCache.usual(), self._foreseen)
         return oracle if self.subject.precompiled is None else ShippedOracle(oracle, self.cpu)

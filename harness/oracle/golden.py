@@ -25,10 +25,10 @@ from ...lowlevel.errors import ModelError, UsageError
 from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
 from ..reference.evaluator import Evaluator
-from ..reference.numbers import is_exact, to_real
 from ..status import PRECISIONS, Method, Source
 from .activations import numeric_ops
 from .band import Band, fixed_band, pack, unpack
+from .computed import comparable
 from .cpu import RunOnCpu, values_on_cpu
 from .oracle import Interior, Oracle, judged_values
 
@@ -174,12 +174,7 @@ def _reference_outputs(golden: Oracle, sample: int, cpu: RunOnCpu | None) -> lis
     model = golden.model
     if golden.reference == Source.CPU and cpu is not None:
         return values_on_cpu(cpu, model, golden.inputs(sample), model.graph.outputs)
-    steps = golden.steps_to(sample)
-    results = Evaluator(model, cpu).run_steps(steps)[-1]
-    return [
-        to_real(v, numbers) if is_exact(v) else numbers
-        for v, numbers in zip(model.outputs, results, strict=True)
-    ]
+    return list(map(comparable, model.outputs, Evaluator(model, cpu).run_steps(golden.steps_to(sample))[-1]))
 
 
 def _open(folders: _Folders, header: dict[str, Any], model: Model, cpu: RunOnCpu | None) -> Oracle:

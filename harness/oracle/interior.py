@@ -4,18 +4,18 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 
 import numpy as np
 
 from ...lowlevel.errors import UnsupportedError
 from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
-from .activations import Activations
+from ..cache import Arrays, Store
+from .activations import Activations, Cut
 from .band import Band, pack, unpack
 from .influence import MOST_SAMPLES, Influence
-from .oracle import SURELY, Interior, Oracle
-from .store import Arrays, Store
+from .oracle import SURELY, Excerpt, Interior, Oracle
 
 # Takes a model without state, its inputs and a precision. Gives a band for each of its `judged_values`.
 BandsOf = Callable[[Model, Sequence[Array], str], list[Band]]
@@ -101,43 +101,30 @@ class ComputedInterior(Interior):
         cut = self._activations.cut(index, self._samples)
         if cut is None:
             return None
-        model = self._whole.model.part(cut.graph)
-
-        def inputs(sample: int) -> list[Array]:
-            return [self._activations.get(self._samples[sample], value) for value in cut.sources]
-
-        def derive(sample: int, precision: str) -> Mapping[str, Array]:
-            return pack(self._bands_of(model, inputs(sample), precision))
-
-        def bands(sample: int, precision: str) -> list[Band]:
-            return unpack(self._store.get((index, sample, precision), partial(derive, sample, precision)))
-
-        return _Piece(model, self._whole, self._samples, inputs, bands)
+        return _Piece(self._whole, self._samples, cut, self._activations, self._bands_of, self._store)
 
 
-class _Piece(Oracle):
+class _Piece(Excerpt):
+    """One op, fed with the reference's own tensors."""
+
     def __init__(
         self,
-        model: Model,
         whole: Oracle,
         samples: Sequence[int],
-        inputs: Callable[[int], list[Array]],
-        bands: Callable[[int, str], list[Band]],
+        cut: Cut,
+        inner: Activations,
+        bands_of: BandsOf,
+        store: Store,
     ) -> None:
-        super().__init__(model, whole.method, whole.reference)
-        self._whole, self._samples, self._inputs, self._bands = whole, samples, inputs, bands
-
-    def __len__(self) -> int:
-        return len(self._samples)
-
-    def is_extra(self, sample: int) -> bool:
-        return self._whole.is_extra(self._samples[sample])
+        super().__init__(whole, samples)
+        self.model, self.steps, self.notes = whole.model.part(cut.graph), 1, []
+        self._sources, self._inner, self._bands_of, self._store = cut.sources, inner, bands_of, store
 
     def inputs(self, sample: int) -> list[Array]:
-        return self._inputs(sample)
+        return [self._inner.get(self._samples[sample], value) for value in self._sources]
 
     def bands(self, sample: int, precision: str) -> list[Band]:
-        return self._bands(sample, precision)
+        def derive() -> Arrays:
+            return pack(self._bands_of(self.model, self.inputs(sample), precision))
 
-    def close(self) -> None:
-        """What it holds belongs to the whole model's oracle."""
+        return unpack(self._store.get((self, sample, precision), derive))

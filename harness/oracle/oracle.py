@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 from ...lowlevel.errors import UnsupportedError
 from ...lowlevel.model import Graph, Model
@@ -56,7 +56,6 @@ class Oracle:
         self.model, self.method, self.reference, self.notes = model, method, reference, list(notes)
         self.borrowed_ops: set[int] = set()  # those whose expected results `cpu` supplied
         self.files: dict[int, str] = {}  # of a dataset, by sample
-        self.tell: Callable[[str], object] = lambda news: None  # how far a backend has come through them
 
     def __len__(self) -> int:
         raise NotImplementedError
@@ -78,13 +77,33 @@ class Oracle:
         return False
 
     def close(self) -> None:
-        raise NotImplementedError
+        """Frees what it owns."""
 
     def __enter__(self) -> Oracle:
         return self
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+class Excerpt(Oracle):
+    """Some samples of another oracle, to which all that it holds belongs."""
+
+    def __init__(self, whole: Oracle, samples: Sequence[int]) -> None:
+        super().__init__(whole.model, whole.method, whole.reference, whole.notes)
+        self._whole, self._samples, self.steps = whole, samples, whole.steps
+
+    def __len__(self) -> int:
+        return len(self._samples)
+
+    def inputs(self, sample: int) -> list[Array]:
+        return self._whole.inputs(self._samples[sample])
+
+    def bands(self, sample: int, precision: str) -> list[Band]:
+        return self._whole.bands(self._samples[sample], precision)
+
+    def is_extra(self, sample: int) -> bool:
+        return self._whole.is_extra(self._samples[sample])
 
 
 def judged_values(graph: Graph) -> list[int]:

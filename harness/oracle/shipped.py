@@ -15,34 +15,24 @@ from ...lowlevel.model.graph import Array
 from ..reference.numbers import to_real
 from .band import Band, fixed_band
 from .cpu import CpuReference, CpuStopped
-from .oracle import Oracle
+from .oracle import Excerpt, Oracle
 
 _FILLED = "where the float64 reference has no finite number, cpu's stands in, with fixed tolerances"
 
 
-class ShippedOracle(Oracle):
+class ShippedOracle(Excerpt):
     """`oracle`, with its gaps filled from `cpu`. It is for comparing two models, not two backends."""
 
     def __init__(self, oracle: Oracle, cpu: CpuReference) -> None:
-        super().__init__(oracle.model, oracle.method, oracle.reference, oracle.notes)
-        self.steps, self.interior, self.files = oracle.steps, oracle.interior, oracle.files
-        self._oracle, self._cpu = oracle, cpu
+        super().__init__(oracle, range(len(oracle)))
+        self.interior, self.files, self._cpu = oracle.interior, oracle.files, cpu
         self.on_cpu = lru_cache(2)(self._run)
 
-    def __len__(self) -> int:
-        return len(self._oracle)
-
-    def inputs(self, sample: int) -> list[Array]:
-        return self._oracle.inputs(sample)
-
-    def is_extra(self, sample: int) -> bool:
-        return self._oracle.is_extra(sample)
-
     def close(self) -> None:
-        self._oracle.close()
+        self._whole.close()
 
     def bands(self, sample: int, precision: str) -> list[Band]:
-        bands = list(self._oracle.bands(sample, precision))
+        bands = list(self._whole.bands(sample, precision))
         for position, value in enumerate(self.model.outputs):
             band = bands[position]
             gaps = ~np.isfinite(band.expected)

@@ -8,12 +8,12 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ...lowlevel.model import Graph, analysis
+from ...lowlevel.model import Model, analysis
 from ...lowlevel.model.constants import is_constant
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners import RunnerInfo
-from ...lowlevel.runners.registry import parse_spec
 from ...lowlevel.words import shortened
+from ..backends import Backend
 from ..catalogue.logs import first_complaint
 from ..device.agent import Agent, Stopped
 from ..oracle.activations import numeric_ops
@@ -21,7 +21,8 @@ from ..oracle.influence import CLEAR
 from ..oracle.oracle import SURELY, Oracle
 from ..reference.numbers import has_degenerate_scale, step_of
 from ..reference.overflow import SERIOUS_DAMAGE, Limit
-from ..status import WRONG_NUMBERS, Diagnosis, Method, Status, Word
+from ..status import WRONG_NUMBERS, Diagnosis, Doubt, Method, Pieces, Status, Unproved
+from ..text import listed
 from ..verdict.evidence import Evidence
 from ..verdict.judge import Verdict
 from ..verdict.overflows import Ruin
@@ -35,12 +36,6 @@ from .visibility import partly_hidden
 COARSE = 0.003
 
 _MOST_CONFIRMATIONS = 6  # each is a build
-
-
-class Pieces(Word):
-    AUTO = "auto"
-    ALWAYS = "always"
-    NEVER = "never"
 
 
 @dataclass(frozen=True)
@@ -59,7 +54,7 @@ class Examination:
 
     resolution: float
     pieces: int = 0
-    unproved: list[int] = field(default_factory=list)
+    unproved: dict[int, Unproved] = field(default_factory=dict)
     mattered: bool = True  # whether zeros from the delegated part would have failed
     too_coarse: bool = False  # whether they would, but no op has a tolerance narrower than its range
     fresh_in_pieces: bool = False  # whether a piece proved its op, and would have shown a stale result
@@ -81,6 +76,21 @@ def examine(agent: Agent, trial: Trial, mode: Pieces) -> Examination | None:
     found = _Examiner(agent, trial.spec, trial.info, trial.oracle, trial.verdict, trial.stderr).examine(mode)
     found.seconds = time.monotonic() - started
     return found
+
+
+def examine_whole(trial: Trial, compiled: Model) -> Examination | None:
+    """A precompiled model can't be cut. Its delegated part counts if it feeds a fine enough output."""
+    if trial.stop is not None or trial.verdict is None or trial.info is None:
+        return None
+    graph, on_cpu = compiled.graph, set(trial.info.cpu_ops or ())
+    telling = [
+        seen
+        for output, seen in zip(graph.outputs, trial.verdict.evidence, strict=True)
+        if seen.rejects_zeros and not on_cpu.issuperset(analysis.ancestors(graph, [output]))
+    ]
+    fine = [seen.resolution for seen in telling if seen.proves]
+    resolution = max(fine, default=resolution_of([trial.verdict]))
+    return Examination(resolution, mattered=bool(telling), too_coarse=bool(telling) and not fine)
 
 
 def resolution_of(verdicts: Iterable[Verdict]) -> float:
@@ -118,7 +128,7 @@ def _ops_needing_pieces(
 
 class _Examiner:
     def __init__(
-        self, agent: Agent, spec: str, info: RunnerInfo, oracle: Oracle, verdict: Verdict, log: str
+        self, agent: Agent, spec: Backend, info: RunnerInfo, oracle: Oracle, verdict: Verdict, log: str
     ) -> None:
         self._agent, self._spec, self._info, self._oracle, self._verdict = agent, spec, info, oracle, verdict
         self._graph, self._precision = oracle.model.graph, info.precision
@@ -129,6 +139,8 @@ class _Examiner:
         self._untroubled = not (self._wrong or first_complaint(log))
         ruined = {ruin.output for ruin in verdict.ruins}
         self._sharp = [i for i, seen in enumerate(verdict.evidence) if _is_sharp(seen) and i not in ruined]
+        outputs = zip(self._graph.outputs, verdict.evidence, strict=True)
+        self._proving = [value for value, seen in outputs if seen.proves]
         self._found = Examination(resolution_of([verdict]))
 
     def examine(self, mode: Pieces) -> Examination:
@@ -155,24 +167,23 @@ class _Examiner:
             found.runtime_faults = runtime_faults
         if self._wrong or found.faults:
             return found
-        if parse_spec(self._spec).name == "cpu":  # it agrees with the results that it supplied itself
-            doubted += self._oracle.borrowed_ops.intersection(delegated)
+        if self._spec.name == "cpu":  # it agrees with the results that it supplied itself
+            doubted |= dict.fromkeys(self._oracle.borrowed_ops.intersection(delegated), Unproved.NO_REFERENCE)
             proved = {index: figure for index, figure in proved.items() if index not in doubted}
         rest = [index for index in delegated if index not in proved]
-        found.unproved = sorted({*self._unexercised(rest), *doubted})
+        unproved = sorted({*self._unexercised(rest), *doubted})
         found.mattered = bool(proved) or self._zeros_show_in_whole()
-        evidence = self._verdict.evidence
-        found.too_coarse = bool(found.mattered and delegated and not proved) and not any(
-            seen.proves for seen in evidence
-        )
+        found.too_coarse = bool(found.mattered and delegated and not proved and not self._proving)
         if not found.mattered or found.too_coarse:
-            found.unproved = delegated
+            unproved = delegated
+        unseen = self._why_unseen()
+        found.unproved = {i: doubted.get(i) or unseen.get(i, Unproved.UNEXERCISED) for i in unproved}
         # An op that got no piece, though it needed one, rests on the coarse outputs too.
         in_whole = set(rest).difference(found.unproved)
         by_sharp = cuts and bool(sharp) and in_whole.isdisjoint(chosen)
         outputs = [
             seen.resolution
-            for position, seen in enumerate(evidence)
+            for position, seen in enumerate(self._verdict.evidence)
             if in_whole and (position in sharp if by_sharp else seen.proves)
         ]
         found.resolution = max([*proved.values(), *outputs], default=found.resolution)
@@ -185,7 +196,7 @@ class _Examiner:
             found.notes.append(f"the resolution is coarse, so a fault in one op may not show: {why}")
         return found
 
-    def _in_pieces(self, chosen: Sequence[int]) -> tuple[dict[int, float], list[int]]:
+    def _in_pieces(self, chosen: Sequence[int]) -> tuple[dict[int, float], dict[int, Unproved]]:
         """Returns the resolution of each op that a piece has proved, and the ops that nothing else can."""
         found, runs = self._found, self._run(self._spec, chosen)
         self._retry_between_floats(runs)
@@ -220,7 +231,13 @@ class _Examiner:
             )
         if swamped:
             found.notes.append(f"the tolerance is as wide as the range for {listed(self._graph, swamped)}")
-        return proved, [*doubted, *refuted, *swamped, *harmless, *runs.broken]
+        causes = {
+            Unproved.UNCONFIRMED: doubted,
+            Unproved.WRONG_WHEN_CUT: refuted + harmless,
+            Unproved.WIDE_TOLERANCE: swamped,
+            Unproved.PIECE_CRASHED: list(runs.broken),
+        }
+        return proved, {index: cause for cause, indices in causes.items() for index in indices}
 
     def _drop_harmless(self, runs: PieceRuns) -> list[int]:
         """Takes out the failures that come with a degenerate scale and reach no output."""
@@ -297,13 +314,13 @@ class _Examiner:
         self._found.earlier_crash = self._found.earlier_crash or runs.earlier_crash
         return runs
 
-    def _confirmed(self, spec: str, runs: PieceRuns) -> tuple[list[FaultyOp], list[int], list[int]]:
+    def _confirmed(self, spec: Backend, runs: PieceRuns) -> tuple[list[FaultyOp], list[int], list[int]]:
         """The failures that recur alone, those that don't, and those that the whole model rules out."""
         faults: list[FaultyOp] = []
         doubted, refuted, builds = [], [], 0
         failed = [index for index, verdict in runs.verdicts.items() if verdict.status in WRONG_NUMBERS]
         # A cut can make a delegate give NaN, but not `cpu`, whose later kernels can swallow a real one.
-        on_cpu = parse_spec(spec).name == "cpu"
+        on_cpu = spec.name == "cpu"
         unsure = [i for i in failed if not (on_cpu and runs.verdicts[i].has(Diagnosis.NOT_FINITE))]
         contradicted = bool(unsure) and self._ruled_out(unsure, runs)  # together, since faults can cancel
         for index in failed:
@@ -352,7 +369,7 @@ class _Examiner:
         runs = self._run("cpu", left)
         self._drop_harmless(runs)
         self._weigh_wraps(runs)
-        return self._confirmed("cpu", runs)[0]
+        return self._confirmed(Backend("cpu"), runs)[0]
 
     def _cpu_is_wrong(self) -> bool:
         verdict = try_model(self._agent, self._oracle.model, "cpu", lambda: self._oracle).verdict
@@ -360,12 +377,22 @@ class _Examiner:
 
     def _unexercised(self, indices: Sequence[int]) -> list[int]:
         """Of these ops, those whose zeros no output would have shown that is fine enough to prove them."""
-        graph, evidence = self._graph, self._verdict.evidence
-        telling = [value for value, seen in zip(graph.outputs, evidence, strict=True) if seen.proves]
+        graph, telling = self._graph, self._proving
         hidden = [index for index in indices if not set(graph.ops[index].outputs) & set(telling)]
         influence = self._oracle.interior.influence(self._precision) if hidden else None
         reached = set(analysis.ancestors(graph, telling))
         return [i for i in hidden if i not in reached or (influence is not None and influence[i] <= 1)]
+
+    def _why_unseen(self) -> dict[int, Unproved]:
+        """For the ops that reach no output that proves anything, unless that is for want of inputs."""
+        graph, verdict, causes = self._graph, self._verdict, dict[int, Unproved]()
+        for value, seen, doubt in zip(graph.outputs, verdict.evidence, verdict.doubts, strict=True):
+            if doubt is Doubt.UNKNOWABLE:
+                causes |= dict.fromkeys(analysis.ancestors(graph, [value]), Unproved.NO_REFERENCE)
+            elif doubt is Doubt.LOOSE or (seen.rejects_zeros and not seen.proves):
+                causes |= dict.fromkeys(analysis.ancestors(graph, [value]), Unproved.WIDE_TOLERANCE)
+        reached = set(analysis.ancestors(graph, self._proving))
+        return {index: cause for index, cause in causes.items() if index not in reached}
 
     def _zeros_show_in_whole(self) -> bool:
         """Whether zeros from all the delegated ops at once would have failed the whole model."""
@@ -394,9 +421,3 @@ def _ignores_inputs(piece: Oracle, precision: str) -> bool:
     samples = range(len(piece))
     expected = [[band.expected for band in piece.bands(sample, precision)] for sample in samples]
     return differ([piece.inputs(sample) for sample in samples]) and not differ(expected)
-
-
-def listed(graph: Graph, indices: Sequence[int], most: int = 3) -> str:
-    named = ", ".join(f"{index} ({graph.ops[index].name})" for index in indices[:most])
-    more = f" and {len(indices) - most} more" if len(indices) > most else ""
-    return f"{'op' if len(indices) == 1 else 'ops'} {named}{more}"

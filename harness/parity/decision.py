@@ -5,20 +5,21 @@ from __future__ import annotations
 from dataclasses import dataclass, field, replace
 from enum import Enum, auto
 
-from ...lowlevel.runners.registry import parse_spec
+from ...lowlevel.model import Graph
 from ...lowlevel.words import shortened
-from ..catalogue.logs import first_complaint, read_refusal
+from ..catalogue.logs import first_complaint
 from ..device.agent import Stopped
 from ..oracle.cpu import CpuStopped
+from ..oracle.oracle import Oracle
 from ..reference.overflow import Limit
-from ..result import Result
+from ..result import Culprit, Result, UnprovedOp, left_on_cpu
 from ..status import FAILURES, WRONG_NUMBERS, Blame, Diagnosis, Doubt, Method, Source, Status
+from ..text import listed
 from ..verdict.judge import Verdict
 from ..verdict.overflows import Ruin
-from .coverage import Examination, FaultyOp, listed, resolution_of
+from .coverage import Examination, FaultyOp, resolution_of
 from .trial import Trial
 
-TFLITE_ALONE = ("cpu", "tflite-runtime")  # no delegate of the user's is involved
 _SOFTWARE = "this verdict comes from a software driver, and says nothing of a GPU's"
 _STUB = (
     "the model's decomposition gives the same result for every input, and the backend gives another, as its "
@@ -55,65 +56,72 @@ def result_of(
         trial = replace(trial, verdict=trial.verdict.without(Diagnosis.PRECISION))
     if examination is not None and trial.earlier_crash is None:
         trial = replace(trial, earlier_crash=examination.earlier_crash)
-    decision = decide(trial, partial, examination)
-    graph = trial.model.graph
-    result = Result(trial.model.name, trial.spec, decision.status, decision.reason, blame=decision.blame)
-    result.total_ops, result.stderr, result.seconds = (
-        trial.model.total_ops,
-        trial.stderr,
-        round(trial.seconds, 3),
+    decision, model = _decide(trial, partial, examination), trial.model
+    result = Result(
+        model.name,
+        str(trial.spec),
+        decision.status,
+        decision.reason,
+        total_ops=model.total_ops,
+        blame=decision.blame,
+        culprit=Culprit.of(model.graph, decision.culprits) if decision.culprits else None,
+        stderr=trial.stderr,
+        seconds=round(trial.seconds + (examination.seconds if examination else 0), 3),
     )
     if result.status == Status.UNSUPPORTED and trial.stop is not None and result.reason != trial.stop.reason:
-        refusal = read_refusal(trial.model, f"{trial.stop.reason}\n{trial.stop.stderr}")
-        result.log, result.rewrite = trial.stop.reason, refusal.hint
+        result = replace(result, log=trial.stop.reason, rewrite=trial.refusal.hint)
     if (info := trial.info) is not None:
-        result.device, result.precision, result.notes = info.device, info.precision, list(info.notes)
-        result.delegated_ops, result.total_ops = info.delegated_ops, info.total_ops
-        if info.software:
-            result.notes.append(_SOFTWARE)
+        notes = [*info.notes, *[_SOFTWARE] * info.software]
+        result = replace(result, device=info.device, precision=info.precision, notes=notes)
+        result = replace(result, delegated_ops=info.delegated_ops, total_ops=info.total_ops)
     if trial.verdict is not None and trial.oracle is not None:
-        result.outputs, result.method = list(trial.verdict.outputs), trial.oracle.method
-        result.notes += [*trial.oracle.notes, *trial.verdict.notes]
-        result.resolution = result.whole_resolution = resolution_of([trial.verdict])
-        result.pieces = 0
-        _add_agreement(result, trial)
-        if result.delegated_ops < result.total_ops:
-            result.notes.append(_left_on_cpu(trial))
-        if result.status not in FAILURES and (complaint := first_complaint(trial.stderr)):
-            result.notes.append(f"the driver logged “{complaint}”")
+        result = _with_verdict(result, trial, trial.verdict, trial.oracle)
     if examination is not None and trial.verdict is not None:
-        result.resolution, result.pieces = examination.resolution, examination.pieces
-        result.unproved_ops = [{"index": i, "op": graph.ops[i].name} for i in examination.unproved]
-        result.notes += examination.notes
-        result.seconds = round(trial.seconds + examination.seconds, 3)
-        for ruin in trial.verdict.ruins:
-            if (output := result.outputs[ruin.output]).status not in FAILURES:
-                words = _ruined(ruin) if decision.blame == Blame.MODEL else ruin.seen
-                result.outputs[ruin.output] = replace(output, status=Status.FAIL, reason=words)
-    if decision.culprits:
-        first, *others = decision.culprits
-        result.culprit = {
-            "index": first,
-            "op": graph.ops[first].name,
-            "shows_with": [],
-            "others": others,
-            "explains_all": None,
-        }
-    if trial.earlier_crash is not None and result.status != Status.CRASH:
-        if _examined(trial, examination).status in FAILURES:
-            result.notes.append(_only_after_others(trial.earlier_crash))
-        else:
-            result.stderr = trial.earlier_crash.stderr
-    return result
+        result = _with_examination(result, model.graph, trial.verdict, examination)
+    if trial.earlier_crash is None or result.status == Status.CRASH:
+        return result
+    if _examined(trial, examination).status in FAILURES:
+        return result.noting(_only_after_others(trial.earlier_crash))
+    return replace(result, stderr=trial.earlier_crash.stderr)
 
 
-def decide(trial: Trial, partial: Partial, examination: Examination | None) -> Decision:
+def _with_verdict(result: Result, trial: Trial, verdict: Verdict, oracle: Oracle) -> Result:
+    outputs, files, resolution = list(verdict.outputs), oracle.files, resolution_of([verdict])
+    notes = [*oracle.notes, *verdict.notes]
+    if trial.agreement is not None:
+        trial.agreement.annotate(outputs)
+    if trial.agreement is not None and files:
+        result = replace(result, samples=len(files), worst_files=trial.agreement.worst_files())
+        for output in outputs:
+            if output.status in WRONG_NUMBERS and output.sample in files:
+                notes.append(f"output {output.name!r} is most wrong for {files[output.sample]}")
+    if result.delegated_ops < result.total_ops:
+        notes.append(left_on_cpu(result))
+    if result.status not in FAILURES and (complaint := first_complaint(trial.stderr)):
+        notes.append(f"the driver logged “{complaint}”")
+    result = replace(result.noting(*notes), outputs=outputs, method=oracle.method)
+    return replace(result, resolution=resolution, whole_resolution=resolution, pieces=0)
+
+
+def _with_examination(result: Result, graph: Graph, verdict: Verdict, found: Examination) -> Result:
+    outputs = list(result.outputs)
+    for ruin in verdict.ruins:
+        if outputs[ruin.output].status not in FAILURES:
+            words = _ruined(ruin) if result.blame == Blame.MODEL else ruin.seen
+            outputs[ruin.output] = replace(outputs[ruin.output], status=Status.FAIL, reason=words)
+    unproved = [UnprovedOp(index, graph.ops[index].name, cause) for index, cause in found.unproved.items()]
+    result = replace(result.noting(*found.notes), outputs=outputs, unproved_ops=unproved)
+    return replace(result, resolution=found.resolution, pieces=found.pieces)
+
+
+def _decide(trial: Trial, partial: Partial, examination: Examination | None) -> Decision:
     decision, info = _examined(trial, examination), trial.info
-    is_partial_pass = decision.status == Status.PASS and info and info.delegated_ops < info.total_ops
+    is_refusal = decision.status == Status.PASS and partial is Partial.IS_REFUSAL
     if trial.earlier_crash is not None and decision.status not in FAILURES:
         decision = Decision(Status.FLAKY, _only_after_others(trial.earlier_crash))
-    elif is_partial_pass and partial is Partial.IS_REFUSAL:
-        decision = Decision(Status.UNSUPPORTED, _only_some_of_a_case(trial))
+    elif is_refusal and info and info.delegated_ops < info.total_ops:
+        reason = f"only {info.delegated_ops} of the case's {info.total_ops} ops were delegated"
+        decision = Decision(Status.UNSUPPORTED, reason)
     if decision.status not in FAILURES or decision.blame is not None:
         return decision
     if decision.status in WRONG_NUMBERS and (complaint := first_complaint(trial.stderr)):
@@ -121,17 +129,28 @@ def decide(trial: Trial, partial: Partial, examination: Examination | None) -> D
     return replace(decision, blame=_usual_blame(trial))
 
 
-def add_late_crash(result: Result, trial: Trial, crash: Stopped) -> None:
+def with_late_crash(result: Result, trial: Trial, crash: Stopped) -> Result:
     """For a crash that needed an earlier model, and came while the result was being explained."""
+    words = _only_after_others(crash)
     if result.status in FAILURES:
-        result.notes.append(_only_after_others(crash))
+        return result.noting(words)
+    return replace(result, status=Status.FLAKY, reason=words, stderr=crash.stderr, blame=_usual_blame(trial))
+
+
+def held_to_full_delegation(result: Result) -> Result:
+    """Fails a result that has any op off the backend, as a refused model has all. Other failures stay."""
+    if result.status == Status.UNSUPPORTED:
+        why = f"the model was refused: {result.reason}"
+    elif result.status in (Status.PASS, Status.INCONCLUSIVE) and 0 < result.delegated_ops < result.total_ops:
+        why = left_on_cpu(result)
     else:
-        result.status, result.reason, result.stderr = Status.FLAKY, _only_after_others(crash), crash.stderr
-        result.blame = _usual_blame(trial)
+        return result
+    reason = f"full delegation is required, but {why}"
+    return replace(result, status=Status.FAIL, blame=Blame.BACKEND, reason=reason)
 
 
 def _usual_blame(trial: Trial) -> Blame:
-    return Blame.RUNTIME if _backend(trial) in TFLITE_ALONE else Blame.BACKEND
+    return Blame.RUNTIME if trial.spec.traits.is_tflite_alone else Blame.BACKEND
 
 
 def is_own_reference(trial: Trial) -> bool:
@@ -142,7 +161,7 @@ def is_own_reference(trial: Trial) -> bool:
         and trial.verdict.status not in FAILURES
         and trial.oracle is not None
         and trial.oracle.reference == Source.CPU
-        and _backend(trial) == "cpu"
+        and trial.spec.name == "cpu"
     )
 
 
@@ -155,8 +174,9 @@ def _whole(trial: Trial) -> Decision:
         reason = f"{trial.cpu_crash.reason}, as it does on cpu, without the delegate"
         return Decision(Status.CRASH, reason, Blame.RUNTIME)
     if trial.stop is not None:
-        return Decision(trial.stop.status, _explained(trial, trial.stop))
-    if isinstance(trial.no_reference, CpuStopped) and _backend(trial) == "cpu":
+        words = trial.refusal.words if trial.stop.status == Status.UNSUPPORTED else ""
+        return Decision(trial.stop.status, words or trial.stop.reason)
+    if isinstance(trial.no_reference, CpuStopped) and trial.spec.name == "cpu":
         return Decision(trial.no_reference.stop.status, trial.no_reference.stop.reason)
     if verdict is None:
         return Decision(Status.INCONCLUSIVE, str(trial.no_reference))
@@ -196,7 +216,11 @@ def _examined(trial: Trial, examination: Examination | None) -> Decision:
     if whole.status == Status.INCONCLUSIVE and not _is_proved_otherwise(trial, verdict, examination):
         return whole
     if not examination.mattered:
-        ops = listed(trial.model.graph, examination.unproved) if examination.unproved else "the delegated ops"
+        ops = (
+            listed(trial.model.graph, [*examination.unproved])
+            if examination.unproved
+            else "the delegated ops"
+        )
         return Decision(
             Status.INCONCLUSIVE, f"zeros from the delegated part would pass too: nothing exercised {ops}"
         )
@@ -255,36 +279,5 @@ def _ruined(ruin: Ruin) -> str:
     return f"{ruin.seen}, from the model's own range: {ruin.overflow}. To mend it, {fix}"
 
 
-def _add_agreement(result: Result, trial: Trial) -> None:
-    if trial.agreement is None or trial.oracle is None:
-        return
-    trial.agreement.annotate(result.outputs)
-    if files := trial.oracle.files:
-        result.samples, result.worst_files = len(files), trial.agreement.worst_files()
-        for output in result.outputs:
-            if output.status in WRONG_NUMBERS and output.sample in files:
-                result.notes.append(f"output {output.name!r} is most wrong for {files[output.sample]}")
-
-
-def _backend(trial: Trial) -> str:
-    return parse_spec(trial.spec).name
-
-
 def _only_after_others(crash: Stopped) -> str:
     return f"{crash.reason}, after other models that may be to blame, but not in a fresh agent"
-
-
-def _only_some_of_a_case(trial: Trial) -> str:
-    assert trial.info is not None
-    return f"only {trial.info.delegated_ops} of the case's {trial.info.total_ops} ops were delegated"
-
-
-def _left_on_cpu(trial: Trial) -> str:
-    assert trial.info is not None
-    return f"{trial.info.total_ops - trial.info.delegated_ops} of {trial.info.total_ops} ops ran on the CPU"
-
-
-def _explained(trial: Trial, stop: Stopped) -> str:
-    if stop.status != Status.UNSUPPORTED:
-        return stop.reason
-    return read_refusal(trial.model, f"{stop.reason}\n{stop.stderr}").words or stop.reason

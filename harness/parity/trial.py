@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -11,12 +12,15 @@ from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners import RunnerInfo
 from ..agent.session import HOST
+from ..backends import Backend
+from ..catalogue.logs import Refusal, read_refusal
 from ..device.agent import Agent, Run, Stopped
 from ..oracle.oracle import NoReference, Oracle
 from ..status import Status
 from ..verdict.agreement import Agreement
 from ..verdict.judge import Judge, Verdict
 
+_log = logging.getLogger(__name__)
 _BATCH_BYTES, _BATCH_RUNS = 32 << 20, 64  # what one request carries, so that memory stays flat
 
 
@@ -25,7 +29,7 @@ class Trial:
     """What happened, as far as it got."""
 
     model: Model
-    spec: str
+    spec: Backend
     info: RunnerInfo | None = None
     oracle: Oracle | None = None
     verdict: Verdict | None = None
@@ -37,12 +41,17 @@ class Trial:
     stderr: str = ""
     seconds: float = 0.0
 
+    @property
+    def refusal(self) -> Refusal:
+        """What the log says of why the backend stopped."""
+        return read_refusal(self.model, f"{self.stop.reason}\n{self.stop.stderr}" if self.stop else "")
+
 
 def try_model(
     agent: Agent, model: Model, spec: str, oracle: Callable[[], Oracle], precompiled: Model | None = None
 ) -> Trial:
     """Builds, runs, judges and closes. Nothing that the backend does makes this raise."""
-    started, trial = time.monotonic(), Trial(model, spec)
+    started, trial = time.monotonic(), Trial(model, Backend(spec))
     try:
         trial = try_open_model(agent, model, spec, agent.open(precompiled or model, spec), oracle)
         agent.release()
@@ -68,7 +77,7 @@ def try_confirmed(
 def try_open_model(
     agent: Agent, model: Model, spec: str, info: RunnerInfo, oracle: Callable[[], Oracle], route: str = HOST
 ) -> Trial:
-    trial = Trial(model, spec, info)
+    trial = Trial(model, Backend(spec), info)
     try:
         trial.oracle = oracle()
         judge = Judge(trial.oracle, info.precision)
@@ -77,8 +86,8 @@ def try_open_model(
             judge.add(sample, outputs)
             trial.agreement.add(sample, outputs)
             if sample and sample in files:
-                trial.oracle.tell(
-                    f"{os.path.basename(model.name)} on {spec}: file {sample + 1} of {len(files)}"
+                _log.info(
+                    "%s on %s: file %d of %d", os.path.basename(model.name), spec, sample + 1, len(files)
                 )
         trial.verdict = judge.verdict()
     except NoReference as error:

@@ -2,111 +2,119 @@
 
 from __future__ import annotations
 
-import os
+import logging
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from functools import cache
+
+from msgspec import structs
 
 from ...lowlevel.model import Graph
 from ...lowlevel.model.constants import unpacks_constant
-from ..delegation.fallback import entry_for
+from ..delegation.fallback import left_op
 from ..delegation.offers import Offers
+from ..oracle.oracle import NoReference
+from ..result import Culprit, LeftOp, Result
 from ..status import Status
+from ..text import listed
 from . import reproducer, search
-from .parts import Cutter, Trials
+from .parts import Trials
 
 _MOST_COMBINATIONS = 3
+_log = logging.getLogger(__name__)
 
 
-def trace_refusal(offers: Offers, trials: Trials) -> list[int]:
-    """Sets `refused_ops` and `culprit` on the whole model's result. Returns the ops that show the refusal."""
-    whole, graph = trials.whole, offers.graph
+def trace_refusal(trials: Trials) -> Result:
+    """The whole model's result, with `refused_ops` and `culprit`."""
+    whole, offers = trials.whole, Offers(trials.agent, trials.expectations.subject.model, trials.spec)
+    graph = offers.graph
     ops = [
         i for i, op in enumerate(graph.ops) if offers.can_stand_alone(i) and not unpacks_constant(graph, op)
     ]
-    entries, stopping = [], dict[str, bool]()
+    found: dict[int, tuple[LeftOp, str]] = {}  # with the backend's own words
+    stopping: dict[tuple[str, str], bool] = {}
     for count, index in enumerate(ops):
-        known = offers.knows(index)
-        entry = entry_for(offers, index)
+        known, left = offers.knows(index), left_op(offers, index)
         if not known:
-            trials.tell(f"op {index} alone, {count + 1} of {len(ops)}: {entry['why']}")
-        if entry["refused"]:
-            kind = f"{entry['op']} {entry['why']}"
+            _log.info("op %d alone, %d of %d: %s", index, count + 1, len(ops), left.why)
+        if left.refused:
+            refusal, kind = offers.alone(index).refusal, (left.op, left.why)
             if kind not in stopping:
-                stopping[kind] = offers.alone(index).refusal.whole or offers.stop_the_build([index])
-            entries.append({**entry, **_described(graph, index), "stops_build": stopping[kind]})
-    alone = {entry["index"] for entry in entries if entry["stops_build"]}
-    together, rest = _combinations(offers, trials, [index for index in ops if index not in alone])
-    entries = [entry for entry in entries if entry["index"] not in {found["index"] for found in together}]
-    entries = sorted([*entries, *together], key=lambda entry: (not entry["stops_build"], entry["index"]))
-    if not entries:
-        whole.notes.append("no culprit: the backend takes every part of the model")
-        return []
+                stopping[kind] = refusal.whole or offers.stop_the_build([index])
+            found[index] = structs.replace(left, stops_build=stopping[kind]), refusal.words
+    rest = _add_combinations(found, offers, [i for i in ops if not (i in found and found[i][0].stops_build)])
+    if not found:
+        return whole.noting("no culprit: the backend takes every part of the model")
+    refused = [_described(graph, left) for left, _ in found.values()]
+    refused.sort(key=lambda op: (not op.stops_build, op.index))
     # Where the whole model's log gives a reason, the op with that reason is the one that it met first.
     first = min(
-        entries, key=lambda e: (not e["stops_build"], _said(offers, e) != whole.reason, "shows_with" in e)
+        refused,
+        key=lambda op: (not op.stops_build, found[op.index][1] != whole.reason, op.shows_with is not None),
     )
-    others = [entry["index"] for entry in entries if entry is not first]
-    shows_with = first.get("shows_with", [])
-    whole.refused_ops, whole.rewrite = entries, first.get("rewrite")
-    whole.culprit = {key: first[key] for key in ("index", "op", "inputs", "outputs", "options")}
-    whole.culprit |= {"shows_with": shows_with, "others": others, "explains_all": rest}
-    whole.reason = f"op {first['index']}, {reproducer.spelled_out(graph, first['index'])}, is {first['why']}"
-    if not rest:
-        whole.notes.append("without these ops the model is still refused, so there is more to find")
-    return [first["index"], *shows_with]
+    others = [op.index for op in refused if op is not first]
+    culprit = Culprit(
+        first.index,
+        first.op,
+        first.shows_with or [],
+        others,
+        rest,
+        first.inputs,
+        first.outputs,
+        first.options,
+    )
+    reason = f"op {first.index}, {reproducer.spelled_out(graph, first.index)}, is {first.why}"
+    whole = replace(whole, reason=reason, culprit=culprit, refused_ops=refused, rewrite=first.rewrite)
+    return (
+        whole
+        if rest
+        else whole.noting("without these ops the model is still refused, so there is more to find")
+    )
 
 
-def _said(offers: Offers, entry: dict[str, Any]) -> str:
-    index, helpers = entry["index"], entry.get("shows_with")
-    return (offers.together([index, *helpers]) if helpers else offers.alone(index)).refusal.words
+def _add_combinations(found: dict[int, tuple[LeftOp, str]], offers: Offers, ops: list[int]) -> bool:
+    """Adds the ops that stop the build only together. Returns whether the others are then rid of such."""
 
-
-def _combinations(offers: Offers, trials: Trials, ops: list[int]) -> tuple[list[dict[str, Any]], bool]:
-    """Ops that stop the build only together, and whether the others are then rid of such."""
-    seen: dict[tuple[int, ...], bool] = {}
+    @cache
+    def tried(*kept: int) -> bool:
+        answer = offers.together(kept)
+        stopped = answer.stop is not None and (answer.refusal.whole or offers.stop_the_build(kept))
+        _log.info("%d ops from %d to %d: %s", len(kept), kept[0], kept[-1], "refused" if stopped else "built")
+        return stopped
 
     def stops(kept: Sequence[int]) -> bool:
-        if kept and tuple(kept) not in seen:
-            answer = offers.together(kept)
-            seen[tuple(kept)] = answer.stop is not None and (
-                answer.refusal.whole or offers.stop_the_build(kept)
-            )
-            trials.tell(
-                f"{len(kept)} ops from {kept[0]} to {kept[-1]}: {'refused' if seen[tuple(kept)] else 'built'}"
-            )
-        return seen.get(tuple(kept), False)
+        return bool(kept) and tried(*kept)
 
-    found: list[dict[str, Any]] = []
-    while stops(ops) and len(found) < _MOST_COMBINATIONS:
+    for _ in range(_MOST_COMBINATIONS):
+        if not stops(ops):
+            break
         index, *helpers = search.pruned(search.failing_window(ops, stops), stops)
         answer = offers.together([index, *helpers])
         words = answer.refusal.words or (answer.stop.reason if answer.stop else "")
-        beside = ", ".join(f"op {helper} ({offers.graph.ops[helper].name})" for helper in helpers)
-        why = (
-            f"refused together with {beside}: {words}" if helpers else f"refused beside any other op: {words}"
-        )
-        entry = {"index": index, "op": offers.graph.ops[index].name, "why": why, "refused": True}
-        entry |= {**_described(offers.graph, index), "stops_build": True, "shows_with": helpers}
-        if answer.refusal.hint:
-            entry["rewrite"] = answer.refusal.hint
-        found.append(entry)
+        beside = ", ".join(listed(offers.graph, [helper]) for helper in helpers)
+        why = f"refused together with {beside}" if helpers else "refused beside any other op"
+        left = LeftOp(index, offers.graph.ops[index].name, f"{why}: {words}", True, answer.refusal.hint)
+        found[index] = structs.replace(left, stops_build=True, shows_with=helpers), words
         ops = [other for other in ops if other not in (index, *helpers)]
-    return found, not stops(ops)
+    return not stops(ops)
 
 
-def _described(graph: Graph, index: int) -> dict[str, Any]:
-    op = graph.ops[index]
+def _described(graph: Graph, left: LeftOp) -> LeftOp:
+    op = graph.ops[left.index]
     inputs, outputs = (
         [{"dtype": graph.values[i].dtype, "shape": list(graph.values[i].shape)} for i in side if i >= 0]
         for side in (op.inputs, op.outputs)
     )
-    return {"inputs": inputs, "outputs": outputs, "options": reproducer.set_options(op)}
+    return structs.replace(left, inputs=inputs, outputs=outputs, options=reproducer.set_options(op))
 
 
-def write_reproducer(out: str | os.PathLike[str], ops: list[int], cutter: Cutter, trials: Trials) -> None:
-    piece, whole = cutter.piece(ops), trials.whole
-    result = trials.check(piece)
-    if result.status == Status.PASS and result.delegated_ops == result.total_ops:
-        whole.notes.append("no reproducer: with the shapes that it has at run time, the op is accepted")
-    else:
-        whole.reproducer = reproducer.write(out, piece, result, trials, whole.reason)
+def with_reproducer(traced: Result, trials: Trials, out: str) -> Result:
+    assert traced.culprit is not None
+    try:
+        part = trials.cutter.part([traced.culprit.index, *traced.culprit.shows_with])
+        result = trials.check(part)
+        if result.status == Status.PASS and result.delegated_ops == result.total_ops:
+            return traced.noting("no reproducer: with the shapes that it has at run time, the op is accepted")
+        return replace(traced, reproducer=reproducer.write(out, part, result, trials, traced.reason))
+    except NoReference as error:
+        return traced.noting(f"no reproducer: {error}")

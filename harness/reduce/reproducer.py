@@ -9,6 +9,7 @@ import os
 import re
 import shlex
 from collections.abc import Sequence
+from dataclasses import replace
 from importlib import resources
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from ...lowlevel.model import Graph, Model, Op, Value
 from ...lowlevel.model.analysis import working_ops
 from ...lowlevel.model.constants import is_constant
 from ...lowlevel.model.graph import Array
-from ...lowlevel.runners.spec import split
+from ..backends import Backend
 from ..device.agent import DEFAULT_TIMEOUT, Stopped
 from ..oracle.band import Band
 from ..oracle.golden import save_golden
@@ -31,7 +32,6 @@ from ..status import WRONG_NUMBERS
 from ..text import printable
 from .parts import Part, Trials
 
-_IN_GOOGLE_S_PACKAGE = ("cpu", "xnnpack", "webgpu")
 _TITLE = "# A liteprobe reproducer"
 _WITHOUT_US = "Or with Google's package alone:\n\n    pip install ai-edge-litert && python repeat.py"
 _BEFORE = "| before_S_input_N | the model has state: run these steps first, from S = 0 |\n"
@@ -61,11 +61,11 @@ def our_files(folder: Path) -> list[Path]:
     return sorted(path for path in folder.glob("*") if _OURS.fullmatch(path.name))
 
 
-def write(out: str | os.PathLike[str], piece: Part, result: Result, trials: Trials, finding: str) -> str:
-    """`result` is the piece's own. Returns the path of the model."""
-    folder, model = Path(out), piece.model
+def write(out: str | os.PathLike[str], part: Part, result: Result, trials: Trials, finding: str) -> str:
+    """`result` is the part's own. Returns the path of the model."""
+    folder, model = Path(out), part.model
     sample = next((o.sample or 0 for o in result.outputs if o.status in WRONG_NUMBERS), 0)
-    with trials.oracle(piece) as oracle:
+    with trials.oracle(part) as oracle:
         *before, inputs = oracle.steps_to(sample)
         bands = oracle.bands(sample, result.precision or "fp32")
         arrays = {
@@ -84,9 +84,9 @@ def write(out: str | os.PathLike[str], piece: Part, result: Result, trials: Tria
         for earlier in our_files(folder):
             earlier.unlink()
         # First, so that an interrupted folder is known as ours.
-        write_atomically(folder / "README.md", _readme(piece, result, trials, finding, bool(before)).encode())
+        write_atomically(folder / "README.md", _readme(part, result, trials, finding, bool(before)).encode())
         save_golden(oracle, model, folder / "golden.npz")
-    write_atomically(folder / "model.tflite", model.data)
+    write_atomically(folder / "model.tflite", bytes(model.data))
     for kind, group in arrays.items():
         for position, array in enumerate(group):
             buffer = io.BytesIO()
@@ -95,8 +95,7 @@ def write(out: str | os.PathLike[str], piece: Part, result: Result, trials: Tria
             write_atomically(folder / f"{kind}_{position}.bin", array.tobytes())
     if script := _script(trials.spec, model):
         write_atomically(folder / "repeat.py", script.encode())
-    result.model = "model.tflite"
-    report = Report([result], environment=trials.agent.device.environment)
+    report = Report([replace(result, model="model.tflite")], environment=trials.agent.device.environment)
     write_atomically(folder / "report.json", json.dumps(report.to_json(), indent=1).encode())
     return str(folder / "model.tflite")
 
@@ -107,14 +106,13 @@ def _tolerance(value: Value, band: Band) -> Array:
     return np.asarray(widest / step + 0.5 if step else widest + np.abs(band.expected) * 2**-24)
 
 
-def _script(spec: str, model: Model) -> str | None:
+def _script(backend: Backend, model: Model) -> str | None:
     """None where Google's Python package can't run the backend, or the model."""
-    name, options = split(spec)
-    if name not in _IN_GOOGLE_S_PACKAGE or any(op.custom is not None for op in model.graph.ops):
+    if not backend.traits.in_googles_package or any(op.custom is not None for op in model.graph.ops):
         return None
     text = resources.files(__package__).joinpath("standalone.py").read_text("utf-8")
-    text = text.replace('BACKEND = "cpu"', f'BACKEND = "{name}"')
-    return text.replace("FP32 = True", f"FP32 = {options.get('precision') != 'fp16'}")
+    text = text.replace('BACKEND = "cpu"', f'BACKEND = "{backend.name}"')
+    return text.replace("FP32 = True", f"FP32 = {backend.pairs.get('precision') != 'fp16'}")
 
 
 def repeat_command(spec: str, timeout: float, folder: str = "", on: str | None = None) -> str:
@@ -127,7 +125,7 @@ def repeat_command(spec: str, timeout: float, folder: str = "", on: str | None =
     return shlex.join(words)
 
 
-def _readme(piece: Part, result: Result, trials: Trials, finding: str, has_steps: bool) -> str:
+def _readme(part: Part, result: Result, trials: Trials, finding: str, has_steps: bool) -> str:
     source = os.path.basename(trials.whole.model)
     device = result.device or trials.whole.device or "its device"
     lines = [
@@ -136,9 +134,9 @@ def _readme(piece: Part, result: Result, trials: Trials, finding: str, has_steps
         f"This model's result there is `{result.status}`: {result.reason}",
         "To repeat it, in this folder:",
         f"    {repeat_command(trials.spec, trials.agent.timeout)}",
-        *([_WITHOUT_US] if _script(trials.spec, piece.model) else []),
+        *([_WITHOUT_US] if _script(trials.spec, part.model) else []),
         "The ops, with their indices in the original:",
-        "\n".join(f"- {line}" for line in _listing(piece.model.graph, piece.ops)),
+        "\n".join(f"- {line}" for line in _listing(part.model.graph, part.ops)),
         "| File | Content |\n|---|---|\n"
         "| model.tflite | the model |\n"
         "| input_N, expected_N, actual_N | input and output N, as .npy and as raw row-major .bin |\n"
@@ -147,7 +145,7 @@ def _readme(piece: Part, result: Result, trials: Trials, finding: str, has_steps
         "| golden.npz | inputs, expected outputs and tolerances, for `liteprobe check --golden` |\n"
         "| report.json | the environment, the errors and what the driver printed |",
     ]
-    return "\n\n".join("\n".join(map(printable, part.splitlines())) for part in lines) + "\n"
+    return "\n\n".join("\n".join(map(printable, section.splitlines())) for section in lines) + "\n"
 
 
 def _listing(graph: Graph, original: Sequence[int]) -> list[str]:

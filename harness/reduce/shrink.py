@@ -1,4 +1,4 @@
-"""Makes a failing piece's tensors smaller, for as long as it still fails."""
+"""Makes a failing part's tensors smaller, for as long as it still fails."""
 
 from __future__ import annotations
 
@@ -13,22 +13,41 @@ from ...lowlevel.model.constants import constant, unpacks_constant
 from ...lowlevel.model.edit import extract
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.shapes import with_inferred_shapes
-from .parts import Part
+from ..oracle.oracle import NoReference
+from ..result import Result
+from ..status import Status
+from .parts import Part, Trials
 
 _MOST_BUILDS = 30
 
 
-def shrunk(piece: Part, fails: Callable[[Part], bool]) -> Part:
-    """Tries each length that occurs in the piece at once where it is least, then at half."""
+def smallest(found: Part, result: Result, trials: Trials) -> tuple[Part, Result]:
+    """The failing part with its tensors shrunk, and its result then."""
+    trials.stage = "shrink"
+
+    def still_fails(part: Part) -> bool:
+        try:
+            return trials.fault_in(part) is not None and trials.is_sound(part)
+        except NoReference:  # shrinking has made it invalid
+            return False
+
+    # Each hang costs the whole time limit.
+    part = found if trials.whole.status == Status.TIMEOUT else shrunk(found, still_fails)
+    confirmed = None if part is found else trials.confirmed(part)
+    return (found, result) if confirmed is None else (part, confirmed)
+
+
+def shrunk(part: Part, fails: Callable[[Part], bool]) -> Part:
+    """Tries each length that occurs in the part at once where it is least, then at half."""
     builds, tried = 0, set[tuple[bool, int, int]]()
     while builds < _MOST_BUILDS:
-        if (step := next((step for step in _steps(piece.model.graph) if step not in tried), None)) is None:
+        if (step := next((step for step in _steps(part.model.graph) if step not in tried), None)) is None:
             break
         tried.add(step)
-        if (smaller := _resized(piece, *step)) is not None:
+        if (smaller := _resized(part, *step)) is not None:
             builds += 1
-            piece = smaller if fails(smaller) else piece
-    return piece
+            part = smaller if fails(smaller) else part
+    return part
 
 
 def _steps(graph: Graph) -> list[tuple[bool, int, int]]:
@@ -43,9 +62,9 @@ def _steps(graph: Graph) -> list[tuple[bool, int, int]]:
     return steps
 
 
-def _resized(piece: Part, channels: bool, old: int, new: int) -> Part | None:
-    """The piece with every such length changed, or None if its ops don't fit together then."""
-    graph = piece.model.graph
+def _resized(part: Part, channels: bool, old: int, new: int) -> Part | None:
+    """The part with every such length changed, or None if its ops don't fit together then."""
+    graph = part.model.graph
 
     def crop(array: Array, axes: range | tuple[int, ...]) -> Array:
         index = [slice(new if axis in axes and n == old else n) for axis, n in enumerate(array.shape)]
@@ -54,7 +73,7 @@ def _resized(piece: Part, channels: bool, old: int, new: int) -> Part | None:
     def activation(array: Array) -> Array:
         return crop(array, (array.ndim - 1,) if channels else range(array.ndim - 1))
 
-    inputs, values = [activation(array) for array in piece.inputs], list(graph.values)
+    inputs, values = [activation(array) for array in part.inputs], list(graph.values)
     for index, array in zip(graph.inputs, inputs, strict=True):
         values[index] = replace(values[index], shape=array.shape)
     work = [index for index, op in enumerate(graph.ops) if not unpacks_constant(graph, op)]
@@ -84,8 +103,8 @@ def _resized(piece: Part, channels: bool, old: int, new: int) -> Part | None:
             return None
     except UnsupportedError:
         return None
-    earlier = [[activation(array) for array in step] for step in piece.earlier]
-    return Part(piece.model.part(graph), inputs, piece.ops, earlier)
+    earlier = [[activation(array) for array in step] for step in part.earlier]
+    return Part(part.model.part(graph), inputs, part.ops, earlier)
 
 
 def _scaled_size(size: Array, source: tuple[int, ...], channels: bool, old: int, new: int) -> Array:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import statistics
 from collections.abc import Sequence
 from itertools import groupby
+from typing import Any
 
 from rich.console import Console
 from rich.table import Table
 
-from ..result import Report, Result
+from ..result import Report, Result, Timing
 from ..status import Status
 from .terminal import indented, make_table, plain, show_ending, status_text
 
@@ -28,9 +29,8 @@ def show_bench(console: Console, report: Report) -> None:
                 continue
             indented(console, plain(f"{result.column}: {about}", "" if result.reason else "dim"))
         for result in results:
-            if "profile" in result.extra:
-                console.print()
-                console.print(_profile(result))
+            if result.timing and result.timing.profile is not None:
+                console.print("", _profile(result.timing.profile, result.column))
         console.print()
     console.print(
         plain("Times are in ms. host: array in, arrays out. resident: inputs and outputs on the GPU.", "dim")
@@ -44,8 +44,8 @@ def speed_ups(results: Sequence[Result]) -> list[str]:
     """Each backend against the first, over the models that both pass."""
     medians: dict[str, dict[str, float]] = {}
     for result in results:
-        if result.status == Status.PASS and result.median_ms:
-            medians.setdefault(result.column, {})[result.label] = result.median_ms
+        if result.status == Status.PASS and result.timing and result.timing.median_ms:
+            medians.setdefault(result.column, {})[result.label] = result.timing.median_ms
     order = [backend for backend in dict.fromkeys(result.column for result in results) if backend in medians]
     lines = []
     for backend in order[1:]:
@@ -64,32 +64,24 @@ def _timings(results: Sequence[Result]) -> Table:
     figures = ("ops", "cold", "warm", "host", "p90", "p99", "resident", "p90", "p99", "runs", "MB")
     table = make_table("backend", "parity", *figures, right=figures)
     for result in results:
-        extra = result.extra
-        host, resident = extra.get("host_ms", {}), extra.get("resident_ms", {})
-        values = [
-            *(extra.get(key) for key in ("cold_start_ms", "warm_start_ms")),
-            *(route.get(key) for route in (host, resident) for key in ("median", "p90", "p99")),
-            host.get("runs"),
-            extra.get("peak_memory_mb"),
-        ]
-        style = "dim strike" if host and result.median_ms is None else ""
+        timing = result.timing or Timing(None)
+        values = [timing.cold_start_ms, timing.warm_start_ms]
+        for route in (timing.host_ms, timing.resident_ms):
+            values += (route.median, route.p90, route.p99) if route else (None,) * 3
+        values += timing.host_ms.runs if timing.host_ms else None, timing.peak_memory_mb
+        style = "dim strike" if timing.host_ms and timing.median_ms is None else ""
         cells = (plain(_figure(value), style) for value in values)
-        table.add_row(
-            plain(result.column),
-            status_text(result.status),
-            f"{result.delegated_ops}/{result.total_ops}",
-            *cells,
-        )
+        ops = f"{result.delegated_ops}/{result.total_ops}"
+        table.add_row(plain(result.column), status_text(result.status), ops, *cells)
     return table
 
 
-def _profile(result: Result) -> Table:
-    launches = result.extra["profile"]
+def _profile(launches: Sequence[dict[str, Any]], column: str) -> Table:
     total = sum(launch["ms"] for launch in launches)
     table = make_table("#", "kernel", "ms", "share", right=("#", "ms", "share"))
     for number, launch in enumerate(launches):
         table.add_row(
             str(number), plain(launch["kernel"]), _figure(launch["ms"]), f"{launch['ms'] / (total or 1):.1%}"
         )
-    table.add_row("", plain(f"{len(launches)} launches on {result.column}", "bold"), _figure(total), "")
+    table.add_row("", plain(f"{len(launches)} launches on {column}", "bold"), _figure(total), "")
     return table

@@ -11,13 +11,13 @@ from rich.padding import Padding
 from rich.table import Table
 
 from ...lowlevel.words import shortened
-from ..result import Report, Result
+from ..result import EXPECTED, Report, Result
 from ..status import FAILURES, WRONG_NUMBERS, Blame, Status
 from ..text import number
 from ..verdict.output import OutputResult
 from . import overview, wording
-from .proof import proof
 from .terminal import indented, make_table, plain, show_ending, show_fallback, status_text
+from .wording import proof
 
 _MOST_FILES, _MOST_OUTPUTS = 3, 5  # without -v
 
@@ -48,7 +48,7 @@ def show_report(console: Console, report: Report, verbose: bool = False, streame
         of_model = list(group)
         detailed = list(filter(is_detailed, of_model))
         # With one model there is room to say why ops are on the CPU.
-        partial = [r for r in of_model if r.cpu_ops and (verbose or len(names) == 1)]
+        partial = [r for r in of_model if r.fallback.cpu_ops and (verbose or len(names) == 1)]
         if detailed or partial or _is_on_users_data(of_model):
             console.print(plain(label, "bold"), soft_wrap=True)
             if verbose:
@@ -114,7 +114,7 @@ def _show_hints(console: Console, results: Sequence[Result], verbose: bool) -> N
 
 def _needs_bisecting(result: Result) -> bool:
     is_wrong = result.status == Status.FAIL and any(o.status in WRONG_NUMBERS for o in result.outputs)
-    is_open = not result.culprit and result.blame != Blame.MODEL and result.backend != "expected"
+    is_open = not result.culprit and result.blame != Blame.MODEL and result.backend != EXPECTED
     return is_open and (is_wrong or result.status == Status.CRASH)
 
 
@@ -135,7 +135,7 @@ def _matrix(results: Sequence[Result], names: dict[str, str]) -> Table:
 
 
 def _is_on_users_data(results: Sequence[Result]) -> bool:
-    return any(result.samples or result.backend == "expected" for result in results)
+    return any(result.samples or result.backend == EXPECTED for result in results)
 
 
 def _results_table(results: Sequence[Result]) -> Table:

@@ -12,7 +12,7 @@ from .terminal import indented, plain, show_ending, status_text
 def show_fuzzing(console: Console, report: Report) -> None:
     faults = [result for result in report.findings if result.status in FAILURES]
     for result in faults:
-        hits = f", in {result.extra['hits']} graph(s)" if "hits" in result.extra else ""
+        hits = f", in {result.fuzz.hits} graph(s)" if result.fuzz.hits else ""
         title = plain(f"{result.model} on {result.column}: ", "bold")
         console.print(title + status_text(result.status) + plain(hits), soft_wrap=True)
         indented(console, plain(result.reason))

@@ -9,8 +9,9 @@ from typing import Any
 
 import jinja2
 from markupsafe import Markup
+from msgspec import structs
 
-from ..result import Report, Result
+from ..result import Layer, Report, Result
 from ..status import FAILURES, Status
 from ..text import number, printable
 from . import overview, wording
@@ -81,19 +82,14 @@ def _flattened(value: Any, prefix: str = "") -> list[tuple[str, Any]]:
 
 def _op_chips(result: Result) -> list[dict[str, Any]]:
     """Each op of the main graph, with the most telling thing that is known of it."""
-    if result.delegated_ops < result.total_ops and result.delegated_ops and result.cpu_ops is None:
+    if 0 < result.delegated_ops < result.total_ops and not result.fallback.cpu_ops:
         return []  # the backend doesn't say which ops it took
-    marks: dict[int, tuple[str, str]] = {}
-    for entry in result.cpu_ops or ():
-        if "subgraph" not in entry:
-            marks[entry["index"]] = "cpu", entry["why"]
-    for entry in result.refused_ops or ():
-        marks[entry["index"]] = "refused", entry["why"]
-    for entry in result.unproved_ops or ():
-        marks[entry["index"]] = "unproved", "no input showed that it matters"
+    marks = {op.index: ("cpu", op.why) for op in result.fallback.cpu_ops if not op.subgraph}
+    marks |= {op.index: ("refused", op.why) for op in result.refused_ops or ()}
+    for op in result.unproved_ops or ():
+        marks[op.index] = "unproved", wording.UNPROVED[op.cause].format("it")
     if result.culprit and result.status in FAILURES:
-        for index in (result.culprit["index"], *result.culprit.get("others", ())):
-            marks[index] = "fault", ""
+        marks |= dict.fromkeys(result.culprit.ops, ("fault", ""))
     usual = "delegated" if result.delegated_ops else "unknown", ""
     if not marks and not result.delegated_ops:
         return []
@@ -122,14 +118,11 @@ def _shade(ratio: float) -> float:
     return round(0.35 + 0.65 * min(math.log10(ratio) / 4, 1), 2)
 
 
-def _layer_plot(layers: list[dict[str, Any]]) -> dict[str, Any]:
+def _layer_plot(layers: list[Layer]) -> dict[str, Any]:
     """Each op's error and allowance on a logarithmic axis. An error that isn't finite sits at the top."""
-    layers = [layer for layer in layers if layer.get("allowance") is not None]
+    layers = [layer for layer in layers if layer.allowance is not None]
     sizes = [
-        size
-        for layer in layers
-        for size in (layer["error"], layer["allowance"])
-        if size and math.isfinite(size)
+        size for layer in layers for size in (layer.error, layer.allowance) if size and math.isfinite(size)
     ]
     low, high = (
         math.floor(math.log10(min(sizes, default=1))),
@@ -142,11 +135,11 @@ def _layer_plot(layers: list[dict[str, Any]]) -> dict[str, Any]:
 
     points = [
         {
-            **layer,
+            **structs.asdict(layer),
             "x": round(PLOT_WIDTH * (position + 0.5) / len(layers), 1),
-            "y": height(layer["error"]),
-            "limit": height(layer["allowance"]),
-            "wrong": layer["error"] is None or not layer["error"] <= layer["allowance"],
+            "y": height(layer.error),
+            "limit": height(layer.allowance),
+            "wrong": layer.error is None or not layer.error <= (layer.allowance or 0),
         }
         for position, layer in enumerate(layers)
     ]

@@ -7,7 +7,7 @@ from xml.etree import ElementTree
 from ..result import Report, Result
 from ..status import FAILURES, WRONG_NUMBERS, Status
 from ..text import printable
-from .proof import proof
+from .wording import proof
 
 
 def junit(report: Report) -> str:

@@ -38,10 +38,10 @@ def _sections(report: Report) -> Iterator[str]:
     if rows_of_data := list(_agreements(models)):
         yield "### On your data"
         yield _table(("model", "backend", "output", "top-1 agreement", "PSNR", "worst file"), rows_of_data)
-    for result in [result for result in models if result.cpu_ops][:_MOST_FALLBACKS]:
+    for result in [result for result in models if result.fallback.cpu_ops][:_MOST_FALLBACKS]:
         yield f"### {_text(result.label)} on {_text(result.column)}"
         yield f"{wording.fallback(result)}."
-        groups = wording.op_groups(result.cpu_ops or (), 6)[:_MOST_FALLBACKS]
+        groups = wording.op_groups(result.fallback.cpu_ops, 6)[:_MOST_FALLBACKS]
         yield _table(("ops", "at", "why"), [(group.ops, group.places, group.why) for group in groups])
     yield from _sweep(report.results)
 

@@ -34,15 +34,15 @@ def qualifiers(result: Result) -> list[str]:
 def _on_cpu(result: Result) -> str:
     if result.delegated_ops >= result.total_ops:
         return ""
-    if not result.cpu_share:  # unknown, or they do no arithmetic
+    if not result.fallback.cpu_share:  # unknown, or they do no arithmetic
         return f"{result.total_ops - result.delegated_ops}/{result.total_ops} ops on CPU"
-    return f"{percent(result.cpu_share)} on CPU"
+    return f"{percent(result.fallback.cpu_share)} on CPU"
 
 
 def _how_wrong(result: Result) -> str:
     wrong = [output for output in result.outputs if output.status in WRONG_NUMBERS]
     if not wrong:
-        return f"op {result.culprit['index']} alone" if result.culprit else ""
+        return f"op {result.culprit.index} alone" if result.culprit else ""
     if any(output.diagnosis == Diagnosis.NOT_FINITE for output in wrong):
         return "NaN or inf"
     errors = [math.inf if output.relative_l2 is None else output.relative_l2 for output in wrong]

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import logging
 import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -23,7 +23,7 @@ from rich.progress import (
 from rich.table import Table
 from rich.text import Text
 
-from ..result import Change, Report, Result
+from ..result import Change, LeftOp, Report, Result
 from ..status import FAILURES, Status
 from ..text import printable
 from . import wording
@@ -59,6 +59,28 @@ def indented(console: Console, text: Text, depth: int = 2) -> None:
     for line in text.wrap(console, max(console.width - depth, 20)):
         line.rstrip()
         console.print(Text(" " * depth) + line)
+
+
+class _LogHandler(logging.Handler):
+    def __init__(self, show: Callable[[str], object]) -> None:
+        super().__init__()
+        self._show = show
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._show(record.getMessage())
+
+
+@contextlib.contextmanager
+def showing_log(show: Callable[[str], object] | None = None) -> Iterator[None]:
+    """Shows what the harness logs of its progress: by default, a line each on standard error."""
+    console, logger = make_console(stderr=True), logging.getLogger("liteprobe.harness")
+    handler = _LogHandler(show or (lambda news: console.print(plain(news, "dim"), soft_wrap=True)))
+    logger.setLevel(logging.INFO)
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
 
 
 @contextlib.contextmanager
@@ -103,7 +125,7 @@ def progress(total: int | None, output: Console) -> Iterator[Callable[[Result | 
             count = f"[{bar.tasks[0].completed:.0f}/{total}] " if total else ""
             console.print(count + printable(news))
 
-    with bar if console.is_terminal else contextlib.nullcontext():
+    with bar if console.is_terminal else contextlib.nullcontext(), showing_log(advance):
         yield advance
 
 
@@ -124,22 +146,22 @@ def show_changes(console: Console, changes: Sequence[Change], against: str) -> N
 
 
 def show_fallback(console: Console, result: Result, verbose: bool = False) -> None:
-    if not result.cpu_ops:
+    if not result.fallback.cpu_ops:
         return
     console.print()
     indented(console, plain(f"{result.column}: {wording.fallback(result)}", "yellow"))
-    _show_op_groups(console, result.cpu_ops, verbose)
+    _show_op_groups(console, result.fallback.cpu_ops, verbose)
 
 
 def show_refused_ops(console: Console, result: Result) -> None:
     for stops, heading in wording.REFUSED_HEADINGS.items():
-        if entries := [entry for entry in result.refused_ops or () if entry["stops_build"] == stops]:
+        if entries := [entry for entry in result.refused_ops or () if entry.stops_build == stops]:
             console.print()
             indented(console, plain(f"{heading}:", "yellow"))
             _show_op_groups(console, entries)
 
 
-def _show_op_groups(console: Console, entries: Sequence[dict[str, Any]], verbose: bool = False) -> None:
+def _show_op_groups(console: Console, entries: Sequence[LeftOp], verbose: bool = False) -> None:
     table = make_table("ops", "at", "why")
     table.columns[0].max_width, table.columns[1].max_width = 36, 24
     for group in wording.op_groups(entries, None if verbose else _MOST_INDICES):

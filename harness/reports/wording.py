@@ -9,10 +9,20 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from ..result import Result
+from ..result import LeftOp, Result, left_on_cpu
+from ..status import Status, Unproved
+from ..text import listed_ops
 from ..verdict.output import OutputResult
-from .proof import proof
 
+_MOST_OPS = 4
+UNPROVED = {
+    Unproved.UNEXERCISED: "nothing exercised {}",
+    Unproved.WIDE_TOLERANCE: "the tolerance is too wide to prove {}",
+    Unproved.NO_REFERENCE: "there is no independent reference for {}",
+    Unproved.PIECE_CRASHED: "the backend broke down on {} alone",
+    Unproved.UNCONFIRMED: "{} failed among other pieces, which wasn't confirmed",
+    Unproved.WRONG_WHEN_CUT: "{} went wrong only when cut out",
+}
 REFUSED_HEADINGS = {True: "Ops that stop the build", False: "Ops that would run on the CPU"}
 
 
@@ -29,6 +39,26 @@ def ops_count(result: Result) -> str:
     return f"{result.delegated_ops}/{result.total_ops}" if result.total_ops else "-"
 
 
+def proof(result: Result) -> str:
+    """What a pass has proved. Nothing for another result: its reason says why."""
+    if result.status != Status.PASS or result.resolution is None or result.unproved_ops is None:
+        return ""
+    words = f"resolution {_share(result.resolution)}"
+    if result.pieces:
+        count = f"{result.pieces} {'piece' if result.pieces == 1 else 'pieces'}"
+        words += f" in {count} ({_share(result.whole_resolution)} as a whole)"
+    for cause, sentence in UNPROVED.items():
+        if ops := [(op.index, op.op) for op in result.unproved_ops if op.cause == cause]:
+            words += f"; {sentence.format(listed_ops(ops, _MOST_OPS))}"
+    return words
+
+
+def _share(resolution: float | None) -> str:
+    if resolution is None or not math.isfinite(resolution):
+        return "none"
+    return f"{float(f'{100 * resolution:.2g}'):g}% of the range" if resolution else "exact"
+
+
 def remarks(result: Result) -> list[str]:
     """What there is to say beside the reason."""
     return list(filter(None, (proof(result), *caveats(result))))
@@ -40,16 +70,12 @@ def caveats(result: Result) -> list[str]:
     return [remark for remark in (*notes, rewrite) if remark]
 
 
-def left_on_cpu(result: Result) -> str:
-    return f"{result.total_ops - result.delegated_ops} of {result.total_ops} ops ran on the CPU"
-
-
 def fallback(result: Result) -> str:
     words = left_on_cpu(result)
-    if result.cpu_share is not None:
-        words += f", with {percent(result.cpu_share)} of the arithmetic"
-    if result.partitions:
-        words += f"; the rest ran in {result.partitions} partition{'' if result.partitions == 1 else 's'}"
+    if (share := result.fallback.cpu_share) is not None:
+        words += f", with {percent(share)} of the arithmetic"
+    if count := result.fallback.partitions:
+        words += f"; the rest ran in {count} partition{'' if count == 1 else 's'}"
     return words
 
 
@@ -60,23 +86,23 @@ def percent(share: float) -> str:
     return "over 99.9%" if 0.999 < share < 1 else f"{100 * share:.3g}%"
 
 
-def op_groups(entries: Sequence[dict[str, Any]], most_places: int | None = None) -> list[OpGroup]:
+def op_groups(entries: Sequence[LeftOp], most_places: int | None = None) -> list[OpGroup]:
     """Of `cpu_ops` or `refused_ops`. The ops that were refused come first, since they strand the others."""
-    groups: dict[str, list[dict[str, Any]]] = {}
-    for entry in sorted(entries, key=lambda entry: not entry["refused"]):
-        why = f"{entry['why']}. What helps: {entry['rewrite']}" if "rewrite" in entry else entry["why"]
+    groups: dict[str, list[LeftOp]] = {}
+    for entry in sorted(entries, key=lambda entry: not entry.refused):
+        why = f"{entry.why}. What helps: {entry.rewrite}" if entry.rewrite else entry.why
         groups.setdefault(why, []).append(entry)
     return [OpGroup(_counted(group), _places(group, most_places), why) for why, group in groups.items()]
 
 
-def _counted(entries: Sequence[dict[str, Any]]) -> str:
-    counts = Counter(entry["op"] for entry in entries)
+def _counted(entries: Sequence[LeftOp]) -> str:
+    counts = Counter(entry.op for entry in entries)
     return ", ".join(op if count == 1 else f"{op} ×{count}" for op, count in counts.most_common())
 
 
-def _places(entries: Sequence[dict[str, Any]], most: int | None) -> str:
+def _places(entries: Sequence[LeftOp], most: int | None) -> str:
     """Runs of indices. One in a called subgraph has that subgraph's number and a colon in front."""
-    places, runs = sorted((entry.get("subgraph", 0), entry["index"]) for entry in entries), []
+    places, runs = sorted((entry.subgraph, entry.index) for entry in entries), []
     for (subgraph, _), run in groupby(enumerate(places), lambda item: (item[1][0], item[1][1] - item[0])):
         indices = [index for _, (_, index) in run]
         span = f"{indices[0]}–{indices[-1]}" if len(indices) > 1 else str(indices[0])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
 from ..oracle.band import Band, rms
 from ..reference.numbers import step_of
-from ..status import Diagnosis, Status, Word
+from ..status import Diagnosis, Status
 
 HISTOGRAM_EDGES = (0.0, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3)
 _HEATMAP_SIDE = 32
@@ -60,18 +60,6 @@ class OutputResult:
     top1_agreement: float | None = None
     psnr: float | None = None
     unjudged: int = 0  # elements in which anything would have passed, as where the reference has NaN
-
-    def to_json(self) -> dict[str, Any]:
-        """Strict JSON: a figure that isn't finite is None."""
-        return {key: _strict(item) for key, item in asdict(self).items()}
-
-
-def _strict(item: Any) -> Any:
-    if isinstance(item, Word):
-        return item.value
-    if isinstance(item, tuple):
-        return list(item)
-    return None if isinstance(item, float) and not math.isfinite(item) else item
 
 
 def errors(band: Band, actual: Array) -> tuple[Array, Array]:

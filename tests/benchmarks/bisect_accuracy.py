@@ -32,10 +32,10 @@ def try_one(path, number, seed):
         "model": Path(path).stem,
         "kind": worker.fault.kind,
         "planted": worker.fault.index,
-        "named": (result.culprit or {}).get("index"),
+        "named": result.culprit and result.culprit.index,
         "log2": math.log2(len(working_ops(model.graph))),
         "redrawn": redrawn,
-        **{stage: result.extra.get("builds", {}).get(stage, 0) for stage in ("search", "confirm")},
+        **{stage: (result.builds or {}).get(stage, 0) for stage in ("search", "confirm")},
     }
 
 

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from liteprobe.harness import check
 from liteprobe.harness.inputs.subjects import InputOptions, load_subjects
+from liteprobe.harness.result import builtins_of
 from liteprobe.harness.status import FAILURES
 from liteprobe.lowlevel import LiteprobeError
 from tests.benchmarks.processes import run_all
@@ -50,7 +51,7 @@ def try_models(paths, backends, mode, seed):
         return []
     return [
         {"model": Path(result.label).name, "mode": mode, "seed": seed}
-        | {key: getattr(result, key) for key in _KEYS}
+        | {key: builtins_of(getattr(result, key)) for key in _KEYS}
         | {"ratio": max((output.ratio or 0 for output in result.outputs), default=0)}
         for result in results
     ]

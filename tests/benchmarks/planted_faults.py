@@ -17,8 +17,7 @@ from liteprobe.harness.device.agent import Agent
 from liteprobe.harness.inputs.subjects import InputOptions, load_subject
 from liteprobe.harness.oracle.activations import Activations, numeric_ops
 from liteprobe.harness.oracle.expectations import Expectations
-from liteprobe.harness.parity.check import subject_result, try_subject
-from liteprobe.harness.parity.coverage import Pieces, examine
+from liteprobe.harness.parity.check import check_subject
 from liteprobe.harness.parity.pieces import is_delegated
 from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.harness.reference.numbers import step_of
@@ -59,8 +58,8 @@ def try_model(path, spec, each, seed):
     with Expectations(subject, options, Agent()) as expectations, faults.FaultyAgent(1800) as agent:
 
         def check():
-            trial = try_subject(agent, spec, expectations)
-            return trial, subject_result(subject, trial, examination=examine(agent, trial, Pieces.AUTO))
+            checked = check_subject(agent, spec, expectations)
+            return checked.trial, checked.result
 
         trial, healthy = check()
         if healthy.status != "pass":
@@ -89,7 +88,7 @@ def try_model(path, spec, each, seed):
                     "size": size_of(fault, activations, range(len(oracle))),
                     "caught": result.status in WRONG_NUMBERS,
                     "whole": trial.verdict.status in WRONG_NUMBERS,
-                    "named": bool(result.culprit) and result.culprit["index"] == fault.index,
+                    "named": bool(result.culprit) and result.culprit.index == fault.index,
                     "pieces": result.pieces,
                     "whole_resolution": healthy.whole_resolution,
                 }

@@ -2,7 +2,9 @@
 
 from contextlib import ExitStack
 
-from liteprobe.harness.conformance.driver_suite import planned, run_checks
+from liteprobe.harness.backends import named_backends
+from liteprobe.harness.commands.bisect import stages
+from liteprobe.harness.conformance.driver_suite import check_ids, planned, run_checks
 from liteprobe.harness.device.agent import DEFAULT_TIMEOUT, Agent
 from liteprobe.harness.inputs.subjects import InputOptions
 from liteprobe.harness.jobs.runner import JobRunner
@@ -10,35 +12,15 @@ from liteprobe.harness.oracle.computed import Sampling, compute_oracle
 from liteprobe.harness.oracle.cpu import CpuReference
 from liteprobe.harness.oracle.expectations import Expectations
 from liteprobe.harness.reduce import reproducer
-from liteprobe.harness.reduce.culprits import bisect_subject
 
 
-def make_oracle(
-    model,
-    *,
-    samples=3,
-    seed=0,
-    given=None,
-    ranges=None,
-    rtol=None,
-    atol=None,
-    run_cpu=None,
-    worker=None,
-):
-    """Samples for `model` and what each must give. `given` and `ranges` are by input position.
-
-    Where the reference lacks an op, `run_cpu` runs the whole model on `cpu`. Whatever else has to run there
-    does so in `worker`, by default one of the oracle's own.
-    """
+def make_oracle(model, *, samples=3, seed=0, given=None, ranges=None, rtol=None, atol=None, run_cpu=None):
+    """`given` and `ranges` are by input position. `run_cpu` stands in for `cpu` on the whole model."""
     with ExitStack() as stack:
-        agent = worker or stack.enter_context(Agent())
-        own = CpuReference(agent)
+        own = CpuReference(stack.enter_context(Agent()))
 
         def cpu(part, inputs):
-            if run_cpu is not None and part is model:
-                return run_cpu(list(inputs))
-            # The caller may have opened another model in their worker meanwhile.
-            return own(part, inputs) if worker is None else CpuReference(agent)(part, inputs)
+            return run_cpu(list(inputs)) if run_cpu and part is model else own(part, inputs)
 
         oracle = compute_oracle(
             model, Sampling(samples, seed, given or {}, ranges or {}, rtol, atol, steps=1), cpu
@@ -55,7 +37,6 @@ def bisect(
     options=None,
     layers=False,
     timeout=DEFAULT_TIMEOUT,
-    progress=lambda news: None,
     worker=None,
 ):
     """The whole model's result, with `culprit` if it fails, and with `reproducer` if `out` names a folder."""
@@ -63,20 +44,14 @@ def bisect(
     if out is not None:
         reproducer.check_folder(out, target.model)
     with Agent(timeout) as own, Expectations(target, options, Agent(timeout)) as expectations:
-        (result,) = bisect_subject(worker or own, spec, expectations, options, out, layers, progress)
+        *_, result = stages(worker or own, spec, expectations, out, layers)
     return result
 
 
-def run_driver_suite(
-    backends,
-    select,
-    worker,
-    progress,
-    quick,
-):
-    """One result for each selected check and each backend that it applies to."""
-    with JobRunner(progress=progress) as runner:
-        results = run_checks(runner, worker, list(planned(backends, select)), quick)
-    if runner.errors:
-        raise runner.errors[0]
+def run_driver_suite(backends, part, worker):
+    """One result for each check with `part` in its id, on each backend that it applies to."""
+    plan = list(planned(named_backends(backends), [name for name in check_ids() if part in name]))
+    with JobRunner() as runner:
+        results = run_checks(runner, worker, plan, True)
+    assert runner.errors == {}
     return results

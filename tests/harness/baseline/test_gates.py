@@ -6,11 +6,12 @@ import shutil
 import pytest
 
 from liteprobe.harness import check
-from liteprobe.harness.commands.check import CheckOptions, check_subjects
+from liteprobe.harness.backends import named_backends
+from liteprobe.harness.commands.check import check_subjects
 from liteprobe.harness.device.remote import remotes
-from liteprobe.harness.inputs.subjects import InputOptions, Subject
+from liteprobe.harness.inputs.subjects import Subject
 from liteprobe.harness.jobs.fleet import Fleet
-from liteprobe.harness.options import RunOptions
+from liteprobe.harness.options import Options
 from liteprobe.lowlevel import Model
 from liteprobe.lowlevel.model import GraphBuilder
 from liteprobe.lowlevel.runners.spec import split
@@ -44,7 +45,7 @@ def test_a_precompiled_model_is_called_that(cli, tmp_path, op, chip, library):
 
 def resumed(backend, **options):
     """Runs until Ctrl-C, just after the first result. Returns whether that came from the run before."""
-    options = RunOptions(resume=True, jobs=1, **options)
+    options = Options(backends=named_backends(backend), resume=True, jobs=1, **options)
 
     def interrupt(result):
         if result.model == "second":
@@ -52,7 +53,7 @@ def resumed(backend, **options):
 
     subjects = [Subject(Model(models.add().data, name)) for name in ("first", "second")]
     with pytest.raises(KeyboardInterrupt), Fleet(options, interrupt) as fleet:
-        fleet.run(lambda runner: check_subjects(runner, subjects, (backend,), InputOptions(), CheckOptions()))
+        fleet.run(lambda runner: check_subjects(runner, subjects))
     return fleet.runners[0].recalled > 0
 
 

@@ -8,9 +8,10 @@ import pytest
 
 from liteprobe.harness import Report, Result, assert_parity
 from liteprobe.harness.baseline.baseline import Baseline
-from liteprobe.harness.fuzzing.campaign import FuzzOptions, _Campaign
+from liteprobe.harness.fuzzing.campaign import Campaign, FuzzOptions, Lesson
 from liteprobe.harness.jobs.runner import JobRunner
 from liteprobe.harness.reports.output import render
+from liteprobe.harness.result import Culprit, FuzzFigures, UnprovedOp
 from liteprobe.harness.verdict.output import OutputResult
 from tests import models
 
@@ -27,12 +28,16 @@ def failed(*outputs, model="m.tflite", ops=10, **fields):
     return Result(model, "gl", "fail", "because", "GPU", ops, 10, list(outputs), **fields)
 
 
+def culprit(index, others):
+    return Culprit(index, "ADD", [], others, None)
+
+
 def recorded(tmp_path, *results, **options):
     Baseline.load(str(tmp_path / "known.txt"), True).update(results, **options)
     return Baseline.load(str(tmp_path / "known.txt"))
 
 
-KNOWN = failed(wrong(), RIGHT, culprit={"index": 3, "others": []})
+KNOWN = failed(wrong(), RIGHT, culprit=culprit(3, []))
 LATER = [
     ({}, False),
     ({"outputs": [wrong(0.041, 0.13), RIGHT]}, False),
@@ -43,8 +48,8 @@ LATER = [
     ({"outputs": [wrong(float("inf"), diagnosis="not finite"), RIGHT]}, True),
     ({"outputs": [wrong(diagnosis="stale"), RIGHT]}, True),
     ({"outputs": [wrong(), wrong()]}, True),
-    ({"culprit": {"index": 5, "others": []}}, True),
-    ({"culprit": {"index": 3, "others": [8]}}, True),
+    ({"culprit": culprit(5, [])}, True),
+    ({"culprit": culprit(3, [8])}, True),
     ({"blame": "model"}, True),
     ({"delegated_ops": 4}, True),
 ]
@@ -80,10 +85,9 @@ def test_an_old_line_matches_as_it_did_and_the_run_says_so(cli, plugin, tmp_path
 
 def test_a_line_of_fuzz_hides_no_worse_fault_of_the_same_name(tmp_path):
     def found(*outputs):
-        campaign = _Campaign(JobRunner(), "gl", FuzzOptions())
+        campaign = Campaign(JobRunner(), "gl", FuzzOptions())
         for output in outputs:
-            lesson = {"status": "fail", "observations": []}
-            campaign.take(failed(output, model="fuzz/ADD/float/wrong", extra={"lesson": lesson}))
+            campaign.take(Lesson(failed(output, model="fuzz/ADD/float/wrong"), "fail", [], []))
         return campaign.results()[1:]
 
     baseline = recorded(tmp_path, *found(wrong(0.001), wrong(0.01)))
@@ -113,7 +117,7 @@ def test_a_line_is_not_for_a_namesake_in_the_working_folder(tmp_path, monkeypatc
 
 def test_strict_fails_on_unproved_ops_unless_the_baseline_knows_them(tmp_path):
     def exit_code(unproved, baseline=None, strict=True):
-        ops = [{"index": index, "op": "RELU"} for index in range(unproved)]
+        ops = [UnprovedOp(index, "RELU", "unexercised") for index in range(unproved)]
         report = Report([Result("m", "gl", "pass", resolution=0, unproved_ops=ops)], strict=strict)
         if baseline:
             baseline.apply(report)
@@ -130,14 +134,14 @@ def test_format_3_baselines_open():
     baseline = Baseline.load(str(FORMATS / "baseline-3.txt"))
     outputs = wrong(0.2, 0.3), RIGHT, wrong(1e9, 1, diagnosis="not finite")
     known = [
-        failed(*outputs, model="a.tflite", ops=9, culprit={"index": 3, "others": [7]}, blame="model"),
-        failed(model="fuzz/ADD/float/wrong", extra={"damage": "0.3,zeros", "triggers": ["relu"]}),
+        failed(*outputs, model="a.tflite", ops=9, culprit=culprit(3, [7]), blame="model"),
+        failed(model="fuzz/ADD/float/wrong", fuzz=FuzzFigures(damage="0.3,zeros", triggers=["relu"])),
         Result("b.tflite", "gl", "pass", unproved_ops=[{}, {}]),
         failed(wrong(1, 1, diagnosis="all zeros"), model="ops/NEG/float/rank2"),
         failed(model="driver/gl/barriers"),
     ]
     assert baseline.compare(known, strict=True) == []
-    known[1].extra["triggers"] = ["broadcast"]
+    known[1].fuzz.triggers[:] = ["broadcast"]
     assert [change.model for change in baseline.compare(known, strict=True)] == ["fuzz/ADD/float/wrong"]
 
 

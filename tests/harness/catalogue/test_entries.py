@@ -32,7 +32,7 @@ def showing(fault):
     """The fault's case, a result with its symptom, and the inputs."""
     model, ranges = case_of(fault).make()
     result = Result("", fault.backends[0], Status.CRASH if fault.kind is Kind.CRASH else Status.FAIL)
-    result.outputs = [OutputResult("", (), "float32", diagnosis=Diagnosis.NOT_FINITE)]
+    result.outputs.append(OutputResult("", (), "float32", diagnosis=Diagnosis.NOT_FINITE))
     return model.graph, result, generate(model, Recipe(0, 0), ranges)
 
 

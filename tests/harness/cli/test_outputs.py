@@ -11,7 +11,7 @@ import pytest
 
 from liteprobe.harness import Report, Result
 from liteprobe.harness.cli.outputs import Outputs
-from liteprobe.harness.fuzzing.campaign import FuzzOptions, _Campaign
+from liteprobe.harness.fuzzing.campaign import Campaign, FuzzOptions
 from liteprobe.harness.fuzzing.triage import TracedFault
 from liteprobe.harness.jobs.runner import JobRunner
 from liteprobe.lowlevel import UsageError
@@ -74,8 +74,8 @@ def test_fuzz_spares_files_where_a_reproducer_would_go():
     Path("out/gl/fault").mkdir(parents=True)
     Path("out/gl/fault/README.md").write_text("my notes")
     finding = TracedFault(Result("fuzz/fault", "gl", "fail"), write=pytest.fail)
-    _Campaign(JobRunner(), "gl", FuzzOptions(out="out"))._write(finding, 0)
-    assert "won't write over out/gl/fault/README.md" in finding.result.notes[0]
+    result = Campaign(JobRunner(), "gl", FuzzOptions(out="out"))._with_reproducer(finding, 0)
+    assert "won't write over out/gl/fault/README.md" in result.notes[0]
 
 
 @pytest.mark.parametrize("name", ["/dev/stdout", "/dev/fd/1", "/dev/stderr"])

@@ -5,20 +5,24 @@ import pytest
 
 from liteprobe.harness import Result
 from liteprobe.harness.agent.session import HOST, RESIDENT, Session
-from liteprobe.harness.commands.bench import BenchOptions, bench_subjects
+from liteprobe.harness.backends import named_backends
+from liteprobe.harness.commands.bench import bench_subjects
 from liteprobe.harness.device.agent import Agent
 from liteprobe.harness.device.connection import Connection
-from liteprobe.harness.inputs.subjects import InputOptions, load_subjects
+from liteprobe.harness.inputs.subjects import load_subjects
 from liteprobe.harness.jobs.runner import JobRunner
+from liteprobe.harness.options import Options
 from liteprobe.harness.reports.bench import speed_ups
+from liteprobe.harness.result import Timing
+from liteprobe.harness.timing import BenchOptions
 from tests import models
 
 
 def bench(model, *backends, **options):
-    inputs = InputOptions()
+    run = Options(backends=named_backends(backends))
     options = BenchOptions(**{"runs": 4, "cold": False, **options})
-    with JobRunner() as runner:
-        return bench_subjects(runner, load_subjects(model, inputs), backends, inputs, options)
+    with JobRunner(run) as runner:
+        return bench_subjects(runner, load_subjects(model, run), options)
 
 
 def test_the_command_reports_every_figure_beside_the_verdict(cli, tmp_path):
@@ -74,7 +78,7 @@ def test_backends_take_turns_and_are_judged_afterwards(monkeypatch, case):
     names = [name for name, _ in requests]
     assert "time" not in names[names.index("run") :]
     assert report.ok
-    assert "resident_ms" not in report.results[1].extra
+    assert report.results[1].timing.resident_ms is None
     assert any("no resident I/O" in note for note in report.results[1].notes)
 
 
@@ -86,7 +90,7 @@ def test_a_resident_route_that_is_wrong_fails_the_backend(monkeypatch):
 
     monkeypatch.setattr(Agent, "run_batch", spoiled)
     (result,) = bench(models.add(), "gl").results
-    assert (result.status, result.median_ms, "resident_ms" in result.extra) == ("fail", None, False)
+    assert (result.status, result.timing.median_ms, result.timing.resident_ms) == ("fail", None, None)
     assert result.reason.startswith("with resident I/O")
 
 
@@ -106,7 +110,7 @@ def test_resident_runs_copy_nothing_through_the_host_and_the_time_budget_holds()
 def test_speed_ups_are_geometric_means_over_what_both_pass():
     rows = [("a", "x", "pass", 8), ("a", "y", "pass", 1), ("b", "x", "pass", 1), ("b", "y", "pass", 2)]
     rows += [("c", "x", "pass", 100), ("c", "y", "inconclusive", 1)]
-    results = [Result(model, backend, status, median_ms=ms) for model, backend, status, ms in rows]
+    results = [Result(model, backend, status, timing=Timing(ms)) for model, backend, status, ms in rows]
     assert speed_ups(results) == ["y is 2.00x as fast as x (geometric mean of 2 models)"]
 
 

@@ -6,21 +6,22 @@ from pathlib import Path
 import pytest
 
 from liteprobe.harness import Result
+from liteprobe.harness.backends import named_backends
 from liteprobe.harness.baseline.baseline import Baseline
 from liteprobe.harness.cases import GENERATORS
 from liteprobe.harness.cases.selection import Selection, all_cases
-from liteprobe.harness.conformance.causes import assign_causes
+from liteprobe.harness.conformance.causes import likely_causes
 from liteprobe.harness.conformance.sweep import sweep
 from liteprobe.harness.device.agent import Agent
 from liteprobe.harness.jobs.runner import JobRunner
-from liteprobe.harness.options import RunOptions
+from liteprobe.harness.options import Options
 
 TESTS = Path(__file__).parents[2]
 
 
 def swept(cases, specs, **options):
-    with JobRunner(RunOptions(**options)) as runner:
-        return sweep(runner, cases, specs)
+    with JobRunner(Options(**options)) as runner:
+        return sweep(runner, cases, named_backends(specs))
 
 
 def test_the_catalogue_covers_the_op_set_under_stable_ids():
@@ -113,8 +114,7 @@ def test_failures_are_grouped_by_what_sets_them_apart():
     }
     failing = [name for name in traits if "batch > 1" in name or name == "PAD/batch 1/rank 3"]
     results = [Result(name, "gl", "fail" if name in failing else "pass") for name in traits]
-    assign_causes(results, traits)
-    assert sorted(result.cause for result in results if result.cause) == ["PAD, rank 3", *["batch > 1"] * 6]
+    assert sorted(likely_causes(results, traits).values()) == ["PAD, rank 3", *["batch > 1"] * 6]
 
 
 def test_cases_can_be_chosen_by_type_and_many_are_fully_integer():

@@ -5,16 +5,13 @@ import pytest
 
 from liteprobe.bindings import gles
 from liteprobe.harness.agent.checks import suite
+from liteprobe.harness.backends import named_backends
 from liteprobe.harness.conformance.driver_suite import COLD_AND_WARM, check_ids, planned
 from liteprobe.harness.device.agent import Agent
 from liteprobe.lowlevel.gl import devices
 from tests.harness.conformance.faults import FAULTS, intercept
 from tests.harness.helpers import run_driver_suite
 from tests.patched import PatchedDevice
-
-
-def run(backends, part, worker):
-    return run_driver_suite(backends, lambda name: part in name, worker, lambda result: None, True)
 
 
 def test_every_check_has_a_fault():
@@ -36,7 +33,7 @@ def test_a_check_passes_and_then_finds_its_fault(name, monkeypatch):
 def test_a_warm_cache_that_changes_one_bit_is_found():
     spoiled = PatchedDevice("from tests.harness.conformance import faults; faults.spoil_warm_starts()")
     with Agent() as healthy, Agent(device=spoiled) as faulty:
-        results = [run(["gl"], "cold-and-warm", worker)[0] for worker in (healthy, faulty)]
+        results = [run_driver_suite(["gl"], "cold-and-warm", worker)[0] for worker in (healthy, faulty)]
     assert [result.status for result in results] == ["pass", "fail"]
     assert "1 of 630 elements differ between cold and warm" in results[1].reason
 
@@ -59,7 +56,9 @@ def test_api_checks_run_once_a_device_and_model_checks_on_every_backend():
     backends = ["cpu", "gl", "gl:io=ssbo", "gl:device=7", "cl"]
 
     def where(part):
-        return [backend for _, backend in planned(backends, lambda name: part in name)]
+        return [
+            backend for _, backend in planned(named_backends(backends), [c for c in check_ids() if part in c])
+        ]
 
     assert where("barriers") == ["gl", "gl:device=7"]
     assert where("hand-over") == ["cl"]
@@ -69,7 +68,9 @@ def test_api_checks_run_once_a_device_and_model_checks_on_every_backend():
 
 def test_a_crash_costs_one_check(plugin):
     with Agent() as worker:
-        results = run([plugin("segfault"), plugin("stale"), "gl:device=99", "cpu"], "drift", worker)
+        results = run_driver_suite(
+            [plugin("segfault"), plugin("stale"), "gl:device=99", "cpu"], "drift", worker
+        )
     assert [result.status for result in results] == ["crash", "fail", "unavailable", "pass"]
 
 

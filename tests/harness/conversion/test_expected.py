@@ -70,7 +70,7 @@ def test_a_precompiled_model_is_held_to_what_its_source_ships(plugin):
 
 def test_scores_on_the_scale_of_boxes_are_lost():
     result, code = row(DATA / "mixed_head_int8.tflite", DATA / "head_in.npy", DATA / "head_320_out.npy")
-    assert (result.status, code, result.advisory, result.culprit["index"]) == ("fail", 1, False, 5)
+    assert (result.status, code, result.advisory, result.culprit.index) == ("fail", 1, False, 5)
     assert "channels 4 to 7" in result.reason
     assert "op 5 (CONCATENATION)" in result.reason
 

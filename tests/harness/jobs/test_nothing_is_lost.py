@@ -9,7 +9,7 @@ from xml.etree import ElementTree
 import numpy as np
 import pytest
 
-from liteprobe.harness import check
+from liteprobe.harness import Result, check
 from liteprobe.harness.device.device import Device
 from liteprobe.harness.jobs.journal import Journal
 from liteprobe.harness.reference.evaluator import Evaluator
@@ -103,11 +103,11 @@ def test_a_sweep_resumes_with_its_causes(folder, cli, plugin):
 def test_a_journal_gives_back_the_very_results(folder, case):
     results = check(case("div_then_conv"), ["cpu", "gl"]).results
     journal = Journal("name", resume=False)
-    journal.add("key", results)
+    journal.add("key", [], results)
     journal.close(keep=True)
     journal = Journal("name", resume=True)
     journal.close(keep=False)
-    assert repr(journal.finished["key"]) == repr(results)
+    assert repr(journal.recall("key", Result)) == repr(results)
 
 
 def test_a_run_does_without_a_journal_where_none_can_be_written(folder, monkeypatch):

@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from liteprobe.harness import check
-from liteprobe.harness.oracle import shelf
-from liteprobe.harness.oracle.shelf import LIMIT_VARIABLE, Shelf
+from liteprobe.harness import cache, check
+from liteprobe.harness.cache import LIMIT_VARIABLE, DiskCache
 from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.lowlevel import UsageError
 from tests import models
@@ -16,9 +15,9 @@ from tests.harness.verdict.helpers import network
 def folder(tmp_path, monkeypatch):
     """Keeps even what took no time."""
     monkeypatch.delenv(LIMIT_VARIABLE)
-    monkeypatch.setattr(shelf, "writable_cache_root", lambda: tmp_path)
-    monkeypatch.setattr(shelf, "_WORTH_KEEPING", 0)
-    monkeypatch.setattr(shelf, "_BYTES_A_SECOND", np.inf)
+    monkeypatch.setattr(cache, "writable_cache_root", lambda: tmp_path)
+    monkeypatch.setattr(cache, "_WORTH_KEEPING", 0)
+    monkeypatch.setattr(cache, "_BYTES_A_SECOND", np.inf)
     return tmp_path / "expectations"
 
 
@@ -32,7 +31,7 @@ def runs(monkeypatch):
 
 def figures(model, backend="xnnpack", **options):
     [result] = check(model, backend, **options).results
-    return result.status, result.notes, result.resolution, [output.to_json() for output in result.outputs]
+    return result.status, result.notes, result.resolution, result.to_json()["outputs"]
 
 
 def test_a_second_check_runs_no_reference_and_says_the_same(folder, runs, case):
@@ -67,7 +66,7 @@ def test_what_cpu_supplied_is_not_kept(folder):
 
 
 def test_the_entries_that_were_used_longest_ago_make_room(folder):
-    kept, made = Shelf(folder, 45_000), []
+    kept, made = DiskCache(folder, 45_000), []
     for key in (0, 1, 2, 3, 0, 4, 5, 0, 1):
         kept.get(key, lambda key=key: made.append(key) or {"a": np.zeros(10_000, "u1")})
     assert made == [0, 1, 2, 3, 4, 5, 1]
@@ -79,4 +78,4 @@ def test_the_limit_can_turn_it_off(folder, monkeypatch):
     assert (figures(network())[0], folder.exists()) == ("pass", False)
     monkeypatch.setenv(LIMIT_VARIABLE, "lots")
     with pytest.raises(UsageError, match=LIMIT_VARIABLE):
-        Shelf.usual()
+        DiskCache.usual()

@@ -4,6 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
+from liteprobe.harness import check
 from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.lowlevel.errors import ClosedError, UsageError
 from liteprobe.lowlevel.model import GraphBuilder, Value
@@ -57,7 +58,7 @@ def test_an_output_of_the_given_inputs_alone_is_exercised_too():
 
 def test_misuse():
     with pytest.raises(UsageError, match="samples"):
-        make_oracle(network(), samples=0)
+        check(network(), "cpu", samples=0)
     with make_oracle(network()) as oracle, pytest.raises(UsageError, match="precision"):
         oracle.bands(0, "fp8")
     with pytest.raises(ClosedError):

@@ -29,7 +29,7 @@ def test_an_overflow_fails_and_blames_the_model(cli, case):
     assert "To mend it" in ruined["reason"]
     assert (healthy["status"], "blame" in healthy) == ("pass", False)
     found = bisect(Subject(Model.load(case("overflows_fp16"))), "webgpu:precision=fp16")
-    assert (found.blame, found.culprit["op"], "builds" in found.extra) == ("model", "MUL", False)
+    assert (found.blame, found.culprit.op, found.builds is not None) == ("model", "MUL", False)
 
 
 def test_a_constant_that_fp16_cannot_hold_is_named():
@@ -56,7 +56,7 @@ def group_norm_decomposed_as(decomposition):
 
 def test_a_composite_whose_decomposition_is_a_stub_blames_the_model():
     stub = one(group_norm_decomposed_as(lambda d, x: d.op("SUB", x, x)), "webgpu")
-    assert (stub.status, stub.blame, stub.culprit["op"]) == ("fail", "model", "STABLEHLO_COMPOSITE")
+    assert (stub.status, stub.blame, stub.culprit.op) == ("fail", "model", "STABLEHLO_COMPOSITE")
     assert "true decomposition" in stub.reason
     other = one(group_norm_decomposed_as(lambda d, x: d.op("TANH", x)), "webgpu", pieces="always")
     assert (other.status, other.blame) == ("fail", "backend")
@@ -83,8 +83,8 @@ def test_a_fault_in_an_op_on_the_cpu_is_the_runtimes(backend_with, plugin):
     fault = fault_in(model, 1, "negated filter")
     backend_with(Agent, open=lambda self, part, spec: Agent.open(self, faults.plant(part, fault), spec))
     right, wrong, cpu = check(model, [plugin("correct"), plugin("wrong"), "cpu"]).results
-    assert (right.status, right.blame, right.culprit["op"]) == ("fail", "runtime", "CONV_2D")
-    assert (wrong.blame, wrong.culprit["op"], cpu.blame) == ("backend", "ADD", "runtime")
+    assert (right.status, right.blame, right.culprit.op) == ("fail", "runtime", "CONV_2D")
+    assert (wrong.blame, wrong.culprit.op, cpu.blame) == ("backend", "ADD", "runtime")
 
 
 def test_a_crash_in_tflites_own_kernel_is_the_runtimes(plugin):
@@ -100,7 +100,7 @@ def test_a_crash_in_tflites_own_kernel_is_the_runtimes(plugin):
         assert (result.status, result.blame) == ("crash", "runtime")
         assert result.reason.endswith("while building the model, as it does on cpu, without the delegate")
     found = bisect(Subject(model), "webgpu")
-    assert (found.blame, found.culprit["index"]) == ("runtime", 2)
+    assert (found.blame, found.culprit.index) == ("runtime", 2)
 
 
 @pytest.mark.parametrize("mode", ["crash-when-applied", "segfault"])
@@ -157,13 +157,13 @@ def attention_of_two_int8_constants():
 def test_a_wrong_op_on_stored_operands_is_named(backend):
     model = attention_of_two_int8_constants()
     for result in one(model, backend), bisect(Subject(model), backend):
-        assert (result.status, result.blame, result.culprit["index"]) == ("fail", "runtime", 3)
+        assert (result.status, result.blame, result.culprit.index) == ("fail", "runtime", 3)
 
 
 def test_bisect_does_not_blame_an_op_that_only_keeps_the_delegate_in_use():
     options = InputOptions(rtol=1e-3)  # which turns the pieces off
     result = bisect(Subject(attention_of_two_int8_constants()), "xnnpack", options=options)
-    assert (result.status, result.culprit["index"]) == ("fail", 3)
+    assert (result.status, result.culprit.index) == ("fail", 3)
 
 
 def test_strict_accepts_only_passes_and_what_a_baseline_knows(cli, case, tmp_path):
@@ -201,7 +201,7 @@ def test_an_error_that_the_driver_logged_leads_the_reason(backend_with, plugin):
 
 def test_bisect_names_the_ops_whose_outputs_are_lost(case):
     result = bisect(Subject(Model.load(case("layer_norm_exposed"))), "webgpu")
-    assert (result.culprit["index"], result.culprit["others"]) == (3, [4])
+    assert (result.culprit.index, result.culprit.others) == (3, [4])
     assert "is lost" in result.reason
 
 

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from liteprobe.harness import check
+from liteprobe.harness.result import UnprovedOp
 from liteprobe.lowlevel import Model
 from liteprobe.lowlevel.model import GraphBuilder, Quantization
 from liteprobe.lowlevel.runners.registry import open_runner
@@ -84,7 +85,7 @@ def test_a_degenerate_scale_is_a_note_only_while_it_reaches_no_output(case):
     path = case("tiny_scale_mul_3e-35")
     result = one(path, "cpu")
     assert any("degenerate scale 3e-35" in note for note in result.notes)
-    assert result.unproved_ops == [{"index": 0, "op": "MUL"}]
+    assert result.unproved_ops == [UnprovedOp(0, "MUL", "unexercised")]
     graph = Model.load(path).graph
     assert one(Model.from_graph(replace(graph, outputs=(2, 3))), "cpu").status == "fail"
 

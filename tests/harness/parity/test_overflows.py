@@ -16,7 +16,7 @@ HALF = "gl:precision=fp16"
 def test_wrong_labels_behind_an_overflow_blame_the_model(case):
     for name in ("loud_classifier_labels", "loud_classifier_logits"):
         half, single = check(case(name), [HALF, "gl"]).results
-        assert (half.status, half.blame, half.culprit["index"]) == ("fail", "model", 3)
+        assert (half.status, half.blame, half.culprit.index) == ("fail", "model", 3)
         assert "op 3 (MUL) reaches" in half.reason
         assert single.status == "pass"
 
@@ -43,7 +43,7 @@ TAILS = {
 @pytest.mark.parametrize("tail", TAILS)
 def test_an_overflow_behind_any_jump_blames_the_model(tail):
     result = one(loud(TAILS[tail]), "webgpu:precision=fp16")
-    assert (result.status, result.blame, result.culprit["op"]) == ("fail", "model", "MUL"), result.reason
+    assert (result.status, result.blame, result.culprit.op) == ("fail", "model", "MUL"), result.reason
 
 
 def test_an_overflow_that_does_no_damage_passes():
@@ -79,7 +79,7 @@ def test_a_32_bit_sum_that_wraps_around_blames_the_model(case, cli, tmp_path):
     narrow, golden = case("int16_conv_int32_bias"), tmp_path / "golden"
     cli("record", narrow, "--range", "0.5,1", "-o", golden, expect=0)
     for result in one(narrow, "cpu", ranges=(0.5, 1)), one(narrow, "cpu", golden=golden):
-        assert (result.status, result.blame, result.culprit["op"]) == ("fail", "model", "CONV_2D")
+        assert (result.status, result.blame, result.culprit.op) == ("fail", "model", "CONV_2D")
         assert ("overflows" in result.reason, "int64 bias" in result.reason) == (True, True)
     assert one(narrow, "cpu").status == "pass"
     assert one(case("int16_dense_int64_bias"), "cpu", ranges=(0.5, 1)).status == "pass"
@@ -110,7 +110,7 @@ def with_saturated_bias(scale, tail_weight=None):
 )
 def test_a_saturated_bias_fails_where_it_does_damage(scale, tail_weight):
     wrapping, in_floats = check(with_saturated_bias(scale, tail_weight), ["cpu", "cl"]).results
-    assert (wrapping.status, wrapping.blame, wrapping.culprit["index"]) == ("fail", "model", 0)
+    assert (wrapping.status, wrapping.blame, wrapping.culprit.index) == ("fail", "model", 0)
     assert in_floats.status == "pass"
 
 
@@ -122,7 +122,7 @@ def test_a_saturated_bias_that_moves_no_output_is_a_note_and_hides_no_fault(back
     assert any("wraps around in op 0" in note for note in result.notes)
     backend_with(fault=fault_in(model, 1))
     result = one(model, "xnnpack")
-    assert (result.status, result.blame, result.culprit["index"]) == ("fail", "backend", 1)
+    assert (result.status, result.blame, result.culprit.index) == ("fail", "backend", 1)
 
 
 def test_an_overflow_that_a_swamped_output_could_hide_is_no_pass(backend_with):

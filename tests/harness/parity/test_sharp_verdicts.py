@@ -11,6 +11,7 @@ from liteprobe.harness.inputs.subjects import Subject
 from liteprobe.harness.oracle import influence
 from liteprobe.harness.oracle.golden import load_golden
 from liteprobe.harness.parity.borders import with_float_borders
+from liteprobe.harness.result import UnprovedOp
 from liteprobe.harness.status import Status
 from liteprobe.lowlevel import Model
 from liteprobe.lowlevel.model import GraphBuilder, Quantization, Value
@@ -66,7 +67,7 @@ def test_a_fault_in_what_later_ops_discard_is_caught_by_its_piece(backend_with, 
     backend_with(fault=fault_in(model, 0, kind))
     assert one(model, "xnnpack", pieces="never").status == "pass"
     result = one(model, "xnnpack")
-    assert (result.status, result.culprit["index"]) == ("fail", 0)
+    assert (result.status, result.culprit.index) == ("fail", 0)
 
 
 def test_a_small_fault_that_later_ops_spread_is_not_called_low_precision(backend_with):
@@ -76,7 +77,7 @@ def test_a_small_fault_that_later_ops_spread_is_not_called_low_precision(backend
     )
     assert one(model, "xnnpack", pieces="never").outputs[0].diagnosis == "lower precision"
     result = one(model, "xnnpack")
-    assert (result.status, result.culprit["index"], result.outputs[0].diagnosis) == ("fail", 0, None)
+    assert (result.status, result.culprit.index, result.outputs[0].diagnosis) == ("fail", 0, None)
     assert "fp16" not in result.reason
     assert "elements are wrong" in result.outputs[0].reason
 
@@ -117,7 +118,7 @@ def test_a_fault_that_noise_buries_is_named_by_its_piece_in_one_more_build(backe
     assert any("resolution is coarse" in note for note in whole.notes)
     builds.clear()
     result = one(model, "xnnpack")
-    assert (result.status, result.blame, result.culprit["index"]) == ("fail", "backend", 2)
+    assert (result.status, result.blame, result.culprit.index) == ("fail", "backend", 2)
     assert result.reason.startswith("op 2 (CONV_2D) is wrong")
     assert builds == [1, 13, 1]  # the whole, all pieces, and the faulty one alone
 
@@ -127,7 +128,7 @@ def test_bisect_finds_what_only_a_piece_shows(tmp_path):
     with faults.FaultyAgent() as agent:
         agent.fault = fault_in(model, 2)
         result = bisect(Subject(model), "xnnpack", tmp_path, worker=agent)
-    assert (result.culprit["index"], len(Model.load(result.reproducer).graph.ops)) == (2, 1)
+    assert (result.culprit.index, len(Model.load(result.reproducer).graph.ops)) == (2, 1)
 
 
 def test_a_sharp_float_model_needs_no_pieces_unless_asked():
@@ -158,9 +159,9 @@ def test_twice_the_resolution_in_one_element_fails(backend_with, model):
 @pytest.mark.parametrize("name", ["idle_delegated", "one_in_200", "dead_op"])
 def test_zeros_from_ops_that_reach_no_output_never_pass(case, plugin, name):
     zeros, right = check(case(name), [plugin("zeros"), plugin("correct")]).results
-    assert (zeros.status, zeros.culprit["op"], right.status, right.pieces) == ("fail", "MUL", "pass", 1)
+    assert (zeros.status, zeros.culprit.op, right.status, right.pieces) == ("fail", "MUL", "pass", 1)
     whole = one(case(name), plugin("zeros"), pieces="never")
-    assert (whole.status, [entry["op"] for entry in whole.unproved_ops]) == ("inconclusive", ["MUL"])
+    assert (whole.status, [entry.op for entry in whole.unproved_ops]) == ("inconclusive", ["MUL"])
 
 
 def test_zeroed_scores_fail_beside_large_boxes(case, plugin):
@@ -182,7 +183,7 @@ def test_an_op_that_nothing_exercises_is_listed(cli, tmp_path):
     b = GraphBuilder()
     x = b.input(models.SHAPE)
     model = b.model(b.op("ADD", x, b.op("RELU", b.op("SUB", x, [9.0]))))
-    assert one(model, "xnnpack").unproved_ops == [{"index": 1, "op": "RELU"}]
+    assert one(model, "xnnpack").unproved_ops == [UnprovedOp(1, "RELU", "unexercised")]
     done = cli("check", models.saved(model, tmp_path), "-b", "xnnpack", "-v", expect=0)
     assert "in 2 pieces" in done.stdout
     assert "nothing exercised op 1 (RELU)" in done.stdout
@@ -211,7 +212,7 @@ def chain():
 
 def test_a_fault_that_the_cut_made_is_a_note(plugin):
     result = one(chain(), plugin("wrong-as-output"), pieces="always")
-    assert (result.status, [entry["index"] for entry in result.unproved_ops]) == ("pass", [0])
+    assert (result.status, [entry.index for entry in result.unproved_ops]) == ("pass", [0])
     assert any("the cut made that fault" in note for note in result.notes)
 
 
@@ -251,7 +252,7 @@ def test_a_piece_is_not_failed_for_a_border_that_the_whole_model_never_has(backe
     assert any("right between floats" in note for note in result.notes)
     assert one(inner, "xnnpack").status == "fail"
     backend_with(FloatsOnly, fault=fault_in(model, 3))
-    assert one(model, "xnnpack").culprit["index"] == 3
+    assert one(model, "xnnpack").culprit.index == 3
 
 
 def test_a_shader_that_breaks_only_in_a_piece_is_no_failure(backend_with):
@@ -264,7 +265,7 @@ def test_a_shader_that_breaks_only_in_a_piece_is_no_failure(backend_with):
 
     backend_with(open=open_with_log, stderr="")
     result = one(whole, "xnnpack")
-    assert (result.status, [entry["index"] for entry in result.unproved_ops]) == ("pass", [2])
+    assert (result.status, [entry.index for entry in result.unproved_ops]) == ("pass", [2])
 
 
 def test_a_refused_piece_spares_the_others_and_is_told(backend_with):
@@ -287,7 +288,7 @@ def test_a_golden_carries_pieces(cli, backend_with, tmp_path):
     cli("record", path, "-o", tmp_path / "without", "--pieces", "never", expect=0)
     assert one(path, "xnnpack", golden=tmp_path / "with").status == "pass"
     backend_with(fault=fault_in(model, 2))
-    assert one(path, "xnnpack", golden=tmp_path / "with").culprit["index"] == 2
+    assert one(path, "xnnpack", golden=tmp_path / "with").culprit.index == 2
     assert any(
         "record it with --pieces" in note for note in one(path, "xnnpack", golden=tmp_path / "without").notes
     )

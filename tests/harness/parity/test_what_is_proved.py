@@ -5,6 +5,10 @@ import json
 import numpy as np
 import pytest
 
+from liteprobe.harness import Report
+from liteprobe.harness.reports.output import render
+from liteprobe.harness.reports.wording import proof
+from liteprobe.harness.result import UnprovedOp
 from liteprobe.lowlevel.model import GraphBuilder, Quantization
 from tests import models
 from tests.harness.parity.helpers import fault_in, one
@@ -83,7 +87,11 @@ def test_a_crash_that_only_the_cut_provokes_leaves_its_op_unproved(plugin):
     x = b.input(models.SHAPE)
     model = b.model(b.op("ADD", b.op("MUL", x, x), x))
     result = one(model, plugin("abort-on-cut-mul"), pieces="always")
-    assert (result.status, result.pieces, result.unproved_ops) == ("pass", 1, [{"index": 0, "op": "MUL"}])
+    assert (result.status, result.pieces, result.unproved_ops) == (
+        "pass",
+        1,
+        [UnprovedOp(0, "MUL", "piece-crashed")],
+    )
 
 
 def barely_moving(then=None):
@@ -96,7 +104,9 @@ def barely_moving(then=None):
 
 def test_an_op_whose_tolerance_is_as_wide_as_its_range_is_unproved():
     result = one(barely_moving("ADD"), "xnnpack")
-    assert (result.status, result.unproved_ops) == ("pass", [{"index": 0, "op": "ADD"}])
+    assert (result.status, result.unproved_ops) == ("pass", [UnprovedOp(0, "ADD", "wide-tolerance")])
+    assert proof(result).endswith("; the tolerance is too wide to prove op 0 (ADD)")
+    assert "too wide to prove it" in render("html", Report([result]))
     assert result.resolution < 0.01 < 1 <= result.whole_resolution
     assert any("as wide as the range for op 0" in note for note in result.notes)
     assert one(barely_moving("ADD"), "xnnpack", pieces="never").unproved_ops == result.unproved_ops
@@ -116,4 +126,4 @@ def test_exact_labels_do_not_vouch_for_their_scores(backend_with):
     model = b.model(b.op("ARG_MAX", scores, np.int32(1), dtype="int32", output_type=2))
     backend_with(fault=fault_in(model, 0, "small scale"))
     result = one(model, "xnnpack")
-    assert (result.status, result.culprit["index"]) == ("fail", 0)
+    assert (result.status, result.culprit.index) == ("fail", 0)

@@ -12,6 +12,7 @@ from liteprobe.harness.oracle.band import fixed_band
 from liteprobe.harness.oracle.computed import Sampling, compute_oracle
 from liteprobe.harness.reference import tracer
 from liteprobe.harness.reference.evaluator import Evaluator
+from liteprobe.harness.result import UnprovedOp
 from liteprobe.harness.verdict.judge import Judge
 from liteprobe.lowlevel import UnsupportedError, UsageError, open_runner
 from liteprobe.lowlevel.model import GraphBuilder, Model, Value
@@ -98,7 +99,7 @@ def test_wrong_recurrent_weights_show_from_the_second_step_on():
 @pytest.mark.parametrize("steps", [0, 1001])
 def test_an_impossible_number_of_steps_is_refused(steps):
     with pytest.raises(UsageError, match="steps"):
-        compute_oracle(rnn(), Sampling(steps=steps), None)
+        check(rnn(), "cpu", steps=steps)
 
 
 @pytest.mark.parametrize(
@@ -159,7 +160,10 @@ def test_the_ops_around_a_custom_op_are_held_tightly():
 
 def test_cpu_does_not_prove_an_op_that_it_supplied_itself():
     [result] = check(with_a_custom_op(), "cpu").results
-    assert (result.status, result.unproved_ops) == ("pass", [{"index": 1, "op": "AudioSpectrogram"}])
+    assert (result.status, result.unproved_ops) == (
+        "pass",
+        [UnprovedOp(1, "AudioSpectrogram", "no-reference")],
+    )
 
 
 def test_a_cut_keeps_the_ops_that_only_have_effects():

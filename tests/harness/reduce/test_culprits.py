@@ -43,7 +43,7 @@ def test_the_buried_nan_lane(cli, case, tmp_path):
 
 def test_a_fault_from_exposing_a_tensor_is_found_where_the_model_has_it(case):
     result = bisect(Subject(Model.load(case("output_also_consumed"))), "gl")
-    assert (result.culprit["op"], result.culprit["shows_with"]) == ("ADD", [1])
+    assert (result.culprit.op, result.culprit.shows_with) == ("ADD", [1])
 
 
 @pytest.mark.parametrize("kind", faults.IN_ONE_OP)
@@ -51,8 +51,8 @@ def test_a_planted_fault_is_named_and_shrunk(faulty, kind, tmp_path):
     model = network((1, 20, 20, 3), blocks=5)
     faulty.fault = fault_at(model, 8, kind)
     result = bisect(Subject(model), "xnnpack", tmp_path, worker=faulty)
-    assert (result.culprit["index"], result.culprit["explains_all"]) == (8, True)
-    assert result.extra["builds"]["search"] <= 6
+    assert (result.culprit.index, result.culprit.explains_all) == (8, True)
+    assert result.builds["search"] <= 6
     small = Model.load(result.reproducer)
     assert len(small.graph.ops) == 1
     assert small.inputs[0].size <= 16
@@ -69,7 +69,7 @@ def test_a_second_fault_is_found_too():
 
     with Twice() as worker:
         culprit = bisect(Subject(model), "xnnpack", worker=worker).culprit
-    assert (culprit["index"], culprit["others"], culprit["explains_all"]) == (2, [10], True)
+    assert (culprit.index, culprit.others, culprit.explains_all) == (2, [10], True)
 
 
 def test_a_fault_that_only_a_cut_has_is_not_blamed():
@@ -85,7 +85,7 @@ def test_a_fault_that_only_a_cut_has_is_not_blamed():
 
     with WrongWhenLast() as worker:
         culprit = bisect(Subject(model), "xnnpack", worker=worker).culprit
-    assert (culprit["index"], culprit["others"]) == (11, [])
+    assert (culprit.index, culprit.others) == (11, [])
 
 
 def test_an_op_that_the_reference_lacks(faulty, tmp_path):
@@ -95,7 +95,7 @@ def test_an_op_that_the_reference_lacks(faulty, tmp_path):
     model = network(head=head)
     faulty.fault = fault_at(model, 8)
     result = bisect(Subject(model), "xnnpack", tmp_path, worker=faulty)
-    assert (result.culprit["index"], result.culprit["op"]) == (8, "LOG_SOFTMAX")
+    assert (result.culprit.index, result.culprit.op) == (8, "LOG_SOFTMAX")
     assert len(Model.load(result.reproducer).graph.ops) == 1
 
 
@@ -104,7 +104,7 @@ def test_crashes_and_hangs(plugin, mode, status, tmp_path):
     b = GraphBuilder()
     x = b.op("TANH", b.op("NEG", b.input((1, 2, 2, 1))))
     result = bisect(Subject(b.model(b.op("ABS", b.op("ADD", x, x)))), plugin(mode), tmp_path, timeout=3)
-    assert (result.status, result.culprit["index"], result.culprit["op"]) == (status, 2, "ADD")
+    assert (result.status, result.culprit.index, result.culprit.op) == (status, 2, "ADD")
     assert "--timeout 3" in (tmp_path / "README.md").read_text()
 
 
@@ -138,7 +138,7 @@ def test_a_stale_op(plugin):
     b = GraphBuilder()
     x = b.op("TANH", b.input((1, 4, 4, 2)))
     result = bisect(Subject(b.model(b.op("NEG", b.op("MUL", x, x)))), plugin("stale"))
-    assert result.culprit["op"] == "MUL"
+    assert result.culprit.op == "MUL"
     assert "stale" in result.reason
 
 

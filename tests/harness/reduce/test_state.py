@@ -8,7 +8,7 @@ import numpy as np
 
 from liteprobe.harness.device.agent import Agent
 from liteprobe.harness.inputs.subjects import InputOptions, Subject
-from liteprobe.harness.reduce.parts import Cutter, Trials
+from liteprobe.harness.reduce.parts import Cutter
 from liteprobe.lowlevel.model import GraphBuilder, Model, Value
 from tests.benchmarks import faults
 from tests.harness.helpers import bisect
@@ -28,7 +28,7 @@ def test_an_op_is_fed_what_the_state_held_at_the_failing_step(tmp_path):
     with faults.FaultyAgent() as worker:
         worker.fault = faults.Fault("small scale", 4, "product", 0.9)
         result = bisect(Subject(model), "xnnpack", tmp_path, worker=worker)
-    assert (result.culprit["op"], result.culprit["shows_with"]) == ("MUL", [])
+    assert (result.culprit.op, result.culprit.shows_with) == ("MUL", [])
     assert [op.name for op in Model.load(result.reproducer).graph.ops] == ["MUL"]
     assert not list(tmp_path.glob("before_*"))
 
@@ -38,8 +38,8 @@ def test_a_piece_with_state_is_tried_on_the_steps_that_the_model_gave_it():
     state, weights = b.add(Value("h", ROW, variable=True)), np.eye(8)
     model = b.model(b.op("RNN", b.op("NEG", b.input(ROW)), weights, weights, np.zeros(8), state))
     steps = rng.normal(size=(3, 1, *ROW)).astype(np.float32)
-    piece = Cutter(model, [list(step) for step in steps], None).piece([1])
-    with Trials(None, None, "xnnpack", InputOptions(), None, print).oracle(piece) as oracle:
+    piece = Cutter(model, [list(step) for step in steps], None).part([1])
+    with piece.oracle(InputOptions(), None) as oracle:
         assert np.array_equal(oracle.steps_to(2), -steps)
 
 
@@ -62,7 +62,7 @@ def test_a_reproducer_repeats_the_steps_before_the_failing_one(tmp_path):
     (tmp_path / "README.md").write_text("# A liteprobe reproducer")
     with WrongMemory() as worker:
         result = bisect(Subject(b.model(b.op("TANH", hidden))), "cpu:threads=1", tmp_path, worker=worker)
-    assert result.culprit["op"] == "RNN"
+    assert result.culprit.op == "RNN"
 
     h = np.zeros(ROW)
     for path in [*sorted(tmp_path.glob("before_*_input_0.npy")), tmp_path / "input_0.npy"]:

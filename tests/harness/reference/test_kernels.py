@@ -110,7 +110,7 @@ def test_every_other_type_that_a_kernel_takes(dtype):
 def test_quantize_rounds_and_saturates_and_dequantize_undoes_it():
     b = GraphBuilder()
     stored = b.op("QUANTIZE", b.input((1, 99)), dtype="int8", quantization=Quantization((2**-8,), (20,)))
-    [(ours, theirs)] = both(b.model(b.op("DEQUANTIZE", stored)))
+    [(ours, theirs)] = both(b.model(b.op("DEQUANTIZE", stored)), {0: (-1, 1)})
     np.testing.assert_array_equal(ours, theirs)
     assert (ours.min(), ours.max()) == (-148 / 256, 107 / 256)
 

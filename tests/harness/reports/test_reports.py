@@ -11,6 +11,7 @@ from rich.console import Console
 from liteprobe.harness import Report, Result, check
 from liteprobe.harness.reports.checking import show_report
 from liteprobe.harness.reports.output import render
+from liteprobe.harness.result import Fallback, Layer, UnprovedOp
 from liteprobe.harness.verdict.output import OutputResult
 from liteprobe.lowlevel import Model
 from tests import models
@@ -23,12 +24,9 @@ def report(plugin):
     graph = models.add().graph
     values = tuple(replace(value, name=f"{HOSTILE}{index}") for index, value in enumerate(graph.values))
     found = check(Model.from_graph(replace(graph, values=values), HOSTILE), ["cpu", plugin("wrong")])
-    for result in found.results:
-        result.device = result.stderr = HOSTILE
-    found.results[1].layers = [
-        {"index": 0, "op": HOSTILE, "error": 0.0, "allowance": 1e-6},
-        {"index": 1, "op": "DIV", "error": float("inf"), "allowance": 1e-6},
-    ]
+    found.results = [replace(result, device=HOSTILE, stderr=HOSTILE) for result in found.results]
+    layers = [Layer(0, HOSTILE, "pass", "", 0.0, 1e-6), Layer(1, "DIV", "fail", "", float("inf"), 1e-6)]
+    found.results[1] = replace(found.results[1], layers=layers)
     return found
 
 
@@ -111,8 +109,12 @@ def wrong_by(error, ratio):
         ("fail", wrong_by(1.2, 1e5), "fail, garbage"),
         ("fail", wrong_by(0.03, 1e3), "fail, 3% off"),
         ("fail", wrong_by(1e-5, 1.26), "fail, 1.3× tolerance"),
-        ("pass", {"delegated_ops": 9, "total_ops": 10, "cpu_share": 0.99}, "pass, 99% on CPU"),
-        ("pass", {"unproved_ops": [{"index": 1, "op": "RELU"}]}, "pass, 1 op unproved"),
+        (
+            "pass",
+            {"delegated_ops": 9, "total_ops": 10, "fallback": Fallback(cpu_share=0.99)},
+            "pass, 99% on CPU",
+        ),
+        ("pass", {"unproved_ops": [UnprovedOp(1, "RELU", "unexercised")]}, "pass, 1 op unproved"),
     ],
 )
 def test_a_cell_says_what_the_status_would_hide(status, fields, cell):

@@ -1,0 +1,56 @@
+"""Backends as the harness knows them: a parsed spec, its traits, and those that run unless one is named."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from ..lowlevel.runners.registry import parse_spec
+from ..lowlevel.runners.spec import split
+from .inputs.subjects import require_type
+
+
+@dataclass(frozen=True)
+class BackendTraits:
+    """The defaults are those of a GPU delegate."""
+
+    is_tflite_alone: bool = False  # so that a failure is the runtime's
+    uses_tflite: bool = True
+    compiles: bool = True  # and so has caches
+    in_googles_package: bool = False  # so that a reproducer runs without liteprobe
+    is_rare: bool = False  # so that its absence goes unsaid
+
+
+_TRAITS = {
+    "cpu": BackendTraits(is_tflite_alone=True, compiles=False, in_googles_package=True),
+    "tflite-runtime": BackendTraits(is_tflite_alone=True, compiles=False),
+    "xnnpack": BackendTraits(compiles=False, in_googles_package=True),
+    "cl": BackendTraits(uses_tflite=False),
+    "webgpu": BackendTraits(in_googles_package=True),
+    "gpu": BackendTraits(is_rare=True),
+    "nnapi": BackendTraits(is_rare=True),
+}
+
+
+class Backend(str):
+    """A spec such as `gl:io=ssbo`. It equals its text, which is what agents and reports take."""
+
+    def __init__(self, spec: str) -> None:
+        self.name, self.pairs = split(spec)
+        self.traits = _TRAITS.get(self.name, BackendTraits())
+
+
+USUAL = tuple(map(Backend, ("cpu", "xnnpack", "gl", "gl:io=ssbo", "cl", "webgpu", "tflite-runtime")))
+RARE = tuple(Backend(name) for name, traits in _TRAITS.items() if traits.is_rare)
+ACCELERATED = tuple(backend for backend in USUAL if not backend.traits.is_tflite_alone)
+SWEPT = tuple(backend for backend in ACCELERATED if not backend.pairs)
+
+
+def named_backends(backends: str | Sequence[str] | None) -> tuple[Backend, ...]:
+    """Checks the specs and drops repeats."""
+    require_type("backends", backends, Iterable | None, "a spec or a list of specs")
+    specs = [backends] if isinstance(backends, str) else [] if backends is None else list(backends)
+    for spec in specs:
+        require_type("a backend", spec, str, "a spec such as 'gl'")
+        parse_spec(spec)
+    return tuple(map(Backend, dict.fromkeys(specs)))
