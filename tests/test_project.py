@@ -166,3 +166,9 @@ def test_a_skipped_test_fails_this_suite(pytester):
     pytester.makeconftest((ROOT / "tests/conftest.py").read_text())
     pytester.makepyfile("import pytest\ndef test_gpu(): pytest.skip('no driver')")
     pytester.runpytest_subprocess().assert_outcomes(failed=1)
+
+
+def test_the_tools_for_models_import_no_driver():
+    names = python("import sys, liteprobe.lowlevel.model; print(*sys.modules)").split()
+    assert "liteprobe.lowlevel.model.edit" in names
+    assert [name for name in names if {"gl", "cl", "egl", "gles", "opencl"} & set(name.split("."))] == []
