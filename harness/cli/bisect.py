@@ -23,7 +23,7 @@ from .running import conduct, files_read
 @click.command("bisect")
 @click.argument("model")
 @click.option("-o", "--out", metavar="DIR", help="Shrink the fault and write a reproducer into this folder.")
-@click.option("--layers", is_flag=True, help="Also run each op alone, and list its error and allowance.")
+@click.option("--layers", is_flag=True, help="Also run each op alone, and list its error and tolerance.")
 @flags.options(flags.BACKENDS, flags.INPUTS, flags.DEVICE)
 @flags.outputs(flags.REPORTS)
 def command(model: str, out: str | None, layers: bool, options: Options, outputs: Outputs) -> int:

@@ -152,7 +152,7 @@ class ComputedOracle(Oracle):
                     self._begin("influence", partial(interior.influence, self._foreseen))
         if self._extras:
             kinds = ", ".join(dict.fromkeys(str(sequence[0][0]) for sequence in self._extras))
-            self.notes.append(f"the usual inputs left an output idle, so others were added: {kinds}")
+            self.notes.append(f"the usual inputs barely moved an output, so others were added: {kinds}")
 
     def _leave_to_cpu(self, lacking: str) -> None:
         self._store.close()

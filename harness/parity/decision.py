@@ -23,7 +23,7 @@ from .trial import Trial
 _SOFTWARE = "this verdict comes from a software driver, and says nothing of a GPU's"
 _STUB = (
     "the model's decomposition gives the same result for every input, and the backend gives another, as its "
-    "own kernel for the composite would. To mend it, export the model with a true decomposition"
+    "own kernel for the composite would. To fix it, export the model with a true decomposition"
 )
 _SUM_CURES = {
     Limit.INT16_SUM: "give that op an int64 bias, which makes its sum 64 bits wide",
@@ -262,7 +262,7 @@ def _wrapped(trial: Trial, whole: Decision, ruins: list[Ruin]) -> Decision:
     reason = (
         f"the 32-bit sum of {listed(trial.model.graph, culprits[:1])} overflows on the reference's own "
         f"inputs: {first.seen}, by up to {first.damage:.0%} of its range. "
-        f"To mend it, {_SUM_CURES[first.limit]}"
+        f"To fix it, {_SUM_CURES[first.limit]}"
     )
     if whole.status in WRONG_NUMBERS:
         reason += f". In the whole model, {whole.reason}"
@@ -276,7 +276,7 @@ def _ruined(ruin: Ruin) -> str:
         fix = "use a number within that range, such as -1e4 for a mask, or run the model at fp32"
     else:
         fix = "scale the numbers down before that op, or run the model at fp32"
-    return f"{ruin.seen}, from the model's own range: {ruin.overflow}. To mend it, {fix}"
+    return f"{ruin.seen}, from the model's own range: {ruin.overflow}. To fix it, {fix}"
 
 
 def _only_after_others(crash: Stopped) -> str:

@@ -33,7 +33,7 @@ def show_bisection(console: Console, report: Report, timeout: float) -> None:
 
 
 def _layers_table(layers: Sequence[Layer]) -> Table:
-    headers = ("error", "allowance", "ratio")
+    headers = ("error", "tolerance", "ratio")
     table = make_table("index", "op", *headers, "status", right=("index", *headers))
     for layer in layers:
         figures = map(number, (layer.error, layer.allowance, layer.ratio))

@@ -26,7 +26,7 @@ def test_an_overflow_fails_and_blames_the_model(cli, case):
     ruined, healthy = json.loads(cli("check", *arguments, "--json", "-", expect=1).stdout)["results"]
     assert (ruined["status"], ruined["blame"], ruined["culprit"]["op"]) == ("fail", "model", "MUL")
     assert ruined["outputs"][0]["status"] == "fail"
-    assert "To mend it" in ruined["reason"]
+    assert "To fix it" in ruined["reason"]
     assert (healthy["status"], "blame" in healthy) == ("pass", False)
     found = bisect(Subject(Model.load(case("overflows_fp16"))), "webgpu:precision=fp16")
     assert (found.blame, found.culprit.op, found.builds is not None) == ("model", "MUL", False)
