@@ -1,7 +1,9 @@
 import ast
+import re
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 from graphlib import TopologicalSorter
 from pathlib import Path
 from shutil import copy, copytree, ignore_patterns
@@ -96,6 +98,14 @@ def test_no_command_imports_another():
     commands = set((ROOT / "harness/commands").glob("[a-z]*.py"))
     assert len(commands) >= 7
     assert [path.stem for path in commands if commands.intersection(imported_modules(path))] == []
+
+
+def test_no_public_class_name_has_two_meanings():
+    paths = [path for layer in LAYERS for path in (ROOT / layer).rglob("*.py")]
+    names = Counter(
+        name for path in paths for name in re.findall(r"^class ([A-Z]\w*)", path.read_text(), re.M)
+    )
+    assert [name for name, count in names.items() if count > 1] == []
 
 
 def python(code):

@@ -111,11 +111,9 @@ class _Quantizer:
         return grid
 
     def store_weights(self, op: Op, roles: Weights) -> None:
-        index, dtype, activations = (
-            op.inputs[roles.operand],
-            self.number_type.weights,
-            self.number_type.activations,
-        )
+        index = op.inputs[roles.operand]
+        dtype = self.number_type.weights
+        activations = self.number_type.activations
         data = self.values[index].data
         if data is None or dtype is None:
             return

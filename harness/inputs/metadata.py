@@ -37,13 +37,8 @@ class Stated:
 def stated(model: Model, position: int) -> Stated:
     try:
         described = _described(model, position)
-    except (
-        struct.error,
-        IndexError,
-        TypeError,
-        ValueError,
-    ):  # damaged metadata doesn't keep a model from running
-        described = {}
+    except (struct.error, IndexError, TypeError, ValueError):
+        described = {}  # damaged metadata doesn't keep a model from running
     return Stated(**described, quantized_range=_quantized_range(model, position))
 
 

@@ -96,10 +96,8 @@ def _settle_ranking(
     if scores.overflowed is not None:  # a score beyond its own type has no allowance, but it has a rank
         beyond = scores.overflowed & np.isfinite(scores.expected) & np.isinf(scores.above)
         width = _BEYOND_THE_TYPE * np.abs(np.where(beyond, scores.expected, 0))
-        low, high = (
-            np.where(beyond, scores.expected - width, low),
-            np.where(beyond, scores.expected + width, high),
-        )
+        low = np.where(beyond, scores.expected - width, low)
+        high = np.where(beyond, scores.expected + width, high)
     low, high = (np.moveaxis(end, axis, -1) for end in (low, high))
     # Every comparison with a NaN is false, so the order of a search decides the whole of its row.
     unknown = np.isnan(np.moveaxis(scores.expected, axis, -1)).any(axis=-1, keepdims=True)

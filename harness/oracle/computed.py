@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import TypeAlias, TypeVar
+from typing import TypeAlias
 
 import numpy as np
 
@@ -21,7 +21,7 @@ from ..inputs.datasets import Dataset
 from ..inputs.explore import explore, usual_recipes
 from ..inputs.generate import Range, Recipe, generate_one, vary
 from ..inputs.state import fed_back
-from ..reference.evaluator import Evaluator, Steps
+from ..reference.evaluator import Evaluator, Steps, by_step
 from ..reference.numbers import is_exact, step_of, to_real, to_stored
 from ..reference.ops.products import is_dynamic_range
 from ..status import PRECISIONS, Method, Source
@@ -31,7 +31,6 @@ from .cpu import RunOnCpu, values_on_cpu
 from .interior import ComputedInterior
 from .oracle import NoReference, Oracle, judged_values
 
-_Item = TypeVar("_Item")
 # How each step of a sequence gets its inputs: a recipe, and whether the given inputs are varied in it.
 _Sequence: TypeAlias = tuple[tuple[Recipe, bool], ...]
 
@@ -290,7 +289,7 @@ class ComputedOracle(Oracle):
             return self._kept((self.model, inputs, precision), partial(simulate, inputs))
 
         bands = unpack(self._without_notes(self._store.get((precision, sequence), derive)))
-        return _by_step(bands, len(self._wanted)) or [[] for _ in sequence]
+        return by_step(bands, len(sequence))
 
     def _inputs(self, sequence: _Sequence) -> list[list[Array]]:
         def make() -> list[list[Array]]:
@@ -308,7 +307,7 @@ class ComputedOracle(Oracle):
         if not self.model.inputs or (self._dataset is not None and self.steps == 1):  # nothing worth keeping
             return make()
         stored = self._store.get(("inputs", sequence), lambda: _numbered(make()))
-        return _by_step(list(stored.values()), len(self.model.inputs))
+        return by_step(list(stored.values()), len(sequence))
 
     def _make_inputs(self, recipe: Recipe, varied: bool) -> list[Array]:
         if not varied and recipe.step < len(self._earlier):
@@ -340,7 +339,7 @@ class ComputedOracle(Oracle):
             return self._kept((self.model, inputs, "truth"), partial(run, inputs))
 
         truth = self._without_notes(self._store.get(("truth", sequence), make))
-        return _by_step(list(truth.values()), len(self._wanted)) or [[] for _ in sequence]
+        return by_step(list(truth.values()), len(sequence))
 
     def _with_notes(self, arrays: Arrays) -> Arrays:
         return {**arrays, "notes": np.array([*self._evaluator.notes] if self._evaluator else [], str)}
@@ -382,7 +381,3 @@ def _step_behind(graph: Graph, index: int) -> float:
 
 def _numbered(steps: Sequence[Sequence[Array]]) -> Arrays:
     return {str(number): array for number, array in enumerate(array for step in steps for array in step)}
-
-
-def _by_step(items: list[_Item], count: int) -> list[list[_Item]]:
-    return [items[start : start + count] for start in range(0, len(items), max(count, 1))]

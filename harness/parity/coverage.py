@@ -188,11 +188,8 @@ class _Examiner:
         ]
         found.resolution = max([*proved.values(), *outputs], default=found.resolution)
         if not found.pieces and not sharp and self._oracle.method != Method.USER:
-            why = (
-                "the model was run only as a whole"
-                if mode is Pieces.NEVER
-                else self._oracle.interior.why_no_pieces
-            )
+            whole_only = mode is Pieces.NEVER
+            why = "the model was run only as a whole" if whole_only else self._oracle.interior.why_no_pieces
             found.notes.append(f"the resolution is coarse, so a fault in one op may not show: {why}")
         return found
 
@@ -219,18 +216,11 @@ class _Examiner:
         found.fresh_in_pieces = any(piece is not None and piece.model.inputs for piece in passed)
         for why in dict.fromkeys(runs.left.values()):
             left = [index for index, reason in runs.left.items() if reason == why]
-            found.notes.append(f"no piece was judged for {listed(self._graph, left)}: {why}")
-        if doubted and not found.faults:
-            found.notes.append(
-                f"{listed(self._graph, doubted)} failed among other pieces, but not when built alone"
-            )
-        if refuted:
-            found.notes.append(
-                f"{listed(self._graph, refuted)} went wrong when cut out, in a way that the whole "
-                "model would have shown, so the cut made that fault"
-            )
-        if swamped:
-            found.notes.append(f"the tolerance is as wide as the range for {listed(self._graph, swamped)}")
+            self._note(left, f"no piece was judged for {{}}: {why}")
+        self._note([] if found.faults else doubted, "{} failed among other pieces, but not when built alone")
+        ruled_out = "in a way that the whole model would have shown, so the cut made that fault"
+        self._note(refuted, f"{{}} went wrong when cut out, {ruled_out}")
+        self._note(swamped, "the tolerance is as wide as the range for {}")
         causes = {
             Unproved.UNCONFIRMED: doubted,
             Unproved.WRONG_WHEN_CUT: refuted + harmless,
@@ -238,6 +228,10 @@ class _Examiner:
             Unproved.PIECE_CRASHED: list(runs.broken),
         }
         return proved, {index: cause for cause, indices in causes.items() for index in indices}
+
+    def _note(self, indices: Sequence[int], sentence: str) -> None:
+        if indices:
+            self._found.notes.append(sentence.format(listed(self._graph, indices)))
 
     def _drop_harmless(self, runs: PieceRuns) -> list[int]:
         """Takes out the failures that come with a degenerate scale and reach no output."""
@@ -270,11 +264,9 @@ class _Examiner:
                     self._found.wraps.append(replace(ruin, op=index))
                 else:
                     slight.append(index)
-        if slight:
-            self._found.notes.append(
-                f"a 32-bit sum wraps around in {listed(self._graph, slight)}, which moves no output by more "
-                "than rounding does"
-            )
+        self._note(
+            slight, "a 32-bit sum wraps around in {}, which moves no output by more than rounding does"
+        )
 
     def _effect(self, index: int, runs: PieceRuns) -> float | None:
         """By how many allowances the outputs would move, had the op done in the model as it did alone."""
@@ -301,11 +293,8 @@ class _Examiner:
         runs.verdicts.update(again.verdicts)
         runs.results.update(again.results)
         right = [index for index, verdict in again.verdicts.items() if verdict.status not in WRONG_NUMBERS]
-        if right:
-            self._found.notes.append(
-                f"{listed(graph, right)} went wrong with quantized inputs and outputs, which this "
-                "model never gives the backend, and right between floats"
-            )
+        integers = "quantized inputs and outputs, which this model never gives the backend"
+        self._note(right, f"{{}} went wrong with {integers}, and right between floats")
 
     def _run(self, spec: str, indices: Sequence[int], float_borders: bool = False) -> PieceRuns:
         pieces = {index: self._oracle.interior.piece(index) for index in indices}
@@ -326,17 +315,15 @@ class _Examiner:
         for index in failed:
             if contradicted and index in unsure and self._ruled_out([index], runs):
                 refuted.append(index)
-            elif builds >= _MOST_CONFIRMATIONS and faults:
+                continue
+            fault = None if builds >= _MOST_CONFIRMATIONS and faults else self._alone(spec, index)
+            builds += 1
+            if fault is None:
                 doubted.append(index)
-            elif fault := self._alone(spec, index):
-                if self._untroubled and first_complaint(fault.stderr):  # the whole would have logged it too
-                    refuted.append(index)
-                else:
-                    faults.append(fault)
-                builds += 1
+            elif self._untroubled and first_complaint(fault.stderr):  # the whole would have logged it too
+                refuted.append(index)
             else:
-                doubted.append(index)
-                builds += 1
+                faults.append(fault)
         return faults, doubted, refuted
 
     def _alone(self, spec: str, index: int) -> FaultyOp | None:

@@ -63,7 +63,7 @@ class Evaluator:
 
     def run_steps(self, steps: Steps, wanted: Sequence[int] | None = None) -> list[list[Array]]:
         traced = self._traced(steps, wanted)
-        return _by_step(traced.trace.run(self._held(traced, steps), traced.wanted), len(steps))
+        return by_step(traced.trace.run(self._held(traced, steps), traced.wanted), len(steps))
 
     def bounds(
         self, inputs: Sequence[Array], precision: str, wanted: Sequence[int] | None = None
@@ -105,7 +105,7 @@ class Evaluator:
             replace(bounds, doubt=next((caveat for caveat in each if caveat.guard not in firm), None))
             for bounds, each in zip(found, caveats, strict=False)
         ]
-        return _by_step(results, len(steps))
+        return by_step(results, len(steps))
 
     def shaped(self, inputs: Sequence[Array]) -> Graph:
         """The main graph, with the shapes that its values have on these inputs."""
@@ -141,6 +141,6 @@ def _narrow_numbers(value: Value, stored: Array) -> Array:
     return numbers.astype(np.float32) if numbers.dtype.kind == "f" else numbers
 
 
-def _by_step(items: list[_Item], steps: int) -> list[list[_Item]]:
+def by_step(items: list[_Item], steps: int) -> list[list[_Item]]:
     count = len(items) // steps
     return [items[step * count : (step + 1) * count] for step in range(steps)]

@@ -143,10 +143,8 @@ def resize_bilinear(x: Array, size: list[int], options: Mapping[str, Any], peak:
 
 def nearest_pixels(shape: Shape, size: list[int], options: Mapping[str, Any], bytewise: bool) -> list[Array]:
     """For height and width, the pixels that each way of placing them picks. TFLite's float way is first."""
-    half, corners = (
-        0.5 if options.get("half_pixel_centers") else 0,
-        0.5 if options.get("align_corners") else 0,
-    )
+    half = 0.5 if options.get("half_pixel_centers") else 0
+    corners = 0.5 if options.get("align_corners") else 0
     picks = []
     for axis, length, source, target in _scales(shape, size, options):
         places = np.arange(length)

@@ -182,10 +182,8 @@ class Recorder:
             f"the model is ambiguous: op {self.origin} ({node.op.name}) only moves numbers, but its "
             "result has another scale than its operand, so a backend may copy the bytes or rescale them"
         ] = None
-        source, target = (
-            node.having(ops.Role.DATA)[0],
-            replace(node.data, quantization=node.output.quantization),
-        )
+        source = node.having(ops.Role.DATA)[0]
+        target = replace(node.data, quantization=node.output.quantization)
         reread = self.add(replace(target, data=None))
         self.node(ops.DEFINITIONS["CAST"], Op(node.op.name, (source,), (reread,)), REREAD)
         return _reading(node, source, reread)

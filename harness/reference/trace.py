@@ -37,9 +37,7 @@ class Trace:
     values: list[Value] = field(default_factory=list)
     nodes: list[Traced] = field(default_factory=list)
     constants: dict[int, Array] = field(default_factory=dict)  # in real numbers, as compactly as they fit
-    packed: dict[int, int] = field(
-        default_factory=dict
-    )  # the stored form of each constant that an op unpacks
+    packed: dict[int, int] = field(default_factory=dict)  # each unpacked constant's stored form
     inputs: list[int] = field(default_factory=list)  # of every step, one after another
     producers: dict[int, int] = field(default_factory=dict)  # the position of the node that writes a value
     # What the shape or the content of a value rests on, beside arithmetic.

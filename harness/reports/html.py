@@ -124,10 +124,8 @@ def _layer_plot(layers: list[Layer]) -> dict[str, Any]:
     sizes = [
         size for layer in layers for size in (layer.error, layer.allowance) if size and math.isfinite(size)
     ]
-    low, high = (
-        math.floor(math.log10(min(sizes, default=1))),
-        math.floor(math.log10(max(sizes, default=1))) + 1,
-    )
+    low = math.floor(math.log10(min(sizes, default=1)))
+    high = math.floor(math.log10(max(sizes, default=1))) + 1
 
     def height(size: float | None) -> float:
         exponent = high if size is None or not math.isfinite(size) else math.log10(size) if size else low

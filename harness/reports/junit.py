@@ -9,6 +9,8 @@ from ..status import FAILURES, WRONG_NUMBERS, Status
 from ..text import printable
 from .wording import proof
 
+_COUNTS = {"tests": "testcase", "failures": "failure", "errors": "error", "skipped": "skipped"}
+
 
 def junit(report: Report) -> str:
     root = ElementTree.Element("testsuites", name="liteprobe")
@@ -18,13 +20,8 @@ def junit(report: Report) -> str:
     for result in report.results:
         if result.column not in suites:
             suites[result.column] = _add(root, "testsuite", name=result.column)
-        case = _add(
-            suites[result.column],
-            "testcase",
-            classname=result.column,
-            name=result.label,
-            time=result.seconds or 0,
-        )
+        suite, seconds = suites[result.column], result.seconds or 0
+        case = _add(suite, "testcase", classname=result.column, name=result.label, time=seconds)
         if regression := regressions.get((result.label, result.column)):
             _add(case, "failure", type=result.status, message=regression).text = _details(result)
         elif result.problem or (result.status in FAILURES and report.changes is None):
@@ -44,12 +41,7 @@ def junit(report: Report) -> str:
         )
         _add(case, "failure", type="unproven", message=report.unproven)
     for element in (root, *root):
-        for name, tag in (
-            ("tests", "testcase"),
-            ("failures", "failure"),
-            ("errors", "error"),
-            ("skipped", "skipped"),
-        ):
+        for name, tag in _COUNTS.items():
             element.set(name, str(len(element.findall(f".//{tag}"))))
     ElementTree.indent(root)
     return f'<?xml version="1.0" encoding="utf-8"?>\n{ElementTree.tostring(root, encoding="unicode")}\n'

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
 import sys
@@ -13,24 +14,10 @@ from .kinds import FileKind, is_job_summary, kind_of
 
 
 def render(kind: str, report: Report) -> str:
-    """`kind` is json, junit, html or markdown."""
-    if kind == "junit":
-        from .junit import junit
-
-        return junit(report)
-    if kind == "html":
-        from .html import html
-
-        return html(report)
-    if kind == "markdown":
-        from .markdown import markdown
-
-        return markdown(report)
-    return as_json(report.to_json())
-
-
-def as_json(document: object) -> str:
-    return json.dumps(document, indent=1, allow_nan=False) + "\n"
+    """`kind` is json, or the module and function of another format, which is imported only if it is used."""
+    if kind == "json":
+        return json.dumps(report.to_json(), indent=1, allow_nan=False) + "\n"
+    return str(getattr(importlib.import_module(f".{kind}", __package__), kind)(report))
 
 
 def write(path: str, kind: str, report: Report) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -34,10 +34,8 @@ class Evidence:
         if finite.any():
             known = ... if finite.all() else finite
             expected = band.expected[known]
-            self._low, self._high = (
-                min(self._low, float(expected.min())),
-                max(self._high, float(expected.max())),
-            )
+            self._low = min(self._low, float(expected.min()))
+            self._high = max(self._high, float(expected.max()))
             judged = ~band.unjudged(self.value)
             self.has_poles |= bool(np.any(finite & ~judged))
             sides = (float(side.max(initial=0, where=judged)) for side in (band.below, band.above))
@@ -97,3 +95,32 @@ class Evidence:
         if not step_of(self.value):
             return True
         return not band.accepts(to_real(self.value, np.zeros(band.expected.shape, self.value.dtype)))
+
+
+@dataclass
+class Unjudged:
+    """The elements of one output in which anything would pass, over the distinct samples."""
+
+    count: int = 0
+    total: int = 0
+    nan: int = 0  # those where the reference has NaN
+    hidden: int = 0  # and of these, those where the backend gave a number
+    samples: set[int] = field(default_factory=set)
+
+    def add(self, sample: int, value: Value, band: Band, actual: Array | None) -> None:
+        if sample in self.samples:
+            return
+        self.samples.add(sample)
+        self.total += band.expected.size
+        self.count += int(np.count_nonzero(band.unjudged(value)))
+        if actual is not None:
+            nan = np.isnan(band.expected)
+            self.nan += int(np.count_nonzero(nan))
+            self.hidden += int(np.count_nonzero(nan & ~np.isnan(actual)))
+
+    def __str__(self) -> str:
+        why = "the reference has NaN there"
+        if self.nan < self.count:
+            why = "the reference has NaN or infinity in or before them, or allows any value there"
+        numbers = f"; the backend gives a number for NaN in {self.hidden:,}" if self.hidden else ""
+        return f"{self.count:,} of {self.total:,} elements were not judged, since {why}{numbers}"

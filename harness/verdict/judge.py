@@ -19,10 +19,9 @@ from ..reference.numbers import step_of, to_real
 from ..reference.overflow import Limit
 from ..status import PRECISIONS, WRONG_NUMBERS, Diagnosis, Doubt, Method, Status
 from .diagnose import WrongOutput, diagnose
-from .evidence import Evidence
+from .evidence import Evidence, Unjudged
 from .output import OutputResult, measure, passing_tolerances, round_up
 from .overflows import CoveredDamage, Ruin
-from .unjudged import Unjudged
 
 _RANGE_PROBLEM = "an overflow that is the model's range problem, not the backend's fault"
 
@@ -74,6 +73,9 @@ class _Record:
     covered: CoveredDamage = field(default_factory=CoveredDamage)
     unjudged: Unjudged = field(default_factory=Unjudged)
     last: tuple[int, Band, Array | None] | None = None
+
+    def blank(self, status: Status = Status.PASS, reason: str = "") -> OutputResult:
+        return OutputResult(self.value.name, self.value.shape, self.value.dtype, status, reason)
 
 
 class Judge:
@@ -138,7 +140,7 @@ class Judge:
         if band.doubt:
             record.evidence.unknowable = band.doubt
             record.unjudged.add(sample, value, Band.around(band.expected, np.inf), None)
-            record.worst = record.worst or OutputResult(value.name, value.shape, value.dtype)
+            record.worst = record.worst or record.blank()
             return
         actual = to_real(value, stored) if stored.dtype == value.dtype else None
         if actual is None or actual.shape != band.expected.shape:
@@ -147,14 +149,8 @@ class Judge:
                 if actual is None
                 else f"the shape is {list(actual.shape)}, not {list(band.expected.shape)}"
             )
-            record.worst = OutputResult(
-                value.name,
-                value.shape,
-                value.dtype,
-                Status.FAIL,
-                reason,
-                sample=sample,
-                diagnosis=Diagnosis.WRONG_FORM,
+            record.worst = replace(
+                record.blank(Status.FAIL, reason), sample=sample, diagnosis=Diagnosis.WRONG_FORM
             )
             record.rank, record.atol, record.rtol = (True, np.inf), np.inf, np.inf
             record.failed.add(sample)
@@ -176,12 +172,10 @@ class Judge:
         stale = _not_fresh(record, sample, actual, unwritten) if severity > 1 else None
         record.not_fresh |= bool(stale)
         if not self._figures and severity <= 1:
-            record.worst = record.worst or OutputResult(value.name, value.shape, value.dtype)
+            record.worst = record.worst or record.blank()
         elif (rank := (bool(stale), severity)) > record.rank:
-            record.rank, record.worst = (
-                rank,
-                replace(measure(value, band, actual, ratios, severity), sample=sample),
-            )
+            record.rank = rank
+            record.worst = replace(measure(value, band, actual, ratios, severity), sample=sample)
             if severity > 1:
                 record.worst.diagnosis, words = stale or self._diagnose(
                     position, sample, band, stored, actual, ratios
@@ -230,12 +224,8 @@ class Judge:
         return diagnose(WrongOutput(band, actual, ratios, not np.any(stored), padded_op, fits_fp16))
 
     def _conclude(self, record: _Record) -> tuple[OutputResult, Doubt | None]:
-        value = record.value
         if record.worst is None:
-            never = OutputResult(
-                value.name, value.shape, value.dtype, Status.INCONCLUSIVE, "it was never run"
-            )
-            return never, Doubt.UNKNOWABLE
+            return record.blank(Status.INCONCLUSIVE, "it was never run"), Doubt.UNKNOWABLE
         result = replace(record.worst, passing_atol=round_up(record.atol), passing_rtol=round_up(record.rtol))
         if record.failed & record.passed and not record.not_fresh:
             reason = f"the same input passed and failed: {result.reason}"
@@ -289,12 +279,8 @@ def _padded_op(graph: Graph, output: int) -> str:
         if needed.intersection(op.outputs):
             needed.update(op.inputs)
             shape = graph.values[op.outputs[0]].shape
-            if (
-                ops.has(op, ops.Trait.UNDEFINED_AT_ZERO)
-                and shape
-                and shape[-1] % 4
-                and output not in op.outputs
-            ):
+            is_padded = shape and shape[-1] % 4 and output not in op.outputs
+            if is_padded and ops.has(op, ops.Trait.UNDEFINED_AT_ZERO):
                 name = shortened(graph.values[op.outputs[0]].name)
                 found = f"the {op.name} {name!r}, which has {shape[-1]} channels"
     return found

@@ -103,10 +103,8 @@ def measure(value: Value, band: Band, actual: Array, ratios: Array, severity: fl
     result.bad_fraction = float(np.mean(ratios > 1))
     at = result.worst_index = tuple(int(i) for i in np.unravel_index(np.argmax(ratios), ratios.shape))
     miss = float(actual[at]) - float(band.expected[at])
-    result.worst_error, result.worst_allowance = (
-        abs(miss),
-        float((band.below if miss < 0 else band.above)[at]),
-    )
+    result.worst_error = abs(miss)
+    result.worst_allowance = float((band.below if miss < 0 else band.above)[at])
     bins = np.searchsorted(HISTOGRAM_EDGES[1:], ratios.reshape(-1))
     counts = np.bincount(bins, minlength=len(HISTOGRAM_EDGES))
     result.histogram = {"edges": list(HISTOGRAM_EDGES), "counts": counts.tolist()}

@@ -31,10 +31,8 @@ def _gather(node: Traced, x: Array, indices: Array) -> Array:
     if not x.size:
         return np.zeros(node.output.shape, x.dtype)
     batches, extent = math.prod(x.shape[:shared]), x.shape[axis]
-    blocks, rows = (
-        x.reshape(batches, math.prod(x.shape[shared:axis]), extent, -1),
-        indices.reshape(batches, -1),
-    )
+    blocks = x.reshape(batches, math.prod(x.shape[shared:axis]), extent, -1)
+    rows = indices.reshape(batches, -1)
     picked = np.stack([block.take(row, 1, mode="clip") for block, row in zip(blocks, rows, strict=True)])
     if x.dtype.kind == "f" and (outside := (rows < 0) | (rows >= extent)).any():
         picked = np.where(outside[:, None, :, None], np.nan, picked)
