@@ -14,7 +14,7 @@ from ..gl.context import GlContext
 from ..model import Model
 from ..model.graph import Array
 from . import serialization
-from .cache import Entry
+from .cache import CacheEntry
 from .compiler.plan import Plan, Port
 from .environment import ClEnvironment
 from .executor import ClExecutor
@@ -24,7 +24,7 @@ from .options import ClOptions, choose_target
 from .planning import Planner
 from .program import ClKernel
 from .serialization import Built
-from .ties import Site, choose_tie
+from .ties import TieSite, choose_tie
 from .tuning import tune
 
 
@@ -99,7 +99,7 @@ class ClBuilder:
             executor = stack.enter_context(self.executor())
             ties = []
             for port, tensor in enumerate((*self._inputs, *self._outputs)):
-                site = Site(self.environment, executor, port, self.gl, self._cache_dir, self.notes)
+                site = TieSite(self.environment, executor, port, self.gl, self._cache_dir, self.notes)
                 ties.append(choose_tie(tensor, self.environment, self.gl)(site, tensor))
                 stack.callback(ties[-1].close)
             stack.pop_all()
@@ -163,7 +163,7 @@ class ClBuilder:
             programs.save(entry, self._cache_dir, self.notes)  # it will never run, which would save it
         return limits
 
-    def _start(self) -> tuple[ClExecutor, Entry]:
+    def _start(self) -> tuple[ClExecutor, CacheEntry]:
         self.environment.check_open()
         programs, usage = self.environment.programs, self._built.usage
         program, entry = programs.get(self.plan.source, self._cache_dir, self.notes)

@@ -20,7 +20,7 @@ _MOST_OPEN = 64  # a long-lived environment may see any number of models and sha
 
 
 @dataclass
-class Entry:
+class CacheEntry:
     """All that is kept about one source text."""
 
     key: str
@@ -29,16 +29,16 @@ class Entry:
     program: ClProgram | None = None
 
 
-def pack(device: str, entries: list[Entry]) -> bytes:
+def pack(device: str, entries: list[CacheEntry]) -> bytes:
     header = {"device": device, "programs": [{"key": e.key, "tuning": e.tuning} for e in entries]}
     return FORMAT.pack(header, [entry.binary for entry in entries])
 
 
-def unpack(data: bytes) -> tuple[str, list[Entry]]:
+def unpack(data: bytes) -> tuple[str, list[CacheEntry]]:
     """The device that the entries are for, and the entries."""
     header, blobs = FORMAT.unpack(data)
     pairs = zip(header["programs"], blobs, strict=True)
-    return header["device"], [Entry(stored["key"], binary, stored["tuning"]) for stored, binary in pairs]
+    return header["device"], [CacheEntry(stored["key"], binary, stored["tuning"]) for stored, binary in pairs]
 
 
 def build_options(device: ClDevice) -> str:
@@ -56,7 +56,7 @@ class ProgramCache:
     def __init__(self, context: ClContext) -> None:
         self._context = context
         self._options = build_options(context.device)
-        self._entries: dict[str, Entry] = {}  # least recently used first
+        self._entries: dict[str, CacheEntry] = {}  # least recently used first
         self._lock = threading.RLock()
         self.compiled = 0  # programs built from source
 
@@ -64,12 +64,12 @@ class ProgramCache:
         parts = [self._context.device.identity, self._options, source]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
-    def get(self, source: str, folder: Path | None, notes: list[str]) -> tuple[ClProgram, Entry]:
+    def get(self, source: str, folder: Path | None, notes: list[str]) -> tuple[ClProgram, CacheEntry]:
         key = self.key(source)
         with self._lock:
             if key not in self._entries and folder is not None:
                 self._read(folder / f"{key}.lpcl", notes)
-            entry = self._entries[key] = self._entries.pop(key, Entry(key))
+            entry = self._entries[key] = self._entries.pop(key, CacheEntry(key))
             if entry.program is None and entry.binary:
                 try:
                     entry.program = ClProgram(self._context, entry.binary, self._options)
@@ -84,11 +84,11 @@ class ProgramCache:
                 del self._entries[opened[0]]
             return entry.program, entry
 
-    def add(self, entry: Entry) -> None:
+    def add(self, entry: CacheEntry) -> None:
         with self._lock:
             self._entries.setdefault(entry.key, entry)
 
-    def save(self, entry: Entry, folder: Path | None, notes: list[str]) -> None:
+    def save(self, entry: CacheEntry, folder: Path | None, notes: list[str]) -> None:
         """Call it after the kernels have run: some drivers only finish compiling then."""
         if folder is None:
             return
@@ -99,7 +99,7 @@ class ProgramCache:
         except OSError as error:
             notes.append(f"the OpenCL cache in {folder} can't be written: {error.strerror}")
 
-    def binary(self, entry: Entry) -> bytes:
+    def binary(self, entry: CacheEntry) -> bytes:
         with self._lock:
             if not entry.binary and entry.program is not None:
                 entry.binary = entry.program.binary()
@@ -129,7 +129,7 @@ class ProgramCache:
         for entry in entries:
             self.add(entry)
 
-    def _pack(self, entries: list[Entry]) -> bytes:
+    def _pack(self, entries: list[CacheEntry]) -> bytes:
         for entry in entries:
             self.binary(entry)
         return pack(self._context.device.identity, entries)

@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, replace
 import msgspec
 
 from ..errors import ModelError
-from .cache import Entry
+from .cache import CacheEntry
 from .compiler.plan import Plan
 from .container import ContainerError, Format
 
@@ -27,7 +27,7 @@ class Built:
     notes: tuple[str, ...]
 
 
-def encode(built: Built, entry: Entry) -> bytes:
+def encode(built: Built, entry: CacheEntry) -> bytes:
     launches = built.plan.launches
     light = replace(built, plan=replace(built.plan, launches=()))
     header = {**asdict(light), "key": entry.key, "tuning": entry.tuning}
@@ -37,14 +37,14 @@ def encode(built: Built, entry: Entry) -> bytes:
     return FORMAT.pack(header, [entry.binary, *(launch.constants for launch in launches)])
 
 
-def decode(data: bytes, name: str) -> tuple[Built, Entry]:
+def decode(data: bytes, name: str) -> tuple[Built, CacheEntry]:
     try:
         header, (binary, *constants) = FORMAT.unpack(data)
         for launch, blob in zip(header["plan"]["launches"], constants, strict=True):
             launch["constants"] = blob
         for scratch in header["plan"]["scratch"]:
             scratch["initial"] = scratch.get("initial") and bytes.fromhex(scratch["initial"])
-        return msgspec.convert(header, Built), Entry(header["key"], binary, header["tuning"])
+        return msgspec.convert(header, Built), CacheEntry(header["key"], binary, header["tuning"])
     except ContainerError as error:
         raise ModelError(f"{name} {error}: serialize it again from the .tflite file") from None
     except (ValueError, KeyError, TypeError) as error:

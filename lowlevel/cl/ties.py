@@ -24,7 +24,7 @@ from .program import ClKernel
 
 
 @dataclass(frozen=True)
-class Site:
+class TieSite:
     """The port that a tie serves."""
 
     environment: ClEnvironment
@@ -70,7 +70,7 @@ class Tie:
     name: ClassVar[str]
     shared: interop.Shared | None = None  # GL memory, which must be acquired around `copy`
 
-    def __init__(self, site: Site, tensor: TensorDef) -> None:
+    def __init__(self, site: TieSite, tensor: TensorDef) -> None:
         self.site, self.tensor, self.queue = site, tensor, site.environment.queue
         self.title = f"{'input' if site.is_input else 'output'} {tensor.name!r}"
         self.given: Any = None  # as the caller knows it

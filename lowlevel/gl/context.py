@@ -13,7 +13,7 @@ from ..handle import Handle
 from .api import CheckedGles
 from .devices import GlDevice, choose_device, describe_current, display_of
 from .egl_context import Current, EglContext
-from .native import Group, Native, Transfers
+from .native import Native, ShareGroup, Transfers
 from .pool import BufferPool
 
 _T = TypeVar("_T")
@@ -39,7 +39,7 @@ class GlContext(Handle):
     ) -> None:
         GL.enter()
         if share is None:
-            group = Group(choose_device(device))
+            group = ShareGroup(choose_device(device))
             owned = EglContext(display_of(group.device))
         elif device is not None:
             raise UsageError("a shared context is on the other one's device: leave `device` out")
@@ -71,7 +71,9 @@ class GlContext(Handle):
             )
         adopted: GlContext | None = known.handle() if known is not None else None
         if adopted is None or adopted.closed:
-            group = Group(describe_current(None)) if share is None else checked_context(share).native.group
+            group = (
+                ShareGroup(describe_current(None)) if share is None else checked_context(share).native.group
+            )
             group.adopted, adopted = True, cls.__new__(cls)
             adopted._start(Native(current, None, group, False, False))
         return adopted

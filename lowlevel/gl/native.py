@@ -41,7 +41,7 @@ class Transfers:
 
 
 @dataclass(eq=False)
-class Group:
+class ShareGroup:
     """Contexts that share objects."""
 
     device: GlDevice
@@ -76,7 +76,7 @@ class Native:
     """`owned` is None for an application's context. A `lingering` one stays current if no other was."""
 
     def __init__(
-        self, current: Current, owned: EglContext | None, group: Group, threaded: bool, lingering: bool
+        self, current: Current, owned: EglContext | None, group: ShareGroup, threaded: bool, lingering: bool
     ):
         self.current, self.owned, self.group, self.lingering = current, owned, group, lingering
         self.adopted, self.threaded, self.ended = owned is None, threaded, False

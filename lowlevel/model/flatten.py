@@ -33,7 +33,7 @@ class Flat:
 
 
 def flatten(graphs: Sequence[Graph], evaluate: Evaluate, kernels: Collection[str] | None = None) -> Flat:
-    """With `kernels`, ops are decomposed until only those are left. Raises `UnsupportedError` if it can't be."""
+    """With `kernels`, ops are decomposed until only those are left, or `UnsupportedError` is raised."""
     return _Flattener(graphs, evaluate, kernels).flatten()
 
 

@@ -20,7 +20,7 @@ from ..gl import GlContext
 from ..model.graph import Array
 from ..poison import poison_for
 from ..tensor import Tensor
-from ..tensor.cl_storage import BufferPool
+from ..tensor.cl_storage import ClBufferPool
 from .base import Operand
 
 
@@ -145,7 +145,7 @@ class BufferIo(ResidentIo):
     def __init__(self, builder: ClBuilder, stack: ExitStack, private: bool) -> None:
         self._environment = builder.environment
         executor = stack.enter_context(builder.executor())
-        self._pools = [BufferPool(self._environment, tensor.nbytes) for tensor in builder.outputs]
+        self._pools = [ClBufferPool(self._environment, tensor.nbytes) for tensor in builder.outputs]
         for pool in self._pools:
             stack.callback(pool.close)
         super().__init__(builder, stack, executor, private)

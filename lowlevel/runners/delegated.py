@@ -9,7 +9,7 @@ from ...bindings.external import ExternalDelegateLibrary
 from ...bindings.nnapi import Nnapi
 from ..model import Model
 from ..model.model import PRECISION_HINT
-from ..tflite.delegates import PLUGIN, Recipe
+from ..tflite.delegates import PLUGIN, DelegateRecipe
 from .interpreted import InterpretedRunner
 from .machine import HERE, Machine
 from .precision import SWITCHED_TO_FP16, Probe
@@ -29,13 +29,13 @@ class XnnpackRunner(InterpretedRunner):
         return machine.processor
 
     @classmethod
-    def recipe(cls, spec: Spec, model: Model, machine: Machine) -> Recipe:
+    def recipe(cls, spec: Spec, model: Model, machine: Machine) -> DelegateRecipe:
         options, (defaults, *functions) = {"num_threads": spec["threads"]}, _XNNPACK
         if xnnpack.has_old_options(machine.tflite_version()):
             defaults, options["runtime_flags"] = "", xnnpack.OLD_DEFAULT_FLAGS
         library = machine.library(xnnpack.Xnnpack, functions[0])
         forks = spec["threads"] == 1
-        return Recipe("XNNPACK", xnnpack.Xnnpack, library, (defaults, *functions), options, forks)
+        return DelegateRecipe("XNNPACK", xnnpack.Xnnpack, library, (defaults, *functions), options, forks)
 
     @classmethod
     def precision(cls, spec: Spec, model: Model, is_fp32: Probe) -> tuple[str, tuple[str, ...]]:
@@ -57,7 +57,7 @@ class NnapiRunner(InterpretedRunner):
         return f"NNAPI ({spec['accelerator'] or 'accelerators of its own choice'})"
 
     @classmethod
-    def recipe(cls, spec: Spec, model: Model, machine: Machine) -> Recipe:
+    def recipe(cls, spec: Spec, model: Model, machine: Machine) -> DelegateRecipe:
         cache_dir = machine.cache_folder(spec["cache_dir"])
         options = {
             "accelerator_name": spec["accelerator"] or None,
@@ -67,7 +67,7 @@ class NnapiRunner(InterpretedRunner):
             "disallow_nnapi_cpu": int(spec["accelerator"] != "nnapi-reference"),
             "allow_fp16": int(spec["precision"] == "fp16"),
         }
-        return Recipe("the NNAPI delegate", Nnapi, machine.library(Nnapi, _NNAPI[1]), _NNAPI, options)
+        return DelegateRecipe("the NNAPI delegate", Nnapi, machine.library(Nnapi, _NNAPI[1]), _NNAPI, options)
 
 
 class ExternalRunner(InterpretedRunner):
@@ -81,9 +81,11 @@ class ExternalRunner(InterpretedRunner):
         return os.path.basename(machine.library(ExternalDelegateLibrary, PLUGIN[1], spec["lib"]))
 
     @classmethod
-    def recipe(cls, spec: Spec, model: Model, machine: Machine) -> Recipe:
+    def recipe(cls, spec: Spec, model: Model, machine: Machine) -> DelegateRecipe:
         options = {key: value for key, value in spec.options.items() if key not in cls.keys}
-        return Recipe("the plugin's delegate", ExternalDelegateLibrary, spec["lib"], PLUGIN, options, True)
+        return DelegateRecipe(
+            "the plugin's delegate", ExternalDelegateLibrary, spec["lib"], PLUGIN, options, True
+        )
 
     @classmethod
     def precision(cls, spec: Spec, model: Model, is_fp32: Probe) -> tuple[str, tuple[str, ...]]:

@@ -17,7 +17,7 @@ from ..gl import GlContext
 from ..gl.context import checked_context
 from ..model import Model
 from ..model.graph import Array
-from ..tflite.delegates import Recipe
+from ..tflite.delegates import DelegateRecipe
 from .base import Operands, Runner, RunnerInfo
 from .interpreted import InterpretedRunner
 from .machine import HERE, Machine
@@ -72,7 +72,7 @@ class GpuRunner(InterpretedRunner):
         return f"{name} on {its_opencl_device(devices)}"
 
     @classmethod
-    def recipe(cls, spec: Spec, model: Model, machine: Machine) -> Recipe:
+    def recipe(cls, spec: Spec, model: Model, machine: Machine) -> DelegateRecipe:
         machine.expect_many_work_groups()
         library = machine.library(v2.GpuDelegateLibrary, _FUNCTIONS[1], spec["lib"])
         exact = v2.TFLITE_GPU_INFERENCE_PRIORITY_MAX_PRECISION
@@ -94,7 +94,7 @@ class GpuRunner(InterpretedRunner):
                 "serialization_dir": cache_dir,
                 "model_token": f"{model.sha256}-{machine.digest(library)}",
             }
-        return Recipe("the V2 GPU delegate", v2.GpuDelegateLibrary, library, _FUNCTIONS, options)
+        return DelegateRecipe("the V2 GPU delegate", v2.GpuDelegateLibrary, library, _FUNCTIONS, options)
 
     @classmethod
     def precision(cls, spec: Spec, model: Model, is_fp32: Probe) -> tuple[str, tuple[str, ...]]:

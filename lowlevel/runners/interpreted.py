@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from ..model import Model
 from ..model.graph import Array
-from ..tflite.delegates import Delegate, Recipe
+from ..tflite.delegates import Delegate, DelegateRecipe
 from ..tflite.interpreter import Interpreter
 from .base import Operands, Runner, RunnerInfo
 from .machine import HERE, Machine
@@ -20,7 +20,7 @@ _probed: dict[object, bool] = {}
 
 class InterpretedRunner(Runner):
     @classmethod
-    def recipe(cls, spec: Spec, model: Model, machine: Machine) -> Recipe | None:
+    def recipe(cls, spec: Spec, model: Model, machine: Machine) -> DelegateRecipe | None:
         """Of its delegate, if it has one."""
         return None
 

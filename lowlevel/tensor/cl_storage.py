@@ -96,7 +96,7 @@ class ClStorage(Storage):
         return True
 
 
-class BufferPool:
+class ClBufferPool:
     """Buffers of one size for a runner's results, since a driver can take longer to make one than to run.
 
     All their uses are ordered by one queue, so a buffer can be taken again as soon as its tensor lets go.
@@ -125,7 +125,7 @@ class BufferPool:
 
 
 class _PooledStorage(ClStorage):
-    pool: BufferPool | None = None
+    pool: ClBufferPool | None = None
 
     def close(self) -> None:
         pool, self.pool = self.pool, None

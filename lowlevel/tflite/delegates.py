@@ -19,7 +19,7 @@ PLUGIN = "", "tflite_plugin_create_delegate", "tflite_plugin_destroy_delegate"
 
 
 @dataclass(frozen=True)
-class Recipe:
+class DelegateRecipe:
     """How to make a delegate, for `Delegate` and for the native agent."""
 
     title: str
@@ -33,7 +33,7 @@ class Recipe:
 class Delegate(Handle):
     """Closing it first closes the interpreters that it was applied to."""
 
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: DelegateRecipe) -> None:
         self.title, api, said = recipe.title, recipe.api.get(recipe.library), list[str]()
         self._api: Any = api
         create, delete = (getattr(api, name) for name in recipe.functions[1:])
@@ -62,7 +62,7 @@ class GlDelegate(Delegate):
     def __init__(self, fp16: bool, objects: str, dynamic_batch: bool, inline_parameters: bool) -> None:
         functions = "TfLiteGpuDelegateOptionsDefault", "TfLiteGpuDelegateCreate", "TfLiteGpuDelegateDelete"
         options = {"compile_options": (fp16, OBJECT_TYPES[objects], dynamic_batch, inline_parameters)}
-        super().__init__(Recipe("the GL delegate", GlDelegateLibrary, None, functions, options))
+        super().__init__(DelegateRecipe("the GL delegate", GlDelegateLibrary, None, functions, options))
 
     def bind(self, buffer_name: int, tensor_index: int) -> None:
         """Makes the delegate read or write an SSBO in place of a tensor. Its size goes unchecked."""

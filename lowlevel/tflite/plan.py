@@ -19,7 +19,7 @@ COMPOSITE = "STABLEHLO_COMPOSITE"
 
 
 @dataclass(frozen=True)
-class Plan:
+class ExecutionPlan:
     """A subgraph's execution plan, by node. The first nodes are its ops, and TFLite adds the others."""
 
     on_cpu: tuple[int, ...]
@@ -46,7 +46,7 @@ class Delegation:
     log: str
 
 
-def delegation_of(plans: Sequence[Plan], model: Model, who: str, log: str) -> Delegation:
+def delegation_of(plans: Sequence[ExecutionPlan], model: Model, who: str, log: str) -> Delegation:
     """Raises `UnsupportedError`, with `log` as the explanation, if no real work is delegated.
 
     `plans` has one plan for each subgraph that the delegate was offered, the main one first.
@@ -72,13 +72,15 @@ def delegation_of(plans: Sequence[Plan], model: Model, who: str, log: str) -> De
     return Delegation(delegated, model.total_ops, main.inputs, main.outputs, cpu_ops, partitions, log)
 
 
-def _ops_left(plans: Sequence[Plan], model: Model) -> tuple[set[tuple[int, int]], set[int], list[Plan]]:
+def _ops_left(
+    plans: Sequence[ExecutionPlan], model: Model
+) -> tuple[set[tuple[int, int]], set[int], list[ExecutionPlan]]:
     """The subgraph and index of each op that isn't delegated, the inlined subgraphs, and the live plans.
 
     LiteRT has TFLite replace a refused composite with a copy of its decomposition. The copies then tell
     where those ops run, and the decomposition's own plan is stale.
     """
-    graphs, offered, skipped = model.graphs, dict[int, Plan](), set[int]()
+    graphs, offered, skipped = model.graphs, dict[int, ExecutionPlan](), set[int]()
     numbers = [number for number, graph in enumerate(graphs) if not graph.is_kept_from_delegates]
     for position, number in enumerate(numbers):
         # A delegate may keep what its own ops call from being offered.
@@ -128,7 +130,7 @@ class Subgraph:
         self._get_plan = c.GetExecutionPlan(context.GetExecutionPlan)
         self._get_node = c.GetNodeAndRegistration(context.GetNodeAndRegistration)
 
-    def plan(self) -> Plan:
+    def plan(self) -> ExecutionPlan:
         indices = c.TfLiteIntArrayPointer()
         if self._get_plan(self.address, ctypes.byref(indices)) != c.kTfLiteOk:
             raise DriverError("TFLite's GetExecutionPlan failed")
@@ -146,7 +148,7 @@ class Subgraph:
                 outputs += _integers(node.contents.outputs)
             else:
                 on_cpu.append(index)
-        return Plan((*on_cpu,), (*delegated,), indices[0] - len(on_cpu), (*inputs,), (*outputs,))
+        return ExecutionPlan((*on_cpu,), (*delegated,), indices[0] - len(on_cpu), (*inputs,), (*outputs,))
 
 
 class PlanWatcher:
@@ -157,7 +159,7 @@ class PlanWatcher:
     """
 
     def __init__(self, watched: int | None = None) -> None:
-        seen: dict[int, tuple[Subgraph, Plan]] = {}
+        seen: dict[int, tuple[Subgraph, ExecutionPlan]] = {}
         errors: list[BaseException] = []
         news: list[int] = []
 
@@ -184,7 +186,7 @@ class PlanWatcher:
         return [subgraph for subgraph, _ in self._seen.values()]
 
     @property
-    def plans(self) -> list[Plan]:
+    def plans(self) -> list[ExecutionPlan]:
         """Each subgraph's plan as the delegate last left it."""
         return [plan for _, plan in self._seen.values()]
 

@@ -185,7 +185,7 @@ ENGINES: dict[str, type[Engine]] = {
 
 
 def _delegation(reply: Message, model: Model, who: str) -> tflite_plan.Delegation:
-    plans = typed(reply, "plans", list[tflite_plan.Plan])
+    plans = typed(reply, "plans", list[tflite_plan.ExecutionPlan])
     return tflite_plan.delegation_of(plans, model, who, field(reply, "log", str))
 
 

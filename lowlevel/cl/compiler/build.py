@@ -13,8 +13,8 @@ from .emit import NAME, Kernel, emit
 from .fuse import Group, fuse
 from .integers import stored_type
 from .lower import lower
-from .nodes import Expr, Kind
-from .places import Block, Place, assign, dense
+from .nodes import Expr, NodeKind
+from .places import Allocation, Place, assign, dense
 from .plan import DeviceTraits, Launch, Plan, Port
 from .rewrite import for_chains
 from .templates import render
@@ -62,7 +62,7 @@ def _in_memory(node: Expr, value: Value) -> Place:
 
 
 def _copy(source: Place, destination: Place) -> tuple[Group, dict[Expr, Place]]:
-    origin = Expr(Kind.INPUT, "", source.shape)
+    origin = Expr(NodeKind.INPUT, "", source.shape)
     copy = nodes.copy(origin)
     return Group(copy, None, [copy]), {origin: source, copy: destination}
 
@@ -87,7 +87,7 @@ def _label(group: Group) -> str:
 def _link(
     bundles: Sequence[Sequence[Chain]],
     kernels: Sequence[Kernel],
-    numbers: dict[Block, int],
+    numbers: dict[Allocation, int],
     device: DeviceTraits,
 ) -> tuple[str, tuple[Launch, ...]]:
     """One program for all launches, in which repeated layers share a kernel."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from .chain import MOST_NODES, Chain
 from .nodes import Expr
-from .places import Block, Place
+from .places import Allocation, Place
 from .plan import DeviceTraits
 from .tiling import Steps, most_threads
 
@@ -16,7 +16,7 @@ _MOST_CHAINS = 4  # each one that runs early keeps its tensors alive for longer
 def bundle(chains: Sequence[Chain], places: Mapping[Expr, Place], device: DeviceTraits) -> list[list[Chain]]:
     """Each chain joins the first launch that has room and comes after all that it reads."""
     launches: list[list[Chain]] = []
-    written: dict[Block, int] = {}  # by the last launch to do so
+    written: dict[Allocation, int] = {}  # by the last launch to do so
     for chain in chains:
         nodes = chain.nodes
         read = [places[s].block for node in nodes for s in node.inputs if s in places and s not in nodes]

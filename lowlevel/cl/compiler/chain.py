@@ -13,7 +13,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from graphlib import TopologicalSorter
 
-from .division import Division, Link, divide
+from .division import Division, StageLink, divide
 from .fuse import Group
 from .nodes import Expr, patch_slices
 from .places import Place
@@ -34,7 +34,7 @@ class Chain:
 
     groups: tuple[Group, ...]
     tasks: tuple[Task, ...]
-    links: tuple[Link, ...] = ()
+    links: tuple[StageLink, ...] = ()
     unstored: frozenset[Expr] = frozenset()  # results that nothing outside the chain reads
 
     @property
@@ -139,7 +139,7 @@ class _Chaining:
         for group in followers:
             for node in dict.fromkeys(self.operands[group]):
                 if node in self.by_root and self.by_root[node] in groups:
-                    links.append(Link(groups.index(self.by_root[node]), independent_rows(group, node)))
+                    links.append(StageLink(groups.index(self.by_root[node]), independent_rows(group, node)))
                 elif any(writer in groups for writer in self.writers(node)):
                     return None  # it is read under another shape, which only global memory offers
         apart = [chain, *map(alone, followers)]

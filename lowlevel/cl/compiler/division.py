@@ -27,7 +27,7 @@ _BANDS = (2, 4, 8, 16, 32, 64, 128, 256)  # in slices. One alone would waste hal
 
 
 @dataclass(frozen=True)
-class Link:
+class StageLink:
     """A stage's result is read by a later stage of its chain.
 
     If both results are cut into `rows` equal runs of pixels, each run of the reader needs only the same run
@@ -66,7 +66,7 @@ class Division:
 
 
 @lru_cache(maxsize=4096)
-def divide(tasks: tuple[Task, ...], links: tuple[Link, ...], device: DeviceTraits) -> Division | None:
+def divide(tasks: tuple[Task, ...], links: tuple[StageLink, ...], device: DeviceTraits) -> Division | None:
     """None if the results that are passed on don't fit in local memory. A single stage always fits."""
     is_convolution = len(tasks) == 1 and tasks[0].steps is Steps.PRODUCT and not tasks[0].matrices
     found = list(_of_convolution(tasks[0], device)) if is_convolution else []
@@ -99,7 +99,9 @@ class _Cut:
         return ceil_div(self.rows // self.spans, self.tile)
 
 
-def _of_chain(tasks: tuple[Task, ...], links: tuple[Link, ...], device: DeviceTraits) -> Iterator[Division]:
+def _of_chain(
+    tasks: tuple[Task, ...], links: tuple[StageLink, ...], device: DeviceTraits
+) -> Iterator[Division]:
     held = {link.source for link in links}
     widest = max((task.slices for i, task in enumerate(tasks) if _is_split(task, i in held)), default=1)
     all_bands = sorted({1, *(ceil_div(widest, most) for most in _BANDS)})

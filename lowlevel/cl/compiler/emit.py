@@ -12,8 +12,8 @@ from ...model.graph import Array
 from . import frame
 from .chain import Chain
 from .fuse import Group
-from .nodes import AXES, Expr, Kind
-from .places import Block, Place, sliced
+from .nodes import AXES, Expr, NodeKind
+from .places import Allocation, Place, sliced
 from .plan import DeviceTraits
 from .schedule import Schedule, in_steps, without_barriers
 from .templates import Callee, render
@@ -38,7 +38,7 @@ _WIDEST_VECTOR_BYTES = 64  # float16, which is 16 floats
 @dataclass(frozen=True)
 class Kernel:
     text: str
-    blocks: tuple[Block, ...]  # its arguments
+    blocks: tuple[Allocation, ...]  # its arguments
     constants: bytes
     items: int
     group: int
@@ -87,8 +87,8 @@ class _Emitter:
     def __init__(self, places: Mapping[Expr, Place], device: DeviceTraits) -> None:
         self.places, self.device = places, device
         self.functions: list[str] = []
-        self.sources: dict[Block, str] = {}
-        self.results: dict[Block, str] = {}
+        self.sources: dict[Allocation, str] = {}
+        self.results: dict[Allocation, str] = {}
         self.constants = bytearray()
         self.held: dict[Expr, dict[str, Any]] = {}  # the results in local memory, and how to reach them
 
@@ -204,11 +204,11 @@ class _Emitter:
         return render(f"LOAD_{form}", params)
 
     def body(self, node: Expr) -> str:
-        if node.kind is Kind.CONSTANT and node.data is not None:
+        if node.kind is NodeKind.CONSTANT and node.data is not None:
             padded = np.pad(node.data, ((0, 0), (0, 0), (0, 0), (0, -node.shape[3] % 4)))
             place = replace(sliced(node.shape, "hwdc4", "float32"), offset=self.add_constant(padded))
             return self.load(place, _CONSTANTS)
-        if node.kind is Kind.CONSTANT:
+        if node.kind is NodeKind.CONSTANT:
             arrays = {name: array for name, array in node.params.items() if isinstance(array, np.ndarray)}
             pointers = {
                 name: f"({_CONSTANTS} + {self.add_constant(array)})" for name, array in arrays.items()
@@ -218,7 +218,7 @@ class _Emitter:
             return render("LOAD_HELD", self.held[node]) if node in self.held else self.load(self.places[node])
         if node is self.group.anchor:
             return render("RESULT")
-        if node.kind is Kind.ELEMENTWISE:
+        if node.kind is NodeKind.ELEMENTWISE:
             operands = [
                 f"  const float4 {name} = {self.broadcast(source, node)};"
                 for name, source in zip(_OPERANDS, node.inputs, strict=False)

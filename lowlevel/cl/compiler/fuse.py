@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from .nodes import AXES, Expr, Kind, in_order
+from .nodes import AXES, Expr, NodeKind, in_order
 from .places import Place, intermediate
 from .plan import DeviceTraits
 
@@ -64,7 +64,7 @@ def fuse(
             contexts = [_Use(groups[-1])]
         for use in contexts:
             use.group.nodes.insert(0, node)
-            if node.kind is Kind.ANCHOR:
+            if node.kind is NodeKind.ANCHOR:
                 use.group.anchor = node
             copies = use.copies * (4 if node.by_lane else 1)
             for position, source in enumerate(node.inputs):
@@ -74,7 +74,7 @@ def fuse(
 
 
 def _follows(node: Expr, source: Expr) -> bool:
-    return node.kind is Kind.ELEMENTWISE and node.shape == source.shape
+    return node.kind is NodeKind.ELEMENTWISE and node.shape == source.shape
 
 
 def _anchor_tails(ordered: list[Expr]) -> set[Expr]:
@@ -82,7 +82,7 @@ def _anchor_tails(ordered: list[Expr]) -> set[Expr]:
     stored_anyway = {source for node in ordered for source in node.inputs if not _follows(node, source)}
     tails: set[Expr] = set()
     for node in ordered:
-        if node.kind is Kind.ANCHOR or any(s in tails and s not in stored_anyway for s in node.inputs):
+        if node.kind is NodeKind.ANCHOR or any(s in tails and s not in stored_anyway for s in node.inputs):
             tails.add(node)
     return tails
 
@@ -102,7 +102,7 @@ def _merged(uses: list[_Use]) -> list[_Use]:
 def _can_inline(node: Expr, uses: list[_Use], is_tail: bool) -> bool:
     if any(len(use.group.nodes) >= _MAX_NODES or use.copies > _MAX_COPIES for use in uses):
         return False
-    if node.kind is Kind.VIEW:
+    if node.kind is NodeKind.VIEW:
         return True
     if len(uses) > 1:
         return False
@@ -137,4 +137,4 @@ def _is_computed(node: Expr) -> bool:
     """Whether some kernel has to produce these elements anyway."""
     if node.shares_memory:
         return all(map(_is_computed, node.inputs))
-    return bool(node.inputs) and node.kind is not Kind.VIEW
+    return bool(node.inputs) and node.kind is not NodeKind.VIEW

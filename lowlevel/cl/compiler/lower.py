@@ -10,7 +10,7 @@ from ...model.graph import Graph, Op, Value
 from ...model.ops import Role, Trait
 from . import integers, nodes
 from .integers import Words
-from .nodes import Expr, Kind, dims, elementwise, reshape
+from .nodes import Expr, NodeKind, dims, elementwise, reshape
 from .plan import DeviceTraits
 from .rules import Call, rule_for
 
@@ -38,7 +38,7 @@ def lower(graph: Graph, device: DeviceTraits) -> tuple[list[Expr], list[Expr]]:
         if high:
             node = nodes.concatenate([reshape(word, (node.size, 1)) for word in (node, *high)], 3)
         # Each output has memory of its own, which some launch must write.
-        if node in outputs or node.kind in (Kind.INPUT, Kind.CONSTANT):
+        if node in outputs or node.kind in (NodeKind.INPUT, NodeKind.CONSTANT):
             node = nodes.copy(node)
         outputs.append(node)
     return inputs, outputs
@@ -90,9 +90,9 @@ class _Lowering:
         _check_computed(value)
         if integers.word_count(value) == 1:
             raw, precise = integers.is_plain(value), value.dtype in _QUANTIZED
-            self.nodes[index] = (Expr(Kind.INPUT, "", dims(value.shape), precise=precise, raw=raw),)
+            self.nodes[index] = (Expr(NodeKind.INPUT, "", dims(value.shape), precise=precise, raw=raw),)
             return self.nodes[index][0]
-        pairs = Expr(Kind.INPUT, "", dims((value.size, 2)), raw=True)
+        pairs = Expr(NodeKind.INPUT, "", dims((value.size, 2)), raw=True)
         self.nodes[index] = tuple(reshape(nodes.crop_axis(pairs, 3, word, 1), value.shape) for word in (0, 1))
         return pairs
 

@@ -19,7 +19,7 @@ AXES = "nyxc"  # what kernels call the coordinates
 _MOST_IN_PLACE = 12
 
 
-class Kind(enum.Enum):
+class NodeKind(enum.Enum):
     INPUT = enum.auto()
     CONSTANT = enum.auto()
     VIEW = enum.auto()  # moves elements, so computing it twice costs nothing
@@ -32,7 +32,7 @@ class Kind(enum.Enum):
 class Expr:
     """A node of the graph: a function from a position to four channels."""
 
-    kind: Kind
+    kind: NodeKind
     section: str
     shape: Dims
     inputs: tuple[Expr, ...] = ()
@@ -98,7 +98,7 @@ def in_order(results: Sequence[Expr]) -> list[Expr]:
 
 def constant(data: Array | float, raw: bool = False) -> Expr:
     shape = dims(np.shape(data))
-    return Expr(Kind.CONSTANT, "", shape, raw=raw, data=np.asarray(data, np.float32).reshape(shape))
+    return Expr(NodeKind.CONSTANT, "", shape, raw=raw, data=np.asarray(data, np.float32).reshape(shape))
 
 
 def precise(node: Expr) -> Expr:
@@ -107,7 +107,7 @@ def precise(node: Expr) -> Expr:
 
 
 def copy(source: Expr) -> Expr:
-    return Expr(Kind.ELEMENTWISE, "COPY", source.shape, (source,), raw=source.raw, origin="COPY")
+    return Expr(NodeKind.ELEMENTWISE, "COPY", source.shape, (source,), raw=source.raw, origin="COPY")
 
 
 def elementwise(section: str, *operands: Expr, raw: bool = False, **params: Any) -> Expr:
@@ -118,7 +118,7 @@ def elementwise(section: str, *operands: Expr, raw: bool = False, **params: Any)
     shape = dims(np.broadcast_shapes(*(operand.shape for operand in operands)))
     reuse = tuple(math.prod(shape) / operand.size for operand in operands)
     return Expr(
-        Kind.ELEMENTWISE, section, shape, operands, params, reuse, precise=section == "QUANTIZE", raw=raw
+        NodeKind.ELEMENTWISE, section, shape, operands, params, reuse, precise=section == "QUANTIZE", raw=raw
     )
 
 
@@ -133,7 +133,7 @@ def view(
 ) -> Expr:
     precise = any(source.precise for source in sources)
     return Expr(
-        Kind.VIEW,
+        NodeKind.VIEW,
         section,
         dims(shape),
         sources,
@@ -152,14 +152,14 @@ def reshape(source: Expr, shape: Sequence[int]) -> Expr:
     target = dims(shape)
     if target == source.shape:
         return source
-    if source.kind is Kind.CONSTANT and source.data is not None:
+    if source.kind is NodeKind.CONSTANT and source.data is not None:
         return constant(source.data.reshape(target), source.raw)
     together = target[3] == source.shape[3] or target[3] % 4 == source.shape[3] % 4 == 0
     return view("RESHAPE", target, source, by_lane=not together)
 
 
 def transpose(source: Expr, order: Sequence[int]) -> Expr:
-    if source.kind is Kind.CONSTANT and source.data is not None:
+    if source.kind is NodeKind.CONSTANT and source.data is not None:
         return constant(source.data.transpose(order), source.raw)
     shape = [source.shape[axis] for axis in order]
     long_axes = [axis for axis in order if source.shape[axis] > 1]
@@ -172,7 +172,7 @@ def transpose(source: Expr, order: Sequence[int]) -> Expr:
 def crop(source: Expr, index: Sequence[slice]) -> Expr:
     """`index` is for the last axes."""
     index = [*[slice(None)] * (4 - len(index)), *index]
-    if source.kind is Kind.CONSTANT and source.data is not None:
+    if source.kind is NodeKind.CONSTANT and source.data is not None:
         return constant(source.data[tuple(index)], source.raw)
     spans = [range(extent)[part] for extent, part in zip(source.shape, index, strict=True)]
     if spans == [range(extent) for extent in source.shape]:
@@ -214,7 +214,7 @@ def take(source: Expr, indices: Expr) -> Expr:
     # An index may come up any number of times, so whatever computes the source is stored first.
     reuse = max(math.prod(shape) / source.size, 2), math.prod(shape) / indices.size
     return Expr(
-        Kind.VIEW, "TAKE", shape, (source, indices), {}, reuse, precise=source.precise, raw=source.raw
+        NodeKind.VIEW, "TAKE", shape, (source, indices), {}, reuse, precise=source.precise, raw=source.raw
     )
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from . import integers, nodes
 from .integers import Words
-from .nodes import Expr, Kind, ceil_div
+from .nodes import Expr, NodeKind, ceil_div
 
 _RUN = 8  # keys that one work item ranks against each other, which takes the square of it in comparisons
 
@@ -35,12 +35,12 @@ def ranked(keys: Keys, rows: int, count: int, largest_first: bool) -> Expr:
     """
     words, params = keys.in_rows(rows), {"read": keys.read, "flip": "" if largest_first else "~"}
     shape = rows, ceil_div(words[0].shape[2], _RUN), min(_RUN, count), 1
-    order = Expr(Kind.WINDOW, "SORT_RUNS", shape, words, {**params, "run": _RUN}, (_RUN,) * 2, raw=True)
+    order = Expr(NodeKind.WINDOW, "SORT_RUNS", shape, words, {**params, "run": _RUN}, (_RUN,) * 2, raw=True)
     while order.shape[1] > 1:
         _, runs, length, _ = order.shape
         shape, own = (rows, ceil_div(runs, 2), min(2 * length, count), 1), {"runs": runs, "length": length}
         reuse = (2 + length.bit_length(),) * 3
-        order = Expr(Kind.WINDOW, "MERGE_RUNS", shape, (*words, order), params | own, reuse, raw=True)
+        order = Expr(NodeKind.WINDOW, "MERGE_RUNS", shape, (*words, order), params | own, reuse, raw=True)
     return order
 
 
@@ -49,4 +49,4 @@ def count_below(rising: Keys, wanted: Keys, or_equal: bool = False) -> Expr:
     table, numbers = rising.in_rows(1), wanted.in_rows(1)
     params = {"read": rising.read, "flip": "", "below": "<=" if or_equal else "<"}
     reuse = (1 + numbers[0].size,) * 2
-    return Expr(Kind.WINDOW, "SEARCH", numbers[0].shape, (*table, *numbers), params, reuse, raw=True)
+    return Expr(NodeKind.WINDOW, "SEARCH", numbers[0].shape, (*table, *numbers), params, reuse, raw=True)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ...model import constants
 from ...model.graph import Array, Value
-from .nodes import AXES, Expr, Kind, dims
+from .nodes import AXES, Expr, NodeKind, dims
 
 _MOST_BITS = 8
 
@@ -35,7 +35,7 @@ def packed(value: Value, order: Sequence[int] = range(4)) -> Expr | None:
         **_numbers((steps - np.array(shift, steps.dtype)).view(np.int8)),
         **_tables(scales, zeros - shift, by_channel=block[3] == 1),
     }
-    return Expr(Kind.CONSTANT, "PACKED", dims(steps.shape), params=params)
+    return Expr(NodeKind.CONSTANT, "PACKED", dims(steps.shape), params=params)
 
 
 def _in_slices(array: Array) -> Array:

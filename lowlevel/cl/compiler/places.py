@@ -17,7 +17,7 @@ SLICED_LAYOUTS = {"hwdc4": (0, 1, 2, 3), "hdwc4": (0, 1, 3, 2), "dhwc4": (0, 3, 
 
 
 @dataclass(frozen=True, eq=False)
-class Block:
+class Allocation:
     """One buffer or image, before blocks that are never alive together are merged."""
 
     memory: Scratch
@@ -27,7 +27,7 @@ class Block:
 class Place:
     """A tensor inside a block. Strides count elements; the last is that of a channel which starts a slice."""
 
-    block: Block
+    block: Allocation
     shape: Dims
     strides: Dims
     dtype: str
@@ -59,7 +59,7 @@ def _dense_strides(shape: Dims) -> Dims:
 
 
 def dense(shape: Dims, dtype: str, quantization: Quantization | None = None) -> Place:
-    block = Block(Scratch(math.prod(shape) * np.dtype(dtype).itemsize))
+    block = Allocation(Scratch(math.prod(shape) * np.dtype(dtype).itemsize))
     return Place(block, shape, _dense_strides(shape), dtype, quantization)
 
 
@@ -76,7 +76,7 @@ def sliced(
         strides[axis] = step // 4 if axis == 3 else step
         step *= extents[axis]
     memory = Scratch(step * np.dtype(dtype).itemsize, extent, dtype)
-    return Place(Block(memory), shape, dims(strides), dtype, quantization, padded=True)
+    return Place(Allocation(memory), shape, dims(strides), dtype, quantization, padded=True)
 
 
 def image_extent(shape: Dims, layout: str, limit: tuple[int, int]) -> tuple[int, int] | None:
@@ -97,7 +97,9 @@ def intermediate(node: Expr, device: DeviceTraits) -> Place:
     return dense(node.shape, dtype)
 
 
-def assign(uses: Sequence[Sequence[Block]], ports: Sequence[Block]) -> tuple[dict[Block, int], list[Scratch]]:
+def assign(
+    uses: Sequence[Sequence[Allocation]], ports: Sequence[Allocation]
+) -> tuple[dict[Allocation, int], list[Scratch]]:
     """Numbers the ports, then the scratch memory that the other blocks share. `uses` is by launch."""
     numbers = {block: number for number, block in enumerate(ports)}
     last = {block: step for step, blocks in enumerate(uses) for block in blocks if block not in numbers}

@@ -10,7 +10,7 @@ import numpy as np
 
 from . import integers
 from .integers import Words
-from .nodes import Expr, Kind
+from .nodes import Expr, NodeKind
 from .templates import render
 
 
@@ -55,4 +55,4 @@ def _folding(section: str, inputs: tuple[Expr, ...], params: Mapping[str, Any], 
     (batch, height, _, channels), count = inputs[0].shape, inputs[1].size
     across = batch * height * inputs[0].slices
     reuse = count, across, across, count  # at worst, every range holds every term
-    return Expr(Kind.WINDOW, section, (batch, height, count, channels), inputs, params, reuse, raw=raw)
+    return Expr(NodeKind.WINDOW, section, (batch, height, count, channels), inputs, params, reuse, raw=raw)

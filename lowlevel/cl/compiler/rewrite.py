@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from . import nodes
-from .nodes import AXES, Expr, Kind, in_order
+from .nodes import AXES, Expr, NodeKind, in_order
 
 # Of 4×4 blocks in one matrix product. With fewer, a work group for each matrix would stand mostly idle.
 _FEWEST_BLOCK_PRODUCTS = 64
@@ -23,13 +23,13 @@ def for_chains(outputs: Sequence[Expr]) -> list[Expr]:
             node.origin = node.origin or old.origin
         elif node.section == "BATCH_MATMUL":
             node = _by_work_groups(node)
-        elif node.kind is Kind.ELEMENTWISE and (early := _before_reshape(node, sums)):
+        elif node.kind is NodeKind.ELEMENTWISE and (early := _before_reshape(node, sums)):
             sums.add(early)
             node = _reshaped(early, node)
-        follows = node.kind is Kind.ELEMENTWISE and any(
+        follows = node.kind is NodeKind.ELEMENTWISE and any(
             s in sums and s.shape == node.shape for s in node.inputs
         )
-        if follows or node.kind is Kind.ANCHOR or node.section in ("REDUCE", "BATCH_MATMUL"):
+        if follows or node.kind is NodeKind.ANCHOR or node.section in ("REDUCE", "BATCH_MATMUL"):
             sums.add(node)
         new[old] = node
     results: list[Expr] = []
@@ -52,7 +52,7 @@ def _before_reshape(node: Expr, sums: set[Expr]) -> Expr | None:
     Converters reshape a norm's statistics before adding epsilon, and a convolution's patches before adding
     their positions.
     """
-    computed = [source for source in node.inputs if source.kind is not Kind.CONSTANT]
+    computed = [source for source in node.inputs if source.kind is not NodeKind.CONSTANT]
     if not all(s.section == "RESHAPE" and s.shape == node.shape and s.inputs[0] in sums for s in computed):
         return None
     shapes = {source.inputs[0].shape for source in computed}
@@ -75,4 +75,4 @@ def _by_work_groups(node: Expr) -> Expr:
         right = nodes.transpose(right.inputs[0], [coordinates.index(AXES[axis]) for axis in (0, 1, 3, 2)])
     reuse = node.pixels / left.pixels, node.reads(1)
     params = {**node.params, "transposed": transposed}
-    return replace(node, kind=Kind.ANCHOR, inputs=(left, right), params=params, reuse=reuse)
+    return replace(node, kind=NodeKind.ANCHOR, inputs=(left, right), params=params, reuse=reuse)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from .fuse import Group
-from .nodes import AXES, Expr, Kind
+from .nodes import AXES, Expr, NodeKind
 
 
 def independent_rows(group: Group, operand: Expr) -> int:
@@ -41,7 +41,7 @@ def _stays(node: Expr, position: int, axis: int) -> bool:
     For a section that isn't named here, the safe answer is no.
     """
     params = node.params
-    if node.kind is Kind.ELEMENTWISE or node.section in ("REDUCE", "REDUCE_TOGETHER", "SOFTMAX"):
+    if node.kind is NodeKind.ELEMENTWISE or node.section in ("REDUCE", "REDUCE_TOGETHER", "SOFTMAX"):
         return True
     if node.section in ("PAD", "CONCATENATION"):  # they lengthen the axes that they move along
         return True

@@ -156,7 +156,8 @@ def _bytes(raw: Any) -> bytes:
 
 
 def _set_fields(table: Any, names: tuple[str, ...]) -> dict[str, Any]:
-    unset = _defaults(type(table))
+    kind: type = type(table)
+    unset = _defaults(kind)
     fields = {name: getattr(table, name) for name in names if name in unset}
     return {
         name: held for name, held in fields.items() if isinstance(held, np.ndarray) or held != unset[name]

@@ -229,3 +229,9 @@ def test_format_1_reports_and_baselines_open():
     report = read_report(str(FORMATS / "report-1.json"))
     assert [found.status for found in report.results] == ["pass", "fail", "unsupported", "unsupported"]
     assert Baseline.load(str(FORMATS / "baseline-1.txt")).compare(report.results) == []
+
+
+def test_a_report_with_a_name_that_is_not_utf_8_is_read_back(tmp_path):
+    written = Result("caf\udce9.tflite", "gl", "fail", "caf\udce9")
+    (tmp_path / "r.json").write_text(render("json", Report([written])))
+    assert read_report(str(tmp_path / "r.json")).results == [written]

@@ -1,4 +1,5 @@
 import json
+import math
 import os
 import signal
 import subprocess
@@ -11,8 +12,14 @@ import pytest
 
 from liteprobe.harness import Result, check
 from liteprobe.harness.device.device import Device
+from liteprobe.harness.fuzzing.campaign import Lesson
+from liteprobe.harness.fuzzing.experience import Fate
+from liteprobe.harness.fuzzing.features import OpUse
 from liteprobe.harness.jobs.journal import Journal
+from liteprobe.harness.jobs.runner import Batch, Job, JobRunner
+from liteprobe.harness.options import Options
 from liteprobe.harness.reference.evaluator import Evaluator
+from liteprobe.harness.status import Status
 from liteprobe.lowlevel import UsageError
 from liteprobe.lowlevel.model import GraphBuilder
 from tests import models
@@ -232,3 +239,18 @@ def test_a_listed_backend_that_cannot_start_is_worse_unless_it_was_not_asked_for
 def test_an_argument_of_the_wrong_type_is_a_usage_error(options):
     with pytest.raises(UsageError):
         check(**{"model": models.add(), "backends": "cpu", **options})
+
+
+def test_a_job_gives_any_payload_and_a_resumed_run_gets_it_back(folder):
+    failed = Result("caf\udce9.tflite", "gl", Status.FAIL, resolution=math.inf)
+    lesson = Lesson(failed, Status.FAIL, [(Fate.WRONG, OpUse("ADD", "float", ("rank 4",)))], [("ADD", "MUL")])
+
+    def run(work):
+        runner = JobRunner(Options(resume=True))
+        runner.keep_journal([], "a test")
+        found = runner.run([Batch("only", [Job("m", ("gl",), work)])], kind=Lesson)
+        runner.close(keep_journal=True)
+        return found
+
+    assert run(lambda: [lesson]) == [lesson]
+    assert run(list) == [lesson]

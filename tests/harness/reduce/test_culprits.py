@@ -6,7 +6,11 @@ import pytest
 
 from liteprobe.harness import check
 from liteprobe.harness.device.agent import Agent
-from liteprobe.harness.inputs.subjects import Subject
+from liteprobe.harness.inputs.subjects import InputOptions, Subject
+from liteprobe.harness.oracle.expectations import Expectations
+from liteprobe.harness.parity.check import check_subject
+from liteprobe.harness.reduce.culprits import find_culprits
+from liteprobe.harness.reduce.parts import Trials
 from liteprobe.lowlevel.errors import UsageError
 from liteprobe.lowlevel.model import GraphBuilder, Model, Value
 from tests.benchmarks import faults
@@ -161,3 +165,20 @@ def test_a_shrunk_piece_must_fail_in_a_new_process(tmp_path):
     with Poisoned() as worker:
         result = bisect(Subject(model), "xnnpack", tmp_path, worker=worker)
     assert Model.load(result.reproducer).inputs[0].size == size
+
+
+@pytest.mark.parametrize(
+    ("name", "backend", "status", "ops"),
+    [
+        ("div_then_conv", "gl", "fail", ["DIV"]),
+        ("softmax_beta", "gl", "unsupported", ["SOFTMAX"]),
+        ("div_then_conv", "xnnpack", "pass", []),
+    ],
+)
+def test_the_culprits_of_a_failure_and_of_a_refusal_come_in_one_form(case, name, backend, status, ops):
+    model = Model.load(case(name))
+    with Agent() as agent, Expectations(Subject(model), InputOptions(), Agent()) as expectations:
+        checked = check_subject(agent, backend, expectations)
+        culprits = find_culprits(Trials(agent, expectations, checked.result))
+    assert (culprits.result.status, [model.graph.ops[index].name for index in culprits.ops]) == (status, ops)
+    assert (culprits.reproduce is not None) == bool(ops)

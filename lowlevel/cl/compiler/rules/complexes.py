@@ -9,7 +9,7 @@ import numpy as np
 from ....errors import UnsupportedError
 from .. import nodes
 from ..integers import Words
-from ..nodes import Expr, Kind, elementwise, precise, reshape
+from ..nodes import Expr, NodeKind, elementwise, precise, reshape
 from .base import Call, Rule
 from .elementwise import cast
 
@@ -36,7 +36,9 @@ def _transformed(pairs: Expr) -> Expr:
     while done < length:
         radix = min(_RADIX, length // done)
         params = {"done": done, "radix": radix}
-        pairs = Expr(Kind.WINDOW, "FOURIER_PASS", pairs.shape, (pairs, roots), params, (radix,), precise=True)
+        pairs = Expr(
+            NodeKind.WINDOW, "FOURIER_PASS", pairs.shape, (pairs, roots), params, (radix,), precise=True
+        )
         done *= radix
     return pairs
 

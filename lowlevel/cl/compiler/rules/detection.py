@@ -10,7 +10,7 @@ from ....errors import UnsupportedError
 from ....model.ops.detection import DetectorOptions
 from .. import integers, nodes
 from ..integers import int32, on_indices
-from ..nodes import Expr, Kind, elementwise, precise, reshape
+from ..nodes import Expr, NodeKind, elementwise, precise, reshape
 from ..ordering import Keys, ranked
 from .base import Call, Rule
 from .reductions import MAXIMUM, SUM, Fold, reduce
@@ -45,11 +45,11 @@ def _suppress(call: Call, boxes: Expr, scores: Expr, most: int, **limits: Any) -
     steps, shape = min(most, count), (1, classes, count, 2)
     if not 0 < steps <= _MOST_PICKS:
         raise UnsupportedError(f"it picks up to {steps} boxes; the OpenCL runner picks 1 to {_MOST_PICKS:,}")
-    left = Expr(Kind.WINDOW, "CANDIDATES", shape, (scores,), limits, raw=True)
+    left = Expr(NodeKind.WINDOW, "CANDIDATES", shape, (scores,), limits, raw=True)
     picks = [reduce(_BEST, left, [2], call.device)]
     while len(picks) < steps:
         reuse = 1, count, 2 * classes
-        left = Expr(Kind.WINDOW, "SUPPRESS", shape, (left, picks[-1], boxes), limits, reuse, raw=True)
+        left = Expr(NodeKind.WINDOW, "SUPPRESS", shape, (left, picks[-1], boxes), limits, reuse, raw=True)
         picks.append(reduce(_BEST, left, [2], call.device))
     pairs = reshape(nodes.concatenate(picks, 2, in_place=False), (classes * steps, 2))
     return _Picks(nodes.crop_axis(pairs, 3, 0, 1), nodes.crop_axis(pairs, 3, 1, 1))
@@ -78,7 +78,7 @@ def _detections(call: Call) -> list[Expr]:
         raise UnsupportedError("there is no kernel for several classes for each box")
     codes, anchors = nodes.crop_axis(call.reals(0), 3, 0, 4), call.reals(2)
     scales = {f"scale_{part}": scale for part, scale in zip("yxhw", options.scales, strict=True)}
-    boxes = Expr(Kind.WINDOW, "DECODE_BOXES", codes.shape, (codes, anchors), scales, precise=True)
+    boxes = Expr(NodeKind.WINDOW, "DECODE_BOXES", codes.shape, (codes, anchors), scales, precise=True)
     scores = nodes.crop(call.reals(1), [slice(-options.classes, None)])
     limits = {
         "suppresses": ">",

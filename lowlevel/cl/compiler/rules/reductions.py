@@ -12,7 +12,7 @@ import numpy as np
 from ....model.ops.reductions import chosen_axis, reduced_axes
 from .. import integers, shaped
 from ..integers import Words, int32
-from ..nodes import Expr, Kind, dims, elementwise, precise, reshape, select
+from ..nodes import Expr, NodeKind, dims, elementwise, precise, reshape, select
 from ..plan import DeviceTraits
 from ..ranges import Operation, fold_integers, fold_reals
 from ..shaped import Shaped
@@ -67,8 +67,8 @@ def reduce(
     }
     shape = dims([1 if axis in axes else extent for axis, extent in enumerate(source.shape)])
     if device.serial or terms <= few:
-        return Expr(Kind.WINDOW, "REDUCE", shape, (source,), params, raw=source.raw)
-    return Expr(Kind.ANCHOR, "REDUCE_TOGETHER", shape, (source,), params, raw=source.raw)
+        return Expr(NodeKind.WINDOW, "REDUCE", shape, (source,), params, raw=source.raw)
+    return Expr(NodeKind.ANCHOR, "REDUCE_TOGETHER", shape, (source,), params, raw=source.raw)
 
 
 def _for_type(fold: Fold, call: Call) -> Fold | None:
@@ -145,7 +145,7 @@ def _log_softmax(call: Call) -> Expr:
 
 def _softmax(call: Call) -> Expr:
     params = {"beta": float(call.site.option("beta"))}
-    return Expr(Kind.ANCHOR, "SOFTMAX", call.shape, (call.data,), params, (_SOFTMAX_PASSES,))
+    return Expr(NodeKind.ANCHOR, "SOFTMAX", call.shape, (call.data,), params, (_SOFTMAX_PASSES,))
 
 
 RULES: dict[str, Rule] = {

@@ -12,7 +12,7 @@ import numpy as np
 from ....errors import UnsupportedError
 from ....model.ops import Window
 from .. import nodes
-from ..nodes import Dims, Expr, Kind, dims
+from ..nodes import Dims, Expr, NodeKind, dims
 from ..packing import packed
 from .base import Call, Rule
 from .reductions import MAXIMUM, MEAN, Fold, reduce
@@ -70,9 +70,9 @@ def convolve(source: Expr, filters: Expr, window: Window, output: Sequence[int],
     """`filters` is (row, column, input channel, output channel), and `whole` says that they are int8."""
     shape = dims((*output[:3], filters.shape[3]))
     params = {**_geometry(window, source, shape), "whole_weights": whole}
-    if filters.kind is Kind.CONSTANT:
+    if filters.kind is NodeKind.CONSTANT:
         return Expr(
-            Kind.ANCHOR,
+            NodeKind.ANCHOR,
             "CONV_2D",
             shape,
             (source,),
@@ -82,7 +82,7 @@ def convolve(source: Expr, filters: Expr, window: Window, output: Sequence[int],
             data=filters.data,
         )
     reuse = _overlap(window) * nodes.ceil_div(shape[3], 4), math.prod(shape[:3])
-    return Expr(Kind.WINDOW, "DIRECT_CONV_2D", shape, (source, filters), params, reuse)
+    return Expr(NodeKind.WINDOW, "DIRECT_CONV_2D", shape, (source, filters), params, reuse)
 
 
 def _conv_2d(call: Call) -> Expr:
@@ -107,7 +107,7 @@ def _grouped(call: Call, depth: int, width: int) -> Expr:
     params = {**_geometry(window, source, shape), "group_depth": depth, "group_width": width}
     reuse = _overlap(window) * width // 4, math.prod(shape[:3])
     filters = nodes.transpose(call.operand(1), _OUTPUTS_LAST)
-    return Expr(Kind.WINDOW, "GROUPED_CONV_2D", shape, (source, filters), params, reuse)
+    return Expr(NodeKind.WINDOW, "GROUPED_CONV_2D", shape, (source, filters), params, reuse)
 
 
 def _depthwise(call: Call, filters: Expr) -> Expr:
@@ -119,7 +119,7 @@ def _depthwise(call: Call, filters: Expr) -> Expr:
     params = _geometry(window, source, shape)
     params["unroll"] = "#pragma unroll" if math.prod(window.size) <= _MOST_UNROLLED_TAPS else ""
     reuse = _overlap(window), math.prod(shape[:3])
-    return Expr(Kind.WINDOW, "DEPTHWISE_CONV_2D", shape, (source, filters), params, reuse)
+    return Expr(NodeKind.WINDOW, "DEPTHWISE_CONV_2D", shape, (source, filters), params, reuse)
 
 
 def _transpose_conv(call: Call) -> Expr:
@@ -127,7 +127,7 @@ def _transpose_conv(call: Call) -> Expr:
     filters = nodes.transpose(call.operand(1), _OUTPUTS_LAST)
     reuse = math.prod(window.size) * nodes.ceil_div(shape[3], 4), source.pixels
     params = _geometry(window, source, shape)
-    return call.biased(Expr(Kind.WINDOW, "TRANSPOSE_CONV", shape, (source, filters), params, reuse))
+    return call.biased(Expr(NodeKind.WINDOW, "TRANSPOSE_CONV", shape, (source, filters), params, reuse))
 
 
 def _fully_connected(call: Call) -> Expr:
@@ -160,7 +160,7 @@ def _product(left: Expr, right: Expr, shape: Dims) -> Expr:
     pixels = math.prod(shape[:3])
     params = {"right_batch": right.shape[0], "right_height": right.shape[1]}
     reuse = right.slices * pixels / left.pixels, pixels / math.prod(right.shape[:2])
-    return Expr(Kind.WINDOW, "BATCH_MATMUL", shape, (left, right), params, reuse)
+    return Expr(NodeKind.WINDOW, "BATCH_MATMUL", shape, (left, right), params, reuse)
 
 
 def _pool(fold: Fold, call: Call) -> Expr:
@@ -168,7 +168,7 @@ def _pool(fold: Fold, call: Call) -> Expr:
     params = _geometry(window, source, call.shape)
     if window.size == source.shape[1:3] and window.output == (1, 1) and not params["clipped"]:
         return reduce(fold, source, [1, 2], call.device)
-    return Expr(Kind.WINDOW, call.name, call.shape, (source,), params, (_overlap(window),))
+    return Expr(NodeKind.WINDOW, call.name, call.shape, (source,), params, (_overlap(window),))
 
 
 def _sampling(call: Call) -> dict[str, Any]:
@@ -187,7 +187,7 @@ def _sampling(call: Call) -> dict[str, Any]:
 
 def _resize_bilinear(call: Call) -> Expr:
     growth = math.prod(call.shape) / call.data.size
-    return Expr(Kind.WINDOW, call.name, call.shape, (call.data,), _sampling(call), (4 * growth,))
+    return Expr(NodeKind.WINDOW, call.name, call.shape, (call.data,), _sampling(call), (4 * growth,))
 
 
 def _resize_nearest(call: Call) -> Expr:
