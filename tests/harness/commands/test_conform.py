@@ -1,6 +1,7 @@
 import hashlib
 import json
 import shlex
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -148,7 +149,7 @@ def test_a_baseline_folds_cases_into_few_lines_and_keeps_comments(tmp_path):
     Path(path).write_text("\n".join(lines).replace(commented, commented + "  # mine"))
     assert not any(line.startswith("pass") for line in lines)
     results.sort(key=lambda result: result.status == "pass")
-    results[0].status = "fail"
+    results[0] = replace(results[0], status="fail")
     assert [change.regression for change in Baseline.load(path).compare(results)] == [True]
     Baseline.load(path).update(results[:1])
     assert Baseline.load(path).compare(results) == []

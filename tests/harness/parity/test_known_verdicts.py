@@ -85,7 +85,7 @@ def test_a_degenerate_scale_is_a_note_only_while_it_reaches_no_output(case):
     path = case("tiny_scale_mul_3e-35")
     result = one(path, "cpu")
     assert any("degenerate scale 3e-35" in note for note in result.notes)
-    assert result.unproved_ops == [UnprovedOp(0, "MUL", "unexercised")]
+    assert result.unproved_ops == [UnprovedOp(0, "MUL", "wrong-when-cut")]
     graph = Model.load(path).graph
     assert one(Model.from_graph(replace(graph, outputs=(2, 3))), "cpu").status == "fail"
 

@@ -14,6 +14,7 @@ from liteprobe.harness.reduce.parts import Trials
 from liteprobe.lowlevel.errors import UsageError
 from liteprobe.lowlevel.model import GraphBuilder, Model, Value
 from tests.benchmarks import faults
+from tests.harness.catalogue.helpers import made, reshaped_at_run_time
 from tests.harness.helpers import bisect
 from tests.harness.verdict.helpers import network
 
@@ -116,8 +117,8 @@ def test_layers_set_each_ops_own_error_against_its_allowance(faulty):
     model = network()
     faulty.fault = fault_at(model, 4)
     layers = bisect(Subject(model), "xnnpack", layers=True, worker=faulty).layers
-    assert [layer["op"] for layer in layers] == [op.name for op in model.graph.ops]
-    assert [layer["index"] for layer in layers if layer["error"] > layer["allowance"]] == [4]
+    assert [layer.op for layer in layers] == [op.name for op in model.graph.ops]
+    assert [layer.index for layer in layers if layer.error > layer.allowance] == [4]
 
 
 def test_a_healthy_model_has_no_culprit(cli, case, tmp_path):
@@ -171,12 +172,12 @@ def test_a_shrunk_piece_must_fail_in_a_new_process(tmp_path):
     ("name", "backend", "status", "ops"),
     [
         ("div_then_conv", "gl", "fail", ["DIV"]),
-        ("softmax_beta", "gl", "unsupported", ["SOFTMAX"]),
+        (None, "gl", "unsupported", ["RESHAPE"]),
         ("div_then_conv", "xnnpack", "pass", []),
     ],
 )
 def test_the_culprits_of_a_failure_and_of_a_refusal_come_in_one_form(case, name, backend, status, ops):
-    model = Model.load(case(name))
+    model = Model.load(case(name)) if name else made(reshaped_at_run_time)
     with Agent() as agent, Expectations(Subject(model), InputOptions(), Agent()) as expectations:
         checked = check_subject(agent, backend, expectations)
         culprits = find_culprits(Trials(agent, expectations, checked.result))

@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 
+from liteprobe.harness import Result
 from liteprobe.harness.verdict.judge import Judge
 from liteprobe.lowlevel import open_runner
 from liteprobe.lowlevel.errors import UsageError
@@ -63,7 +64,7 @@ def test_diagnosis(judge_spoiled, spoil, words):
     verdict = judge_spoiled(spoil)
     assert verdict.status == "fail"
     assert words in verdict.reason
-    json.dumps(verdict.outputs[0].to_json(), allow_nan=False)
+    json.dumps(Result("m", "cpu", verdict.status, outputs=verdict.outputs).to_json(), allow_nan=False)
 
 
 def test_an_error_as_large_as_the_result_is_not_put_down_to_fp16():
