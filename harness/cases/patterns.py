@@ -61,7 +61,9 @@ def cases() -> Iterator[Case]:
     yield from _family(
         "high-rank", (FLOAT,), {"dense-7": lambda d: _dense(d, d.input((1, 2, 1, 2, 1, 3, 4)), 5)}
     )
-    yield Case("one-scale", "dynamic-range/depthwise", _depthwise_with_one_scale, stored_as=DYNAMIC_RANGE)
+    yield Case(
+        "one-scale", "dynamic-range/depthwise", _depthwise_with_one_scale, quick=True, stored_as=DYNAMIC_RANGE
+    )
 
 
 def _family(
