@@ -223,7 +223,7 @@ def test_an_empty_tensor_moves_too(gl):
 def test_a_conversion_leaves_the_applications_bindings_alone(gl):
     api, buffer, texture, program = gl.api, Buffer(gl, 1024), Texture(gl, 1, 1), Program(gl, COPY_WORDS)
     whole = (c.GL_CURRENT_PROGRAM, c.GL_TEXTURE_BINDING_2D, c.GL_SHADER_STORAGE_BUFFER_BINDING)
-    copies = (c.GL_COPY_READ_BUFFER_BINDING, c.GL_COPY_WRITE_BUFFER_BINDING)
+    copies = (c.GL_COPY_READ_BUFFER, c.GL_COPY_WRITE_BUFFER)  # each is also its own query
     indexed = (c.GL_SHADER_STORAGE_BUFFER_BINDING, c.GL_SHADER_STORAGE_BUFFER_START, c.GL_IMAGE_BINDING_NAME)
 
     def state():
