@@ -15,7 +15,7 @@ from ...lowlevel.model.graph import Shape
 from .case import Case
 from .draft import Draft, Wire
 from .number_types import DYNAMIC_RANGE, FLOAT, INT8, INT16, NumberType
-from .quantize import spanning, symmetric
+from .quantize import int8_weights, spanning
 
 _QUANTIZABLE = (FLOAT, INT8, INT16)
 _WEIGHTED = (*_QUANTIZABLE, DYNAMIC_RANGE)
@@ -267,9 +267,7 @@ def _run_time_bias(d: Draft) -> Wire:
 
 def _per_channel_matmul(d: Draft) -> Wire:
     x = d.input((6, 16), (-1, 1), "int16", quantization=spanning((-1, 1), "int16"))
-    weights = d.weights(16, 8, terms=16)
-    grid = symmetric(weights, 1)
-    stored = d.constant(grid.quantize(weights, "int8"), quantization=grid)
+    stored = int8_weights(d, d.weights(16, 8, terms=16), 1)
     return d.op("BATCH_MATMUL", x, stored, quantization=spanning((-3, 3), "int16"))
 
 
@@ -290,7 +288,5 @@ def _sliding_window(d: Draft) -> Wire:
 
 
 def _depthwise_with_one_scale(d: Draft) -> Wire:
-    weights = d.weights(1, 3, 3, 128, terms=9)
-    grid = symmetric(weights, None)
-    stored = d.constant(grid.quantize(weights, "int8"), quantization=grid)
+    stored = int8_weights(d, d.weights(1, 3, 3, 128, terms=9), None)
     return d.op("DEPTHWISE_CONV_2D", d.input((1, 5, 5, 128)), stored, d.weights(128, terms=9))

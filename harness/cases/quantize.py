@@ -62,6 +62,11 @@ def symmetric(weights: Array, axis: int | None, dtype: str = "int8") -> Quantiza
     return Quantization(tuple((peaks / _LARGEST_WEIGHT[dtype]).tolist()), (0,) * len(peaks), axis or 0)
 
 
+def int8_weights(draft: Draft, weights: Array, axis: int | None) -> Wire:
+    grid = symmetric(weights, axis)
+    return draft.constant(grid.quantize(weights, "int8"), quantization=grid)
+
+
 def _is_float(value: Value) -> bool:
     return value.dtype == "float32"
 

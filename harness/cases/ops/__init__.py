@@ -1,6 +1,6 @@
 """The generators, by family. Importing a family enters it in the table."""
 
-from . import (
+from . import (  # noqa: F401
     control,
     conversions,
     detection,
@@ -14,18 +14,3 @@ from . import (
     sources,
     windows,
 )
-
-__all__ = [
-    "control",
-    "conversions",
-    "detection",
-    "elementwise",
-    "indexing",
-    "logic",
-    "movement",
-    "products",
-    "recurrent",
-    "reductions",
-    "sources",
-    "windows",
-]

@@ -11,7 +11,7 @@ from ....lowlevel.model.graph import Array, Shape
 from ..draft import Draft, Wire, need
 from ..generator import WITH_AN_AXIS, Weights, generates
 from ..number_types import ANY, BOOL, DYNAMIC_INT4, DYNAMIC_RANGE, FLOAT, INT8, INT16, INT32, INTEGERS, UINT8
-from .movement import roomy
+from .movement import moves, roomy
 
 _UP_TO_4 = range(1, 5)
 
@@ -26,7 +26,7 @@ def _places(d: Draft, extents: Shape, count: int) -> Array:
     return np.stack(np.unravel_index(flat, extents), axis=-1)
 
 
-@generates("GATHER", types=ANY, ranks=range(1, 6), shape=roomy, same_scale=True)
+@moves("GATHER", types=ANY, ranks=range(1, 6), shape=roomy)
 def gather(d: Draft, op: str, x: Wire) -> Wire:
     axis = d.axis(x)
     shared = d.between(0, min(axis, 1))
@@ -34,7 +34,7 @@ def gather(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, indices, axis=d.signed(axis, x.rank), batch_dims=shared, version=5)
 
 
-@generates("GATHER_ND", types=ANY, ranks=range(1, 6), shape=roomy, same_scale=True)
+@moves("GATHER_ND", types=ANY, ranks=range(1, 6), shape=roomy)
 def gather_nd(d: Draft, op: str, x: Wire) -> Wire:
     depth = d.between(1, x.rank)
     return d.op(op, x, _indices(d, (*d.pick((4,), (2, 3)), depth), min(x.shape[:depth])))
@@ -75,31 +75,19 @@ def scatter_nd(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, indices, x, [*(3, 4)[:depth], *x.shape[1:]])
 
 
-@generates("SPARSE_TO_DENSE", types=(FLOAT, INT8, UINT8, *INTEGERS), ranks=(1,), same_scale=True)
+@moves("SPARSE_TO_DENSE", types=(FLOAT, INT8, UINT8, *INTEGERS), ranks=(1,))
 def sparse_to_dense(d: Draft, op: str, x: Wire) -> Wire:
     extents = d.pick((2 * x.size,), (3, x.size), (2, x.size, 2))
     return d.op(op, _places(d, extents, x.size), extents, x, d.constant(1, x.dtype))
 
 
-@generates(
-    "DYNAMIC_UPDATE_SLICE",
-    types=(FLOAT, INT8, INT16, *INTEGERS, BOOL),
-    ranks=range(1, 6),
-    shape=roomy,
-    same_scale=True,
-)
+@moves("DYNAMIC_UPDATE_SLICE", types=(FLOAT, INT8, INT16, *INTEGERS, BOOL), ranks=range(1, 6), shape=roomy)
 def dynamic_update_slice(d: Draft, op: str, x: Wire) -> Wire:
     update = d.operand(tuple(d.between(1, extent) for extent in x.shape), dtype=x.dtype)
     return d.op(op, x, update, _indices(d, (x.rank,), 4))
 
 
-@generates(
-    "REVERSE_SEQUENCE",
-    types=(FLOAT, UINT8, INT16, *INTEGERS),
-    ranks=range(2, 6),
-    shape=roomy,
-    same_scale=True,
-)
+@moves("REVERSE_SEQUENCE", types=(FLOAT, UINT8, INT16, *INTEGERS), ranks=range(2, 6), shape=roomy)
 def reverse_sequence(d: Draft, op: str, x: Wire) -> Wire:
     along, batch = d.rng.permutation(x.rank)[:2].tolist()
     return d.op(op, x, _indices(d, (x.shape[batch],), x.shape[along] + 1), seq_dim=along, batch_dim=batch)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..draft import Draft, Wire
 from ..generator import WITH_AN_AXIS, generates
 from ..number_types import ANY, BOOL, FLOAT, INT8, INT32, INTEGERS, NUMBERS, UINT8
-from .elementwise import either_way, partner
+from .elementwise import either_way, partner, unary
 
 _UP_TO_4 = range(5)
 
@@ -33,9 +33,7 @@ def equality(d: Draft, op: str, x: Wire) -> Wire:
     return either_way(d, op, x, d.op("MAXIMUM", x, y) if "float" in x.dtype else y)
 
 
-@generates("LOGICAL_NOT", types=(BOOL,))
-def logical_not(d: Draft, op: str, x: Wire) -> Wire:
-    return d.op(op, x)
+generates("LOGICAL_NOT", types=(BOOL,))(unary)
 
 
 @generates(

@@ -8,15 +8,18 @@ from typing import Any
 import numpy as np
 
 from ....lowlevel.model.graph import Shape
+from ....lowlevel.model.ops.base import with_axis
 from ..draft import Draft, Wire, need
 from ..generator import WITH_AN_AXIS, AddOp, generates
 from ..number_types import ANY, BOOL, FLOAT, INT8, INT16, INT32, INTEGERS, NUMBERS, REAL, UINT8, NumberType
+from .elementwise import unary
 
 _UP_TO_5 = range(1, 6)
 
 
-def with_extent(shape: Shape, axis: int, extent: int) -> Shape:
-    return (*shape[:axis], extent, *shape[axis + 1 :])
+def moves(*ops: str, types: Sequence[NumberType] = NUMBERS, **fields: Any) -> Callable[[AddOp], AddOp]:
+    """`generates`, for ops whose results have their operands' scale."""
+    return generates(*ops, types=types, same_scale=True, **fields)
 
 
 def roomy(d: Draft, rank: int) -> Shape:
@@ -28,28 +31,28 @@ def divisible(d: Draft, rank: int) -> Shape:
     return tuple(extent * d.pick(2, 3) for extent in d.shape(rank))
 
 
-@generates("CONCATENATION", types=ANY, ranks=WITH_AN_AXIS, same_scale=True)
+@moves("CONCATENATION", types=ANY, ranks=WITH_AN_AXIS)
 def concatenation(d: Draft, op: str, x: Wire) -> Wire:
     axis, parts = d.axis(x), [x]
     for _ in range(d.between(1, 3)):
-        shape = with_extent(x.shape, axis, d.pick(x.shape[axis], d.between(1, 5)))
+        shape = with_axis(x.shape, axis, d.pick(x.shape[axis], d.between(1, 5)))
         parts.insert(d.between(0, len(parts)), d.operand(shape, dtype=x.dtype))
     return d.op(op, *parts, axis=d.signed(axis, x.rank))
 
 
-@generates("SPLIT", types=(*REAL, INT32), ranks=_UP_TO_5, shape=divisible, same_scale=True)
+@moves("SPLIT", types=(*REAL, INT32), ranks=_UP_TO_5, shape=divisible)
 def split(d: Draft, op: str, x: Wire) -> Wire:
     axis = d.axis(x)
     parts = next(count for count in (3, 2, 1) if x.shape[axis] % count == 0)
     return d.op(op, d.signed(axis, x.rank), x, num_splits=parts)
 
 
-@generates("PAD", types=NUMBERS, ranks=_UP_TO_5, same_scale=True)
+@moves("PAD", types=NUMBERS, ranks=_UP_TO_5)
 def pad(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, [[d.pick(0, 0, 1, 4), d.pick(0, 0, 2, 3)] for _ in x.shape])
 
 
-@generates("RESHAPE", types=ANY, same_scale=True)
+@moves("RESHAPE", types=ANY)
 def reshape(d: Draft, op: str, x: Wire) -> Wire:
     left, extents = x.size, []
     for _ in range(d.between(0, 3)):
@@ -59,7 +62,7 @@ def reshape(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, [*first, *extents])
 
 
-@generates("TRANSPOSE", types=ANY, ranks=WITH_AN_AXIS, same_scale=True)
+@moves("TRANSPOSE", types=ANY, ranks=WITH_AN_AXIS)
 def transpose(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, d.rng.permutation(x.rank))
 
@@ -70,13 +73,13 @@ def _box(d: Draft, shape: Shape) -> list[tuple[int, int]]:
     return [(first, d.between(first, extent - 1)) for first, extent in zip(firsts, shape, strict=True)]
 
 
-@generates("SLICE", types=ANY, ranks=_UP_TO_5, shape=roomy, same_scale=True)
+@moves("SLICE", types=ANY, ranks=_UP_TO_5, shape=roomy)
 def plain_slice(d: Draft, op: str, x: Wire) -> Wire:
     box = _box(d, x.shape)
     return d.op(op, x, [first for first, _ in box], [d.pick(-1, last - first + 1) for first, last in box])
 
 
-@generates("STRIDED_SLICE", types=ANY, ranks=_UP_TO_5, shape=roomy, same_scale=True)
+@moves("STRIDED_SLICE", types=ANY, ranks=_UP_TO_5, shape=roomy)
 def strided_slice(d: Draft, op: str, x: Wire) -> Wire:
     strides = [d.pick(1, 1, 1, 2, 3, -1, -3) for _ in x.shape]
     begin, end = [], []
@@ -100,7 +103,7 @@ def _block(d: Draft, extents: Sequence[int], power: int) -> int:
 
 def _deep(d: Draft, rank: int) -> Shape:
     shape = d.shape(rank)
-    return with_extent(shape, 3, shape[3] * d.pick(4, 9))
+    return with_axis(shape, 3, shape[3] * d.pick(4, 9))
 
 
 def _in_blocks(d: Draft, rank: int) -> Shape:
@@ -108,47 +111,41 @@ def _in_blocks(d: Draft, rank: int) -> Shape:
     return batch, height * size, width * size, depth
 
 
-@generates("DEPTH_TO_SPACE", types=(FLOAT, INT8, UINT8, *INTEGERS), ranks=(4,), shape=_deep, same_scale=True)
+@moves("DEPTH_TO_SPACE", types=(FLOAT, INT8, UINT8, *INTEGERS), ranks=(4,), shape=_deep)
 def depth_to_space(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, block_size=_block(d, x.shape[3:], 2))
 
 
-@generates(
-    "SPACE_TO_DEPTH", types=(FLOAT, INT8, UINT8, *INTEGERS), ranks=(4,), shape=_in_blocks, same_scale=True
-)
+@moves("SPACE_TO_DEPTH", types=(FLOAT, INT8, UINT8, *INTEGERS), ranks=(4,), shape=_in_blocks)
 def space_to_depth(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, block_size=_block(d, x.shape[1:3], 1))
 
 
-def _moves(*ops: str, types: Sequence[NumberType] = NUMBERS, **fields: Any) -> Callable[[AddOp], AddOp]:
-    return generates(*ops, types=types, same_scale=True, **fields)
-
-
-@_moves("SQUEEZE", types=ANY, ranks=WITH_AN_AXIS)
+@moves("SQUEEZE", types=ANY, ranks=WITH_AN_AXIS)
 def squeeze(d: Draft, op: str, x: Wire) -> Wire:
     ones = [d.signed(axis, x.rank) for axis, extent in enumerate(x.shape) if extent == 1]
     return d.op(op, x, squeeze_dims=ones[: d.between(0, 2)])
 
 
-@_moves("EXPAND_DIMS", types=ANY, ranks=range(8))
+@moves("EXPAND_DIMS", types=ANY, ranks=range(8))
 def expand_dims(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, d.signed(d.between(0, x.rank), x.rank + 1))
 
 
-@_moves("PACK", ranks=range(6))
+@moves("PACK", ranks=range(6))
 def pack(d: Draft, op: str, x: Wire) -> Wire:
     others = [d.operand(x.shape, dtype=x.dtype) for _ in range(d.between(0, 2))]
     return d.op(op, x, *others, values_count=1 + len(others), axis=d.signed(d.between(0, x.rank), x.rank + 1))
 
 
-@_moves("UNPACK", types=(*REAL, INT32, BOOL), ranks=WITH_AN_AXIS)
+@moves("UNPACK", types=(*REAL, INT32, BOOL), ranks=WITH_AN_AXIS)
 def unpack(d: Draft, op: str, x: Wire) -> Wire:
     axis = d.axis(x)
     need(x.shape[axis] <= 40)
     return d.op(op, x, num=x.shape[axis], axis=d.signed(axis, x.rank))
 
 
-@_moves("SPLIT_V", ranks=_UP_TO_5, shape=roomy)
+@moves("SPLIT_V", ranks=_UP_TO_5, shape=roomy)
 def split_v(d: Draft, op: str, x: Wire) -> Wire:
     axis = d.axis(x)
     need(x.shape[axis] >= 3)
@@ -158,13 +155,13 @@ def split_v(d: Draft, op: str, x: Wire) -> Wire:
     )
 
 
-@_moves("PADV2", ranks=_UP_TO_5)
+@moves("PADV2", ranks=_UP_TO_5)
 def pad_with(d: Draft, op: str, x: Wire) -> Wire:
     fill = d.constant(d.numbers((), (1, 7), x.dtype), x.dtype)
     return d.op(op, x, [[d.pick(0, 0, 1, 4), d.pick(0, 0, 2, 3)] for _ in x.shape], fill)
 
 
-@_moves("MIRROR_PAD", ranks=_UP_TO_5)
+@moves("MIRROR_PAD", ranks=_UP_TO_5)
 def mirror_pad(d: Draft, op: str, x: Wire) -> Wire:
     mode = d.pick(0, 1)  # REFLECT, or SYMMETRIC, which repeats the edge
     return d.op(
@@ -172,7 +169,7 @@ def mirror_pad(d: Draft, op: str, x: Wire) -> Wire:
     )
 
 
-@_moves("STABLEHLO_PAD", types=(FLOAT, *INTEGERS), ranks=range(1, 5), shape=roomy)
+@moves("STABLEHLO_PAD", types=(FLOAT, *INTEGERS), ranks=range(1, 5), shape=roomy)
 def stablehlo_pad(d: Draft, op: str, x: Wire) -> Wire:
     low, high = ([d.between(-1 if extent > 2 else 0, 2) for extent in x.shape] for _ in "ab")
     between = [d.pick(0, 0, 1) for _ in x.shape]
@@ -181,29 +178,29 @@ def stablehlo_pad(d: Draft, op: str, x: Wire) -> Wire:
     )
 
 
-@_moves("DILATE", types=(FLOAT, *INTEGERS), ranks=range(1, 5))
+@moves("DILATE", types=(FLOAT, *INTEGERS), ranks=range(1, 5))
 def dilate(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, [d.between(1, 3) for _ in x.shape], d.constant(3, x.dtype))
 
 
-@_moves("TILE", types=ANY, ranks=WITH_AN_AXIS)
+@moves("TILE", types=ANY, ranks=WITH_AN_AXIS)
 def tile(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, [d.pick(1, 1, 2, 3) for _ in x.shape])
 
 
-@_moves("BROADCAST_TO", types=ANY, ranks=range(8))
+@moves("BROADCAST_TO", types=ANY, ranks=range(8))
 def broadcast_to(d: Draft, op: str, x: Wire) -> Wire:
     stretched = [d.between(1, 3) if extent == 1 else extent for extent in x.shape]
     return d.op(op, x, [d.between(1, 2), *stretched] if d.chance() or not x.rank else stretched, version=2)
 
 
-@_moves("REVERSE_V2", types=ANY, ranks=WITH_AN_AXIS)
+@moves("REVERSE_V2", types=ANY, ranks=WITH_AN_AXIS)
 def reverse(d: Draft, op: str, x: Wire) -> Wire:
     first = d.axis(x)
     return d.op(op, x, np.arange(first, d.between(first, x.rank - 1) + 1))
 
 
-@_moves("SPACE_TO_BATCH_ND", ranks=(3, 4), shape=Draft.image)
+@moves("SPACE_TO_BATCH_ND", ranks=(3, 4), shape=Draft.image)
 def space_to_batch(d: Draft, op: str, x: Wire) -> Wire:
     blocks, before = ([d.between(low, 3) for _ in x.shape[2:]] for low in (1, 0))
     margins = [[pad, -(n + pad) % block] for n, block, pad in zip(x.shape[1:], blocks, before, strict=False)]
@@ -211,10 +208,10 @@ def space_to_batch(d: Draft, op: str, x: Wire) -> Wire:
 
 
 def _batched(d: Draft, rank: int) -> Shape:
-    return with_extent(d.image(rank), 0, d.pick(4, 8))
+    return with_axis(d.image(rank), 0, d.pick(4, 8))
 
 
-@_moves("BATCH_TO_SPACE_ND", ranks=(3, 4), shape=_batched)
+@moves("BATCH_TO_SPACE_ND", ranks=(3, 4), shape=_batched)
 def batch_to_space(d: Draft, op: str, x: Wire) -> Wire:
     need(x.shape[0] % 4 == 0 and min(x.shape[1:-1]) > 2)
     return d.op(
@@ -222,11 +219,9 @@ def batch_to_space(d: Draft, op: str, x: Wire) -> Wire:
     )
 
 
-@_moves("MATRIX_DIAG", types=(FLOAT, INT16, *INTEGERS), ranks=range(1, 5))
-def matrix_diag(d: Draft, op: str, x: Wire) -> Wire:
-    return d.op(op, x)
+moves("MATRIX_DIAG", types=(FLOAT, INT16, *INTEGERS), ranks=range(1, 5))(unary)
 
 
-@_moves("MATRIX_SET_DIAG", ranks=range(2, 6), shape=roomy)
+@moves("MATRIX_SET_DIAG", ranks=range(2, 6), shape=roomy)
 def matrix_set_diag(d: Draft, op: str, x: Wire) -> Wire:
     return d.op(op, x, d.operand((*x.shape[:-2], min(x.shape[-2:])), dtype=x.dtype))

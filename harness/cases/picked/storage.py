@@ -15,7 +15,7 @@ from ..draft import Draft, Wire
 from ..number_types import DYNAMIC_RANGE, INT8, UINT8
 from ..ops.conversions import sparse_weights
 from ..ops.elementwise import UNIT_SCALE
-from ..quantize import symmetric
+from ..quantize import int8_weights
 from .variants import in_context, spelled
 
 _IMAGE: Shape = (1, 5, 6, 3)
@@ -44,9 +44,9 @@ def cases() -> Iterator[Case]:
     for op in _WEIGHTED:
         yield replace(_stored("DEQUANTIZE", op, "fp16", _half), quick=op == "CONV_2D")
         yield _stored(
-            "DEQUANTIZE", op, "int8", lambda draft, w, axis: draft.op("DEQUANTIZE", _int8(draft, w, axis))
+            "DEQUANTIZE", op, "int8", lambda d, w, axis: d.op("DEQUANTIZE", int8_weights(d, w, axis))
         )
-        yield replace(_stored(op, op, "dynamic-range", _int8), stored_as=DYNAMIC_RANGE)
+        yield replace(_stored(op, op, "dynamic-range", int8_weights), stored_as=DYNAMIC_RANGE)
     for op in ("CONV_2D", "FULLY_CONNECTED"):
         for block, dtype in ((1, "float32"), (4, "float32"), (1, "float16")):
             case = _stored("DENSIFY", op, f"sparse-{dtype}-block{block}", _sparse(block, dtype))
@@ -100,7 +100,7 @@ def _quantized(op: str, dtype: str) -> Case:
             shape, weights, axis = _layer(draft, op)
             value = draft.input(shape, None, dtype, quantization=grid)
             if dtype == "int8" and op != "FULLY_CONNECTED":
-                kernel = _int8(draft, weights, axis)
+                kernel = int8_weights(draft, weights, axis)
             else:
                 whole = Quantization((float(np.abs(weights).max()) / 127,), (0 if dtype == "int8" else 128,))
                 kernel = draft.constant(whole.quantize(weights, dtype), quantization=whole)
@@ -138,11 +138,6 @@ def _stored(subject: str, op: str, name: str, store: _Store) -> Case:
 
 def _half(draft: Draft, weights: Array, axis: int) -> Wire:
     return draft.op("DEQUANTIZE", draft.constant(weights, "float16"), version=3)
-
-
-def _int8(draft: Draft, weights: Array, axis: int) -> Wire:
-    grid = symmetric(weights, axis)
-    return draft.constant(grid.quantize(weights, "int8"), quantization=grid)
 
 
 def _sparse(block: int, dtype: str) -> _Store:
