@@ -13,17 +13,17 @@ from numpy.typing import DTypeLike
 
 from ...bindings import gles as c
 from ..errors import MisuseError, UsageError, WrongContextError
-from ..handle import Handle
 from ..model.graph import Array
 from ..sizes import misfit
 from .block import READ, Block
 from .context import GlContext
 from .native import Native
+from .sync import GlObject
 
 _T = TypeVar("_T")
 
 
-class Buffer(Handle):
+class Buffer(GlObject):
     """An SSBO. Its own methods are fenced against each other, whichever shared context they run on.
 
     A `pooled` one comes from `gl.pool` with whatever it last held, and returns there when closed.
@@ -74,15 +74,8 @@ class Buffer(Handle):
 
     def _hold(self, gl: GlContext, block: Block, free: Callable[[int], object] | None) -> None:
         self.gl, self.block, self.nbytes = gl, block, block.nbytes
-        Handle.__init__(self, block.name, free, (gl,))
-
-    @property
-    def name(self) -> int:
-        name: int = self.raw
-        return name
-
-    def __index__(self) -> int:
-        return self.name
+        self.order, self.mark = block.order, block.mark
+        super().__init__(block.name, free, (gl,))
 
     def write(self, array: Array, offset: int = 0) -> None:
         dense = np.asarray(array, order="C")
@@ -128,16 +121,6 @@ class Buffer(Handle):
             yield array
         finally:
             near.call(self._unmap, near, write)
-
-    def begin_access(self, native: Native, write: bool) -> None:
-        """With `native` current: its next commands will find the buffer ready."""
-        self.check_open()
-        self.block.order.before(native, write)
-
-    def end_access(self, native: Native, write: bool) -> None:
-        """With `native` current: what it has done to the buffer, also in shaders, precedes later accesses."""
-        native.raw_api.glMemoryBarrier(c.GL_ALL_BARRIER_BITS)
-        self.block.order.after(native, write, self.block.mark(native))
 
     def _on_gl(self, function: Callable[..., _T], *arguments: Any) -> _T:
         near = self.gl.native.nearest()

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from ...bindings import egl, gles
 from ..errors import WaitTimeoutError
 from ..fork import GL
+from ..handle import Handle
 from .api import CheckedEgl, take_error
 from .native import Native
 
@@ -133,3 +134,28 @@ class Order:
             self.writes, self.reads = (sync,), {}
         else:
             self.reads[native] = sync
+
+
+class GlObject(Handle):
+    """A buffer or a texture. It stands for its GL name, and its accesses follow `order`."""
+
+    order: Order
+    mark: Callable[[Native], Sync] = GlSync
+
+    @property
+    def name(self) -> int:
+        name: int = self.raw
+        return name
+
+    def __index__(self) -> int:
+        return self.name
+
+    def begin_access(self, native: Native, write: bool) -> None:
+        """With `native` current: its next commands will find the object ready."""
+        self.check_open()
+        self.order.before(native, write)
+
+    def end_access(self, native: Native, write: bool) -> None:
+        """With `native` current: what it has done to the object, also in shaders, precedes later accesses."""
+        native.raw_api.glMemoryBarrier(gles.GL_ALL_BARRIER_BITS)
+        self.order.after(native, write, self.mark(native))

@@ -6,10 +6,9 @@ import ctypes
 
 from ...bindings import gles as c
 from ..errors import UsageError
-from ..handle import Handle
 from .context import GlContext
 from .native import Native
-from .sync import GlSync, Order
+from .sync import GlObject, Order
 
 _SAMPLING = {
     # The default filter needs mipmaps, and float textures can't be filtered without an extension.
@@ -20,7 +19,7 @@ _SAMPLING = {
 }
 
 
-class Texture(Handle):
+class Texture(GlObject):
     """An immutable RGBA32F texture, or RGBA16F if `half`, to sample, load, store or render to."""
 
     def __init__(self, gl: GlContext, width: int, height: int, *, half: bool = False) -> None:
@@ -32,23 +31,6 @@ class Texture(Handle):
         self.format = c.GL_RGBA16F if half else c.GL_RGBA32F
         native, near = gl.native, gl.native.nearest()
         super().__init__(near.call(self._create, near), lambda name: _delete(native, name), (gl,))
-
-    @property
-    def name(self) -> int:
-        name: int = self.raw
-        return name
-
-    def __index__(self) -> int:
-        return self.name
-
-    def begin_access(self, native: Native, write: bool) -> None:
-        """As for a `Buffer`."""
-        self.check_open()
-        self.order.before(native, write)
-
-    def end_access(self, native: Native, write: bool) -> None:
-        native.raw_api.glMemoryBarrier(c.GL_ALL_BARRIER_BITS)
-        self.order.after(native, write, GlSync(native))
 
     def _create(self, native: Native) -> int:
         gl = native.api

@@ -124,7 +124,7 @@ class SharedStorage(SsboStorage):
 
     def view(self, kind: str, write: bool, where: Any) -> AbstractContextManager[Any]:
         if kind == "shared":
-            return SharedView(self, where, write)
+            return SharedView(self.buffer, self.on_host, where, write)
         return self.on_host(write) if kind == "cpu" else super().view(kind, write, where)
 
     @contextmanager

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from contextlib import AbstractContextManager, ExitStack
-from typing import Protocol
+from typing import TypeVar
 
 from ..errors import ClosedError, MisuseError
 from ..gl import Buffer, Fence, GlContext, NativeFence, SharedBuffer, Texture
-from ..gl.sync import WAIT_LIMIT, Sync
+from ..gl.sync import WAIT_LIMIT, GlObject, Sync
 from ..gl.sync_file import FdSync
 from ..model.graph import Array
 from .layout import TextureLayout
+
+_ViewT = TypeVar("_ViewT", bound="_View")
+_OnHost = Callable[[bool], AbstractContextManager[Array]]  # lends the memory, to write or to read
 
 
 class _View:
     """Orders the commands that `gl` is given inside the `with` block against all other accesses."""
 
-    def __init__(self, target: Buffer | Texture, gl: GlContext, write: bool) -> None:
+    def __init__(self, target: GlObject, gl: GlContext, write: bool) -> None:
         self._target, self.gl, self.write, self._ended = target, gl, write, False
 
     @property
@@ -43,6 +46,10 @@ class _View:
         if not (self.gl.closed or self._target.closed):
             self.gl.native.call(self._target.end_access, self.gl.native, self.write)
 
+    def __enter__(self: _ViewT) -> _ViewT:
+        self._begin()
+        return self
+
     def __exit__(self, *exception: object) -> None:
         self._ended = True
         self._end()
@@ -55,10 +62,6 @@ class SsboView(_View):
         super().__init__(buffer, gl, write)
         self.buffer, self.nbytes = buffer, nbytes
 
-    def __enter__(self) -> SsboView:
-        self._begin()
-        return self
-
 
 class TextureView(_View):
     """An RGBA32F texture whose pixels hold four channels each, in BHWC order."""
@@ -67,19 +70,6 @@ class TextureView(_View):
         super().__init__(texture, gl, write)
         self.width, self.height, self.layout = layout.width, layout.height, layout.kind
 
-    def __enter__(self) -> TextureView:
-        self._begin()
-        return self
-
-
-class SharedMemory(Protocol):
-    """What a view needs of a tensor's shared storage."""
-
-    @property
-    def buffer(self) -> SharedBuffer: ...
-
-    def on_host(self, write: bool) -> AbstractContextManager[Array]: ...
-
 
 class SharedView(_View):
     """One allocation, as `array` for the CPU, as `name` for GL and as `handle` for other devices.
@@ -87,10 +77,9 @@ class SharedView(_View):
     Opening it doesn't block: `array` waits for the last write, and GL waits for it on the GPU.
     """
 
-    def __init__(self, storage: SharedMemory, gl: GlContext, write: bool) -> None:
-        super().__init__(storage.buffer, gl, write)
-        self._buffer: SharedBuffer = storage.buffer
-        self._on_host, self.nbytes = storage.on_host, storage.buffer.nbytes
+    def __init__(self, buffer: SharedBuffer, on_host: _OnHost, gl: GlContext, write: bool) -> None:
+        super().__init__(buffer, gl, write)
+        self._buffer, self._on_host, self.nbytes = buffer, on_host, buffer.nbytes
         self._earlier = self._buffer.block.order.pending(write)
         self._array: Array | None = None
         self._writers: list[Sync] = []
