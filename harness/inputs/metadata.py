@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import importlib.util
 import math
-import os
 import struct
 from dataclasses import dataclass
-from functools import cache
 from typing import Any
 
 import numpy as np
 
-from ...lowlevel.errors import UnavailableError
 from ...lowlevel.model import Model, Value
+from ...lowlevel.model.schema import generated_module
+
+_SCHEMA = "mediapipe/tasks/metadata/metadata_schema_py_generated.py"  # importing the package takes seconds
 
 
 @dataclass(frozen=True)
@@ -77,7 +76,8 @@ def _has_one_scale(value: Value) -> bool:
 def _described(model: Model, position: int) -> dict[str, Any]:
     if not (buffer := model.metadata.get("TFLITE_METADATA")):
         return {}
-    tables = _metadata_schema()
+    missing = "the schema of TFLite's metadata is missing: pip install mediapipe"
+    tables = generated_module(_SCHEMA, missing)
     root = tables.ModelMetadata.GetRootAs(buffer)
     if root.SubgraphMetadataLength() != 1:  # else it is unknown which of them is the selected signature's
         return {}
@@ -106,17 +106,3 @@ def _member(kind: Any, table: Any) -> Any:
     member = kind()
     member.Init(table.Bytes, table.Pos)
     return member
-
-
-@cache
-def _metadata_schema() -> Any:
-    """MediaPipe's generated module, loaded by its path: importing the package takes seconds."""
-    package = importlib.util.find_spec("mediapipe")
-    for folder in (package and package.submodule_search_locations) or ():
-        path = os.path.join(folder, "tasks", "metadata", "metadata_schema_py_generated.py")
-        spec = importlib.util.spec_from_file_location(f"{__name__}_generated", path)
-        if spec and spec.loader and os.path.exists(path):
-            module = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-            return module
-    raise UnavailableError("the schema of TFLite's metadata is missing: pip install mediapipe")

@@ -51,7 +51,7 @@ class Influence:
         found = dict.fromkeys(numeric_ops(self._graph), 0.0)
         of_value: dict[int, _Figure] = {}
         for sample in self._samples:
-            walk = _Walk(self._activations, self._bands, sample, of_value)
+            walk = _Walk(self, sample, of_value)
             for index in sorted(self._activations.live.intersection(found), reverse=True):
                 if found[index] <= 1:
                     outputs = self._graph.ops[index].outputs
@@ -66,7 +66,7 @@ class Influence:
         live = self._activations.live.intersection(indices)
         values, worst = [value for index in live for value in self._graph.ops[index].outputs], 0.0
         for sample in self._samples:
-            walk = _Walk(self._activations, self._bands, sample, {})
+            walk = _Walk(self, sample, {})
             worst = max(worst, walk.follow(walk.zeros(values), enough).size)
             if worst >= enough:
                 break
@@ -74,7 +74,7 @@ class Influence:
 
     def of(self, results: Mapping[int, Array], sample: int, enough: float) -> float:
         """Of these values holding these stored numbers. It stops once it has found `enough`."""
-        return _Walk(self._activations, self._bands, sample, {}).follow(results, enough).size
+        return _Walk(self, sample, {}).follow(results, enough).size
 
 
 @dataclass
@@ -88,15 +88,9 @@ class _Figure:
 class _Walk:
     """Follows changes through one sample. `of_value` has what zeros in some tensors are known to do."""
 
-    def __init__(
-        self,
-        activations: Activations,
-        bands: Callable[[int], list[Band]],
-        sample: int,
-        of_value: dict[int, _Figure],
-    ) -> None:
-        self._activations, self._graph, self._sample = activations, activations.model.graph, sample
-        self._get_bands, self._of_value = bands, of_value
+    def __init__(self, influence: Influence, sample: int, of_value: dict[int, _Figure]) -> None:
+        self._activations, self._graph, self._sample = influence._activations, influence._graph, sample
+        self._get_bands, self._of_value = influence._bands, of_value
         self._bands: list[Band] = []
         self._alone: dict[int, tuple[Sequence[int], Evaluator] | None] = {}
         self._peaks: dict[int, float] = {}

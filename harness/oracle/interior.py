@@ -38,7 +38,8 @@ class ComputedInterior(Interior):
         with self._cutting:
             if index not in self._pieces:
                 try:
-                    self._pieces[index] = self._cut(index)
+                    cut = self._activations.cut(index, self._samples)
+                    self._pieces[index] = None if cut is None else _Piece(self, cut)
                 except UnsupportedError:
                     self._pieces[index] = None
             return self._pieces[index]
@@ -97,28 +98,15 @@ class ComputedInterior(Interior):
     def _influence(self, precision: str) -> Influence:
         return Influence(self._activations, lambda sample: self._whole.bands(sample, precision), self._order)
 
-    def _cut(self, index: int) -> Oracle | None:
-        cut = self._activations.cut(index, self._samples)
-        if cut is None:
-            return None
-        return _Piece(self._whole, self._samples, cut, self._activations, self._bands_of, self._store)
-
 
 class _Piece(Excerpt):
     """One op, fed with the reference's own tensors."""
 
-    def __init__(
-        self,
-        whole: Oracle,
-        samples: Sequence[int],
-        cut: Cut,
-        inner: Activations,
-        bands_of: BandsOf,
-        store: Store,
-    ) -> None:
-        super().__init__(whole, samples)
-        self.model, self.steps, self.notes = whole.model.part(cut.graph), 1, []
-        self._sources, self._inner, self._bands_of, self._store = cut.sources, inner, bands_of, store
+    def __init__(self, interior: ComputedInterior, cut: Cut) -> None:
+        super().__init__(interior._whole, interior._samples)
+        self.model, self.steps, self.notes = self._whole.model.part(cut.graph), 1, []
+        self._sources, self._inner = cut.sources, interior._activations
+        self._bands_of, self._store = interior._bands_of, interior._store
 
     def inputs(self, sample: int) -> list[Array]:
         return [self._inner.get(self._samples[sample], value) for value in self._sources]

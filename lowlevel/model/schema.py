@@ -13,21 +13,24 @@ from ..errors import UnavailableError
 
 
 @cache
-def schema() -> Any:
-    """The generated module, loaded by its path.
-
-    Importing its package would load libLiteRt.so into the global symbol scope, where it could take
-    over calls inside the library under test.
-    """
-    package = importlib.util.find_spec("ai_edge_litert")
+def generated_module(path: str, if_missing: str) -> Any:
+    """A file inside an installed package, such as "package/file.py", loaded without importing the package."""
+    name, _, file = path.partition("/")
+    package = importlib.util.find_spec(name)
     for folder in (package and package.submodule_search_locations) or ():
-        path = os.path.join(folder, "schema_py_generated.py")
-        spec = importlib.util.spec_from_file_location(f"{__name__}_generated", path)
-        if spec and spec.loader and os.path.exists(path):
+        location = os.path.join(folder, file)
+        spec = importlib.util.spec_from_file_location(f"{__name__}_of_{name}", location)
+        if spec and spec.loader and os.path.exists(location):
             module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(module)
             return module
-    raise UnavailableError("the TFLite schema is missing: pip install ai-edge-litert")
+    raise UnavailableError(if_missing)
+
+
+def schema() -> Any:
+    """Importing its package would load libLiteRt.so globally, where it could take over TFLite's calls."""
+    missing = "the TFLite schema is missing: pip install ai-edge-litert"
+    return generated_module("ai_edge_litert/schema_py_generated.py", missing)
 
 
 @cache
@@ -47,11 +50,13 @@ def snake_case(attribute: str) -> str:
 
 
 # The fields that mean nothing to liteprobe. Each `other_fields` keeps those that differ from their default.
-OTHER_MODEL_FIELDS = ("externalBufferGroups", "externalBuffers")
-OTHER_SUBGRAPH_FIELDS = ("debugMetadataIndex",)
-OTHER_TENSOR_FIELDS = ("variantTensors", "externalBuffer")
-OTHER_QUANTIZATION_FIELDS = ("min", "max", "detailsType", "details")
-OTHER_OPERATOR_FIELDS = ("mutatingVariableInputs", "customOptionsFormat", "debugMetadataIndex")
+OTHER_FIELDS = {
+    "ModelT": ("externalBufferGroups", "externalBuffers"),
+    "SubGraphT": ("debugMetadataIndex",),
+    "TensorT": ("variantTensors", "externalBuffer"),
+    "QuantizationParametersT": ("min", "max", "detailsType", "details"),
+    "OperatorT": ("mutatingVariableInputs", "customOptionsFormat", "debugMetadataIndex"),
+}
 
 # Options that a graph holds by name, and the enum of each.
 NAMED_OPTIONS = {"padding": "Padding", "fused_activation_function": "ActivationFunctionType"}

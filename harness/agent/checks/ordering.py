@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import time
+from functools import partial
 
 import numpy as np
 
@@ -60,16 +61,6 @@ def barriers(probe: Probe) -> None:
     require_equal(buffers[0].read(np.uint32), expected, f"after {steps} dependent dispatches")
 
 
-@check("gl/fence-across-contexts", "gl")
-def gl_fences(probe: Probe) -> None:
-    _hand_over_frames(probe, Fence)
-
-
-@check("egl/fence-across-contexts", "gl")
-def egl_fences(probe: Probe) -> None:
-    _hand_over_frames(probe, EglFence)
-
-
 def _hand_over_frames(probe: Probe, kind: type[Fence]) -> None:
     """One context renders each frame and another samples it. Nothing waits on the host until the end."""
     producer, frames, side = probe.gl, probe.amount(500, 50), 16
@@ -94,16 +85,6 @@ def _hand_over_frames(probe: Probe, kind: type[Fence]) -> None:
     pixels = seen.read(np.float32).reshape(frames, -1)
     bad = int((pixels != np.arange(1, frames + 1)[:, None]).any(axis=1).sum())
     require(not bad, f"{bad} of {frames} frames were stale or torn, though each was fenced")
-
-
-@check("gl/fence-timeout", "gl")
-def gl_timeout(probe: Probe) -> None:
-    _time_out(probe, Fence)
-
-
-@check("egl/fence-timeout", "gl")
-def egl_timeout(probe: Probe) -> None:
-    _time_out(probe, EglFence)
 
 
 def _time_out(probe: Probe, kind: type[Fence]) -> None:
@@ -150,6 +131,11 @@ def _time_out(probe: Probe, kind: type[Fence]) -> None:
     raise Inconclusive(
         f"no wait of 1 ms timed out, and none clearly overran: the longest took {longest * 1e3:.1f} ms"
     )
+
+
+for _name, _function in (("fence-across-contexts", _hand_over_frames), ("fence-timeout", _time_out)):
+    check(f"gl/{_name}", "gl")(partial(_function, kind=Fence))
+    check(f"egl/{_name}", "gl")(partial(_function, kind=EglFence))
 
 
 def _render_to(gl: GlContext, texture: Texture) -> None:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from ...model.graph import Array, Graph, Value
 from . import nodes
 from .bundle import bundle
-from .chain import Chain, alone, chain
+from .chain import Chain, Chaining, alone
 from .emit import NAME, Kernel, emit
 from .fuse import Group, fuse
 from .integers import stored_type
@@ -32,7 +32,7 @@ def compile_graph(graph: Graph, device: DeviceTraits, states: Sequence[Array] = 
     before, after = [ports[node] for node in inputs[fed:]], [ports[node] for node in outputs[given:]]
     groups, places = fuse(outputs, ports, device)
     if sharing:
-        bundles = bundle(chain(groups, outputs, places, device), places, device)
+        bundles = bundle(Chaining(groups, outputs, places, device).chains(), places, device)
     else:
         bundles = [[alone(group)] for group in groups]
     # Only at the end, since any launch may still read the state that the run began with.

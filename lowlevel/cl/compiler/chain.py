@@ -70,14 +70,7 @@ def _task(group: Group) -> Task:
     )
 
 
-def chain(
-    groups: Sequence[Group], outputs: Sequence[Expr], places: Mapping[Expr, Place], device: DeviceTraits
-) -> list[Chain]:
-    """Every group in one chain, and each chain after those that it reads."""
-    return _Chaining(groups, outputs, places, device).chains()
-
-
-class _Chaining:
+class Chaining:
     def __init__(
         self,
         groups: Sequence[Group],
@@ -108,6 +101,7 @@ class _Chaining:
         return [writer for source in node.inputs for writer in self.writers(source)]
 
     def chains(self) -> list[Chain]:
+        """Every group in one chain, and each chain after those that it reads."""
         found = []
         # By depth, so that a later stage's other operands, such as attention's values, are there in time.
         for group in sorted(self.groups, key=self.depth.__getitem__):

@@ -30,28 +30,31 @@ def packed(value: Value, order: Sequence[int] = range(4)) -> Expr | None:
         return None
     # Unsigned numbers are moved into the signed range, and their zero points with them.
     shift = 0 if value.dtype[0] != "u" else 8 if value.dtype == "uint4" else 128
+    numbers, form = narrowest(in_slices((steps - np.array(shift, steps.dtype)).view(np.int8)))
     params: dict[str, Any] = {
         **{f"block_{axis}": extent for axis, extent in zip(AXES, block, strict=True)},
-        **_numbers((steps - np.array(shift, steps.dtype)).view(np.int8)),
+        "steps": numbers,
+        "stored": form,
         **_tables(scales, zeros - shift, by_channel=block[3] == 1),
     }
     return Expr(NodeKind.CONSTANT, "PACKED", dims(steps.shape), params=params)
 
 
-def _in_slices(array: Array) -> Array:
+def in_slices(array: Array) -> Array:
     return np.pad(array, ((0, 0), (0, 0), (0, 0), (0, -array.shape[3] % 4)))
 
 
-def _numbers(steps: Array) -> dict[str, Any]:
-    flat = _in_slices(steps).reshape(-1)
+def narrowest(steps: Array) -> tuple[Array, str]:
+    """int8 numbers in a row, two to a byte if they fit, and the kernels' name for that form."""
+    flat = steps.reshape(-1)
     if flat.min() < -8 or flat.max() > 7:
-        return {"steps": flat, "stored": "INT8"}
+        return flat, "INT8"
     nibbles = flat.view(np.uint8) & 15
-    return {"steps": nibbles[::2] | nibbles[1::2] << 4, "stored": "INT4"}
+    return nibbles[::2] | nibbles[1::2] << 4, "INT4"
 
 
 def _tables(scales: Array, zeros: Array, by_channel: bool) -> dict[str, Any]:
-    both = np.stack([_in_slices(table) if by_channel else table for table in (scales, zeros)])
+    both = np.stack([in_slices(table) if by_channel else table for table in (scales, zeros)])
     with np.errstate(over="ignore"):
         half = np.array_equal(both.astype(np.float16), both)
     both, shifted = both.astype(np.float16 if half else np.float32), bool(zeros.any())

@@ -15,6 +15,7 @@ from ...model.graph import Array
 from .division import Share
 from .fuse import Group
 from .nodes import Expr, ceil_div, patch_slices
+from .packing import narrowest
 from .plan import DeviceTraits
 from .tiling import SLICE_BYTES, Steps, Task, most_threads
 
@@ -102,11 +103,7 @@ def _serial_convolution(node: Expr, filters: Array, device: DeviceTraits) -> Sch
 def _stored(weights: Array, node: Expr, device: DeviceTraits) -> tuple[Array, str]:
     """In the fewest bits that hold them."""
     if node.params.get("whole_weights"):
-        steps = weights.astype(np.int8).reshape(-1)
-        if steps.min() < -8 or steps.max() > 7:
-            return steps, "INT8"
-        nibbles = steps.view(np.uint8) & 15
-        return nibbles[::2] | nibbles[1::2] << 4, "INT4"
+        return narrowest(weights.astype(np.int8))
     if device.precision != "fp32" and np.abs(weights).max() <= np.finfo(np.float16).max:
         return weights.astype(np.float16), "HALF"
     return weights, "FLOAT"

@@ -12,17 +12,7 @@ import numpy as np
 from ...errors import ModelError
 from ..contents import Contents, Signature
 from ..graph import NARROW_BITS, NUMERIC_TYPES, Array, Blocks, Graph, Op, Quantization, Value
-from ..schema import (
-    NAMED_OPTIONS,
-    OTHER_MODEL_FIELDS,
-    OTHER_OPERATOR_FIELDS,
-    OTHER_QUANTIZATION_FIELDS,
-    OTHER_SUBGRAPH_FIELDS,
-    OTHER_TENSOR_FIELDS,
-    enum_names,
-    schema,
-    snake_case,
-)
+from ..schema import NAMED_OPTIONS, OTHER_FIELDS, enum_names, schema, snake_case
 from .verify import FileBytes, verify
 
 MAX_MODEL_BYTES = 2 << 30  # flatbuffers' offsets reach no further
@@ -47,7 +37,7 @@ def read(data: FileBytes) -> Contents:
         root.description,
         any(buffer.offset > 1 for buffer in buffers),
         tuple(map(content, _integers(root.metadataBuffer))),
-        _set_fields(root, OTHER_MODEL_FIELDS),
+        _set_fields(root),
     )
 
 
@@ -123,7 +113,7 @@ def _graph(root: Any, subgraph: Any) -> Graph:
                 custom,
                 code.version,
                 indices(operator.intermediates, owner),
-                _set_fields(operator, OTHER_OPERATOR_FIELDS),
+                _set_fields(operator),
             )
         )
     return Graph(
@@ -132,7 +122,7 @@ def _graph(root: Any, subgraph: Any) -> Graph:
         indices(subgraph.inputs, "an input"),
         indices(subgraph.outputs, "an output"),
         subgraph.name or b"",
-        _set_fields(subgraph, OTHER_SUBGRAPH_FIELDS),
+        _set_fields(subgraph),
     )
 
 
@@ -155,10 +145,10 @@ def _bytes(raw: Any) -> bytes:
     return b"" if raw is None else np.asarray(raw, np.uint8).tobytes()
 
 
-def _set_fields(table: Any, names: tuple[str, ...]) -> dict[str, Any]:
+def _set_fields(table: Any) -> dict[str, Any]:
     kind: type = type(table)
     unset = _defaults(kind)
-    fields = {name: getattr(table, name) for name in names if name in unset}
+    fields = {name: getattr(table, name) for name in OTHER_FIELDS.get(kind.__name__, ()) if name in unset}
     return {
         name: held for name, held in fields.items() if isinstance(held, np.ndarray) or held != unset[name]
     }
@@ -219,8 +209,7 @@ def _value(root: Any, tensor: Any, index: int) -> Value:
         sparsity=tensor.sparsity,
         stored_name=None if name.encode() == tensor.name else tensor.name or b"",
         has_rank=tensor.hasRank,
-        other_fields=_set_fields(tensor, OTHER_TENSOR_FIELDS)
-        | _set_fields(tensor.quantization, OTHER_QUANTIZATION_FIELDS),
+        other_fields=_set_fields(tensor) | _set_fields(tensor.quantization),
     )
     check_size(value)
     raw = root.buffers[tensor.buffer].data if tensor.buffer else None

@@ -10,8 +10,9 @@ import numpy as np
 from ...errors import UsageError
 from ..contents import Contents, Signature
 from ..graph import Array, Graph, Op, Value
-from ..schema import NAMED_OPTIONS, OTHER_QUANTIZATION_FIELDS, enum_values, schema, snake_case
+from ..schema import NAMED_OPTIONS, OTHER_FIELDS, enum_values, schema, snake_case
 
+_OF_QUANTIZATION = OTHER_FIELDS["QuantizationParametersT"]
 _LAST_BYTE_OPCODE = 127  # the older opcode field is one signed byte
 _ALIGNMENT = 16  # the schema's `force_align`, which SIMD kernels rely on
 _MOST_INSIDE = (2 << 30) - (64 << 20)  # a flatbuffer's offsets reach 2 GiB, and the graphs need some of that
@@ -146,12 +147,8 @@ def _tensor(value: Value, buffers: list[Any], shared: dict[object, int]) -> Any:
             buffers.append(_Buffer(value.data))
     stored = api.QuantizationParametersT()
     for name, held in value.other_fields.items():
-        setattr(stored if name in OTHER_QUANTIZATION_FIELDS else tensor, name, held)
-    if (
-        value.quantization
-        or value.blocks
-        or not value.other_fields.keys().isdisjoint(OTHER_QUANTIZATION_FIELDS)
-    ):
+        setattr(stored if name in _OF_QUANTIZATION else tensor, name, held)
+    if value.quantization or value.blocks or not value.other_fields.keys().isdisjoint(_OF_QUANTIZATION):
         tensor.quantization = stored
     if value.quantization is not None:
         stored.scale, stored.zeroPoint = list(value.quantization.scale), list(value.quantization.zero_point)
@@ -165,8 +162,7 @@ def _operator(op: Op, opcode: int) -> Any:
     operator.opcodeIndex, operator.inputs, operator.outputs = opcode, list(op.inputs), list(op.outputs)
     operator.intermediates = list(op.intermediates) or None
     operator.customOptions = np.frombuffer(op.custom, np.uint8) if op.custom else None
-    for name, held in op.other_fields.items():
-        setattr(operator, name, held)
+    vars(operator).update(op.other_fields)
     if op.options_table:
         table = getattr(api, f"{op.options_table}T")()
         attributes = {snake_case(attribute): attribute for attribute in vars(table)}

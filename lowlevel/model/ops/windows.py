@@ -93,14 +93,9 @@ def _transpose_conv(site: Site) -> list[Shape]:
     return _convolved(site, units)
 
 
-def _conv_3d(site: Site) -> list[Shape]:
-    channels, (*_, depth, units) = site.shape(0, 5)[4], site.shape(1, 5)
-    site.require(depth == channels, f"its weights are for {depth} channels, not {channels}")
-    return _convolved(site, units)
-
-
-def _conv_3d_transpose(site: Site) -> list[Shape]:
-    channels, (*_, units, depth) = site.shape(2, 5)[4], site.shape(1, 5)
+def _conv_3d(site: Site, transposed: bool = False) -> list[Shape]:
+    channels, filters = site.shape(2 if transposed else 0, 5)[4], site.shape(1, 5)
+    depth, units = reversed(filters[3:]) if transposed else filters[3:]
     site.require(depth == channels, f"its weights are for {depth} channels, not {channels}")
     return _convolved(site, units)
 
@@ -177,7 +172,7 @@ DEFINITIONS = (
     _layer("CONV_3D", _conv_3d, table="Conv3DOptions", defaults=_VOLUME_STEP, window=_volume_window),
     _layer(
         "CONV_3D_TRANSPOSE",
-        _conv_3d_transpose,
+        lambda site: _conv_3d(site, transposed=True),
         (Role.SIZE, Role.WEIGHTS, Role.DATA, Role.BIAS),
         table="Conv3DOptions",
         defaults=_VOLUME_STEP,
