@@ -23,8 +23,10 @@ LINUX, ANDROID = Platform("x86_64", False), Platform("x86_64", True)
 class Bionic(Library):
     title = "liteprobe's stand-in for Android's C library"
 
-    # The library's path, the platform, the device, answers to its queries, and build options to drop and add.
-    liteprobe_use_opencl = Function(None, c_char_p, c_void_p, c_void_p, c_char_p, c_char_p, c_char_p)
+    # The library's path, the platform, the device, and the texts of a `Presentation`.
+    liteprobe_use_opencl = Function(
+        None, c_char_p, c_void_p, c_void_p, c_char_p, c_char_p, c_char_p, c_char_p
+    )
 
 
 def libraries() -> tuple[Path, Path]:

@@ -11,10 +11,11 @@ enum { CL_SUCCESS = 0, CL_INVALID_VALUE = -30, EGL_PLATFORM_SURFACELESS_MESA = 0
 
 static struct {
   void *platform, *device;
-  char *library, *answers, *dropped, *added;
+  char *library, *answers, *dropped, *added, *prelude;
 } chosen;
 
 static int (*real_device_info)(void *, unsigned, size_t, void *, size_t *);
+static void *(*real_create_program)(void *, unsigned, const char **, const size_t *, int *);
 static int (*real_build_program)(void *, unsigned, void *, const char *, void *, void *);
 
 static void keep(char **place, const char *text) {
@@ -24,13 +25,14 @@ static void keep(char **place, const char *text) {
 
 /* Call it before each model is compiled. The texts are those of `Presentation` in lowlevel/tflite/presentation.py. */
 void liteprobe_use_opencl(const char *library, void *platform, void *device, const char *answers, const char *dropped,
-                          const char *added) {
+                          const char *added, const char *prelude) {
   chosen.platform = platform;
   chosen.device = device;
   keep(&chosen.library, library);
   keep(&chosen.answers, answers);
   keep(&chosen.dropped, dropped);
   keep(&chosen.added, added);
+  keep(&chosen.prelude, prelude);
 }
 
 static int list_only(void *item, unsigned room, void **items, unsigned *count) {
@@ -59,6 +61,28 @@ static int get_device_info(void *device, unsigned query, size_t room, void *valu
   if (value && room < length) return CL_INVALID_VALUE;
   for (size_t at = 0; value && at < length; at++) sscanf(digits + 2 * at, "%2hhx", (unsigned char *)value + at);
   return CL_SUCCESS;
+}
+
+/* A line of the prelude that starts with a comment of one word is only for a source that holds the word. */
+static void *create_program(void *context, unsigned count, const char **texts, const size_t *sizes, int *status) {
+  if (!*chosen.prelude) return real_create_program(context, count, texts, sizes, status);
+  char *source, *whole, word[64];
+  size_t size;
+  FILE *joined = open_memstream(&source, &size);
+  for (unsigned i = 0; i < count; i++) fwrite(texts[i], 1, sizes && sizes[i] ? sizes[i] : strlen(texts[i]), joined);
+  fclose(joined);
+  joined = open_memstream(&whole, &size);
+  for (const char *line = chosen.prelude; *line; line += strspn(line, "\n")) {
+    int length = (int)strcspn(line, "\n");
+    if (sscanf(line, "/*%63[a-z0-9_]", word) != 1 || strstr(source, word)) fprintf(joined, "%.*s\n", length, line);
+    line += length;
+  }
+  fputs(source, joined);
+  fclose(joined);
+  void *program = real_create_program(context, 1, (const char **)&whole, NULL, status);
+  free(source);
+  free(whole);
+  return program;
 }
 
 static int is_dropped(const char *option) {
@@ -96,6 +120,7 @@ void *bionic_dlsym(void *library, const char *name) {
   if (!strcmp(name, "clGetPlatformIDs")) return (void *)get_platforms;
   if (!strcmp(name, "clGetDeviceIDs")) return (void *)get_devices;
   if (!strcmp(name, "clGetDeviceInfo")) return real_device_info = found, (void *)get_device_info;
+  if (!strcmp(name, "clCreateProgramWithSource")) return real_create_program = found, (void *)create_program;
   if (!strcmp(name, "clBuildProgram")) return real_build_program = found, (void *)build_program;
   return found;
 }

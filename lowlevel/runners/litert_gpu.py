@@ -27,7 +27,7 @@ class LiteRtGpuRunner(CompiledRunner):
             raise UnavailableError(f"{ml_drift.NO_OPENGL}: use api=cl, or the backend gl")
         machine.expect_many_work_groups()
         device = machine.cl_device(spec["device"])
-        return device, Presentation.of(device, spec["storage"], spec["optimize"])
+        return device, Presentation.of(device, spec["storage"], spec["optimize"], spec["precision"] != "fp32")
 
     @classmethod
     def _environment(cls, spec: Spec) -> ml_drift.MlDrift:

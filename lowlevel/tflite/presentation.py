@@ -9,6 +9,7 @@ from ...bindings import litert as c
 from ...bindings import opencl as cl
 from ..cl import pocl
 from ..cl.device import ClDevice
+from .emulation import half_prelude
 
 _STORAGES = {
     None: c.kLiteRtDelegateBufferStorageTypeDefault,
@@ -21,6 +22,7 @@ _NO_BRAND: tuple[tuple[int, str | int], ...] = (
     (cl.CL_DEVICE_VENDOR, "no vendor"),
     (cl.CL_DEVICE_MAX_COMPUTE_UNITS, 4),
 )
+_COMPUTE_IN_HALF = (pocl.PLATFORM, "NVIDIA CUDA")
 
 
 @dataclass(frozen=True)
@@ -29,10 +31,11 @@ class Presentation:
     answers: tuple[tuple[int, str | int], ...]  # to clGetDeviceInfo, in place of the driver's
     dropped: tuple[str, ...]  # build options, by how they start
     added: tuple[str, ...]
+    prelude: str  # goes before each program
     notes: tuple[str, ...]
 
     @classmethod
-    def of(cls, device: ClDevice, storage: str | None, optimize: bool) -> Presentation:
+    def of(cls, device: ClDevice, storage: str | None, optimize: bool, half: bool) -> Presentation:
         notes, dropped, added = [], [], []
         if device.type != "gpu":
             notes.append(f"the accelerator takes only GPUs, so it was given this {device.type} device as one")
@@ -49,8 +52,14 @@ class Presentation:
                 added.append("-cl-opt-disable")
                 notes.append("PoCL's optimizer is off, since it miscompiles the accelerator's reductions")
         answers = _NO_BRAND if device.software else ()
+        prelude = ""
+        if half and "cl_khr_fp16" not in device.extensions and device.platform in _COMPUTE_IN_HALF:
+            answers += ((cl.CL_DEVICE_EXTENSIONS, " ".join((*device.extensions, "cl_khr_fp16"))),)
+            prelude = half_prelude()
+            added.append("-w")
+            notes.append("cl_khr_fp16 is emulated: operators round to half, and functions work in float")
         options = f"backend = {c.kLiteRtGpuBackendOpenCl}\nbuffer_storage_type = {_STORAGES[storage]}\n"
-        return cls(options, answers, tuple(dropped), tuple(added), tuple(notes))
+        return cls(options, answers, tuple(dropped), tuple(added), prelude, tuple(notes))
 
     def for_shim(self) -> dict[str, str]:
         """The texts that bindings/bionic takes, in its order. Each is a list, with spaces between."""
@@ -59,6 +68,7 @@ class Presentation:
             "answers": " ".join(answers),
             "dropped": " ".join(self.dropped),
             "added": " ".join(self.added),
+            "prelude": self.prelude,
         }
 
 

@@ -88,12 +88,12 @@ static bool start_environment(void) {
 
 /* Under glibc, the Android library needs bindings/bionic, which also chooses its device. */
 static bool load_shim(const Json *shim) {
-  void (*liteprobe_use_opencl)(const char *, void *, void *, const char *, const char *, const char *);
+  void (*liteprobe_use_opencl)(const char *, void *, void *, const char *, const char *, const char *, const char *);
   const char *path = string_at(shim, "library");
   const ClDevice *device = opencl_device(shim);
   if (!device || !import_all(open_library(path), path, (Import[]){IMPORT(liteprobe_use_opencl), {0}})) return false;
   liteprobe_use_opencl(opencl_library(), device->platform, device->id, string_at(shim, "answers"),
-                       string_at(shim, "dropped"), string_at(shim, "added"));
+                       string_at(shim, "dropped"), string_at(shim, "added"), string_at(shim, "prelude"));
   return true;
 }
 
