@@ -28,7 +28,7 @@ Out = POINTER(c_void_p)
 
 kLiteRtHwAcceleratorCpu = 1
 kLiteRtHwAcceleratorGpu = 2
-PRECISIONS = {"fp16": 1, "fp32": 2}  # LiteRtDelegatePrecision
+PRECISIONS = {"fp16": 1, "fp32": 2, "mixed": 3}  # LiteRtDelegatePrecision; the last is Fp16WithFp32Accum
 kLiteRtGpuBackendOpenCl = 1
 kLiteRtGpuBackendWebGpu = 2
 kLiteRtDelegateBufferStorageTypeDefault = 0

@@ -50,7 +50,8 @@ class CompiledRunner(Runner):
 
 def gpu_options(spec: Spec, of_device: str) -> str:
     """The TOML that litert_gpu_options.cc reads."""
-    return f"{of_device}precision = {PRECISIONS[spec['precision']]}\n"
+    capping = "enable_infinite_float_capping = true\n" if spec.options.get("cap_infinities") else ""
+    return f"{of_device}{capping}precision = {PRECISIONS[spec['precision']]}\n"
 
 
 @cache

@@ -15,7 +15,8 @@ from .spec import Key, Spec, choice, flag
 class LiteRtGpuRunner(CompiledRunner):
     keys = {
         "api": choice("cl", "gl"),
-        "precision": choice("fp32", "fp16"),
+        "precision": choice("fp32", "mixed", "fp16"),
+        "cap_infinities": flag(False),
         "storage": Key(choice("buffer", "texture").parse),
         "optimize": flag(False),
         "device": Key(),

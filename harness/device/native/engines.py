@@ -105,6 +105,7 @@ class LiteRtEngine(Engine):
     def open(self, model: Model, time_on: Sequence[Array] | None) -> RunnerInfo:
         remote, name, fields = self.machine.remote, self.describe(), model_fields(model, model.graph.outputs)
         device, presentation = LiteRtGpuRunner.presented(self.spec, self.machine)
+        self.machine.show((device, presentation))
         fields["inlines"] = any(op.name == tflite_plan.COMPOSITE for op in model.graph.ops)
         if remote.platform.android:
             fields["library"] = remote.push_made("litert", lambda: litert_library(remote.platform))

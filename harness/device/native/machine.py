@@ -28,6 +28,7 @@ class NativeMachine(Machine):
         self.processor = remote.facts.cpu
         self.caches: str | None = None  # where they go while a cold start is measured
         self.tries_many_groups = False
+        self._shown: object = None
 
     def tflite(self) -> str:
         """The path of the user's own TFLite, or else of Google's."""
@@ -70,6 +71,12 @@ class NativeMachine(Machine):
         if not self.tries_many_groups:
             self.tries_many_groups = True
             self._restart()
+
+    def show(self, device: object) -> None:
+        """The accelerator asks about its device once in a process, so another needs a new process."""
+        if self._shown not in (None, device):
+            self._restart()
+        self._shown = device
 
     def _find(self, library: str, symbol: str) -> str:
         """Gives the version of the TFLite in it, if any."""
