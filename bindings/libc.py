@@ -1,4 +1,4 @@
-"""The parts of the C library that callbacks need."""
+"""The parts of the C library that Python lacks."""
 
 from __future__ import annotations
 
@@ -12,4 +12,5 @@ class LibC(Library):
     sonames = ("libc.so.6", "libc.so")
 
     free = Function(None, c_void_p)
+    mprotect = Function(c_int, c_void_p, c_size_t, c_int)
     vsnprintf = Function(c_int, c_char_p, c_size_t, c_char_p, c_void_p)

@@ -73,6 +73,11 @@ class Library:
         """The file that is loaded. Like every query, this loads it."""
         return self._location[1]
 
+    @property
+    def base(self) -> int | None:
+        """Where it is loaded, if the system tells."""
+        return self._location[0]
+
     def has(self, name: str) -> bool:
         """Whether the library provides the function declared as `name`."""
         return bool(self.address(self._declared()[name].symbol))

@@ -18,6 +18,7 @@ from ..zig import build_library
 from . import relink
 
 LINUX, ANDROID = Platform("x86_64", False), Platform("x86_64", True)
+PRELUDE_NOT_BUILT = "liteprobe-prelude-not-built"  # on standard error, when a program with a prelude fails
 
 
 class Bionic(Library):

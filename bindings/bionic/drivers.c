@@ -102,7 +102,9 @@ static int build_program(void *program, unsigned count, void *devices, const cha
     if (is_dropped(option)) memset(option, ' ', length);
     option += length;
   }
-  return real_build_program(program, count, devices, edited, notify, data);
+  int status = real_build_program(program, count, devices, edited, notify, data);
+  if (status && *chosen.prelude) fputs("liteprobe-prelude-not-built\n", stderr); /* PRELUDE_NOT_BUILT in __init__.py */
+  return status;
 }
 
 /* It also tries vendors' libraries, and accelerators built apart from it, by their names on Android. */

@@ -11,16 +11,17 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from ...bindings.bionic import PRELUDE_NOT_BUILT
 from ...lowlevel.errors import LiteprobeError, UsageError
 from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners import RunnerInfo
-from ...lowlevel.runners.spec import split
+from ...lowlevel.runners.spec import join, split
 from ..agent.protocol import Message, ProtocolError, field, typed
 from ..agent.session import HOST
 from ..status import PRECISIONS, Status
 from .connection import Connection, Ended, start_limit
-from .device import Device, DeviceError
+from .device import Device, DeviceError, presented_as
 from .driver_log import driver_failure
 
 DEFAULT_TIMEOUT = 300.0
@@ -37,6 +38,10 @@ class Stopped(LiteprobeError):
         self.status, self.event, self.stderr = status, reason, stderr
         self.reason = f"{reason}; {hint}" if hint else reason
         super().__init__(self.reason)
+
+
+class EmulationFailed(Stopped):
+    """What stands in for a phone's driver failed. That says nothing about the delegate."""
 
 
 class Cancelled(LiteprobeError):
@@ -79,6 +84,29 @@ class Agent:
 
     def open(self, model: Model, spec: str, time_on: Sequence[Array] | None = None) -> RunnerInfo:
         """Builds `model` on a backend, in place of the one before. `time_on` prepares it for timing."""
+        try:
+            return self._open(model, spec, time_on)
+        except Stopped as stop:
+            emulated = presented_as(spec) or PRELUDE_NOT_BUILT in stop.stderr
+            if stop.status != Status.ERROR or not emulated or self._fails_without_emulation(model, spec):
+                raise
+            reason = (
+                f"liteprobe's emulation for {spec} failed, which says nothing of the delegate: {stop.reason}"
+            )
+            raise EmulationFailed(stop.status, reason, stop.stderr) from None
+
+    def _fails_without_emulation(self, model: Model, spec: str) -> bool:
+        name, pairs = split(spec)
+        try:
+            self._open(
+                model, join(name, {k: v for k, v in pairs.items() if k not in ("as", "precision")}), None
+            )
+        except Stopped as stop:
+            return stop.status == Status.ERROR
+        self.release()
+        return False
+
+    def _open(self, model: Model, spec: str, time_on: Sequence[Array] | None) -> RunnerInfo:
         self.clear_stderr()
         try:
             info = self._build(model, self.device.placed_spec(spec), time_on)

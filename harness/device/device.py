@@ -13,7 +13,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...lowlevel.errors import LiteprobeError, UnavailableError, UsageError
-from ...lowlevel.runners.spec import split
+from ...lowlevel.identity import Identity, identity_of
+from ...lowlevel.runners.spec import join, split
 from ..agent import caches
 from .connection import Connection
 from .process import local_command
@@ -69,7 +70,7 @@ class Device:
         """Likewise a backend's spec."""
         if split(spec)[1].get("lib", "").lower().endswith(".aar"):
             raise UsageError(f"{spec} names libraries for Android: add --on adb:")
-        return spec
+        return with_profile(spec)
 
     def blame(self, error: Exception, connection: Connection, doing: str) -> Exception:
         """What a failed exchange says of the agent. Raises `DeviceError` if it only speaks of the link."""
@@ -90,3 +91,15 @@ class Device:
             return f"exited with code {code}"
         name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
         return f"died of {name}" + (" (out of memory?)" if name == "SIGKILL" else "")
+
+
+def presented_as(spec: str) -> Identity | None:
+    """The GPU that a backend is told it has. A plugin's key of that name is its own."""
+    name, pairs = split(spec)
+    return identity_of(pairs["as"]) if name in ("gl", "litert-gpu") and pairs.get("as") else None
+
+
+def with_profile(spec: str) -> str:
+    """With the profile itself in place of its name, since a file is on the host."""
+    (name, pairs), identity = split(spec), presented_as(spec)
+    return join(name, {**pairs, "as": identity.profile()}) if identity else spec

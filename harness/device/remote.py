@@ -22,7 +22,7 @@ from ..agent import caches
 from ..agent.protocol import LINK_CLOSED, ProtocolError
 from . import libraries as own
 from .connection import Connection, Ended, start_limit
-from .device import Device, DeviceError
+from .device import Device, DeviceError, with_profile
 from .facts import PYTHON_VARIABLE, Facts, find_facts, usual_pythons
 from .link import Link
 from .software import sites_of, stamp_script
@@ -141,7 +141,7 @@ class Remote(Device):
     def placed_spec(self, spec: str) -> str:
         name, pairs = split(spec)
         if not pairs.get("lib") or name not in _ENTRY_POINTS:
-            return spec
+            return with_profile(spec)
         return join(name, {**pairs, "lib": self._place(pairs["lib"], _ENTRY_POINTS[name])})
 
     @property

@@ -41,6 +41,9 @@ DEVICE_QUERIES = (
     cl.CL_DEVICE_IMAGE2D_MAX_WIDTH,
     cl.CL_DEVICE_IMAGE2D_MAX_HEIGHT,
     cl.CL_DEVICE_SINGLE_FP_CONFIG,
+    cl.CL_DEVICE_OPENCL_C_VERSION,
+    cl.CL_DEVICE_MAX_WORK_ITEM_SIZES,
+    cl.CL_DEVICE_LOCAL_MEM_TYPE,
 )
 _discovery = threading.Lock()  # drivers start up inside the first query, and not all of them guard it
 
@@ -67,7 +70,10 @@ class ClDevice:
     raw: int = field(repr=False)
     raw_platform: int = field(repr=False)
     library: str = field(repr=False)
-    clock_mhz: int = 0
+    clock_mhz: int
+    language_version: str
+    max_work_items: tuple[int, ...]
+    local_memory_type: str
 
     @property
     def api(self) -> OpenCL:
@@ -159,6 +165,8 @@ def device_from(answers: Mapping[int, bytes], platform: str, raw: int, library: 
         return answers[name].partition(b"\0")[0].decode(errors="replace").strip()
 
     image = number(cl.CL_DEVICE_IMAGE2D_MAX_WIDTH), number(cl.CL_DEVICE_IMAGE2D_MAX_HEIGHT)
+    items, width = answers[cl.CL_DEVICE_MAX_WORK_ITEM_SIZES], len(answers[cl.CL_DEVICE_MAX_WORK_GROUP_SIZE])
+    memory_types = {code: name for name, code in cl.LOCAL_MEM_TYPES.items()}
     return ClDevice(
         platform=platform,
         name=text(cl.CL_DEVICE_NAME),
@@ -179,6 +187,9 @@ def device_from(answers: Mapping[int, bytes], platform: str, raw: int, library: 
         raw_platform=number(cl.CL_DEVICE_PLATFORM),
         library=library,
         clock_mhz=number(cl.CL_DEVICE_MAX_CLOCK_FREQUENCY),
+        language_version=text(cl.CL_DEVICE_OPENCL_C_VERSION),
+        max_work_items=tuple(int.from_bytes(items[i * width :][:width], "little") for i in range(3)),
+        local_memory_type=memory_types.get(number(cl.CL_DEVICE_LOCAL_MEM_TYPE), "CL_NONE"),
     )
 
 

@@ -10,13 +10,15 @@ from ..errors import UnsupportedError
 from ..gl import GlContext
 from ..gl.api import CheckedGles
 from ..handle import Handle
+from ..identity import identity_of
 from ..model import Model, Value
 from ..tensor.layout import bhwc
 from ..tflite.delegates import GlDelegate
 from ..tflite.interpreter import Interpreter
 from ..tflite.plan import Delegation
+from ..tflite.renderer import presented_as
 from .base import RunnerInfo
-from .spec import Key, Spec, choice, flag
+from .spec import IDENTITY, Key, Spec, choice, flag
 
 KEYS = {
     "precision": choice("fp32", "fp16"),
@@ -25,6 +27,7 @@ KEYS = {
     "dynamic_batch": flag(None),
     "inline_parameters": flag(False),
     "device": Key(),
+    "as": IDENTITY,
 }
 
 # Held here so that the garbage collector never ends a delegate by itself, away from its context.
@@ -40,7 +43,8 @@ class DelegatedModel(Handle):
     def __init__(self, gl: GlContext, model: Model, spec: Spec, buffers: Mapping[int, int]) -> None:
         wanted = spec["dynamic_batch"]
         batched = any(map(is_batched, model.inputs)) if wanted is None else wanted
-        with ExitStack() as stack, _drawing_state_kept(gl.api):
+        identity = identity_of(spec["as"]) if spec["as"] else None
+        with ExitStack() as stack, _drawing_state_kept(gl.api), presented_as(identity):
             delegation = self._apply(stack, model, spec, buffers, batched)
             # The delegated part can have a batch that the model's inputs don't show.
             if (
@@ -57,8 +61,9 @@ class DelegatedModel(Handle):
             built, native = stack.pop_all(), gl.native
         _resident.add(built)
         super().__init__(built, lambda built: native.post(_end, built), (gl,))
-        device = gl.device
-        self.info = RunnerInfo.delegated(device.renderer, spec["precision"], delegation, (), device.software)
+        name = f"{gl.device.renderer}, presented as {identity}" if identity else gl.device.renderer
+        notes = [identity.note] if identity else []
+        self.info = RunnerInfo.delegated(name, spec["precision"], delegation, notes, gl.device.software)
 
     def _apply(
         self, stack: ExitStack, model: Model, spec: Spec, buffers: Mapping[int, int], batched: bool

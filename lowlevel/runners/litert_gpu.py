@@ -5,11 +5,12 @@ from __future__ import annotations
 from ..cl.device import ClDevice
 from ..errors import UnavailableError
 from ..fork import OPENCL
+from ..identity import identity_of
 from ..tflite import litert, ml_drift
 from ..tflite.presentation import Presentation
 from .compiled import CompiledRunner
 from .machine import HERE, Machine
-from .spec import Key, Spec, choice, flag
+from .spec import IDENTITY, Key, Spec, choice, flag
 
 
 class LiteRtGpuRunner(CompiledRunner):
@@ -20,6 +21,7 @@ class LiteRtGpuRunner(CompiledRunner):
         "storage": Key(choice("buffer", "texture").parse),
         "optimize": flag(False),
         "device": Key(),
+        "as": IDENTITY,
     }
 
     @classmethod
@@ -28,7 +30,8 @@ class LiteRtGpuRunner(CompiledRunner):
             raise UnavailableError(f"{ml_drift.NO_OPENGL}: use api=cl, or the backend gl")
         machine.expect_many_work_groups()
         device = machine.cl_device(spec["device"])
-        return device, Presentation.of(device, spec["storage"], spec["optimize"], spec["precision"] != "fp32")
+        half, identity = spec["precision"] != "fp32", identity_of(spec["as"]) if spec["as"] else None
+        return device, Presentation.of(device, spec["storage"], spec["optimize"], half, identity)
 
     @classmethod
     def _environment(cls, spec: Spec) -> ml_drift.MlDrift:

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import UsageError
+from ..identity import checked_name
 from ..words import among
 
 
@@ -50,6 +51,7 @@ def count(default: int, most: int) -> Key:
 
 
 THREADS = count(1, 1024)
+IDENTITY = Key(checked_name)
 
 
 @dataclass(frozen=True)

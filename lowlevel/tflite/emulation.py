@@ -38,6 +38,18 @@ _FUNCTIONS = {
     ("VECTORS", "SSV"): "smoothstep",
 }
 
+# Qualcomm's kernels load weights into a constant cache, which `weights_cache` points into. Here it points at
+# the weights themselves. Qualcomm documents none of this, so the meaning is inferred from the kernels.
+ADRENO_PRELUDE = """
+#define qcom_get_physical_sub_group_id() 0
+#define qcom_sub_group_sync(flags)
+#define qcom_sub_group_constant_load4(cache, from, at, offset, count) \\
+  weights_cache = (__typeof__(weights_cache))((from) + (offset))
+#define qcom_sub_group_constant_load8 qcom_sub_group_constant_load4
+/*__asm__*/ #define __asm__
+/*__asm__*/ #define __volatile__(addresses_the_cache)
+"""
+
 
 @cache
 def half_prelude() -> str:

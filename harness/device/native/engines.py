@@ -97,10 +97,12 @@ class LiteRtEngine(Engine):
         platform = self.machine.remote.platform
         if platform.processor == "armv7" or not (platform.android or platform == bionic.LINUX):
             raise UnavailableError(f"Google publishes no library with {TITLE} that runs on {platform}")
-        device, _ = LiteRtGpuRunner.presented(self.spec, self.machine)
+        if platform.android and self.spec["as"]:
+            raise UnavailableError("a phone can't be presented as another: leave out as=, or --on")
+        device, presentation = LiteRtGpuRunner.presented(self.spec, self.machine)
         if platform.android and (device.type != "gpu" or device != self.machine.cl_devices()[0]):
             raise UnavailableError(f"on Android, {TITLE} takes the first OpenCL GPU, which {device} is not")
-        return str(device)
+        return presentation.device
 
     def open(self, model: Model, time_on: Sequence[Array] | None) -> RunnerInfo:
         remote, name, fields = self.machine.remote, self.describe(), model_fields(model, model.graph.outputs)
