@@ -8,6 +8,7 @@ from __future__ import annotations
 import json
 import os
 import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal
 
@@ -15,6 +16,7 @@ import msgspec
 
 from .errors import UsageError
 
+PROVES = "this tests the delegate's kernels for that GPU, not its vendor's driver"
 _LARGEST_FILE = 4 << 20
 _FAMILIES = {"adreno": "adreno-750", "mali": "mali-g610", "powervr": "powervr-bxe-4-32"}
 _KEYS = {
@@ -58,7 +60,7 @@ class Identity(msgspec.Struct, frozen=True, rename=_KEYS):
 
     @property
     def note(self) -> str:
-        return f"presented as {self}: this tests the delegate's kernels for that GPU, not its vendor's driver"
+        return f"presented as {self}: {PROVES}"
 
     def profile(self) -> str:
         return msgspec.json.encode(self).decode()
@@ -77,12 +79,18 @@ _G610, _G71, _G52 = "3.0 v1.g13p0-01eac0", "2.0 v1.r9p0-01rel0", "2.0 git.c8adbf
 _IMG = "Imagination Technologies"
 # docs/backends.md says whose clinfo each comes from, and which values are assumed.
 CHIPS = {
-    "adreno-750": _chip("QUALCOMM Adreno(TM) 750", "QUALCOMM", _A750, _A750_DRIVER, _A750, 6, 1024, 1024, "CL_LOCAL"),
-    "adreno-650": _chip("QUALCOMM Adreno(TM)", "QUALCOMM", _A650, _A650_DRIVER, _A650, 3, 1024, 1024, "CL_LOCAL"),
+    "adreno-750": _chip(
+        "QUALCOMM Adreno(TM) 750", "QUALCOMM", _A750, _A750_DRIVER, _A750, 6, 1024, 1024, "CL_LOCAL"
+    ),
+    "adreno-650": _chip(
+        "QUALCOMM Adreno(TM)", "QUALCOMM", _A650, _A650_DRIVER, _A650, 3, 1024, 1024, "CL_LOCAL"
+    ),
     "mali-g610": _chip("Mali-G610 r0p0", "ARM", _G610, "3.0", _G610, 4, 1024, 1024, "CL_GLOBAL"),
     "mali-g71": _chip("Mali-G71", "ARM", _G71, "2.0", _G71, 8, 384, 256, "CL_GLOBAL"),
     "mali-g52": _chip("Mali-G52", "ARM", _G52, "2.0", _G52, 2, 384, 384, "CL_GLOBAL"),
-    "powervr-bxe-4-32": _chip("PowerVR B-Series BXE-4-32", _IMG, "3.0", "1.19@6345021", "1.2", 1, 512, 512, "CL_LOCAL"),
+    "powervr-bxe-4-32": _chip(
+        "PowerVR B-Series BXE-4-32", _IMG, "3.0", "1.19@6345021", "1.2", 1, 512, 512, "CL_LOCAL"
+    ),
     "powervr-g6230": _chip("PowerVR Rogue G6230", _IMG, "1.2", "1.5@3830101", "1.2", 2, 512, 512, "CL_LOCAL"),
 }
 
@@ -94,6 +102,12 @@ def checked_name(text: str) -> str:
     if not (re.search(r"[{./\\]", text) or os.path.exists(text)):
         raise ValueError(f"a file of clinfo --json, or one of {', '.join([*_FAMILIES, *CHIPS])}")
     return text
+
+
+def described(device: Mapping[str, Any], renderer: str) -> Identity:
+    """From the fields of a `ClDevice`, and the name that GL gives the same GPU."""
+    fields = {key: device.get(name) for name, key in _KEYS.items()}
+    return identity_of(json.dumps({**fields, _KEYS["renderer"]: renderer}))
 
 
 def identity_of(text: str) -> Identity:
@@ -113,7 +127,9 @@ def identity_of(text: str) -> Identity:
 
 def _the_gpu(clinfo: Any) -> Any:
     """A phone's own, where it also lists drivers that run on the CPU."""
-    devices = [device for platform in clinfo["devices"] if "online" in platform for device in platform["online"]]
+    devices = [
+        device for platform in clinfo["devices"] if "online" in platform for device in platform["online"]
+    ]
     gpus = [device for device in devices if "GPU" in str(device["CL_DEVICE_TYPE"])]
     if not gpus:
         raise ValueError("it lists none")

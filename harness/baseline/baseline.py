@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import replace
 
 from ...lowlevel.errors import UsageError
+from ...lowlevel.identity import PROVES
 from ...lowlevel.runners.spec import split
 from ..result import Change, Report, Result, file_of
 from ..status import FAILURES, WRONG_NUMBERS, Status
@@ -96,6 +97,8 @@ class Baseline:
             # Recording this would let a machine without the driver go green.
             if result.status == Status.UNAVAILABLE:
                 continue
+            if result.presented_as and (said := _presentation(result)) not in lines.values():
+                lines[said] = said
             number, name, outcome = self._find(result), self._name(result), _to_record(result, strict)
             if self._change(result, strict):
                 comment = _case_comment(result) if _folds(result) else _comment(result)
@@ -249,3 +252,8 @@ def _canonical(spec: str, on: str | None) -> str:
 
 def _composed(name: str) -> str:
     return unicodedata.normalize("NFC", name)
+
+
+def _presentation(result: Result) -> str:
+    words = f"{result.backend} is presented as {result.presented_as}: {PROVES}"
+    return f"# {' '.join(words.split())}"

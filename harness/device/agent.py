@@ -102,7 +102,7 @@ class Agent:
                 model, join(name, {k: v for k, v in pairs.items() if k not in ("as", "precision")}), None
             )
         except Stopped as stop:
-            return stop.status == Status.ERROR
+            return stop.status != Status.UNSUPPORTED
         self.release()
         return False
 

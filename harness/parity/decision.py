@@ -8,12 +8,13 @@ from enum import Enum, auto
 from ...lowlevel.model import Graph
 from ...lowlevel.words import shortened
 from ..catalogue.logs import first_complaint
-from ..device.agent import Stopped
+from ..device.agent import EmulationFailed, Stopped
+from ..device.device import presented_as
 from ..oracle.cpu import CpuStopped
 from ..oracle.oracle import Oracle
 from ..reference.overflow import Limit
 from ..result import Culprit, Result, UnprovedOp, left_on_cpu
-from ..status import FAILURES, WRONG_NUMBERS, Blame, Diagnosis, Doubt, Method, Source, Status
+from ..status import FAILURES, WRONG_NUMBERS, Blame, Diagnosis, Doubt, Method, Problem, Source, Status
 from ..text import listed
 from ..verdict.judge import Verdict
 from ..verdict.overflows import Ruin
@@ -68,6 +69,10 @@ def result_of(
         stderr=trial.stderr,
         seconds=round(trial.seconds + (examination.seconds if examination else 0), 3),
     )
+    if identity := presented_as(result.backend):
+        result = replace(result, presented_as=str(identity))
+    if isinstance(trial.stop, EmulationFailed):
+        return replace(result, problem=Problem.INTERNAL, blame=None)
     if result.status == Status.UNSUPPORTED and trial.stop is not None and result.reason != trial.stop.reason:
         result = replace(result, log=trial.stop.reason, rewrite=trial.refusal.hint)
     if (info := trial.info) is not None:

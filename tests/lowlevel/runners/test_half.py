@@ -1,12 +1,17 @@
 """fp16 for `litert-gpu` on a driver without cl_khr_fp16."""
 
+from dataclasses import replace
+
 import numpy as np
 import pyopencl as cl
 import pytest
 
 from liteprobe.lowlevel import open_runner
+from liteprobe.lowlevel.cl.device import choose_device
+from liteprobe.lowlevel.identity import CHIPS
 from liteprobe.lowlevel.model import GraphBuilder
 from liteprobe.lowlevel.tflite.emulation import half_prelude
+from liteprobe.lowlevel.tflite.presentation import Presentation
 
 SHAPE, STEP = (1, 2, 2, 4), 2.0**-10
 A, B, C = np.random.default_rng(0).uniform(0.1, 4, (3, 256)).astype("float16")
@@ -68,3 +73,27 @@ def test_the_whole_prelude_builds_and_agrees_with_numpy_to_the_bit():
     cl.enqueue_copy(queue, rows, memory)
     for (text, expected), row in zip(EXPRESSIONS.items(), rows[3:], strict=True):
         np.testing.assert_array_equal(row, expected, text)
+
+
+@pytest.mark.parametrize(("precision", "total"), [("fp16", 2048), ("mixed", 2048 + 252)])
+def test_mixed_precision_sums_in_float(precision, total):
+    """In half, 2048 + 0.25 is 2048, however often it is added."""
+    builder, data = GraphBuilder(), np.full((1, 32, 32, 4), 0.25 / 4, "float32")
+    data[0, 0, 0], data[0, 31, 17:] = (2048, 0, 0, 0), 0
+    result = builder.op(
+        "CONV_2D", builder.input(data.shape), np.ones((4, 32, 32, 4)), np.zeros(4), padding="VALID"
+    )
+    with open_runner(builder.model(result), f"litert-gpu:precision={precision}") as runner:
+        assert runner.infer([data])[0].flat[0] == total
+
+
+@pytest.mark.parametrize(("capped", "expected"), [(False, np.nan), (True, 0.25)])
+def test_infinities_are_capped_on_request(capped, expected):
+    _, result = of_one_op("SOFTMAX", f"precision=fp16,cap_infinities={capped}", np.inf)
+    np.testing.assert_equal(result, expected)
+
+
+def test_a_device_with_the_extension_gets_no_emulation():
+    device = replace(choose_device("portable"), extensions=("cl_khr_fp16",))
+    shown = Presentation.of(device, None, False, True, CHIPS["mali-g52"])
+    assert (shown.prelude, any("emulated" in note for note in shown.notes)) == ("", False)
