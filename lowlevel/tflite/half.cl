@@ -19,7 +19,11 @@ typedef half half16 __attribute__((ext_vector_type(16)));
 #define HALF_EPSILON ((half)0x1p-10f)
 #endif
 
+#ifdef __NV_CL_C_VERSION
 #define LP static inline __attribute__((overloadable, always_inline))
+#else /* Without its optimizer, PoCL keeps what is inlined on the stack once for each work item, and runs out. */
+#define LP static __attribute__((overloadable, noinline))
+#endif
 #define LP_CAST(f, to, from) \
   LP to f(from v) { return (to)v; } \
   LP to##2 f(from##2 v) { return (to##2)((to)v.x, (to)v.y); } \
