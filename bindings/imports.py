@@ -18,7 +18,9 @@ def redirect(library: Library, symbol: str, address: int) -> None:
         elf = ELFFile(file)
         symbols, calls = elf.get_section_by_name(".dynsym"), elf.get_section_by_name(".rela.plt")
         entries = calls.iter_relocations() if calls and symbols else ()
-        offset = next((x["r_offset"] for x in entries if symbols.get_symbol(x["r_info_sym"]).name == symbol), 0)
+        offset = next(
+            (x["r_offset"] for x in entries if symbols.get_symbol(x["r_info_sym"]).name == symbol), 0
+        )
         sealed = [range(x["p_vaddr"], x["p_vaddr"] + x["p_memsz"]) for x in elf.iter_segments("PT_GNU_RELRO")]
     if not offset or library.base is None:
         raise UnavailableError(f"{library.path} doesn't call {symbol} in a way that can be redirected")

@@ -97,8 +97,8 @@ class Baseline:
             # Recording this would let a machine without the driver go green.
             if result.status == Status.UNAVAILABLE:
                 continue
-            if result.presented_as and (said := _presentation(result)) not in lines.values():
-                lines[said] = said
+            if result.presented_as and (heading := _presentation(result)) not in lines.values():
+                lines[heading] = heading
             number, name, outcome = self._find(result), self._name(result), _to_record(result, strict)
             if self._change(result, strict):
                 comment = _case_comment(result) if _folds(result) else _comment(result)

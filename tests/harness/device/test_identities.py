@@ -57,7 +57,9 @@ def test_the_accelerator_makes_the_familys_own_convolution(tap, agent, family, m
 
 def test_a_kernel_with_many_conversions_fits_pocls_stack():
     builder, weights = GraphBuilder(), np.random.default_rng(0).uniform(-1, 1, (32, 1, 1, 16))
-    result = builder.op("CONV_2D", builder.input((1, 16, 16, 16)), weights, np.zeros(32), stride_h=2, stride_w=2)
+    result = builder.op(
+        "CONV_2D", builder.input((1, 16, 16, 16)), weights, np.zeros(32), stride_h=2, stride_w=2
+    )
     assert check(builder.model(result), "litert-gpu:as=adreno,precision=mixed").ok
 
 
