@@ -66,6 +66,9 @@ class Presentation:
             dropped.append("-cl-std=")
             notes.append("-cl-std is left out of the build options, since newer PoCL refuses CL2.0")
             notes.append(f"PoCL compiles each kernel once for all work-group sizes ({pocl.SPECIALIZATION}=0)")
+            if identity:
+                dropped.append("-cl-fast-relaxed-math")
+                notes.append("-cl-fast-relaxed-math is left out, since PoCL then gives NaN for 1 / inf")
             if not optimize:
                 added.append("-cl-opt-disable")
                 notes.append("PoCL's optimizer is off, since it miscompiles the accelerator's reductions")

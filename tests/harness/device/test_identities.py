@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 from liteprobe.harness import check
-from liteprobe.lowlevel import UsageError
+from liteprobe.lowlevel import UsageError, open_runner
 from liteprobe.lowlevel.identity import CHIPS, identity_of
 from liteprobe.lowlevel.model import GraphBuilder
 from tests import models
@@ -61,6 +61,13 @@ def test_a_kernel_with_many_conversions_fits_pocls_stack():
         "CONV_2D", builder.input((1, 16, 16, 16)), weights, np.zeros(32), stride_h=2, stride_w=2
     )
     assert check(builder.model(result), "litert-gpu:as=adreno,precision=mixed").ok
+
+
+def test_a_saturated_logistic_is_zero_as_mali():
+    builder, ones = GraphBuilder(), np.ones((1, 1, 1, 96), "float32")
+    total = builder.op("CONV_2D", builder.input(ones.shape), -np.ones((24, 1, 1, 96)), np.zeros(24))
+    with open_runner(builder.model(builder.op("LOGISTIC", total)), "litert-gpu:as=mali") as runner:
+        assert runner.infer([ones * 2])[0].max() == 0
 
 
 def test_the_gl_delegate_makes_other_shaders_and_then_its_usual_ones(tap):
