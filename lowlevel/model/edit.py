@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 from ..errors import MisuseError
@@ -32,14 +34,22 @@ class Node:
     def operands(self) -> list[Value]:
         return [value for value in self.inputs if value is not None]
 
-    @property
+    @cached_property
     def values(self) -> list[Value]:
         return list(dict.fromkeys((*self.operands, *self.outputs, *self.intermediates)))
 
-    @property
+    @cached_property
     def site(self) -> ops.Site:
         values = self.values
         return ops.site(values, self.numbered({value: index for index, value in enumerate(values)}))
+
+    def __str__(self) -> str:
+        def side(values: Sequence[Value | None]) -> str:
+            return ", ".join(
+                f"{'constant ' * (x.data is not None)}{x.dtype}{list(x.shape)}" for x in values if x
+            )
+
+        return f"{self.name}({side(self.inputs)}) -> {side(self.outputs)}"
 
     def numbered(self, numbers: Mapping[Value, int]) -> Op:
         return replace(
@@ -78,6 +88,11 @@ class GraphEditor:
         self._made = 0
         if graph is not None:
             self.join(graph)
+
+    def fork(self) -> GraphEditor:
+        other = GraphEditor()
+        vars(other).update({name: copy.copy(held) for name, held in vars(self).items()})
+        return other
 
     def join(self, graph: Graph) -> tuple[list[Value], list[Value]]:
         """Adds a graph that shares no tensor with this one. Returns the inputs and outputs that it brings."""

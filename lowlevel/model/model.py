@@ -191,10 +191,10 @@ class Model:
         contents = replace(self._unnumbered(), graphs=tuple(kept), signatures=signatures)
         return Model.from_contents(contents, self.name, self.files)
 
-    def part(self, graph: Graph) -> Model:
-        """A model of `graph` and the subgraphs of this one that it calls, which a backend runs alike."""
+    def part(self, graph: Graph, callees: Sequence[Graph] = ()) -> Model:
+        """A model of `graph`, which a backend runs as it does this one. It calls our graphs or `callees`."""
         contents = Contents(
-            tuple(with_callees(self.graphs, graph)),
+            tuple(with_callees(callees or self.graphs, graph)),
             metadata=tuple(entry for entry in self.contents.metadata if entry[0] in _RUNTIME_METADATA),
             other_fields=self.contents.other_fields,
         )

@@ -1,4 +1,4 @@
-"""The models inside MediaPipe's .task files and LiteRT-LM's .litertlm files. Nothing is written to disk."""
+"""The models inside MediaPipe's .task files and LiteRT-LM's .litertlm files."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import struct
 import zipfile
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import IO, TypeAlias
 
@@ -18,7 +18,8 @@ from .. import Model
 from .reader import MAX_MODEL_BYTES
 
 SEPARATOR = "::"
-SUFFIXES = (".tflite", ".lite", ".tfl", ".task", ".litertlm")  # of models and of bundles
+MODEL_SUFFIXES = (".tflite", ".lite", ".tfl")
+SUFFIXES = (*MODEL_SUFFIXES, ".task", ".litertlm")
 
 _MOST_BYTES = 4 * MAX_MODEL_BYTES  # unpacked from one bundle in all
 _MOST_MEMBERS = 10_000
@@ -26,6 +27,8 @@ _DEEPEST = 3  # MediaPipe nests one bundle in another
 _LARGEST_HEADER = 16 << 20
 # After the magic come three version numbers, padding, and the offset at which the header ends.
 _LM_MAGIC, _LM_PREFIX = b"LITERTLM", struct.Struct("<8s16xQ")
+_LOCAL_HEADER, _ALIGNMENT = 30, 16  # bytes before a member's name, and what its data is aligned to
+_PADDING, _PADDING_ID = struct.Struct("<HH"), 0xFFFF  # an extra field that means nothing
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, EOFError, OSError, RuntimeError)
 
 _Member: TypeAlias = tuple[str, Callable[[], bytes]]
@@ -67,6 +70,42 @@ def models_in(path: str, wanted: str | None = None) -> list[Model]:
     except (*_DAMAGE, IndexError, TypeError, ValueError) as error:
         raise ModelError(f"{path}: the bundle is damaged: {error}") from None
     return [Model(data, f"{path}{SEPARATOR}{name}") for name, data in contents.items()]
+
+
+def check_writable(path: str, out: str) -> None:
+    """Raises `UsageError` unless a copy of the bundle with other models can be written as `out`."""
+    with open(path, "rb") as file:
+        is_lm = file.read(8) == _LM_MAGIC
+    if is_lm or out.lower().endswith(MODEL_SUFFIXES):
+        what = "a .litertlm file can't be written" if is_lm else f"{out} can hold only one of its models"
+        raise UsageError(f"{path}: {what}; name one as {path}{SEPARATOR}NAME, and write it to a .tflite file")
+
+
+def with_models(path: str, models: Mapping[str, bytes]) -> bytes:
+    """A .task bundle with these in place of the models of their names."""
+    with open(path, "rb") as file:
+        return _repacked(file, models, "", Counter()) if models else file.read()
+
+
+def _repacked(file: IO[bytes], models: Mapping[str, bytes], prefix: str, seen: Counter[str]) -> bytes:
+    """MediaPipe runs a model in place, so each member is stored uncompressed, and aligned."""
+    stream = io.BytesIO()
+    with zipfile.ZipFile(file) as old, zipfile.ZipFile(stream, "w") as new:
+        for member in old.infolist():
+            name, content = prefix + member.filename, _unpack(old, member)
+            seen[name] += 1
+            if _starts_archive(content) and any(key.startswith(f"{name}/") for key in models):
+                content = _repacked(io.BytesIO(content), models, f"{name}/", seen)
+            info = zipfile.ZipInfo(member.filename, member.date_time)
+            gap = (
+                -(stream.tell() + _LOCAL_HEADER + len(member.filename.encode()) + _PADDING.size) % _ALIGNMENT
+            )
+            info.external_attr, info.extra = (
+                member.external_attr,
+                _PADDING.pack(_PADDING_ID, gap) + bytes(gap),
+            )
+            new.writestr(info, models.get(name if seen[name] == 1 else f"{name}#{seen[name]}", content))
+    return stream.getvalue()
 
 
 def _uniquely_named(members: list[_Member]) -> dict[str, Callable[[], bytes]]:
