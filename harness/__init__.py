@@ -6,12 +6,12 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from .api import assert_parity, check
+    from .api import assert_parity, check, fix
     from .result import Report, Result
 
-__all__ = ["Report", "Result", "assert_parity", "check"]
+__all__ = ["Report", "Result", "assert_parity", "check", "fix"]
 
-_MODULES = {"Report": ".result", "Result": ".result", "assert_parity": ".api", "check": ".api"}
+_MODULES = {"Report": ".result", "Result": ".result", "assert_parity": ".api", "check": ".api", "fix": ".api"}
 
 
 def __getattr__(name: str) -> Any:

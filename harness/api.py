@@ -1,7 +1,8 @@
-"""`check` and `assert_parity`, for programs and test frameworks."""
+"""`check`, `fix` and `assert_parity`, for programs and test frameworks."""
 
 from __future__ import annotations
 
+import inspect
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -10,13 +11,16 @@ from typing import Any
 
 import numpy as np
 
+from ..lowlevel.errors import UsageError
 from .backends import named_backends
 from .baseline.baseline import Baseline
 from .commands.check import check_subjects
+from .commands.fix import FixRequest, fix_models
 from .device.agent import DEFAULT_TIMEOUT
 from .device.remote import Remote, remotes
 from .inputs.datasets import Pairs
 from .inputs.models import ModelSource
+from .inputs.subjects import require_type
 from .jobs.fleet import Fleet
 from .options import Options
 from .parity.precompiled import load_with_reference
@@ -59,34 +63,43 @@ def check(
     and files raise `UsageError`; whatever a backend does becomes a result. So does a problem that shows late
     in one of several models.
     """
-    options = Options(
-        inputs=_as_pairs(inputs, not isinstance(inputs, list | tuple)),
-        expected=_as_pairs(expected, not isinstance(expected, list | tuple)),
-        ranges=_as_pairs(ranges, True),
-        shapes=_as_pairs(shapes, True),
-        mean=_as_numbers(mean),
-        std=_as_numbers(std),
-        backends=named_backends(backends),
-        remotes=remotes(on, agent, {}),
-        signature=signature,
-        samples=samples,
-        steps=steps,
-        seed=seed,
-        rtol=rtol,
-        atol=atol,
-        golden=golden,
-        reference=reference,
-        pieces=pieces,
-        strict=strict,
-        require_full_delegation=require_full_delegation,
-        timeout=timeout,
-        jobs=jobs,
-        resume=resume,
-    )
+    options = _options(
+        backends, inputs, expected, ranges, shapes, mean, std, on, agent,
+        signature=signature, samples=samples, steps=steps, seed=seed, rtol=rtol, atol=atol, golden=golden,
+        reference=reference, pieces=pieces, strict=strict, require_full_delegation=require_full_delegation,
+        timeout=timeout, jobs=jobs, resume=resume,
+    )  # fmt: skip
     subjects = load_with_reference(model, reference, options)
     with Fleet(options) as fleet:
         report = fleet.run(lambda runner: check_subjects(runner, subjects))
     if fleet.errors and len(subjects) == 1:
+        raise fleet.errors[0]
+    return report
+
+
+def fix(
+    model: ModelSource, backends: str | Sequence[str], out: str | os.PathLike[str], **keywords: Any
+) -> Report:
+    """Writes to `out` a model that is proved equal to `model`, and that `backends` run whole and right.
+
+    The report is that of checking `out`, with `rewrites`. `keywords` are those of `check`, less `expected`,
+    `reference` and `resume`. Bad arguments raise `UsageError`, and so does a model that can't be proved.
+    """
+    known = inspect.signature(check).parameters.keys() - {
+        "model",
+        "backends",
+        "expected",
+        "reference",
+        "resume",
+    }
+    if unknown := keywords.keys() - known:
+        raise UsageError(f"fix has no keyword {min(unknown)!r}")
+    require_type("out", out, str | os.PathLike, "a path")
+    options = _options(backends, **keywords)
+    request = FixRequest.of(model, os.fspath(out), options)
+    with Fleet(options) as fleet:
+        report = fleet.run(lambda runner: fix_models(runner, request))
+    if fleet.errors:
         raise fleet.errors[0]
     return report
 
@@ -127,6 +140,31 @@ def find_problems(report: Report, baseline: Baseline | None) -> list[str]:
         or id(result) in too_weak
         or (baseline is None and result.status != Status.PASS and not result.advisory)
     ]
+
+
+def _options(
+    backends: str | Sequence[str] | None,
+    inputs: Any = None,
+    expected: Any = None,
+    ranges: Any = None,
+    shapes: Any = None,
+    mean: Any = None,
+    std: Any = None,
+    on: str | Sequence[str | Remote] | None = None,
+    agent: str = "auto",
+    **plain: Any,
+) -> Options:
+    return Options(
+        inputs=_as_pairs(inputs, not isinstance(inputs, list | tuple)),
+        expected=_as_pairs(expected, not isinstance(expected, list | tuple)),
+        ranges=_as_pairs(ranges, True),
+        shapes=_as_pairs(shapes, True),
+        mean=_as_numbers(mean),
+        std=_as_numbers(std),
+        backends=named_backends(backends),
+        remotes=remotes(on, agent, {}),
+        **plain,
+    )
 
 
 def _as_pairs(items: Any, is_single: bool) -> Pairs:

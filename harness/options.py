@@ -13,7 +13,7 @@ from .backends import Backend
 from .device.agent import DEFAULT_TIMEOUT
 from .device.device import Device
 from .device.remote import Remote
-from .inputs.datasets import Pairs
+from .inputs.datasets import Pairs, files_in
 from .inputs.models import ModelSource
 from .inputs.subjects import InputOptions, require_type
 from .status import Pieces
@@ -56,6 +56,14 @@ class Options(InputOptions):
         """Those that were named, or else these with the device's own."""
         own = map(Backend, self.device.own_backends)
         return self.backends or tuple(dict.fromkeys((*usual, *own, *self.also, *rare)))
+
+    @property
+    def files(self) -> list[object]:
+        """What may name a file that the command reads."""
+        values = [value for backend in self.backends for value in backend.pairs.values()]
+        data = [name for _, item in (*self.inputs, *self.expected) for name in files_in(item, [])]
+        libraries = [path for device in (self.device, *self.remotes) for path in device.libraries.values()]
+        return [self.golden, self.reference, *libraries, *values, *data]
 
     @property
     def threads(self) -> int:

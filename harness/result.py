@@ -116,6 +116,35 @@ class Timing(Struct, frozen=True, omit_defaults=True):
     profile: list[dict[str, Any]] | None = None
 
 
+class Before(Struct, frozen=True):
+    """How the source of a fixed model fared."""
+
+    status: Status
+    delegated_ops: int
+    total_ops: int
+    median_ms: float | None = None
+
+
+class ChangedOp(Struct, frozen=True):
+    """An op that `fix` has written, by its place in the new graph."""
+
+    index: int
+    rule: str
+
+
+class AppliedRewrite(Struct, frozen=True, omit_defaults=True):
+    """One rule of `fix`, used for one reason. `ops` are numbered as in the source."""
+
+    rule: str
+    ops: list[int]
+    why: str
+    summary: str
+    condition: str | None = None
+    stress: dict[str, int] | None = None  # by kind of awkward input, the elements that then differed
+    subgraph: int = 0
+    model: str | None = None  # in a bundle
+
+
 class FuzzFigures(Struct, frozen=True, omit_defaults=True):
     # Of a fault
     graph_number: int | None = None  # in which it was first met
@@ -169,7 +198,10 @@ class Result:
     fallback: Fallback = field(default_factory=Fallback)
     refused_ops: list[LeftOp] | None = None
     log: str | None = None  # where `reason` sums it up
-    rewrite: str | None = None  # a change to the model that is known to help
+    rewrite: str | None = None  # the rule of `fix` that is known to help
+    # From fix
+    before: Before | None = None
+    changed_ops: list[ChangedOp] | None = None
     # From bisect, conform, bench and fuzz
     reproducer: str | None = None
     layers: list[Layer] | None = None
@@ -234,6 +266,7 @@ class Report:
     complete: bool = True  # false if the run was cut short
     strict: bool = False  # whether anything but a pass that proves every op is wrong
     notes: list[str] = field(default_factory=list)  # about the whole run
+    rewrites: list[AppliedRewrite] | None = None  # set once `fix` has written its file
 
     def __post_init__(self) -> None:
         devices = {result.column: result.device for result in self.results if result.device}
@@ -306,6 +339,8 @@ class Report:
         }
         if self.notes:
             document["notes"] = self.notes
+        if self.rewrites is not None:
+            document["rewrites"] = builtins_of(self.rewrites)
         if self.changes is not None:
             document["changes"] = [
                 {key: value for key, value in vars(change).items() if value is not None}

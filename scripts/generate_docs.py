@@ -55,18 +55,17 @@ def keywords() -> Iterator[str]:
 def catalogue() -> Iterator[str]:
     def row(entry: Entry) -> list[str]:
         words = f"{', '.join(entry.ops)}: {entry.description}" if entry.ops else entry.description
-        cure = (
-            f". `fix` cures it by `{entry.rewrite}`"
-            if entry.rewrite
-            else entry.hint and f". What helps: {entry.hint}"
-        )
-        return [quoted([entry.id]), words + (cure or ""), quoted(entry.backends), quoted([entry.case])]
+        rule = quoted([entry.rewrite] if entry.rewrite else [])
+        return [quoted([entry.id]), words, quoted(entry.backends), quoted([entry.case]), rule]
 
     releases = sorted({release for entry in ENTRIES for release in entry.releases})
     yield f"They were seen in {' and '.join(releases)}."
     for kind, title in ((Kind.WRONG, "Silently wrong"), (Kind.CRASH, "Crashes"), (Kind.REFUSAL, "Refusals")):
         yield f"## {title}"
-        yield table(["Name", "What happens", "On", "Case"], (row(it) for it in ENTRIES if it.kind is kind))
+        yield table(
+            ["Name", "What happens", "On", "Case", "Rule of `fix`"],
+            (row(it) for it in ENTRIES if it.kind is kind),
+        )
 
 
 _PARTS: dict[str, Callable[[], Iterator[str]]] = {

@@ -83,7 +83,7 @@ def test_no_package_of_the_harness_is_in_a_circle_and_the_steps_go_one_way():
         "parity",
         "reduce",
     ]
-    steps += ["jobs", "commands", "api", "cli"]
+    steps += ["rewrite", "jobs", "fixing", "commands", "api", "cli"]
     upwards = [(step, later) for i, step in enumerate(steps) for later in steps[i:] if later in imports[step]]
     assert upwards == []
     assert (imports["agent"], imports["reference"]) == (set(), set())

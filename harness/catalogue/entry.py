@@ -38,7 +38,6 @@ class Entry:
     ops: tuple[str, ...]  # none stands for any
     gives_nan: bool = False
     log: str | None = None  # of a refusal: a pattern in the delegate's own words
-    hint: str | None = None  # a change to the model that helps
     rewrite: str | None = None  # the rule of `fix` that cures it
 
     def fits(self, graph: Graph, index: int, inputs: Sequence[Array] = ()) -> bool:

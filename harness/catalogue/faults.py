@@ -14,7 +14,7 @@ wrong, crash = Section(Kind.WRONG), Section(Kind.CRASH)
 _BROADCASTING = ("SUB", "DIV", "MAXIMUM", "MINIMUM", "POW", "SQUARED_DIFFERENCE", "FLOOR_DIV", "FLOOR_MOD")
 
 
-@wrong("quantized-border", ("litert-gpu",), "DEQUANTIZE/int8-input")
+@wrong("quantized-border", ("litert-gpu",), "DEQUANTIZE/int8-input", rewrite="float-borders")
 def _(s: Suspect) -> object:
     """An int8 or uint8 input is never read, and such an output is never written. Float ones can be right."""
     # Its Invoke lacks the calls that convert those tensors, which the WebGPU back end has.
@@ -23,7 +23,13 @@ def _(s: Suspect) -> object:
     return any(value.quantization and value.dtype in ("int8", "uint8") for value in values)
 
 
-@wrong("padding-lanes", GL + WEBGPU, "DIV/1x5x6x3-1x5x6x3-then-conv", gives_nan=True)
+@wrong(
+    "padding-lanes",
+    GL + WEBGPU,
+    "DIV/1x5x6x3-1x5x6x3-then-conv",
+    gives_nan=True,
+    rewrite="fill-padding-lanes",
+)
 def _(s: Suspect) -> object:
     """DIV, RSQRT, LOG or POW leaves NaN in the spare lanes of a slice of four channels, and the next
     convolution or sum spreads it. POW, and LOG on webgpu, do so only on NVIDIA."""
@@ -31,129 +37,177 @@ def _(s: Suspect) -> object:
     return ops.has(s.op, Trait.UNDEFINED_AT_ZERO) and channels % 4 != 0 and s.feeds_a_sum()
 
 
-@wrong("transpose-conv-same", GPUS, "TRANSPOSE_CONV/1x5x4x4-to5-k3x3-s2x2", "TRANSPOSE_CONV")
+@wrong(
+    "transpose-conv-same",
+    GPUS,
+    "TRANSPOSE_CONV/1x5x4x4-to5-k3x3-s2x2",
+    "TRANSPOSE_CONV",
+    rewrite="valid-then-crop",
+)
 def _(s: Suspect) -> object:
     """SAME padding is wrong where the stride doesn't divide the input."""
     pairs = zip(s.site.data.shape[1:3], s.site.window.stride, strict=True)
     return s.site.option("padding") == "SAME" and any(extent % stride for extent, stride in pairs)
 
 
-@wrong("leaky-relu-alpha", GPUS, "LEAKY_RELU/alpha-2", "LEAKY_RELU")
+@wrong("leaky-relu-alpha", GPUS, "LEAKY_RELU/alpha-2", "LEAKY_RELU", rewrite="leaky-relu-from-halves")
 def _(s: Suspect) -> object:
     """An alpha above 1 or below 0 is wrong."""
     return not 0 <= s.site.option("alpha") <= 1
 
 
-@wrong("softmax-rank-1", GPUS, "SOFTMAX/7", "SOFTMAX")
+@wrong("softmax-rank-1", GPUS, "SOFTMAX/7", "SOFTMAX", rewrite="at-rank-4")
 def _(s: Suspect) -> object:
     """The softmax of a vector is all ones."""
     return len(s.shape()) == 1
 
 
-@wrong("matmul-constant-adj-y", GPUS, "BATCH_MATMUL/1x3x5-const7x5-adj_y", "BATCH_MATMUL")
+@wrong(
+    "matmul-constant-adj-y",
+    GPUS,
+    "BATCH_MATMUL/1x3x5-const7x5-adj_y",
+    "BATCH_MATMUL",
+    rewrite="matmul-by-fully-connected",
+)
 def _(s: Suspect) -> object:
     """adj_y is wrong for a constant second operand."""
     return s.is_constant(1) and s.site.option("adj_y")
 
 
-@wrong("matmul-adj-x", GPUS, "transposed-product/float/constant", "BATCH_MATMUL")
+@wrong(
+    "matmul-adj-x",
+    GPUS,
+    "transposed-product/float/constant",
+    "BATCH_MATMUL",
+    rewrite="matmul-by-fully-connected",
+)
 def _(s: Suspect) -> object:
     """adj_x is wrong for a constant second operand. On PoCL it can also corrupt the heap."""
     return s.is_constant(1) and s.site.option("adj_x")
 
 
-@wrong("mean-64x64", GL, "MEAN/1x128x128x4-axes1.2-keep-a-long-sum", "MEAN")
+@wrong("mean-64x64", GL, "MEAN/1x128x128x4-axes1.2-keep-a-long-sum", "MEAN", rewrite="reduce-by-pooling")
 def _(s: Suspect) -> object:
     """Only the first 64×64 pixels are summed, where the sides are multiples of 8 and the channels of 4."""
     return s.is_tiled_mean() and max(s.shape()[1:3]) > 64
 
 
-@wrong("gelu-approximate", GL, "GELU/1x5x6x4", "GELU")
+@wrong("gelu-approximate", GL, "GELU/1x5x6x4", "GELU", rewrite="gelu-by-logistic")
 def _(s: Suspect) -> object:
     """The exact form is computed as the tanh approximation, up to 5e-4 off."""
     return not s.site.option("approximate")
 
 
-@wrong("constant-broadcast", GL, "MUL/1x4x6x5-const1x1x6x5", "ADD", "MUL")
+@wrong("constant-broadcast", GL, "MUL/1x4x6x5-const1x1x6x5", "ADD", "MUL", rewrite="expand-constants")
 def _(s: Suspect) -> object:
     """A constant row, column or plane is broadcast wrongly."""
     return s.shape(0) != s.shape(1) and any(math.prod(shape[:-1]) > 1 for shape in s.constant_shapes())
 
 
-@wrong("pow-negative-base", GL, "POW/negative-base-power-2", "POW", gives_nan=True)
+@wrong(
+    "pow-negative-base", GL, "POW/negative-base-power-2", "POW", gives_nan=True, rewrite="power-by-products"
+)
 def _(s: Suspect) -> object:
     """A negative base gives NaN."""
     return s.lowest() < 0
 
 
-@wrong("softmax-negative", GL, "SOFTMAX/1x5x6x3-negative", "SOFTMAX", gives_nan=True)
+@wrong(
+    "softmax-negative",
+    GL,
+    "SOFTMAX/1x5x6x3-negative",
+    "SOFTMAX",
+    gives_nan=True,
+    rewrite="softmax-from-the-top",
+)
 def _(s: Suspect) -> object:
     """A row whose logits are all far below zero gives NaN."""
     return -math.inf < s.lowest() < -80  # near where exp underflows
 
 
-@wrong("max-pool-floor", LITERT, "MAX_POOL_2D/very-negative", "MAX_POOL_2D")
+@wrong("max-pool-floor", LITERT, "MAX_POOL_2D/very-negative", "MAX_POOL_2D", rewrite="pool-by-maxima")
 def _(s: Suspect) -> object:
     """The maximum is never less than −10,000."""
     return s.lowest() < -10_000
 
 
-@wrong("pad-first-axis", LITERT, "PAD/6x8x4-by1.1.0.0.0.0", "PAD", "PADV2", "MIRROR_PAD")
+@wrong("pad-first-axis", LITERT, "PAD/6x8x4-by1.1.0.0.0.0", "PAD", "PADV2", "MIRROR_PAD", rewrite="at-rank-4")
 def _(s: Suspect) -> object:
     """Padding along the first axis is wrong."""
     return any(s.site.integers(1)[:2])
 
 
-@wrong("blocks-batch", WEBGPU, "DEPTH_TO_SPACE/2x3x2x16-block2", "DEPTH_TO_SPACE", "SPACE_TO_DEPTH")
+@wrong(
+    "blocks-batch",
+    WEBGPU,
+    "DEPTH_TO_SPACE/2x3x2x16-block2",
+    "DEPTH_TO_SPACE",
+    "SPACE_TO_DEPTH",
+    rewrite="blocks-by-transpose",
+)
 def _(s: Suspect) -> object:
     """A batch above 1 gives zeros."""
     return s.shape()[0] > 1
 
 
-@wrong("fully-connected-flatten", LITERT, "FULLY_CONNECTED/1x3x2x5-to6-flatten", "FULLY_CONNECTED")
+@wrong(
+    "fully-connected-flatten",
+    LITERT,
+    "FULLY_CONNECTED/1x3x2x5-to6-flatten",
+    "FULLY_CONNECTED",
+    rewrite="at-rank-4",
+)
 def _(s: Suspect) -> object:
     """An input of rank 1, or one that must be flattened, is wrong."""
     return len(s.shape()) == 1 or s.shape()[-1] != s.shape(1)[1]
 
 
-@wrong("fully-connected-weights", LITERT, "FULLY_CONNECTED/1x9-to5-runtime-weights", "FULLY_CONNECTED")
+@wrong(
+    "fully-connected-weights",
+    LITERT,
+    "FULLY_CONNECTED/1x9-to5-runtime-weights",
+    "FULLY_CONNECTED",
+    rewrite="product-by-matmul",
+)
 def _(s: Suspect) -> object:
     """Weights that arrive at run time, as sparse ones do, are read wrongly, and the bias can be dropped."""
     return s.site.operand(1).data is None
 
 
-@wrong("matmul-batch-broadcast", LITERT, "BATCH_MATMUL/3x4x5-1x5x6", "BATCH_MATMUL")
+@wrong(
+    "matmul-batch-broadcast", LITERT, "BATCH_MATMUL/3x4x5-1x5x6", "BATCH_MATMUL", rewrite="batch-into-rows"
+)
 def _(s: Suspect) -> object:
     """A batch is broadcast wrongly."""
     return s.shape(0)[:-2] != s.shape(1)[:-2]
 
 
-@wrong("output-also-read", GL, "ADD/1x5x6x3-1x5x6x3-reused")
+@wrong("output-also-read", GL, "ADD/1x5x6x3-1x5x6x3-reused", rewrite="copy-output")
 def _(s: Suspect) -> object:
     """An output that another op reads comes back as zeros."""
     return any(index in s.graph.outputs and index in s.graph.consumers for index in s.op.outputs)
 
 
-@wrong("constant-batch", GPUS, "vector-chain/float/constants")
+@wrong("constant-batch", GPUS, "vector-chain/float/constants", rewrite="at-rank-4")
 def _(s: Suspect) -> object:
     """An elementwise op's constant that varies along the first axis, a vector included, is read wrongly."""
     rank = len(s.site.output.shape)
     return s.is_binary() and any(0 < len(shape) == rank and shape[0] > 1 for shape in s.constant_shapes())
 
 
-@wrong("pad-copies-lanes", GL, "padding/float/after-add", "PAD")
+@wrong("pad-copies-lanes", GL, "padding/float/after-add", "PAD", rewrite="pad-by-concatenation")
 def _(s: Suspect) -> object:
     """Padding the channels copies what an earlier op left in the spare lanes."""
     return s.op.inputs[0] in s.graph.producers and s.shape()[-1] % 4 and s.site.integers(1)[-1]
 
 
-@wrong("pad-value", GL, "padding/float/given-number", "PADV2")
+@wrong("pad-value", GL, "padding/float/given-number", "PADV2", rewrite="pad-by-adding")
 def _(s: Suspect) -> object:
     """It pads with zeros, whatever number is given."""
     return True
 
 
-@wrong("int16-scales", LITERT, "ABS/int16/rank4")
+@wrong("int16-scales", LITERT, "ABS/int16/rank4", rewrite="in-floats")
 def _(s: Suspect) -> object:
     """int16 tensors are taken for plain integers, without their scales."""
     return s.computes_in("int16")
@@ -166,68 +220,86 @@ def _(s: Suspect) -> object:
     return s.computes_in("int32") and ops.has(s.op, Trait.ELEMENTWISE) and special
 
 
-@wrong("attention-key-heads", LITERT, "attention/float/composite-2-key-heads", "STABLEHLO_COMPOSITE")
+@wrong(
+    "attention-key-heads",
+    LITERT,
+    "attention/float/composite-2-key-heads",
+    "STABLEHLO_COMPOSITE",
+    rewrite="inline-calls",
+)
 def _(s: Suspect) -> object:
     """Attention is wrong with fewer key heads than query heads."""
     name = "odml.scaled_dot_product_attention"
     return s.site.option("name") in (name, name.encode()) and s.shape(1)[2:3] != s.shape(0)[2:3]
 
 
-@wrong("split-batch", LITERT, "split-batch/float/then-add", "SPLIT")
+@wrong("split-batch", LITERT, "split-batch/float/then-add", "SPLIT", rewrite="split-by-slices")
 def _(s: Suspect) -> object:
     """Parts of a batch are wrong for the op that reads them."""
     return s.site.output.shape[0] < s.site.data.shape[0]
 
 
-@wrong("strided-1x1", LITERT, "shortcut/int8/1x1-stride-2", "CONV_2D")
+@wrong("strided-1x1", LITERT, "shortcut/int8/1x1-stride-2", "CONV_2D", rewrite="stride-by-slicing")
 def _(s: Suspect) -> object:
     """A 1×1 filter of quantized weights is wrong with a stride, as in a ResNet's shortcuts."""
     return s.has_quantized_weights() and s.site.window.size == (1, 1) and max(s.site.window.stride) > 1
 
 
-@wrong("grouped-convolution", WEBGPU, "CONV_2D/float/rank4", "CONV_2D")
+@wrong("grouped-convolution", WEBGPU, "CONV_2D/float/rank4", "CONV_2D", rewrite="one-group-at-a-time")
 def _(s: Suspect) -> object:
     """Some convolutions in groups give zeros."""
     return s.shape(1)[3] != s.shape(0)[3]
 
 
-@wrong("depthwise-multiplier", LITERT, "DEPTHWISE_CONV_2D/dynamic-range/rank4.1", "DEPTHWISE_CONV_2D")
+@wrong(
+    "depthwise-multiplier",
+    LITERT,
+    "DEPTHWISE_CONV_2D/dynamic-range/rank4.1",
+    "DEPTHWISE_CONV_2D",
+    rewrite="repeat-channels",
+)
 def _(s: Suspect) -> object:
     """A depth multiplier is wrong for some numbers of channels."""
     return s.shape(1)[3] != s.shape(0)[3]
 
 
-@wrong("fully-connected-rows", LITERT, "FULLY_CONNECTED/dynamic-range/rank4", "FULLY_CONNECTED")
+@wrong(
+    "fully-connected-rows",
+    LITERT,
+    "FULLY_CONNECTED/dynamic-range/rank4",
+    "FULLY_CONNECTED",
+    rewrite="at-rank-4",
+)
 def _(s: Suspect) -> object:
     """With quantized weights, rows are wrong where the result has fewer axes."""
     return s.has_quantized_weights() and len(s.site.output.shape) < len(s.shape())
 
 
-@wrong("cumsum", LITERT, "CUMSUM/float/rank4", "CUMSUM")
+@wrong("cumsum", LITERT, "CUMSUM/float/rank4", "CUMSUM", rewrite="cumsum-by-doubling")
 def _(s: Suspect) -> object:
     """Most ranks, axes and options are wrong."""
     return True
 
 
-@wrong("top-k", LITERT, "TOPK_V2/float/rank4", "TOPK_V2")
+@wrong("top-k", LITERT, "TOPK_V2/float/rank4", "TOPK_V2", rewrite="top-k-in-rounds")
 def _(s: Suspect) -> object:
     """It often picks the wrong elements. On SwiftShader it can also hang."""
     return True
 
 
-@wrong("reverse-channels", LITERT, "REVERSE_V2/float/rank2", "REVERSE_V2")
+@wrong("reverse-channels", LITERT, "REVERSE_V2/float/rank2", "REVERSE_V2", rewrite="at-rank-4")
 def _(s: Suspect) -> object:
     """Reversing the last axis is wrong unless it is a multiple of 4 long."""
     return s.is_along_spare_lanes()
 
 
-@wrong("arg-max-lanes", WEBGPU, "ARG_MAX/uint8/rank4.2", "ARG_MAX")
+@wrong("arg-max-lanes", WEBGPU, "ARG_MAX/uint8/rank4.2", "ARG_MAX", rewrite="axis-as-width")
 def _(s: Suspect) -> object:
     """It can give an index past the end of a last axis that isn't a multiple of 4 long."""
     return s.is_along_spare_lanes()
 
 
-@wrong("quantized-broadcast", WEBGPU, "MINIMUM/uint8/rank2")
+@wrong("quantized-broadcast", WEBGPU, "MINIMUM/uint8/rank2", rewrite="at-rank-4")
 def _(s: Suspect) -> object:
     """Quantized run-time operands of different ranks give a shader that doesn't compile."""
     at_run_time = s.is_binary() and not s.has_constant_data()
@@ -240,13 +312,13 @@ def _(s: Suspect) -> object:
     return ops.has(s.op, Trait.COMPARES) and s.site.data.quantization is not None
 
 
-@wrong("bool-constant", WEBGPU, "LOGICAL_AND/bool/rank4")
+@wrong("bool-constant", WEBGPU, "LOGICAL_AND/bool/rank4", rewrite="booleans-as-floats")
 def _(s: Suspect) -> object:
     """A constant boolean operand is wrong."""
     return s.is_binary() and s.site.data.dtype == "bool" and s.has_constant_data()
 
 
-@wrong("select-broadcast", WEBGPU, "SELECT_V2/int8/rank2", "SELECT_V2")
+@wrong("select-broadcast", WEBGPU, "SELECT_V2/int8/rank2", "SELECT_V2", rewrite="at-rank-4")
 def _(s: Suspect) -> object:
     """A condition of a lower rank is broadcast wrongly."""
     return 0 < len(s.shape(0)) < len(s.site.output.shape)
@@ -258,26 +330,33 @@ def _(s: Suspect) -> object:
     return not s.shape() and s.site.output.shape
 
 
-@wrong("pad-int32", WEBGPU, "PAD/int32/rank4.2", "PAD")
+@wrong("pad-int32", WEBGPU, "PAD/int32/rank4.2", "PAD", rewrite="pad-by-concatenation")
 def _(s: Suspect) -> object:
     """int32 gives a shader that doesn't compile."""
     return s.computes_in("int32")
 
 
-@wrong("one-hot-rank-3", LITERT, "one-hot/float/rank-3-indices", "ONE_HOT")
+@wrong("one-hot-rank-3", LITERT, "one-hot/float/rank-3-indices", "ONE_HOT", rewrite="one-hot-by-comparing")
 def _(s: Suspect) -> object:
     """Indices of rank 3 are read wrongly."""
     return len(s.shape()) == 3
 
 
-@wrong("constant-of-higher-rank", LITERT, "mixed-ranks/float/add-constant")
+@wrong("constant-of-higher-rank", LITERT, "mixed-ranks/float/add-constant", rewrite="at-rank-4")
 def _(s: Suspect) -> object:
     """An elementwise op is wrong on a rank-3 tensor with a first axis above 1 and a rank-4 constant."""
     low, high = sorted((s.shape(0), s.shape(1)), key=len) if s.is_binary() else ((), ())
     return (len(low), len(high)) == (3, 4) and low[0] > 1 and high in s.constant_shapes()
 
 
-@wrong("softmax-leading-mask", GPUS, "sliding-window/float/infinite-mask", "SOFTMAX", gives_nan=True)
+@wrong(
+    "softmax-leading-mask",
+    GPUS,
+    "sliding-window/float/infinite-mask",
+    "SOFTMAX",
+    gives_nan=True,
+    rewrite="finite-logits",
+)
 def _(s: Suspect) -> object:
     """A row whose first four logits are −inf, as under a sliding window, gives NaN."""
     source = s.graph.producers.get(s.op.inputs[0])
@@ -285,70 +364,89 @@ def _(s: Suspect) -> object:
     return s.lowest() == -math.inf or any(mask is not None and (mask == -math.inf).any() for mask in masks)
 
 
-@wrong("depthwise-one-scale", ("cpu",), "one-scale/dynamic-range/depthwise", "DEPTHWISE_CONV_2D")
+@wrong(
+    "depthwise-one-scale",
+    ("cpu",),
+    "one-scale/dynamic-range/depthwise",
+    "DEPTHWISE_CONV_2D",
+    rewrite="scale-for-each-channel",
+)
 def _(s: Suspect) -> object:
     """TFLite's dynamic-range kernel gives garbage for weights with one scale for all channels."""
     grid = s.site.operand(1).quantization
     return s.site.data.dtype == "float32" and grid and len(grid.scale) < s.shape(1)[3]
 
 
-@crash("broadcast-abort", GL, "SUB/1x4x6x5-1x4x6x1", *_BROADCASTING)
+@crash("broadcast-abort", GL, "SUB/1x4x6x5-1x4x6x1", *_BROADCASTING, rewrite="expand-operands")
 def _(s: Suspect) -> object:
     """Most broadcasts between two run-time operands abort."""
     return not s.is_constant(0) and not s.is_constant(1) and s.shape(0) != s.shape(1)
 
 
-@crash("prelu-run-time-alpha", GL, "PRELU/1x5x6x3-1x1x3", "PRELU")
+@crash("prelu-run-time-alpha", GL, "PRELU/1x5x6x3-1x1x3", "PRELU", rewrite="leaky-relu-from-halves")
 def _(s: Suspect) -> object:
     """An alpha that arrives at run time crashes."""
     return not s.is_constant(1)
 
 
-@crash("lstm-abort", GL, "LSTM/float/rank2", "LSTM")
+@crash("lstm-abort", GL, "LSTM/float/rank2", "LSTM", rewrite="unroll-recurrence")
 def _(s: Suspect) -> object:
     """It aborts, where it isn't refused."""
     return True
 
 
-@crash("one-hot-scalar", GL, "ONE_HOT/int32/rank0", "ONE_HOT")
+@crash("one-hot-scalar", GL, "ONE_HOT/int32/rank0", "ONE_HOT", rewrite="one-hot-by-comparing")
 def _(s: Suspect) -> object:
     """A scalar index crashes."""
     return not s.shape()
 
 
-@crash("mean-overrun", GL, "MEAN/1x32x32x8-axes1.2-keep", "MEAN")
+@crash("mean-overrun", GL, "MEAN/1x32x32x8-axes1.2-keep", "MEAN", rewrite="reduce-by-pooling")
 def _(s: Suspect) -> object:
     """On sides up to 64 the shader writes past its shared memory, which corrupts the heap on Mesa 25."""
     return s.is_tiled_mean() and max(s.shape()[1:3]) <= 64
 
 
-@crash("pad-value-int32", LITERT, "PADV2/int32/rank4", "PADV2")
+@crash("pad-value-int32", LITERT, "PADV2/int32/rank4", "PADV2", rewrite="pad-by-concatenation")
 def _(s: Suspect) -> object:
     """int32 crashes."""
     return s.computes_in("int32")
 
 
-@crash("constant-update", LITERT, "DYNAMIC_UPDATE_SLICE/float/rank1", "DYNAMIC_UPDATE_SLICE")
+@crash(
+    "constant-update",
+    LITERT,
+    "DYNAMIC_UPDATE_SLICE/float/rank1",
+    "DYNAMIC_UPDATE_SLICE",
+    rewrite="update-by-selecting",
+)
 def _(s: Suspect) -> object:
     """A constant update aborts."""
     return s.is_constant(1)
 
 
-@crash("run-time-bias", GPUS, "run-time-bias/float/conv")
+@crash("run-time-bias", GPUS, "run-time-bias/float/conv", rewrite="bias-by-adding")
 def _(s: Suspect) -> object:
     """A bias that arrives at run time crashes."""
     return any(not is_constant(s.graph, index) for index in s.site.having(Role.BIAS))
 
 
 @crash(
-    "operand-twice", LITERT, "operand-twice/float/pack", "SELECT", "SELECT_V2", "PACK", "DYNAMIC_UPDATE_SLICE"
+    "operand-twice",
+    LITERT,
+    "operand-twice/float/pack",
+    "SELECT",
+    "SELECT_V2",
+    "PACK",
+    "DYNAMIC_UPDATE_SLICE",
+    rewrite="distinct-operands",
 )
 def _(s: Suspect) -> object:
     """One tensor as two operands ends the process."""
     return len(set(s.op.inputs)) < len(s.op.inputs)
 
 
-@crash("int16-constant", LITERT, "rotary/int16/8-wide")
+@crash("int16-constant", LITERT, "rotary/int16/8-wide", rewrite="in-floats")
 def _(s: Suspect) -> object:
     """A constant int16 operand aborts."""
     return s.computes_in("int16") and s.has_constant_data()

@@ -26,6 +26,7 @@ _COMPLAINT = re.compile(
     r"|GL_INVALID_\w+|GL_OUT_OF_MEMORY|device (was )?lost",
     re.IGNORECASE,
 )
+NEVER = "Operation is not supported"  # what the GPU delegates say of a kind of op that they lack altogether
 _MOST_OPS_NAMED, _LONGEST = 3, 200
 
 
@@ -37,8 +38,8 @@ class Refusal:
     left: Mapping[str, Sequence[str]] = field(default_factory=dict)  # what was said of each kind of op
 
     @property
-    def hint(self) -> str | None:
-        return self.entry.hint if self.entry else None
+    def rewrite(self) -> str | None:
+        return self.entry.rewrite if self.entry else None
 
     def words_for(self, op_name: str) -> str:
         """Without the op's name, which the delegates put first."""

@@ -21,6 +21,7 @@ __all__ = ["main"]
 _COMMANDS = {
     "devices": "Show the drivers and libraries found, and why a backend is missing.",
     "check": "Check that backends compute what a model should.",
+    "fix": "Rewrite a model so that backends run it whole and right.",
     "bisect": "Name the op at fault and write a small reproducer.",
     "record": "Save inputs and expected outputs, for `check --golden` elsewhere.",
     "conform": "Test a device without a model: an op sweep and driver checks.",

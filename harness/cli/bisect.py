@@ -12,12 +12,12 @@ from ...lowlevel.errors import UsageError
 from ..commands.bisect import bisect
 from ..inputs.subjects import load_subject
 from ..options import Options
+from ..places import check_apart, check_writable
 from ..reduce import reproducer
 from ..reports.bisecting import show_bisection
 from . import flags
 from .outputs import Outputs
-from .places import check_apart, check_writable
-from .running import conduct, files_read
+from .running import conduct
 
 
 @click.command("bisect")
@@ -36,6 +36,6 @@ def command(model: str, out: str | None, layers: bool, options: Options, outputs
     if out is not None:
         reproducer.check_folder(out, subject.model)
         check_writable(os.path.join(out, "README.md"))
-        check_apart([*map(str, reproducer.our_files(Path(out))), *outputs.paths], files_read(options))
+        check_apart([*map(str, reproducer.our_files(Path(out))), *outputs.paths], options.files)
     show = partial(show_bisection, timeout=options.timeout)
     return conduct(lambda runner: bisect(runner, subject, out, layers), show, options, outputs)

@@ -52,7 +52,9 @@ def command(
     outputs.spare(file_of(subject.model.name) for subject in subjects)
     return conduct(
         lambda runner: check_subjects(runner, subjects, outputs.baseline.lists if outputs.baseline else None),
-        lambda console, report: show_report(console, report, verbose, streamed=not console.is_terminal),
+        lambda console, report: show_report(
+            console, report, verbose, not console.is_terminal, flags.for_data(options)
+        ),
         options,
         outputs,
         len(subjects) * len(options.backends_or(USUAL)) + bool(options.expected),

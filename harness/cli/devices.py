@@ -12,11 +12,11 @@ from ...lowlevel.errors import UsageError
 from ...lowlevel.identity import described, identity_of
 from ..commands.devices import survey
 from ..options import Options
+from ..places import check_apart, check_writable
 from ..reports.devices import show_devices
 from ..result import Report
 from . import flags
 from .outputs import Outputs
-from .places import check_apart, check_writable
 from .running import conduct
 
 

@@ -121,6 +121,23 @@ def _named_shape(text: str) -> tuple[InputKey, tuple[int, ...]]:
     return _named_numbers(text, int, "[,x]", "--shape as [NAME=]1,224,224,3")
 
 
+def for_data(options: Options) -> list[str]:
+    """The flags that give another command the same inputs."""
+    words: list[str] = []
+    named = {"-i": options.inputs, "--range": options.ranges, "--shape": options.shapes}
+    for flag, pairs in named.items():
+        for name, value in pairs:
+            words += [flag, f"{'' if name is None else f'{name}='}{_spelled(value)}"]
+    for key in ("mean", "std", "signature", "samples", "steps", "seed", "golden"):
+        if (value := getattr(options, key)) != getattr(Options, key):
+            words += [f"--{key}", _spelled(value)]
+    return words
+
+
+def _spelled(value: object) -> str:
+    return ",".join(map(str, value)) if isinstance(value, tuple) else str(value)
+
+
 BACKENDS = _specs(
     "-b --backend backends", "A backend, such as gl or gl:io=ssbo,precision=fp16. Repeat it for more."
 )

@@ -10,10 +10,10 @@ from ...lowlevel.errors import UsageError
 from ..commands.fuzz import fuzz
 from ..fuzzing.campaign import FuzzOptions
 from ..options import Options
+from ..places import check_writable
 from ..reports.fuzzing import show_fuzzing
 from . import flags
 from .outputs import Outputs
-from .places import check_writable
 from .running import conduct
 
 _USUAL_SECONDS = 60

@@ -7,10 +7,10 @@ from typing import Any
 
 from ...lowlevel.errors import UsageError
 from ..baseline.baseline import Baseline
+from ..places import check_apart, check_output, check_writable, is_stdout
 from ..reports import output, terminal
 from ..reports.kinds import FileKind
 from ..result import Report
-from .places import check_apart, check_output, check_writable, is_stdout
 
 
 class Outputs:

@@ -8,13 +8,13 @@ from rich.console import Console
 from ..commands.record import record
 from ..inputs.subjects import load_subject
 from ..options import Options
+from ..places import check_apart, check_output, is_stdout
 from ..reports.kinds import FileKind
 from ..result import Report
 from ..text import printable
 from . import flags
 from .outputs import Outputs
-from .places import check_apart, check_output, is_stdout
-from .running import conduct, files_read
+from .running import conduct
 
 
 @click.command("record")
@@ -29,7 +29,7 @@ def command(model: str, output: str, options: Options, outputs: Outputs) -> int:
     """
     output = "/dev/stdout" if output == "-" else output
     check_output(output, FileKind.GOLDEN)
-    check_apart([output, *outputs.paths], files_read(options))
+    check_apart([output, *outputs.paths], options.files)
     subject = load_subject(model, options)
 
     def show(console: Console, report: Report) -> None:

@@ -7,12 +7,10 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from types import FrameType
-from typing import Any
 
 import click
 from rich.console import Console
 
-from ..inputs.datasets import files_in
 from ..jobs.fleet import Fleet
 from ..jobs.runner import JobRunner
 from ..options import Options
@@ -26,14 +24,6 @@ _SIGNALS = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP
 _GRACE_SECONDS = 5  # a second Ctrl-C within them doesn't stop the reports from being written
 
 
-def files_read(options: Options) -> list[Any]:
-    """What may name a file, in the flags that commands share."""
-    values = [value for backend in options.backends for value in backend.pairs.values()]
-    data = [name for _, item in (*options.inputs, *options.expected) for name in files_in(item, [])]
-    libraries = [path for device in (options.device, *options.remotes) for path in device.libraries.values()]
-    return [options.golden, options.reference, *libraries, *values, *data]
-
-
 def conduct(
     work: Callable[[JobRunner], Report],
     show: Callable[[Console, Report], object],
@@ -42,7 +32,7 @@ def conduct(
     total: int | None = 0,
 ) -> int:
     """Returns the exit code. A `total` of results to come, or None for unknown, brings a progress bar."""
-    outputs.spare(files_read(options))
+    outputs.spare(options.files)
     with _cut_by_signals(Fleet(options)) as fleet:
         if total == 0:
             with terminal.showing_log():

@@ -11,7 +11,7 @@ from ...lowlevel.model import Model, ops
 from ...lowlevel.model.calls import called
 from ...lowlevel.model.constants import unpacks_constant
 from ...lowlevel.runners import RunnerInfo
-from ..catalogue.logs import known_refusal, ops_left
+from ..catalogue.logs import NEVER, known_refusal, ops_left
 from ..device.agent import Agent, Stopped
 from ..result import Fallback, LeftOp, Result
 from ..status import Status
@@ -19,7 +19,6 @@ from .arithmetic import arithmetic
 from .offers import Offers
 
 MOST_BUILDS = 200  # of single ops, for one graph
-_NEVER = "Operation is not supported"  # what the GPU delegates say of a kind of op that they lack altogether
 
 
 def with_fallback(
@@ -68,19 +67,19 @@ def left_op(offers: Offers, index: int, said: Sequence[str] = ()) -> LeftOp:
     """`said` is what the delegate said of this kind of op, without telling which one it meant."""
     name = offers.graph.ops[index].name
     (refused, why), known = _why(offers, index, said), None
-    if refused and _NEVER not in said:
+    if refused and NEVER not in said:
         known = (
             offers.alone(index).refusal.entry if offers.knows(index) else known_refusal([], "\n".join(said))
         )
-    return LeftOp(index, name, why, refused, known.hint if known else None)
+    return LeftOp(index, name, why, refused, known.rewrite if known else None)
 
 
 def _why(offers: Offers, index: int, said: Sequence[str]) -> tuple[bool, str]:
     """Whether the op itself is refused, and in words."""
     graph, op = offers.graph, offers.graph.ops[index]
     tried = graph.consumers.get(op.outputs[0], [index])[0] if unpacks_constant(graph, op) else index
-    if _NEVER in said:
-        return True, f"the delegate says: {_NEVER}"
+    if NEVER in said:
+        return True, f"the delegate says: {NEVER}"
     if not offers.can_stand_alone(tried) or not (offers.builds < MOST_BUILDS or offers.knows(tried)):
         if said:
             return True, f"the delegate says of this kind of op: {said[0]}"

@@ -86,4 +86,5 @@ def _joined(reports: dict[str, Report]) -> Report:
     complete = all(report.complete for report in reports.values())
     strict = any(report.strict for report in reports.values())
     notes = [note for report in reports.values() for note in report.notes]
-    return Report(results, tuple(required), environment, complete=complete, strict=strict, notes=notes)
+    rewrites = next(iter(reports.values())).rewrites  # `fix` has one device
+    return Report(results, tuple(required), environment, None, complete, strict, notes, rewrites)

@@ -10,6 +10,7 @@ import time
 import traceback
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Generic, TypeAlias, TypeVar
@@ -32,6 +33,7 @@ from .journal import Journal
 Progress: TypeAlias = Callable[[Result], object]
 
 _Payload = TypeVar("_Payload")
+_Item = TypeVar("_Item")
 _NO_PART_OF_A_RESULT = ("jobs", "resume", "device", "remotes", "reference")  # the last is in the subjects
 _TIDYING_SECONDS = 3  # for the jobs of a run that is cut short to remove their temporary files
 
@@ -152,6 +154,11 @@ class JobRunner:
 
         name, signature = expectations.subject.model.name, expectations.subject.signature
         return Batch(key, [Job(name, (b,), partial(job, b), signature) for b in backends], expectations.close)
+
+    def each(self, work: Callable[[_Item], _Payload], items: Iterable[_Item]) -> list[_Payload]:
+        """For a job that has several things to do at once. Closing the agents ends them all."""
+        with ThreadPoolExecutor(self.options.threads) as pool:
+            return list(pool.map(work, items))
 
     def present(self, backends: Sequence[Backend], name: str) -> tuple[list[Backend], list[Result]]:
         """The backends that can start. Each of the others gets one result under `name`, not one per case."""

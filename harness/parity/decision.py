@@ -74,7 +74,7 @@ def result_of(
     if isinstance(trial.stop, EmulationFailed):
         return replace(result, problem=Problem.INTERNAL, blame=None)
     if result.status == Status.UNSUPPORTED and trial.stop is not None and result.reason != trial.stop.reason:
-        result = replace(result, log=trial.stop.reason, rewrite=trial.refusal.hint)
+        result = replace(result, log=trial.stop.reason, rewrite=trial.refusal.rewrite)
     if (info := trial.info) is not None:
         notes = [*info.notes, *[_SOFTWARE] * info.software]
         result = replace(result, device=info.device, precision=info.precision, notes=notes)

@@ -51,7 +51,7 @@ def _asked_again(result: Result, trial: Trial, agent: Agent) -> Result:
         again = offer(agent, trial.model, trial.spec)
         if (stop := again.stop) is not None and (refusal := again.refusal).words:
             return replace(
-                result, reason=refusal.words, stderr=stop.stderr, log=stop.reason, rewrite=refusal.hint
+                result, reason=refusal.words, stderr=stop.stderr, log=stop.reason, rewrite=refusal.rewrite
             )
     return result
 
@@ -79,7 +79,7 @@ def _naming_the_op(result: Result, trial: Trial, stop: Stopped, agent: Agent) ->
             forms = ", ".join(f"{value.dtype}{list(value.shape)}" for value in operands)
             reason = f"the delegate takes {op} of {forms}, and then fails to prepare it"
         known = fitting(graph, index, trial.spec, Kind.REFUSAL)
-        return replace(result, reason=reason, log=stop.reason, rewrite=known[0].hint if known else None)
+        return replace(result, reason=reason, log=stop.reason, rewrite=known[0].rewrite if known else None)
     return result
 
 

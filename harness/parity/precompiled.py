@@ -29,7 +29,9 @@ def naming_precompiled(result: Result, model: Model) -> Result:
     chip, plugin = _COMPILED_FOR[compiled]
     is_plugin = Backend(result.backend).name == "external"
     own_words = f": {result.reason}" if is_plugin else ""
-    result = replace(result, reason=f"the model is precompiled for {chip}{own_words}", log=None, rewrite=None)
+    result = replace(
+        result, reason=f"the model is precompiled for {chip}{own_words}", log=None, rewrite=None, graph=None
+    )
     spec = result.backend if is_plugin else f"external:lib={plugin}"
     command = ["liteprobe", "check", model.name, "--reference", "SOURCE.tflite", "-b", spec]
     return result.noting(f"to check it against the model that it was compiled from: {shlex.join(command)}")

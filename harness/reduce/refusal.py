@@ -93,7 +93,7 @@ def _add_combinations(found: dict[int, tuple[LeftOp, str]], offers: Offers, ops:
         words = answer.refusal.words or (answer.stop.reason if answer.stop else "")
         beside = ", ".join(listed(offers.graph, [helper]) for helper in helpers)
         why = f"refused together with {beside}" if helpers else "refused beside any other op"
-        left = LeftOp(index, offers.graph.ops[index].name, f"{why}: {words}", True, answer.refusal.hint)
+        left = LeftOp(index, offers.graph.ops[index].name, f"{why}: {words}", True, answer.refusal.rewrite)
         found[index] = structs.replace(left, stops_build=True, shows_with=helpers), words
         ops = [other for other in ops if other not in (index, *helpers)]
     return not stops(ops)

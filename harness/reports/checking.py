@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import shlex
 from collections.abc import Sequence
 from itertools import groupby
@@ -11,6 +12,7 @@ from rich.padding import Padding
 from rich.table import Table
 
 from ...lowlevel.words import shortened
+from ..backends import Backend
 from ..result import EXPECTED, Report, Result
 from ..status import FAILURES, WRONG_NUMBERS, Blame, Status
 from ..text import number
@@ -22,8 +24,14 @@ from .wording import proof
 _MOST_FILES, _MOST_OUTPUTS = 3, 5  # without -v
 
 
-def show_report(console: Console, report: Report, verbose: bool = False, streamed: bool = False) -> None:
-    """If the results were `streamed`, only failures repeat their reason."""
+def show_report(
+    console: Console,
+    report: Report,
+    verbose: bool = False,
+    streamed: bool = False,
+    data_flags: Sequence[str] = (),
+) -> None:
+    """If the results were `streamed`, only failures repeat their reason. `data_flags` are for `fix`."""
     results, names = report.results, overview.short_names(report.results)
     too_weak = set(map(id, report.too_weak))
 
@@ -65,6 +73,8 @@ def show_report(console: Console, report: Report, verbose: bool = False, streame
     _show_hints(console, results, verbose)
     if results:
         console.print("", _matrix(results, names))
+    if advice := _fix_command(results, data_flags):
+        console.print(plain(advice), soft_wrap=True)
     show_ending(console, report)
 
 
@@ -110,6 +120,37 @@ def _show_hints(console: Console, results: Sequence[Result], verbose: bool) -> N
         hints.append("-v shows what each pass proved, and why ops ran on the CPU.")
     for hint in hints:
         console.print(plain(hint, "dim"), soft_wrap=True)
+
+
+def _fix_command(results: Sequence[Result], data_flags: Sequence[str]) -> str:
+    """For the first model that `fix` might help, on the backends where it might."""
+    first = next(filter(_might_be_fixed, results), None)
+    if first is None:
+        return ""
+    alike = [r for r in results if (r.model, r.on) == (first.model, first.on) and _might_be_fixed(r)]
+    flags = [word for backend in dict.fromkeys(r.backend for r in alike) for word in ("-b", backend)]
+    model = first.model if first.model[:1] != "-" else f"./{first.model}"
+    out = "fixed-again.tflite" if os.path.basename(model) == "fixed.tflite" else "fixed.tflite"
+    words = [
+        "liteprobe",
+        "fix",
+        model,
+        *flags,
+        *data_flags,
+        *(("--on", first.on) if first.on else ()),
+        "-o",
+        out,
+    ]
+    return f"To rewrite the model for {'it' if len(flags) == 2 else 'them'}: {shlex.join(words)}"
+
+
+def _might_be_fixed(result: Result) -> bool:
+    """`graph` is unset for a precompiled model. Ops that a CPU's delegate leaves to the CPU lose little."""
+    if result.graph is None or result.problem or result.before:
+        return False
+    is_partial = result.status == Status.UNSUPPORTED or result.delegated_ops < result.total_ops
+    on_device = Backend(result.backend).traits.compiles and result.status != Status.UNAVAILABLE
+    return result.status in (Status.FAIL, Status.CRASH) or (on_device and is_partial)
 
 
 def _needs_bisecting(result: Result) -> bool:

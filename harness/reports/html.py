@@ -21,6 +21,7 @@ _MOST_DETAILS = 300  # a sweep of a broken driver would otherwise make a page of
 _MOST_CHIPS = 2000
 _OP_STATES = {
     "delegated": "delegated",
+    "changed": "written by fix",
     "cpu": "on the CPU",
     "refused": "refused",
     "unproved": "unproved",
@@ -84,7 +85,8 @@ def _op_chips(result: Result) -> list[dict[str, Any]]:
     """Each op of the main graph, with the most telling thing that is known of it."""
     if 0 < result.delegated_ops < result.total_ops and not result.fallback.cpu_ops:
         return []  # the backend doesn't say which ops it took
-    marks = {op.index: ("cpu", op.why) for op in result.fallback.cpu_ops if not op.subgraph}
+    marks = {op.index: ("changed", op.rule) for op in result.changed_ops or ()}
+    marks |= {op.index: ("cpu", op.why) for op in result.fallback.cpu_ops if not op.subgraph}
     marks |= {op.index: ("refused", op.why) for op in result.refused_ops or ()}
     for op in result.unproved_ops or ():
         marks[op.index] = "unproved", wording.UNPROVED[op.cause].format("it")

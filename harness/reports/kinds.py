@@ -12,6 +12,7 @@ from enum import Enum
 from pathlib import Path
 
 from ...lowlevel.errors import UsageError
+from ...lowlevel.model.format import bundles
 from ..baseline.baseline import Baseline
 
 SUMMARY_END = "<!-- end of liteprobe's summary -->\n"
@@ -28,6 +29,7 @@ class FileKind(Enum):
     GOLDEN = "a golden"
     BASELINE = "a baseline"
     MODEL = "a model"
+    BUNDLE = "a bundle"
 
 
 def kind_of(path: str) -> FileKind | None:
@@ -43,8 +45,8 @@ def kind_of(path: str) -> FileKind | None:
         text, end = Path(path).read_bytes(), SUMMARY_END.encode()
         is_alone = text.endswith(end) and len(_SUMMARY_TITLE.findall(text)) == 1
         return FileKind.MARKDOWN if is_alone else None
-    if head.startswith(b"PK"):
-        return FileKind.GOLDEN if _is_golden(path) else None
+    if b"PK\x03\x04" in head[:8]:
+        return FileKind.GOLDEN if _is_golden(path) else FileKind.BUNDLE if _holds_models(path) else None
     if head.lstrip().startswith(b"{"):
         return FileKind.JSON if _is_report(path) else None
     with contextlib.suppress(UsageError):
@@ -76,6 +78,12 @@ def _is_golden(path: str) -> bool:
             return b'"kind": "liteprobe golden"' in header.read(_HEAD)
     except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, RuntimeError):
         return False
+
+
+def _holds_models(path: str) -> bool:
+    with contextlib.suppress(UsageError):
+        return Path(path).suffix.lower() == ".task" and bool(bundles.models_in(path))
+    return False
 
 
 def _is_report(path: str) -> bool:

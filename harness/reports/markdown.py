@@ -35,6 +35,13 @@ def _sections(report: Report) -> Iterator[str]:
         models.sort(key=lambda result: (result.status not in FAILURES, result.status == Status.PASS))
         yield "### Results"
         yield _table(("model", "backend", "status", "ops", "reason"), list(map(_row, models)))
+    if report.rewrites:
+        yield "### Changes to the model"
+        changed = [
+            (each.rule, wording.rewritten_ops(each), each.why, wording.condition(each))
+            for each in report.rewrites
+        ]
+        yield _table(("rule", "where", "why", "condition"), changed)
     if rows_of_data := list(_agreements(models)):
         yield "### On your data"
         yield _table(("model", "backend", "output", "top-1 agreement", "PSNR", "worst file"), rows_of_data)
@@ -47,7 +54,7 @@ def _sections(report: Report) -> Iterator[str]:
 
 
 def _row(result: Result) -> Sequence[str]:
-    reason = "; ".join(filter(None, (result.reason, result.rewrite and f"what helps: {result.rewrite}")))
+    reason = "; ".join(filter(None, (result.reason, result.rewrite and wording.cure(result.rewrite))))
     return result.label, result.column, cell(result), wording.ops_count(result), reason
 
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
-from ..result import LeftOp, Result, left_on_cpu
+from ..result import AppliedRewrite, LeftOp, Result, left_on_cpu
 from ..status import Status, Unproved
 from ..text import listed_ops
 from ..verdict.output import OutputResult
@@ -66,8 +66,44 @@ def remarks(result: Result) -> list[str]:
 
 def caveats(result: Result) -> list[str]:
     notes = [note for note in result.notes if note != left_on_cpu(result)]
-    rewrite = f"what helps: {result.rewrite}" if result.rewrite else ""
+    rewrite = cure(result.rewrite) if result.rewrite else ""
     return [remark for remark in (*notes, rewrite) if remark]
+
+
+def cure(rule: str) -> str:
+    return f"`liteprobe fix` has the rule {rule} for that"
+
+
+def rewritten_ops(rewrite: AppliedRewrite) -> str:
+    shown, more = rewrite.ops[:_MOST_OPS], len(rewrite.ops) - _MOST_OPS
+    words = f"op{'s' * (len(rewrite.ops) > 1)} {', '.join(map(str, shown))}" if shown else "the inputs"
+    words += f" and {more} more" if more > 0 else ""
+    words += f" of subgraph {rewrite.subgraph}" if rewrite.subgraph else ""
+    return f"{words} in {rewrite.model}" if rewrite.model else words
+
+
+def condition(rewrite: AppliedRewrite) -> str:
+    if rewrite.condition is None:
+        return ""
+    tried = rewrite.stress or {}
+    same = ", ".join(kind for kind, count in tried.items() if not count)
+    other = ", ".join(f"{kind} ({count:,} elements)" for kind, count in tried.items() if count)
+    sentences = (
+        f"It is equal only if {rewrite.condition}.",
+        same and f"The model stayed equal on these inputs: {same}.",
+        other and f"It differed on these: {other}.",
+    )
+    return " ".join(filter(None, sentences))
+
+
+def before_and_after(result: Result) -> tuple[str, str]:
+    def words(status: Status, delegated: int, total: int, median_ms: float | None) -> str:
+        latency = "" if median_ms is None else f", {median_ms:.3g} ms"
+        return f"{status}, {delegated} of {total} ops{latency}"
+
+    old, median_ms = result.before, result.timing.median_ms if result.timing else None
+    before = words(old.status, old.delegated_ops, old.total_ops, old.median_ms) if old else "-"
+    return before, words(result.status, result.delegated_ops, result.total_ops, median_ms)
 
 
 def fallback(result: Result) -> str:
@@ -90,7 +126,7 @@ def op_groups(entries: Sequence[LeftOp], most_places: int | None = None) -> list
     """Of `cpu_ops` or `refused_ops`. The ops that were refused come first, since they strand the others."""
     groups: dict[str, list[LeftOp]] = {}
     for entry in sorted(entries, key=lambda entry: not entry.refused):
-        why = f"{entry.why}. What helps: {entry.rewrite}" if entry.rewrite else entry.why
+        why = f"{entry.why}; {cure(entry.rewrite)}" if entry.rewrite else entry.why
         groups.setdefault(why, []).append(entry)
     return [OpGroup(_counted(group), _places(group, most_places), why) for why, group in groups.items()]
 

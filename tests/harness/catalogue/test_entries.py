@@ -77,7 +77,7 @@ def test_a_refusal_is_known_by_its_op_and_by_the_delegates_log(entry, agent):
         assert offer(agent, model, backend).refusal.entry is entry
     else:
         [result] = check(model, backend).results
-        assert (result.status, result.rewrite) == ("unsupported", entry.hint)
+        assert (result.status, result.rewrite) == ("unsupported", entry.rewrite)
 
 
 def test_words_that_stand_for_several_causes_name_no_entry_that_does_not_fit(agent):

@@ -106,4 +106,4 @@ def test_a_rank_that_xnnpack_cannot_prepare_is_named(case):
     result = one(case("dense_rank_7"), "xnnpack")
     assert result.status == "unsupported"
     assert result.reason.startswith("rank 7 isn't supported for op 0 (FULLY_CONNECTED)")
-    assert ("failed to prepare" in result.log, "merge" in result.rewrite) == (True, True)
+    assert ("failed to prepare" in result.log, result.rewrite) == (True, "at-rank-4")

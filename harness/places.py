@@ -8,9 +8,9 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ...bindings.files import descriptor_of
-from ...lowlevel.errors import UsageError
-from ..reports import kinds
+from ..bindings.files import descriptor_of
+from ..lowlevel.errors import UsageError
+from .reports import kinds
 
 _LONGEST_NAME = 255  # bytes, on every common file system
 
