@@ -117,11 +117,21 @@ def _has_one_scale(value: Value) -> bool:
 @rewrites("DEQUANTIZE", types=Types.ANY)
 def stay_in_floats(edit: Patch, x: Value) -> Value:
     """Floats that are quantized only to be dequantized are clamped to that range instead."""
+    edit.require(_is_converted(edit, x), "its operand doesn't come from a QUANTIZE inside the model")
+    return _unrounded(edit, x)
+
+
+def _is_converted(edit: Patch, x: Value) -> bool:
     source = edit.scope.producers.get(x)
-    if source is None or source.name != "QUANTIZE" or not _has_one_scale(x):
-        raise Declined("its operand doesn't come from floats")
-    edit.require(source.op not in edit.scope.on_cpu, "that is the model's border")
-    floats = edit.real(source.operands[0])
+    return bool(
+        source and source.name == "QUANTIZE" and source.op not in edit.scope.on_cpu and _has_one_scale(x)
+    )
+
+
+def _unrounded(edit: Patch, x: Value) -> Value:
+    if not _is_converted(edit, x):
+        return edit.real(x)
+    floats = _unrounded(edit, edit.scope.producers[x].operands[0])
     return floats if _lies_on(edit, floats, x.quantization) else edit.clamp(floats, *_range_of(x))
 
 

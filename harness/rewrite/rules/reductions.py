@@ -106,7 +106,8 @@ def finite_logits(edit: Patch, x: Value) -> Value:
 def softmax_from_the_top(edit: Patch, x: Value) -> Value:
     """Each row is shifted to a maximum of 0, and cut off where exp gives 0 anyway."""
     edit.require(edit.option("beta") == 1, "it has a beta")
-    return edit.again(edit.op("MAXIMUM", _below_maximum(edit, _finite(edit, x)), MASKED))
+    shifted = _below_maximum(edit, _finite(edit, x))
+    return edit.again(edit.clamp(shifted, MASKED, 0))  # the top is for the padding lanes
 
 
 @rewrites("SOFTMAX", "LOG_SOFTMAX")
