@@ -5,17 +5,17 @@ from __future__ import annotations
 import contextlib
 import os
 import secrets
-import stat
 import sys
-import tempfile
 import zlib
 from collections.abc import Callable
 from pathlib import Path
 
 import platformdirs
 
+from . import system
 from .errors import UnavailableError
 
+STDOUT = "/dev/stdout"
 _MOST_LINKS = 40  # as in Linux
 
 
@@ -29,11 +29,7 @@ def writable_cache_root() -> Path | None:
     if can_write(cache_root()):
         return cache_root()
     with contextlib.suppress(OSError):
-        folder = Path(tempfile.gettempdir(), f"liteprobe-{os.getuid()}")
-        folder.mkdir(mode=0o700, exist_ok=True)
-        found = folder.lstat()  # code is loaded from it, so nobody else may have made it
-        if found.st_uid == os.getuid() and not found.st_mode & 0o077:
-            return folder
+        return system.private_temporary_folder("liteprobe")  # code is loaded from it
     return None
 
 
@@ -74,14 +70,26 @@ def can_write(folder: Path) -> bool:
     """Whether files can be made in `folder`, once it is made itself. This creates nothing that lasts."""
     existing = next(path for path in (folder, *folder.absolute().parents) if os.path.exists(path))
     try:
-        tempfile.TemporaryFile(dir=existing).close()
+        try_writing(existing)
     except OSError:
         return False
     return True
 
 
+def try_writing(folder: str | os.PathLike[str]) -> None:
+    """Raises `OSError` unless a byte can be stored there. On Windows, tempfile would try for ever."""
+    probe = Path(folder, f".liteprobe.{secrets.token_hex(6)}.tmp")
+    try:
+        probe.write_bytes(b"\0")
+    finally:
+        with contextlib.suppress(OSError):
+            probe.unlink()
+
+
 def descriptor_of(path: str | os.PathLike[str]) -> int | None:
     """The open file that a name such as /dev/stdout or /dev/fd/3 stands for."""
+    if path == STDOUT:  # also where there is no such file
+        return 1
     step, descriptors = os.path.abspath(path), os.path.realpath("/dev/fd")
     for _ in range(_MOST_LINKS):
         folder, name = os.path.split(step)
@@ -110,18 +118,10 @@ def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
     draft = target.with_name(f".{target.name[:100]}.{secrets.token_hex(6)}.tmp")
     try:
         with open(draft, "xb") as file:
-            _copy_access(target, file.fileno())
+            system.copy_access(target, file.fileno())
             file.write(data)
             file.flush()
             os.fsync(file.fileno())
         os.replace(draft, target)
     finally:
         draft.unlink(missing_ok=True)
-
-
-def _copy_access(source: Path, descriptor: int) -> None:
-    with contextlib.suppress(OSError):  # there is no such file yet, or its file system has no modes
-        status = source.stat()
-        os.fchmod(descriptor, stat.S_IMODE(status.st_mode))
-        os.fchown(descriptor, -1, status.st_gid)
-        os.fchown(descriptor, status.st_uid, -1)  # only root may

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ctypes import POINTER, Structure, c_int, c_int32, c_uint, c_void_p
 
+from . import system
 from .loader import Function, Library
 from .tflite import TfLiteStatus
 
@@ -25,7 +26,7 @@ class TfLiteGpuDelegateOptions(Structure):
 
 class GlDelegateLibrary(Library):
     title = "the GL delegate"
-    cure = (
+    cure = system.only_on_linux(
         "apt install libegl1 libgles2 and pip install mediapipe==0.10.35 (1.0.1 on aarch64), "
         "or name your own build with --gl-delegate-lib"
     )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ctypes import POINTER, Structure, c_byte, c_char_p, c_int32, c_int64, c_void_p
 
+from . import system
 from .loader import Function, Library
 
 TFLITE_GPU_INFERENCE_PREFERENCE_FAST_SINGLE_ANSWER = 0
@@ -38,7 +39,7 @@ class TfLiteGpuDelegateOptionsV2(Structure):
 class GpuDelegateLibrary(Library):
     title = "the V2 GPU delegate"
     cure = "build LiteRT's tflite/delegates/gpu and name the library with gpu:lib=PATH"
-    sonames = ("libtensorflowlite_gpu_delegate.so",)
+    sonames = (system.library_name("tensorflowlite_gpu_delegate"),)
 
     TfLiteGpuDelegateOptionsV2Default = Function(TfLiteGpuDelegateOptionsV2)
     TfLiteGpuDelegateV2Create = Function(c_void_p, POINTER(TfLiteGpuDelegateOptionsV2))

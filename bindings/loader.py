@@ -12,10 +12,10 @@ from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
+from . import system
 from .errors import UnavailableError
 from .symtab import local_offsets
 
-_RTLD_DI_LINKMAP = 2
 _LibraryT = TypeVar("_LibraryT", bound="Library")
 _instances: dict[tuple[type, str | None], Any] = {}
 
@@ -41,10 +41,6 @@ class Function:
         bound: Callable[..., Any] = library.wrap(self.name, native)
         library.__dict__[self.name] = bound
         return bound
-
-
-class _LinkMap(ctypes.Structure):
-    _fields_ = [("l_addr", ctypes.c_size_t), ("l_name", ctypes.c_char_p)]
 
 
 class Library:
@@ -124,7 +120,7 @@ class Library:
         problems = []
         for candidate in self._candidates():
             try:
-                return ctypes.CDLL(candidate, os.RTLD_LOCAL)
+                return system.load_library(candidate)
             except OSError as error:
                 problems.append(str(error))
         problem = problems[0] if problems else "it is not installed"
@@ -133,15 +129,11 @@ class Library:
 
     @cached_property
     def _location(self) -> tuple[int | None, str]:
-        """The load base and the file. Android's linker has no dlinfo, so only exports work there."""
-        link, handle = ctypes.POINTER(_LinkMap)(), ctypes.c_void_p(self._dll._handle)
-        dlinfo = getattr(ctypes.CDLL(None), "dlinfo", None)
-        if dlinfo is None or dlinfo(handle, _RTLD_DI_LINKMAP, ctypes.byref(link)) != 0:
-            return None, self._dll._name
-        return link.contents.l_addr, os.fsdecode(link.contents.l_name)
+        """The load base and the file. Where the base is unknown, only exports work."""
+        return system.elf_location(self._dll) or (None, self._dll._name)
 
     @cached_property
     def _local(self) -> dict[str, int]:
-        if not os.path.isfile(self.path):
+        if self._location[0] is None or not os.path.isfile(self.path):
             return {}
         return local_offsets(self.path, (function.symbol for function in self._declared().values()))

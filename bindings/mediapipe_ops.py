@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ctypes import c_void_p
 
+from . import system
 from .gl_delegate import GlDelegateLibrary
 from .loader import Function, Library
 
@@ -27,7 +28,9 @@ VERSIONS = {
 
 class MediaPipeOps(Library):
     title = "MediaPipe's custom ops"
-    cure = "apt install libegl1 libgles2 and pip install mediapipe==0.10.35 (1.0.1 on aarch64)"
+    cure = system.only_on_linux(
+        "apt install libegl1 libgles2 and pip install mediapipe==0.10.35 (1.0.1 on aarch64)"
+    )
     packaged = GlDelegateLibrary.packaged
 
     Convolution2DTransposeBias = _register("RegisterConvolution2DTransposeBias")

@@ -7,6 +7,7 @@ from ctypes import POINTER, c_char_p, c_int32, c_size_t, c_ssize_t, c_uint32, c_
 from functools import cached_property
 from typing import Any
 
+from . import system
 from .errors import UnavailableError
 from .loader import Function, Library
 
@@ -156,9 +157,12 @@ class OpenCL(Library):
     """The ICD loader, or a vendor's library that exports the API itself."""
 
     title = "OpenCL"
-    cure = (
-        "install ocl-icd-libopencl1 and a driver (pocl-opencl-icd needs no GPU), or set LITEPROBE_OPENCL_LIB"
+    get_driver = system.by_system(
+        linux="install ocl-icd-libopencl1 and your GPU's driver, or pocl-opencl-icd to use the CPU",
+        macos="use the backend webgpu, which runs on Metal",
+        windows="install your GPU's driver from its maker",
     )
+    cure = f"{get_driver}, or set LITEPROBE_OPENCL_LIB"
     variable = "LITEPROBE_OPENCL_LIB"
     vendor_sonames = (
         "libOpenCL-pixel.so",
@@ -167,7 +171,12 @@ class OpenCL(Library):
         "libmali.so",
         "libPVROCL.so",
     )
-    sonames = ("libOpenCL.so.1", "libOpenCL.so", *vendor_sonames)
+    linux_sonames = ("libOpenCL.so.1", "libOpenCL.so", *vendor_sonames)
+    sonames = system.by_system(
+        linux=linux_sonames,
+        macos=("/System/Library/Frameworks/OpenCL.framework/OpenCL",),
+        windows=("OpenCL.dll",),
+    )
 
     clGetPlatformIDs = Function(cl_int, cl_uint, POINTER(cl_platform_id), POINTER(cl_uint))
     clGetPlatformInfo = Function(cl_int, cl_platform_id, *_INFO)

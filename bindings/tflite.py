@@ -17,6 +17,7 @@ from ctypes import (
 )
 from typing import ClassVar
 
+from . import system
 from .loader import Function, Library
 
 TfLiteStatus = c_int
@@ -135,10 +136,13 @@ class TfLiteLibrary(Library):
     """The library that holds the C API, and the delegates that are built into it."""
 
     title = "the TFLite C library"
-    cure = "pip install litert-lm-api==0.18.1, or name your own build with --tflite-lib"
+    cure = (
+        "pip install litert-lm-api==0.18.1 (Google has none for Intel Macs or Windows on Arm), "
+        "or name your own build with --tflite-lib"
+    )
     variable = "LITEPROBE_TFLITE_LIB"
-    packaged = "litert_lm/liblitert-lm.so"
-    sonames: ClassVar[tuple[str, ...]] = ("libtensorflowlite_c.so",)
+    packaged = f"litert_lm/{system.library_name('litert-lm')}"
+    sonames: ClassVar[tuple[str, ...]] = (system.library_name("tensorflowlite_c"),)
 
 
 class TfLite(TfLiteLibrary):

@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import hashlib
+import importlib.util
+import sys
 import tempfile
 import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
+from types import ModuleType
 
 from .errors import UnavailableError
 from .files import cached_file
@@ -32,6 +36,20 @@ _LITERT_WHEELS = {
     Platform("x86_64", False): (
         "manylinux_2_27_x86_64",
         "b2fe9b9a87afe991a7b0d29615b0bfc3d41c7a0ac28e9c54436676482bca2e5b",
+    ),
+}
+
+# For the generated Python in them, which is the same in every platform's wheel. Both are Apache-2.0.
+_SCHEMA_WHEELS = {
+    "ai_edge_litert": (
+        "ai-edge-litert==2.4.1",
+        ("--platform", "macosx_12_0_arm64", "--python-version", "3.12"),
+        "ab3a03ad5feff9e8a033c804db196376a4ae3b3f019043915f4ac3ed7a4ea90c",
+    ),
+    "mediapipe": (
+        "mediapipe==0.10.35",
+        ("--platform", "manylinux_2_28_x86_64"),
+        "db9a579df48cffe9570cd3e93f6a5d2dd089a1103b846c60c5b5de8a21c38db0",
     ),
 }
 
@@ -65,3 +83,28 @@ def litert_library(platform: Platform) -> Path:
 
     name = Path("libraries", f"{platform}-{sha256[:16]}", Path(_LITERT_FILE).name)
     return cached_file(name, fetch, f"fetching Google's LiteRT library for {platform}")
+
+
+@cache
+def generated_schema(package: str, file: str) -> ModuleType:
+    """A module that flatc made, from the installed package, or else from a wheel that is fetched once.
+
+    The package itself isn't imported. That takes seconds, or loads libLiteRt into the global symbol scope,
+    where it could take over calls inside the library under test.
+    """
+    release, tags, sha256 = _SCHEMA_WHEELS[package]
+
+    def fetch() -> bytes:
+        with fetched_wheel(release, tags, sha256) as wheel:
+            return wheel.read(f"{package}/{file}")
+
+    installed = importlib.util.find_spec(package)
+    paths = [Path(folder, file) for folder in (installed and installed.submodule_search_locations) or ()]
+    kept = Path("schemas", sha256[:16], Path(file).name)
+    path = next(filter(Path.is_file, paths), None) or cached_file(kept, fetch, f"fetching {release}'s schema")
+    spec = importlib.util.spec_from_file_location(f"{__name__}.{path.stem}", path)
+    assert spec is not None
+    assert spec.loader is not None
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module

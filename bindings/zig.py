@@ -48,9 +48,7 @@ def _built(
 
     def build() -> bytes:
         if importlib.util.find_spec("ziglang") is None:
-            raise UnavailableError(
-                f"building {name} needs a C compiler: pip install ziglang, or use scripts/run, which does"
-            )
+            raise UnavailableError(f"building {name} needs a C compiler: pip install ziglang")
         with tempfile.TemporaryDirectory() as scratch:
             output = Path(scratch, name)
             link([str(path) for path in files if path.suffix == ".c"], output, platform)

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from numbers import Integral, Real
 
+from ..bindings.system import usable_cores
 from ..lowlevel.errors import UsageError
 from .backends import Backend
 from .device.agent import DEFAULT_TIMEOUT
@@ -67,6 +68,5 @@ class Options(InputOptions):
 
     @property
     def threads(self) -> int:
-        # Only Linux can confine a process to some of the cores, and it alone has the call that tells.
-        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+        cores = usable_cores()
         return self.jobs or min(cores, self.device.most_jobs or cores)

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 import contextlib
 import os
-import tempfile
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from ..bindings.files import descriptor_of
+from ..bindings.files import STDOUT, descriptor_of, try_writing
 from ..lowlevel.errors import UsageError
 from .reports import kinds
 
@@ -41,12 +40,14 @@ def check_writable(path: str) -> None:
     nearest = os.path.realpath(path)
     while not os.path.isdir(nearest):
         nearest, name = os.path.split(nearest)
+        if not name:
+            raise UsageError(f"can't write {path}: there is no drive {nearest}")
         if len(os.fsencode(name)) > _LONGEST_NAME:
             raise UsageError(f"can't write {path}: the name is too long")
         if os.path.lexists(nearest) and not os.path.isdir(nearest):
             raise UsageError(f"can't write {path}: {nearest} is not a folder")
-    with _trying(path), tempfile.TemporaryFile(dir=nearest, buffering=0) as probe:
-        probe.write(b"\0")
+    with _trying(path):
+        try_writing(nearest)
 
 
 @contextlib.contextmanager
@@ -59,7 +60,7 @@ def _trying(path: str) -> Iterator[None]:
 
 def check_apart(written: Iterable[str | None], read: Iterable[Any]) -> None:
     """Refuses two outputs that are one file, and an output that is one of the files in `read`."""
-    outputs = ["/dev/stdout" if path == "-" else path for path in written if path is not None]
+    outputs = [STDOUT if path == "-" else path for path in written if path is not None]
     inputs = [os.fspath(path) for path in read if isinstance(path, str | os.PathLike)]
     for number, path in enumerate(outputs):
         if any(_same_file(path, other) for other in outputs[:number]):
@@ -70,13 +71,11 @@ def check_apart(written: Iterable[str | None], read: Iterable[Any]) -> None:
 
 def is_stdout(path: str) -> bool:
     """By any of its names, or as the file that it is redirected to."""
-    return (
-        path == "-" or descriptor_of(path) == 1 or (os.path.isfile(path) and _same_file(path, "/dev/stdout"))
-    )
+    return path == "-" or descriptor_of(path) == 1 or (os.path.isfile(path) and _same_file(path, STDOUT))
 
 
 def _same_file(first: str, second: str) -> bool:
     try:
-        return os.path.samefile(first, second)
+        return os.path.samestat(*(os.stat(descriptor_of(path) or path) for path in (first, second)))
     except OSError:
         return os.path.realpath(first) == os.path.realpath(second)

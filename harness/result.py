@@ -19,7 +19,7 @@ from .verdict.output import OutputResult
 
 REPORT_FORMAT = 1
 EXPECTED = "expected"  # stands for a backend in the result of --expected
-_IN_A_FILE = re.compile(r"(?:^|/)([^/]*\.(?:tflite|lite|tfl|task|litertlm)(?:::.*)?)$", re.IGNORECASE)
+_IN_A_FILE = re.compile(r"(?:^|[/\\])([^/\\]*\.(?:tflite|lite|tfl|task|litertlm)(?:::.*)?)$", re.IGNORECASE)
 _ALWAYS = ("model", "backend", "status", "reason", "device", "delegated_ops", "total_ops", "outputs")
 
 

@@ -7,15 +7,15 @@ fork is out of bounds after it, and its objects are left for the system to recla
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable
 
+from ..bindings import system
 from .errors import ForkedError
 
 
 def after_fork(function: Callable[[], None]) -> Callable[[], None]:
     """Has `function` called in each forked child."""
-    os.register_at_fork(after_in_child=function)
+    system.on_fork(function)
     return function
 
 

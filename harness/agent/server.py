@@ -5,13 +5,12 @@ from __future__ import annotations
 import contextlib
 import os
 import queue
-import resource
-import signal
 import threading
 import traceback
 from collections.abc import Iterator
 from typing import IO, NoReturn
 
+from ...bindings import system
 from ...lowlevel.errors import LiteprobeError, UnavailableError, UnsupportedError, UsageError
 from . import protocol
 from .protocol import Message
@@ -21,12 +20,7 @@ _STOPS = {UnsupportedError: "unsupported", UnavailableError: "unavailable", Usag
 
 
 def serve() -> NoReturn:
-    # The agent ends with its input. A signal to all of a job's processes must not look like a crash.
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    signal.signal(signal.SIGTERM, signal.SIG_IGN)
-    resource.setrlimit(resource.RLIMIT_CORE, (0, resource.getrlimit(resource.RLIMIT_CORE)[1]))
-    with contextlib.suppress(PermissionError):  # it leads a session already
-        os.setpgid(0, 0)
+    system.become_agent()
     incoming, outgoing = _take_standard_streams()
     waiting: queue.SimpleQueue[Message] = queue.SimpleQueue()
     threading.Thread(target=_listen, args=(incoming, waiting), daemon=True).start()
@@ -35,15 +29,14 @@ def serve() -> NoReturn:
         while True:
             for frame in _answer(requests, waiting.get()):
                 protocol.write(outgoing, frame)
-    except BrokenPipeError:
+    except OSError:  # the pipe is broken
         _leave()
 
 
 def _leave(why: object = "") -> NoReturn:
     with contextlib.suppress(OSError):
         os.write(2, f"\n{protocol.LINK_CLOSED} {why}\n".encode())
-    os.killpg(0, signal.SIGKILL)
-    os._exit(1)
+    system.end_agent()
 
 
 def _take_standard_streams() -> tuple[IO[bytes], IO[bytes]]:
@@ -73,5 +66,6 @@ def _answer(requests: Requests, message: Message) -> Iterator[protocol.Frame]:
         stop = next((name for kind, name in _STOPS.items() if isinstance(error, kind)), "error")
         yield protocol.encode({"stop": stop, "reason": str(error)})
     except Exception as error:
+        system.die_if_native_fault(error)
         traceback.print_exc()
         yield protocol.encode({"stop": "error", "reason": f"{type(error).__name__}: {error}"})

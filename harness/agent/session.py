@@ -9,6 +9,7 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import Any
 
+from ...bindings import system
 from ...lowlevel import GlContext, Model, Runner, Tensor, open_runner
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners import RunnerInfo
@@ -97,7 +98,7 @@ class Session:
     def warm_up(self, name: str) -> int:
         """Returns the most host memory that the backend has taken so far."""
         self.time_runs(name, _WARM_UP_RUNS, _WARM_UP_SECONDS)
-        return max(memory.peak() - self._memory_before, 0)
+        return max(system.peak_memory() - self._memory_before, 0)
 
     def time_runs(self, name: str, most: int, budget: float) -> list[float]:
         """The seconds of each of up to `most` runs: as many as fit the budget, and at least one."""

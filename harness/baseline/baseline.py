@@ -6,11 +6,13 @@ There is one rule: a result without a line must pass, with all of its ops delega
 from __future__ import annotations
 
 import os
+import posixpath
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 
+from ...bindings.system import common_folder, portable_path
 from ...lowlevel.errors import UsageError
 from ...lowlevel.identity import PROVES
 from ...lowlevel.runners.spec import split
@@ -156,7 +158,7 @@ class Baseline:
             return self._numbers[backend, name]
         # A line may have the path as it was typed. And editors and file systems change how an accent is
         # encoded. Either may then be the name of another file.
-        typed = os.path.normpath(result.label)
+        typed = posixpath.normpath(portable_path(result.label))
         for number in (
             self._numbers.get((backend, typed)),
             *(self._numbers_composed.get((backend, _composed(each))) for each in (name, typed)),
@@ -172,11 +174,11 @@ class Baseline:
     def _name(self, result: Result) -> str:
         """A model's path is taken from the baseline's folder, so the working folder doesn't matter."""
         if not os.path.isfile(file := file_of(result.model)):
-            return os.path.normpath(result.label)
+            return posixpath.normpath(portable_path(result.label))
         path = os.path.abspath(file)
-        if os.path.commonpath([path, self._folder]) != os.sep:
+        if common_folder([path, self._folder]):
             path = os.path.relpath(path, self._folder)
-        return path + result.label[len(file) :]
+        return portable_path(path) + result.label[len(file) :]
 
     def _parse(self, lines: Sequence[str]) -> None:
         self._lines = list(lines)

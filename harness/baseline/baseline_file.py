@@ -13,6 +13,7 @@ the words of a `Failure`.
 from __future__ import annotations
 
 import os
+import posixpath
 import re
 import shlex
 from collections.abc import Sequence
@@ -106,7 +107,7 @@ def parse_line(line: str) -> Line | None:
         raise _unexpected("=".join(pairs.popitem()))
     if backend != EXPECTED:
         parse_spec(backend)
-    return Line(backend, os.path.normpath(model), outcome, on or None, escaped and "%7B" in words[2])
+    return Line(backend, posixpath.normpath(model), outcome, on or None, escaped and "%7B" in words[2])
 
 
 def _pairs(words: Sequence[str]) -> dict[str, str]:

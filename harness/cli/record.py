@@ -5,6 +5,7 @@ from __future__ import annotations
 import click
 from rich.console import Console
 
+from ...bindings.files import STDOUT
 from ..commands.record import record
 from ..inputs.subjects import load_subject
 from ..options import Options
@@ -27,7 +28,7 @@ def command(model: str, output: str, options: Options, outputs: Outputs) -> int:
 
     `liteprobe check MODEL --golden FILE` then needs no reference, which spares a slow board.
     """
-    output = "/dev/stdout" if output == "-" else output
+    output = STDOUT if output == "-" else output
     check_output(output, FileKind.GOLDEN)
     check_apart([output, *outputs.paths], options.files)
     subject = load_subject(model, options)

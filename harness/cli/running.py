@@ -11,6 +11,7 @@ from types import FrameType
 import click
 from rich.console import Console
 
+from ...bindings.system import ENDING_SIGNALS
 from ..jobs.fleet import Fleet
 from ..jobs.runner import JobRunner
 from ..options import Options
@@ -20,7 +21,6 @@ from ..result import Report
 from ..text import printable
 from .outputs import Outputs
 
-_SIGNALS = tuple(getattr(signal, name) for name in ("SIGINT", "SIGTERM", "SIGHUP") if hasattr(signal, name))
 _GRACE_SECONDS = 5  # a second Ctrl-C within them doesn't stop the reports from being written
 
 
@@ -75,7 +75,7 @@ def _cut_by_signals(fleet: Fleet) -> Iterator[Fleet]:
             raise Interrupted(number)
         fleet.cut(Interrupted(number))
 
-    heard = [number for number in _SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
+    heard = [number for number in ENDING_SIGNALS if signal.getsignal(number) != signal.SIG_IGN]
     before = {number: signal.signal(number, cut) for number in heard}
     try:
         with fleet:

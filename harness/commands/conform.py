@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from ...bindings.files import write_atomically
+from ...bindings.system import join_command
 from ...lowlevel.errors import UsageError
 from ..backends import SWEPT
 from ..cases.case import Case
@@ -46,4 +46,4 @@ def export(cases: Sequence[Case], folder: str) -> Iterator[str]:
             raise UsageError(f"won't write over {path}: it isn't this case; give --export an empty folder")
         write_atomically(path, bytes(model.data))
         flags = [f"--range={model.inputs[i].name}={low:g},{high:g}" for i, (low, high) in ranges.items()]
-        yield shlex.join(["liteprobe", "check", path, f"--seed={case.seed}", *flags])
+        yield join_command(["liteprobe", "check", path, f"--seed={case.seed}", *flags])

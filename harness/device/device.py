@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import math
-import shlex
-import signal
-import subprocess
-import sys
 import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
+from ...bindings import system
 from ...lowlevel.errors import LiteprobeError, UnavailableError, UsageError
 from ...lowlevel.identity import Identity, identity_of
 from ...lowlevel.runners.spec import join, split
 from ..agent import caches
 from .connection import Connection
 from .process import local_command
-from .software import stamp_script
+from .software import local_stamp
 
 
 class DeviceError(LiteprobeError):
@@ -53,8 +50,7 @@ class Device:
 
     def software_stamp(self, libraries: Sequence[str]) -> str:
         """Changes when a driver or a library does. `libraries` are those that the user named."""
-        script = stamp_script(libraries, shlex.join(path for path in sys.path if path.endswith("-packages")))
-        return subprocess.run(["/bin/sh", "-c", script], capture_output=True, text=True, check=False).stdout
+        return local_stamp(libraries)
 
     @contextlib.contextmanager
     def cache_folder(self) -> Iterator[tuple[str, Callable[[], int]]]:
@@ -87,9 +83,8 @@ class Device:
         """What became of an agent whose command ended with this code, or hasn't ended."""
         if code is None:
             return "broke its connection"
-        if code >= 0:
+        if not (name := system.cause_of_death(code, on_linux=system.LINUX or self.target is not None)):
             return f"exited with code {code}"
-        name = next((known.name for known in signal.Signals if known == -code), f"signal {-code}")
         return f"died of {name}" + (" (out of memory?)" if name == "SIGKILL" else "")
 
 

@@ -6,13 +6,16 @@ import contextlib
 import re
 import shlex
 import subprocess
+import sys
 import tempfile
 import threading
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import IO
 
+from ...bindings import system
 from ...lowlevel.errors import UsageError
 from .device import DeviceError
 from .process import end_process
@@ -26,9 +29,23 @@ _SSH = re.compile(
 _SSH_OPTIONS = ("-T", "-o", "BatchMode=yes", "-o", "ServerAliveInterval=10")
 _SSH_HINTS = {
     "Host key verification failed": "connect once with ssh yourself, to check and accept its host key",
-    "Permission denied": "liteprobe can't ask for a password, so set up a key with ssh-copy-id",
+    "Permission denied": "liteprobe can't ask for a password, so add your public key to its authorized_keys",
 }
+_GET_ADB = "install Android's platform-tools, so that adb is on PATH: " + system.by_system(
+    linux="apt install adb",
+    macos="brew install android-platform-tools",
+    windows="winget install Google.PlatformTools",
+)
+_USB_ACCESS = system.by_system(
+    linux="add a udev rule for the phone (apt install android-sdk-platform-tools-common), join the group "
+    "plugdev, and plug it in again",
+    macos="allow the accessory to connect, and close other programs that use the phone",
+    windows="install the phone's USB driver",
+)
 _ADB_HINTS = {
+    "adb: No such file or directory": _GET_ADB,
+    "insufficient permissions": _USB_ACCESS,
+    "no permissions": _USB_ACCESS,
     "unauthorized": "unlock the phone and allow USB debugging from this computer",
     "offline": "reconnect the phone, or run `adb reconnect offline`",
     "no devices": "connect a phone with USB debugging on; `adb devices` lists them",
@@ -67,10 +84,12 @@ class Link:
                 target, ("ssh", *_SSH_OPTIONS, *user, *port, found["ipv6"] or found["host"]), _SSH_HINTS
             )
         if scheme == "adb" and colon:
-            return cls(target, ("adb", *(("-s", rest) if rest else ()), "shell", "-T"), _ADB_HINTS)
+            client = "adb", *(("-s", rest) if rest else ()), "shell", "-T"
+            ours = sys.executable, "-I", str(Path(__file__).with_name("adb_shell.py")), rest
+            return cls(target, ours if system.WINDOWS else client, _ADB_HINTS)
         if scheme == "exec" and rest.strip():
             try:
-                return cls(target, tuple(shlex.split(rest)))
+                return cls(target, tuple(system.split_command(rest)))
             except ValueError as error:
                 raise UsageError(f"can't read the command in {target!r}: {error}") from None
         raise UsageError(f"{target!r} is no target: write {FORMS}")
@@ -86,11 +105,11 @@ class Link:
         command = self.command(f'({script}); printf "\\n%s%s\\n" {shlex.quote(_DONE)} $?')
         with tempfile.TemporaryFile() as output, tempfile.TemporaryFile() as errors:
             try:
-                process = subprocess.Popen(
-                    command, stdin=subprocess.PIPE, stdout=output, stderr=errors, start_new_session=True
-                )
+                process = system.start_apart(command, stdin=subprocess.PIPE, stdout=output, stderr=errors)
             except OSError as error:
-                raise DeviceError(f"can't reach {self.target}: {self.program[0]}: {error.strerror}") from None
+                why = f"{self.program[0]}: {error.strerror}"
+                hint = f"; {self.hints[why]}" if why in self.hints else ""
+                raise DeviceError(f"can't reach {self.target}: {why}{hint}") from None
             answered = _feed_and_wait(process, data, quiet_seconds)
             said, complaints = _tail(output), _tail(errors)
         before, _, code = said.rpartition(_DONE)

@@ -6,10 +6,15 @@ count too: the libraries beside it and on the search path, and the dates of the 
 
 from __future__ import annotations
 
+import os
 import shlex
+import subprocess
+import sys
 from collections.abc import Sequence
 
+from ...bindings import system
 from ..agent.machine import DRIVER_VARIABLES
+from ..cache import fingerprint
 
 _FOLDERS = (
     *("/usr/lib", "/usr/lib64", "/usr/lib/*-linux-*", "/usr/local/lib", "/lib", "/lib64", "/lib/*-linux-*"),
@@ -33,6 +38,14 @@ _VERSIONS = (
     "uname -rv; getprop ro.build.fingerprint; getprop ro.vendor.build.fingerprint; "
     "cat /proc/driver/nvidia/version /sys/module/*mali*/version"
 )
+
+
+def local_stamp(libraries: Sequence[str]) -> str:
+    """On macOS and Windows it covers only the named files. A driver's own version tells of the rest."""
+    if not system.LINUX:
+        return fingerprint(libraries, [os.environ[name] for name in os.environ if name.endswith("_LIB")])
+    script = stamp_script(libraries, shlex.join(path for path in sys.path if path.endswith("-packages")))
+    return subprocess.run(["/bin/sh", "-c", script], capture_output=True, text=True, check=False).stdout
 
 
 def sites_of(python: str) -> str:

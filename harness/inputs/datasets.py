@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from ...bindings.system import portable_path
 from ...lowlevel.errors import UsageError
 from ...lowlevel.model import Model, Value
 from ...lowlevel.model.graph import Array
@@ -154,7 +155,7 @@ def rows_of(pairs: Pairs, notes: list[str], names: Sequence[str] = ()) -> tuple[
         [(key, column[sample % len(column)]) for (key, _), column in zip(pairs, columns, strict=True)]
         for sample in range(len(longest))
     ]
-    return rows, [os.fspath(item) if _is_path(item) else "the given array" for item in longest]
+    return rows, [portable_path(item) if _is_path(item) else "the given array" for item in longest]
 
 
 def files_in(source: str | os.PathLike[str], notes: list[str]) -> list[str]:

@@ -14,6 +14,7 @@ from tokenize import TokenError
 
 import numpy as np
 
+from ...bindings.system import portable_path
 from ...lowlevel.errors import UsageError
 from ...lowlevel.model import Value
 from ...lowlevel.model.format.reader import MAX_TENSOR_BYTES
@@ -73,8 +74,8 @@ def files_below(folder: str | os.PathLike[str], seen: set[str] | None = None) ->
     seen.add(real)
     try:
         # Hidden files include the "._" companions that macOS leaves beside each file.
-        paths = sorted(path for path in Path(folder).iterdir() if not path.name.startswith("."))
-        paths.sort(key=Path.is_symlink)  # a folder that has two names keeps its own
+        paths = [path for path in Path(folder).iterdir() if not path.name.startswith(".")]
+        paths.sort(key=lambda path: (path.is_symlink(), path.name))  # a folder with two names keeps its own
         folders = {path for path in paths if _is_folder(path)}
     except OSError as error:
         raise UsageError(f"can't read {error.filename or folder}: {error.strerror}") from None
@@ -82,7 +83,7 @@ def files_below(folder: str | os.PathLike[str], seen: set[str] | None = None) ->
         if path in folders:
             yield from files_below(path, seen)
         else:
-            yield str(path)
+            yield portable_path(path)
 
 
 def _is_folder(path: Path) -> bool:

@@ -134,7 +134,6 @@ def _pixels(path: str, width: int, height: int, channels: int) -> tuple[Array, b
 def read_sound(path: str, value: Value, stated: Stated, notes: list[str]) -> Array:
     """Samples in [−1, 1), or 16-bit ones for a plain integer input. The rate is the model's, if it says."""
     import soundfile
-    import soxr
 
     shape, plain = value.shape, np.dtype(value.dtype).kind in "iu" and value.quantization is None
     along = _time_axis(value)
@@ -155,6 +154,10 @@ def read_sound(path: str, value: Value, stated: Stated, notes: list[str]) -> Arr
         if len(sound) * wanted_rate // rate > 2 * _MOST_FRAMES:
             raise UsageError(f"at the model's {wanted_rate:,} Hz, it is past the limit of 1 GiB")
         changes.append(f"resampled to the model's {wanted_rate:,} Hz")
+        try:
+            import soxr
+        except ImportError:  # it has no wheel for Windows on Arm
+            raise UsageError(f"resampling needs `pip install soxr`; or save it at {wanted_rate} Hz") from None
         sound = soxr.resample(sound, rate, wanted_rate)
     if not (length := len(sound)):
         raise UsageError("it holds no sound")

@@ -9,10 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from ...bindings.wheels import generated_schema
 from ...lowlevel.model import Model, Value
-from ...lowlevel.model.schema import generated_module
-
-_SCHEMA = "mediapipe/tasks/metadata/metadata_schema_py_generated.py"  # importing the package takes seconds
 
 
 @dataclass(frozen=True)
@@ -77,7 +75,7 @@ def _described(model: Model, position: int) -> dict[str, Any]:
     if not (buffer := model.metadata.get("TFLITE_METADATA")):
         return {}
     missing = "the schema of TFLite's metadata is missing: pip install mediapipe"
-    tables = generated_module(_SCHEMA, missing)
+    tables = generated_schema("mediapipe", "tasks/metadata/metadata_schema_py_generated.py")
     root = tables.ModelMetadata.GetRootAs(buffer)
     if root.SubgraphMetadataLength() != 1:  # else it is unknown which of them is the selected signature's
         return {}

@@ -7,6 +7,7 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 
+from ...bindings.system import common_folder, portable_path
 from ...lowlevel.errors import UsageError
 
 
@@ -14,7 +15,7 @@ def in_natural_order(paths: Iterable[str]) -> list[str]:
     """frame2 comes before frame10, which matters where the files are the steps of a sequence."""
 
     def key(path: str) -> tuple[list[str | int], str]:
-        parts = re.split(r"(\d+)", os.path.splitext(path)[0])
+        parts = re.split(r"(\d+)", os.path.splitext(portable_path(path))[0])
         return [int(part) if i % 2 else part for i, part in enumerate(parts)], path
 
     return sorted(paths, key=key)
@@ -43,8 +44,9 @@ def paired(leaders: Sequence[str], paths: Sequence[str]) -> list[str]:
 
 def _names(paths: Sequence[str]) -> list[str]:
     """Below the folder that they share, and without the suffix."""
-    folder = os.path.commonpath([os.path.dirname(os.path.abspath(path)) for path in paths])
-    return [os.path.splitext(os.path.relpath(path, folder))[0] for path in paths]
+    wholes = list(map(os.path.abspath, paths))
+    folder = common_folder(map(os.path.dirname, wholes))
+    return [os.path.splitext(os.path.relpath(path, folder) if folder else path)[0] for path in wholes]
 
 
 def _words(paths: Sequence[str]) -> list[tuple[str | int, ...]]:

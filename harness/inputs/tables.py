@@ -81,8 +81,11 @@ def read_table(path: str, value: Value, notes: list[str]) -> Array:
 
 def _rows(path: str) -> tuple[list[_Row], str]:
     """Those that aren't blank, and what separates their cells."""
-    import clevercsv
-    from clevercsv.encoding import get_encoding
+    try:
+        import clevercsv
+        from clevercsv.encoding import get_encoding
+    except ImportError:  # it has no wheel for Windows on Arm
+        raise UsageError("reading a table needs `pip install clevercsv`; or save it as .npy") from None
 
     try:
         text = Path(path).read_text(get_encoding(path))

@@ -15,6 +15,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any, Generic, TypeAlias, TypeVar
 
+from ...bindings.system import LONGEST_DEAF_SECONDS
 from ..agent.machine import environment
 from ..backends import Backend
 from ..cache import fingerprint
@@ -255,7 +256,7 @@ class JobRunner:
                 self._start(waiting.popleft())
             elif not self._threads:
                 return
-            elif (event := self._events.get()) is not None and self._take(*event):
+            elif (event := self._next_event()) is not None and self._take(*event):
                 batch = event[0].batch
                 unfinished[batch.key] -= 1
                 if not unfinished[batch.key]:
@@ -264,6 +265,12 @@ class JobRunner:
         while not self._events.empty():  # what was finished just before the cut
             if (event := self._events.get()) is not None:
                 self._take(*event)
+
+    def _next_event(self) -> tuple[_Entry, object] | None:
+        try:
+            return self._events.get(timeout=LONGEST_DEAF_SECONDS)
+        except queue.Empty:
+            return None
 
     def _recall(self, entry: _Entry, kind: type) -> bool:
         if self.journal is None or (payloads := self.journal.recall(entry.key, kind)) is None:

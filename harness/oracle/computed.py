@@ -12,6 +12,7 @@ from typing import TypeAlias
 
 import numpy as np
 
+from ...bindings.system import total_memory
 from ...lowlevel.errors import ClosedError, UnsupportedError, UsageError
 from ...lowlevel.model import Graph, Model, Value, ops
 from ...lowlevel.model.analysis import ancestors
@@ -44,7 +45,7 @@ _BYTES_PER_ELEMENT = 200  # of the largest tensor; measured, with its neighbours
 
 def check_memory(model: Model) -> None:
     """Refuses at once a model whose expectations would get the process killed for want of memory."""
-    largest, memory = max(_computed(model), key=lambda value: value.size, default=None), _memory()
+    largest, memory = max(_computed(model), key=lambda value: value.size, default=None), total_memory()
     if largest is not None and (needed := largest.size * _BYTES_PER_ELEMENT) > memory:
         raise UsageError(
             f"{model.name}: the reference needs about {needed / 2**30:.1f} GiB for tensor {largest.name!r} "
@@ -57,16 +58,12 @@ def _computed(model: Model) -> list[Value]:
     return [model.graph.values[index] for index in model.graph.varying]
 
 
-def _memory() -> int:
-    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-
-
 def _spare_threads(model: Model) -> int:
     """How many sequences to work on, beside the one that is waited for."""
     sizes, cores = [value.size for value in _computed(model)], os.cpu_count() or 1
     if cores == 1 or sum(sizes) <= _ELEMENTS_WORTH_A_THREAD * len(sizes):
         return 0
-    return min(_LOOK_AHEAD, _memory() // (2 * max(sizes) * _BYTES_PER_ELEMENT))
+    return min(_LOOK_AHEAD, total_memory() // (2 * max(sizes) * _BYTES_PER_ELEMENT))
 
 
 @dataclass(frozen=True)

@@ -34,6 +34,7 @@ from .oracle import Interior, Oracle, judged_values
 
 GOLDEN_FORMAT = 3
 _KIND = "liteprobe golden"
+_UNIX = 3  # in a zip file's headers
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, MemoryError),
     *(KeyError, ValueError, TypeError, SyntaxError),
@@ -83,8 +84,10 @@ def _extras(oracle: Oracle) -> list[int]:
 def _put(archive: zipfile.ZipFile, name: str, array: Array) -> None:
     member = io.BytesIO()
     np.save(member, array, allow_pickle=False)
-    # A bare ZipInfo has a fixed date, so that the same golden is the same bytes.
-    archive.writestr(zipfile.ZipInfo(f"{name}.npy"), member.getvalue(), zipfile.ZIP_DEFLATED, compresslevel=1)
+    # With a fixed date and system, so that the same golden is the same bytes.
+    entry = zipfile.ZipInfo(f"{name}.npy")
+    entry.create_system = _UNIX
+    archive.writestr(entry, member.getvalue(), zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
 def _put_samples(archive: zipfile.ZipFile, folder: str, oracle: Oracle) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 
+from ...bindings.system import join_command
 from ...lowlevel.errors import UsageError
 from ...lowlevel.model import Model, Value
 from ..backends import Backend
@@ -34,7 +34,7 @@ def naming_precompiled(result: Result, model: Model) -> Result:
     )
     spec = result.backend if is_plugin else f"external:lib={plugin}"
     command = ["liteprobe", "check", model.name, "--reference", "SOURCE.tflite", "-b", spec]
-    return result.noting(f"to check it against the model that it was compiled from: {shlex.join(command)}")
+    return result.noting(f"to check it against the model that it was compiled from: {join_command(command)}")
 
 
 def load_with_reference(

@@ -7,7 +7,6 @@ import io
 import json
 import os
 import re
-import shlex
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib import resources
@@ -16,6 +15,7 @@ from pathlib import Path
 import numpy as np
 
 from ...bindings.files import write_atomically
+from ...bindings.system import join_command
 from ...lowlevel.errors import UsageError
 from ...lowlevel.model import Graph, Model, Op, Value
 from ...lowlevel.model.analysis import working_ops
@@ -122,7 +122,7 @@ def repeat_command(spec: str, timeout: float, folder: str = "", on: str | None =
         words += ["--on", on]
     if timeout != DEFAULT_TIMEOUT:
         words += ["--timeout", f"{timeout:g}"]
-    return shlex.join(words)
+    return join_command(words)
 
 
 def _readme(part: Part, result: Result, trials: Trials, finding: str, has_steps: bool) -> str:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import shlex
 from collections.abc import Sequence
 from itertools import groupby
 
@@ -11,6 +10,7 @@ from rich.console import Console
 from rich.padding import Padding
 from rich.table import Table
 
+from ...bindings.system import join_command
 from ...lowlevel.words import shortened
 from ..backends import Backend
 from ..result import EXPECTED, Report, Result
@@ -141,7 +141,7 @@ def _fix_command(results: Sequence[Result], data_flags: Sequence[str]) -> str:
         "-o",
         out,
     ]
-    return f"To rewrite the model for {'it' if len(flags) == 2 else 'them'}: {shlex.join(words)}"
+    return f"To rewrite the model for {'it' if len(flags) == 2 else 'them'}: {join_command(words)}"
 
 
 def _might_be_fixed(result: Result) -> bool:
@@ -235,4 +235,4 @@ def _outputs_table(outputs: Sequence[OutputResult]) -> Table:
 
 
 def _backend_flags(result: Result) -> str:
-    return shlex.join([result.backend, *(("--on", result.on) if result.on else ())])
+    return join_command([result.backend, *(("--on", result.on) if result.on else ())])

@@ -5,7 +5,8 @@ from __future__ import annotations
 import importlib
 import json
 import os
-import sys
+
+import click
 
 from ...bindings.files import descriptor_of, write_atomically
 from ...lowlevel.errors import UsageError
@@ -25,7 +26,7 @@ def write(path: str, kind: str, report: Report) -> None:
     data = render(kind, report).encode()
     try:
         if path == "-":
-            sys.stdout.write(data.decode())
+            click.echo(data, nl=False)  # as bytes, which no code page or line ending changes
         elif kind == "markdown" and _is_shared(path):
             with open(path, "ab") as file:
                 file.write(b"\n\n" + data if file.tell() else data)

@@ -130,9 +130,7 @@ def choose_device(wanted: Any = None) -> ClDevice:
 
 def choose_among(devices: Sequence[ClDevice], wanted: str | int | None) -> ClDevice:
     if not devices:
-        raise UnavailableError(
-            "no OpenCL device was found: install your GPU's driver, or pocl-opencl-icd to use the CPU"
-        )
+        raise UnavailableError(f"no OpenCL device was found: {OpenCL.get_driver}")
     word = "" if wanted is None else str(wanted).lower()
     for index, device in enumerate(devices):
         if word.isdecimal():

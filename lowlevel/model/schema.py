@@ -2,35 +2,15 @@
 
 from __future__ import annotations
 
-import importlib.util
-import os
 import re
-import sys
 from functools import cache
 from typing import Any
 
-from ..errors import UnavailableError
-
-
-@cache
-def generated_module(path: str, if_missing: str) -> Any:
-    """A file inside an installed package, such as "package/file.py", loaded without importing the package."""
-    name, _, file = path.partition("/")
-    package = importlib.util.find_spec(name)
-    for folder in (package and package.submodule_search_locations) or ():
-        location = os.path.join(folder, file)
-        spec = importlib.util.spec_from_file_location(f"{__name__}_of_{name}", location)
-        if spec and spec.loader and os.path.exists(location):
-            module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
-            spec.loader.exec_module(module)
-            return module
-    raise UnavailableError(if_missing)
+from ...bindings.wheels import generated_schema
 
 
 def schema() -> Any:
-    """Importing its package would load libLiteRt.so globally, where it could take over TFLite's calls."""
-    missing = "the TFLite schema is missing: pip install ai-edge-litert"
-    return generated_module("ai_edge_litert/schema_py_generated.py", missing)
+    return generated_schema("ai_edge_litert", "schema_py_generated.py")
 
 
 @cache

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import os
-import platform
 from functools import cache, cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from ...bindings import system
 from ...bindings.loader import Library
 from ...bindings.tflite import TfLite
 from ..errors import UsageError
@@ -24,11 +23,7 @@ class Machine:
 
     @cached_property
     def processor(self) -> str:
-        with contextlib.suppress(OSError), open("/proc/cpuinfo", encoding="utf-8", errors="replace") as file:
-            for line in file:
-                if line.startswith(("model name", "Hardware")):
-                    return line.partition(":")[2].strip()
-        return f"{platform.machine()} CPU"
+        return system.processor_name()
 
     def library(self, api: type[Library], function: str, path: str | None = None) -> str:
         """Where it is. Raises `UnavailableError` unless it loads and has the function."""

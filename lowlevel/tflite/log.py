@@ -6,6 +6,7 @@ import ctypes
 from collections import deque
 from collections.abc import Iterable
 
+from ...bindings import system
 from ...bindings import tflite as c
 from ...bindings.libc import LibC
 
@@ -23,11 +24,11 @@ def summarize(messages: Iterable[str]) -> str:
 class Log:
     def __init__(self) -> None:
         messages: deque[str] = deque(maxlen=50)
-        vsnprintf = LibC.get().vsnprintf
+        libc = LibC.get()
 
         def report(user_data: int, template: bytes, arguments: int) -> None:
             text = ctypes.create_string_buffer(16384)
-            vsnprintf(text, len(text), template, arguments)
+            system.print_into(libc, text, template, arguments)
             messages.append(text.value.decode(errors="replace"))
 
         self._messages, self.reporter = messages, c.ErrorReporter(report)

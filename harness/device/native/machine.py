@@ -92,7 +92,9 @@ class NativeMachine(Machine):
         # A program started from a shell may not find a vendor's library by its name alone.
         vendor = "/vendor/lib" if platform.processor == "armv7" else "/vendor/lib64"
         folders = ("", f"{vendor}/", f"{vendor}/egl/") if platform.android else ("",)
-        libraries = [chosen] if chosen else [folder + name for folder in folders for name in OpenCL.sonames]
+        libraries = (
+            [chosen] if chosen else [folder + name for folder in folders for name in OpenCL.linux_sonames]
+        )
         reply = self.request(
             "opencl_devices", "listing OpenCL devices", opencl=libraries, queries=DEVICE_QUERIES
         )
