@@ -18,15 +18,18 @@ class BackendTraits:
     uses_tflite: bool = True
     compiles: bool = True  # and so has caches
     in_googles_package: bool = False  # so that a reproducer runs without liteprobe
+    on_gpu: bool = True
+    on_android: bool = True
     is_rare: bool = False  # so that its absence goes unsaid
 
 
 _TRAITS = {
-    "cpu": BackendTraits(is_tflite_alone=True, compiles=False, in_googles_package=True),
-    "tflite-runtime": BackendTraits(is_tflite_alone=True, compiles=False),
-    "xnnpack": BackendTraits(compiles=False, in_googles_package=True),
+    "cpu": BackendTraits(is_tflite_alone=True, compiles=False, in_googles_package=True, on_gpu=False),
+    "tflite-runtime": BackendTraits(is_tflite_alone=True, compiles=False, on_gpu=False, on_android=False),
+    "xnnpack": BackendTraits(compiles=False, in_googles_package=True, on_gpu=False),
+    "gl": BackendTraits(on_android=False),
     "cl": BackendTraits(uses_tflite=False),
-    "webgpu": BackendTraits(in_googles_package=True),
+    "webgpu": BackendTraits(in_googles_package=True, on_android=False),
     "gpu": BackendTraits(is_rare=True),
     "nnapi": BackendTraits(is_rare=True),
 }
@@ -44,6 +47,12 @@ USUAL = tuple(map(Backend, ("cpu", "xnnpack", "gl", "gl:io=ssbo", "cl", "webgpu"
 RARE = tuple(Backend(name) for name, traits in _TRAITS.items() if traits.is_rare)
 ACCELERATED = tuple(backend for backend in USUAL if not backend.traits.is_tflite_alone)
 SWEPT = tuple(backend for backend in ACCELERATED if not backend.pairs)
+# fp16 is the accelerator's default wherever a GPU has it, so it is what apps get.
+_APPS_RUN = tuple(map(Backend, ("litert-gpu", "litert-gpu:precision=fp16")))
+
+
+def on_a_phone(usual: Sequence[Backend]) -> tuple[Backend, ...]:
+    return (*(backend for backend in usual if backend.traits.on_android), *_APPS_RUN)
 
 
 def named_backends(backends: str | Sequence[str] | None) -> tuple[Backend, ...]:

@@ -10,7 +10,7 @@ from numbers import Integral, Real
 
 from ..bindings.system import usable_cores
 from ..lowlevel.errors import UsageError
-from .backends import Backend
+from .backends import Backend, on_a_phone
 from .device.agent import DEFAULT_TIMEOUT
 from .device.device import Device
 from .device.remote import Remote
@@ -54,9 +54,9 @@ class Options(InputOptions):
                 raise UsageError(f"{name} must be True or False, not {value!r:.40}")
 
     def backends_or(self, usual: Sequence[Backend], rare: Sequence[Backend] = ()) -> tuple[Backend, ...]:
-        """Those that were named, or else these with the device's own."""
-        own = map(Backend, self.device.own_backends)
-        return self.backends or tuple(dict.fromkeys((*usual, *own, *self.also, *rare)))
+        """Those that were named, or else these, as they are on the device."""
+        usual = on_a_phone(usual) if self.device.is_phone else usual
+        return self.backends or tuple(dict.fromkeys((*usual, *self.also, *rare)))
 
     @property
     def files(self) -> list[object]:

@@ -14,12 +14,14 @@ from msgspec import Struct, to_builtins
 
 from ..lowlevel.model import Graph
 from .agent.machine import environment
+from .backends import Backend
 from .status import FAILURES, Blame, Method, Problem, Status, Unproved
 from .verdict.output import OutputResult
 
 REPORT_FORMAT = 1
 EXPECTED = "expected"  # stands for a backend in the result of --expected
 _IN_A_FILE = re.compile(r"(?:^|[/\\])([^/\\]*\.(?:tflite|lite|tfl|task|litertlm)(?:::.*)?)$", re.IGNORECASE)
+_NOT_RUN = (Status.UNAVAILABLE, Status.UNSUPPORTED)
 _ALWAYS = ("model", "backend", "status", "reason", "device", "delegated_ops", "total_ops", "outputs")
 
 
@@ -267,6 +269,7 @@ class Report:
     strict: bool = False  # whether anything but a pass that proves every op is wrong
     notes: list[str] = field(default_factory=list)  # about the whole run
     rewrites: list[AppliedRewrite] | None = None  # set once `fix` has written its file
+    phones: tuple[str, ...] = ()  # the targets that were checked without -b, on each of which a GPU must run
 
     def __post_init__(self) -> None:
         devices = {result.column: result.device for result in self.results if result.device}
@@ -315,6 +318,8 @@ class Report:
         """Why these results prove too little, if they do. A failure that a baseline knows counts as proof."""
         if not self.complete:
             return "the run was cut short"
+        if self.without_gpu:
+            return f"no GPU backend ran on {', '.join(self.without_gpu)}"
         enough = (Status.PASS,) if self.changes is None else (Status.PASS, *FAILURES)
         proofs = [result for result in self.findings if result.status in enough]
         proven = {name for result in proofs for name in (result.column, result.on)}
@@ -322,6 +327,13 @@ class Report:
         if idle := [name for name in (*self.required, *devices) if name not in proven]:
             return f"{', '.join(idle)} passed nothing"
         return "" if proven else "nothing passed"
+
+    @property
+    def without_gpu(self) -> dict[str, list[Result]]:
+        """The phones on which no GPU backend ran, each with the results that say why."""
+        on_gpu = [result for result in self.findings if Backend(result.backend).traits.on_gpu]
+        tried = {on: [r for r in on_gpu if r.on == on and r.backend != EXPECTED] for on in self.phones}
+        return {on: found for on, found in tried.items() if all(r.status in _NOT_RUN for r in found)}
 
     def summary(self) -> str:
         counts = Counter(result.status for result in self.results)

@@ -71,6 +71,7 @@ class Diagnosis(Word):
     BORDER = "border"
     PRECISION = "lower precision"
     LINES = "some rows or columns"
+    TOWARD_ZERO = "rounded toward zero"
 
 
 class Doubt(Word):

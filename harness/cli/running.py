@@ -44,6 +44,7 @@ def conduct(
                 fleet.progress = advance
                 report = fleet.run(work)
         errors = outputs.write(report)
+        terminal.show_missing_gpus(outputs.console, report)
         show(outputs.console, report)
         for line in _last_words(fleet, report, errors):
             click.echo(printable(f"liteprobe: {line}"), err=True)

@@ -27,7 +27,7 @@ class Device:
 
     target: str | None = None  # as given with --on
     native = False  # whether its agent is the one in C
-    own_backends: tuple[str, ...] = ()  # they join the usual ones here
+    is_phone = False  # whether it runs Android, and so has an app's GPU to check
     most_jobs: int | None = None  # at a time, unless the user says otherwise
 
     def __init__(self, libraries: Mapping[str, str] | None = None) -> None:

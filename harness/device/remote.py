@@ -76,6 +76,8 @@ class Remote(Device):
         self.most_jobs = max(min(facts.cores, _MOST_JOBS), 1)
         if facts.python:
             self._program = [facts.python, "-m", "liteprobe.harness.agent"]
+        elif self._wanted == "python" and facts.platform and facts.platform.android:
+            raise DeviceError(f"{self.target} runs Android, which has no Python agent: leave out --agent")
         elif self._wanted == "python":
             raise DeviceError(
                 f"{self.target} has no Python with this release of liteprobe: install it there, name its "
@@ -97,7 +99,7 @@ class Remote(Device):
                 "python": None,
                 "packages": {},
             }
-            self.own_backends = ("litert-gpu",) if facts.platform.android else ()
+            self.is_phone = facts.platform.android
             self.native, self._program = True, [self.store.push(program.name, program.read_bytes())]
 
     def prepare(self, backends: Sequence[str], timeout: float = math.inf) -> None:

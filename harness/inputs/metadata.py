@@ -74,7 +74,6 @@ def _has_one_scale(value: Value) -> bool:
 def _described(model: Model, position: int) -> dict[str, Any]:
     if not (buffer := model.metadata.get("TFLITE_METADATA")):
         return {}
-    missing = "the schema of TFLite's metadata is missing: pip install mediapipe"
     tables = generated_schema("mediapipe", "tasks/metadata/metadata_schema_py_generated.py")
     root = tables.ModelMetadata.GetRootAs(buffer)
     if root.SubgraphMetadataLength() != 1:  # else it is unknown which of them is the selected signature's

@@ -87,4 +87,5 @@ def _joined(reports: dict[str, Report]) -> Report:
     strict = any(report.strict for report in reports.values())
     notes = [note for report in reports.values() for note in report.notes]
     rewrites = next(iter(reports.values())).rewrites  # `fix` has one device
-    return Report(results, tuple(required), environment, None, complete, strict, notes, rewrites)
+    phones = tuple(phone for report in reports.values() for phone in report.phones)
+    return Report(results, tuple(required), environment, None, complete, strict, notes, rewrites, phones)

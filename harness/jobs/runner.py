@@ -182,7 +182,11 @@ class JobRunner:
     def report(self, results: list[Result]) -> Report:
         options, complete = self.options, self.cause is None
         found = dict(options.device.environment)
-        return Report(results, options.backends, found, complete=complete, strict=options.strict)
+        target, unnamed = options.device.target, results and not options.backends
+        phones = (target,) if target and options.device.is_phone and unnamed else ()
+        return Report(
+            results, options.backends, found, complete=complete, strict=options.strict, phones=phones
+        )
 
     def expectations(self, subject: Subject, golden: Oracle | None = None) -> Expectations:
         return Expectations(subject, self.options, self.host_agent(), golden)

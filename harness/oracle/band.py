@@ -11,6 +11,7 @@ import numpy as np
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
 from ..reference.fixed import FIXED_STEPS, fixed_allowance
+from ..reference.formats import to_nearest
 from ..reference.numbers import difference, is_exact, step_of, to_real
 from ..reference.overflow import Limit
 from ..reference.simulation import Bounds
@@ -171,6 +172,7 @@ def fixed_band(
         return Band.around(expected, 0.0)
     if step := step or step_of(value):
         return Band.around(expected, (FIXED_STEPS + 0.01) * step)
+    precision = to_nearest(precision)
     precision = "mixed" if (value.dtype, precision) == ("float16", "fp32") else precision
     return Band.around(expected, fixed_allowance(expected, precision, dynamic_range))
 

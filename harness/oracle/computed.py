@@ -23,6 +23,7 @@ from ..inputs.explore import explore, usual_recipes
 from ..inputs.generate import Range, Recipe, generate_one, vary
 from ..inputs.state import fed_back
 from ..reference.evaluator import Evaluator, Steps, by_step
+from ..reference.formats import to_nearest
 from ..reference.numbers import is_exact, step_of, to_real, to_stored
 from ..reference.ops.products import is_dynamic_range
 from ..status import PRECISIONS, Method, Source
@@ -202,7 +203,7 @@ class ComputedOracle(Oracle):
             return self._run(self._inputs(self._sequences[number])[: step + 1], wanted)[-1]
 
     def bands(self, sample: int, precision: str) -> list[Band]:
-        if precision not in PRECISIONS:
+        if to_nearest(precision) not in PRECISIONS:
             raise UsageError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
         graph, (number, step) = self.model.graph, divmod(sample, self.steps)
         with _as_reference():

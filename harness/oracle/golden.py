@@ -25,6 +25,7 @@ from ...lowlevel.errors import ModelError, UsageError
 from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
 from ..reference.evaluator import Evaluator
+from ..reference.formats import to_nearest
 from ..status import PRECISIONS, Method, Source
 from .activations import numeric_ops
 from .band import Band, fixed_band, pack, unpack
@@ -35,6 +36,7 @@ from .oracle import Interior, Oracle, judged_values
 GOLDEN_FORMAT = 3
 _KIND = "liteprobe golden"
 _UNIX = 3  # in a zip file's headers
+_ONLY_TO_NEAREST = "a golden doesn't allow for rounding toward zero: check such a device without one"
 _DAMAGE = (
     *(zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, MemoryError),
     *(KeyError, ValueError, TypeError, SyntaxError),
@@ -234,7 +236,7 @@ class _StoredInterior(Interior):
         return self._pieces.get(index)
 
     def influence(self, precision: str) -> Mapping[int, float] | None:
-        return self._influences.get(precision)
+        return self._influences.get(to_nearest(precision))
 
 
 class _Golden(Oracle):
@@ -256,11 +258,13 @@ class _Golden(Oracle):
         return [found[str(position)] for position in range(len(self.model.inputs))]
 
     def bands(self, sample: int, precision: str) -> list[Band]:
+        if precision != to_nearest(precision) and _ONLY_TO_NEAREST not in self.notes:
+            self.notes.append(_ONLY_TO_NEAREST)
         if sample in self._redone:
             values = [self.model.graph.values[index] for index in judged_values(self.model.graph)]
             return [fixed_band(*pair, precision) for pair in zip(values, self._redone[sample], strict=True)]
         folder = f"{self._folder}{sample}/"
-        return unpack(self._folders.read(folder) | self._folders.read(f"{folder}{precision}/"))
+        return unpack(self._folders.read(folder) | self._folders.read(f"{folder}{to_nearest(precision)}/"))
 
     def is_extra(self, sample: int) -> bool:
         return sample in self.extras

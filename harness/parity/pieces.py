@@ -15,7 +15,8 @@ from ...lowlevel.runners import RunnerInfo
 from ..device.agent import Agent, Run, Stopped
 from ..oracle.oracle import Oracle
 from ..status import FAILURES, Status
-from ..verdict.judge import Judge, Verdict
+from ..verdict.judge import Verdict
+from ..verdict.rounding import DeviceJudge
 from . import borders
 
 # One build's limits. Every input and output has memory of its own, which a phone must have room for.
@@ -147,7 +148,7 @@ def _run_pack(
         if not is_delegated(info, model, position - 1):
             found.left[index] = "alone, they are left on the CPU"
             continue
-        judge = Judge(piece, info.precision, figures=False)
+        judge = DeviceJudge(piece, info, is_piece=True)
         try:
             for sample in samples:
                 judge.add(sample, runs[sample][outputs])

@@ -18,7 +18,8 @@ from ..device.agent import Agent, Run, Stopped
 from ..oracle.oracle import NoReference, Oracle
 from ..status import Status
 from ..verdict.agreement import Agreement
-from ..verdict.judge import Judge, Verdict
+from ..verdict.judge import Verdict
+from ..verdict.rounding import DeviceJudge
 
 _log = logging.getLogger(__name__)
 _BATCH_BYTES, _BATCH_RUNS = 32 << 20, 64  # what one request carries, so that memory stays flat
@@ -80,7 +81,7 @@ def try_open_model(
     trial = Trial(model, Backend(spec), info)
     try:
         trial.oracle = oracle()
-        judge = Judge(trial.oracle, info.precision)
+        judge = DeviceJudge(trial.oracle, info)
         trial.agreement, files = Agreement(trial.oracle, info.precision), trial.oracle.files
         for sample, outputs in runs(agent, trial.oracle, route):
             judge.add(sample, outputs)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,6 +20,7 @@ class FloatFormat:
     sum_unit: float
     smallest: float  # normal number; a GPU may flush smaller ones to zero
     largest: float
+    toward_zero: bool = False  # whether every operation rounds that way
 
     @property
     def is_half(self) -> bool:
@@ -39,7 +40,13 @@ FORMATS = {
     "mixed": FloatFormat("fp16", U16, U32, 2.0**-14, 65504.0),
     "fp16": FloatFormat("fp16", U16, U16, 2.0**-14, 65504.0),
 }
+TOWARD_ZERO = " toward zero"  # after the name of a precision
+FORMATS |= {name + TOWARD_ZERO: replace(form, toward_zero=True) for name, form in FORMATS.items()}
+
+
+def to_nearest(precision: str) -> str:
+    return precision.removesuffix(TOWARD_ZERO)
 
 
 def format_of(value: Value, precision: str) -> FloatFormat:
-    return FORMATS["fp16" if (value.dtype, precision) == ("float16", "fp32") else precision]
+    return FORMATS[precision.replace("fp32", "fp16") if value.dtype == "float16" else precision]

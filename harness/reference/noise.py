@@ -10,6 +10,9 @@ from ...lowlevel.model.graph import Array
 from .formats import FloatFormat
 
 _TRUNCATION = 0.75  # the mean loss from rounding towards zero, in unit roundoffs
+# The partial sums of n terms of unit energy stray from a straight line by n ÷ √12 in all, each addition loses
+# `_TRUNCATION` of that, and rounding to the nearest has a variance of 0.09 n.
+_SCATTER = _TRUNCATION / math.sqrt(12 * 0.09)
 _DRIFT = 1.5  # in unit roundoffs: the worst rounding, with room for the limit on the errors' norm
 _ABOVE_MEDIAN = 4.0  # the mean of a variance's estimates is below this many medians, even from one run
 _KEY_MASK = 0x2545F491  # any odd number with mixed bits, so that zero gets noise too
@@ -37,6 +40,14 @@ class Noise:
 
     def truncated(self, x: Array) -> Array:
         return self.flushed(np.asarray(x * (1 - _TRUNCATION * self._form.unit), self.dtype))
+
+    def truncated_sum(self, total: Array, terms: float) -> Array:
+        """Each addition loses a share of its partial sum, and on average those hold half of the total."""
+        return np.asarray(total * (1 - _TRUNCATION * self._form.sum_unit * terms / 2))
+
+    def truncation_scatter(self, terms: float) -> float:
+        """How far those losses vary with the terms' order, in the errors of rounding to the nearest."""
+        return _SCATTER * math.sqrt(terms) * self._form.sum_unit / self._form.unit
 
     def drifted(self, x: Array, truth: Array) -> Array:
         """After a rounding that takes it further from the truth."""

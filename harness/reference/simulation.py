@@ -18,7 +18,7 @@ import numpy as np
 
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.ops import Role, Trait
-from .formats import FORMATS, FloatFormat, format_of
+from .formats import FORMATS, FloatFormat, format_of, to_nearest
 from .intervals import unknown_where, widened
 from .noise import Noise, deviation
 from .numbers import is_exact, step_of
@@ -30,6 +30,7 @@ from .rounding import (
     SIGMAS,
     dequantizing_limit,
     exact,
+    longest_sum,
     rounded,
     step_slack,
     storage_error,
@@ -120,8 +121,8 @@ class _Simulation:
         self.plan, self.noise = Needs(self.nodes, wanted), Noise(self.form)
         quantized = any(step_of(node.output) for node in self.nodes)
         coarse = quantized or any(map(is_dynamic_range, self.nodes))
-        self.has_biased_run = self.form.is_half or quantized
-        self.spreads = _QUANTIZED_SPREADS if coarse else _SPREADS[precision]
+        self.has_biased_run = self.form.is_half or self.form.toward_zero or quantized
+        self.spreads = _QUANTIZED_SPREADS if coarse else _SPREADS[to_nearest(precision)]
         size = sum(node.output.size for node in self.nodes)
         self.runs = next(runs for most, runs in _RUNS if size <= most)
         if size > _VAST and self.spreads == _SPREADS["fp32"]:
@@ -263,11 +264,18 @@ class _Simulation:
         error = node.rule.error(node, truths, result, self._format(index))
         if error is None and (dequantizing := self._lookup_error(node)):
             error = np.full(result.shape, dequantizing)
+        if error is not None and (terms := self._truncated_terms(node)):  # it needs no wide margin
+            error = error * math.hypot(1, self.noise.truncation_scatter(terms) * SIGMAS / self.spreads)
         if error is not None and node.rule.tabulated and node.output.dtype == "int16":
             error = error + table_error(node, truths)
         if error is not None and not math.isfinite(error.sum()):
             error = np.where(np.isfinite(error), error, 0)
         return error
+
+    def _truncated_terms(self, node: Traced) -> float:
+        """How many additions round toward zero on the way to one result."""
+        sums = node.rule.sums if self.form.toward_zero else None
+        return min(sums.terms(node), longest_sum(self.form)) if sums else 0
 
     def _carry(self, node: Traced, operands: list[_Cell], errors: list[Array | None]) -> list[Interval]:
         intervals = [cell.interval for cell in operands]
@@ -402,7 +410,9 @@ class _Simulation:
         far = truth if moved is None else moved
         if swing is not None:
             far = far + swing
-        if error is not None and self.form.is_half:
+        if error is not None and (terms := self._truncated_terms(node)):
+            far = self.noise.truncated_sum(far, terms)
+        if error is not None and (self.form.is_half or (self.form.toward_zero and not drifts)):
             return self.noise.truncated(far)
         return self.noise.drifted(far, truth) if error is not None and drifts else far
 

@@ -129,6 +129,15 @@ def progress(total: int | None, output: Console) -> Iterator[Callable[[Result | 
         yield advance
 
 
+def show_missing_gpus(console: Console, report: Report) -> None:
+    """It goes before all else, since the passes that follow are only the CPU's."""
+    for phone, results in report.without_gpu.items() if report.complete else ():
+        console.print(plain(f"No GPU backend ran on {phone}, so this says nothing of its GPU.", "bold red"))
+        for backend, reason in {result.backend: result.reason for result in results}.items():
+            indented(console, plain(f"{backend}: {reason}"))
+        console.print()
+
+
 def show_ending(console: Console, report: Report) -> None:
     for note in report.notes:
         console.print(plain(note, "yellow"), soft_wrap=True)

@@ -15,6 +15,7 @@ from ...lowlevel.words import shortened
 from ..oracle.band import Band, rms
 from ..oracle.choices import find_choices
 from ..oracle.oracle import Oracle
+from ..reference.formats import to_nearest
 from ..reference.numbers import step_of, to_real
 from ..reference.overflow import Limit
 from ..status import PRECISIONS, WRONG_NUMBERS, Diagnosis, Doubt, Method, Status
@@ -38,6 +39,7 @@ class Verdict:
     ruins: tuple[Ruin, ...] = ()
     notes: tuple[str, ...] = ()
     figures: tuple[str, ...] = ()  # each output's reason, less its diagnosis
+    toward_zero: bool = False  # whether it rests on the tolerances of a device that rounds that way
 
     def has(self, diagnosis: Diagnosis) -> bool:
         return any(output.status == Status.FAIL and output.diagnosis == diagnosis for output in self.outputs)
@@ -85,7 +87,7 @@ class Judge:
     """
 
     def __init__(self, oracle: Oracle, precision: str = "fp32", figures: bool = True) -> None:
-        if precision not in PRECISIONS:
+        if to_nearest(precision) not in PRECISIONS:
             raise UsageError(f"precision must be one of {', '.join(PRECISIONS)}, not {precision!r}")
         self._oracle, self._precision, self._figures = oracle, precision, figures
         self._records = [_Record(value, Evidence(value)) for value in oracle.model.outputs]
@@ -212,7 +214,8 @@ class Judge:
         def fits_fp16() -> bool:
             if any(map(step_of, graph.values)):  # rounding to steps is at least as coarse, and looks the same
                 return False
-            if self._precision != "fp32" or stored.dtype != np.float32 or self._oracle.method == Method.USER:
+            is_fp32 = to_nearest(self._precision) == "fp32" and stored.dtype == np.float32
+            if not is_fp32 or self._oracle.method == Method.USER:
                 return False
             # Where fp16 would leave nothing of the result, its allowance fits any fault.
             error, size = rms(actual - band.expected), rms(band.expected)

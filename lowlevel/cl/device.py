@@ -40,6 +40,7 @@ DEVICE_QUERIES = (
     cl.CL_DEVICE_IMAGE_SUPPORT,
     cl.CL_DEVICE_IMAGE2D_MAX_WIDTH,
     cl.CL_DEVICE_IMAGE2D_MAX_HEIGHT,
+    cl.CL_DEVICE_HALF_FP_CONFIG,
     cl.CL_DEVICE_SINGLE_FP_CONFIG,
     cl.CL_DEVICE_OPENCL_C_VERSION,
     cl.CL_DEVICE_MAX_WORK_ITEM_SIZES,
@@ -67,6 +68,8 @@ class ClDevice:
     alignment: int
     max_image: tuple[int, int] | None  # width and height; None without image support
     exact_division: bool
+    subnormals: bool  # in fp32
+    toward_zero: tuple[str, ...]  # the precisions at which it can't round to the nearest
     raw: int = field(repr=False)
     raw_platform: int = field(repr=False)
     library: str = field(repr=False)
@@ -147,7 +150,16 @@ def choose_among(devices: Sequence[ClDevice], wanted: str | int | None) -> ClDev
 
 def describe_device(api: OpenCL, raw: int) -> ClDevice:
     OPENCL.enter()
-    answers = {name: bytes(query_list(api, "clGetDeviceInfo", c_char, raw, name)) for name in DEVICE_QUERIES}
+
+    def answer(name: int) -> bytes:
+        try:
+            return bytes(query_list(api, "clGetDeviceInfo", c_char, raw, name))
+        except ClError:
+            if name == cl.CL_DEVICE_HALF_FP_CONFIG:  # only a device with fp16 need know it
+                return b""
+            raise
+
+    answers = {name: answer(name) for name in DEVICE_QUERIES}
     platform = int.from_bytes(answers[cl.CL_DEVICE_PLATFORM], "little")
     name = query_text(api, "clGetPlatformInfo", platform, cl.CL_PLATFORM_NAME)
     return device_from(answers, name, raw, api.path)
@@ -165,6 +177,9 @@ def device_from(answers: Mapping[int, bytes], platform: str, raw: int, library: 
     image = number(cl.CL_DEVICE_IMAGE2D_MAX_WIDTH), number(cl.CL_DEVICE_IMAGE2D_MAX_HEIGHT)
     items, width = answers[cl.CL_DEVICE_MAX_WORK_ITEM_SIZES], len(answers[cl.CL_DEVICE_MAX_WORK_GROUP_SIZE])
     memory_types = {code: name for name, code in cl.LOCAL_MEM_TYPES.items()}
+    single = number(cl.CL_DEVICE_SINGLE_FP_CONFIG)
+    configs = {"fp32": single, "mixed": single, "fp16": number(cl.CL_DEVICE_HALF_FP_CONFIG) or single}
+    modes = cl.CL_FP_ROUND_TO_NEAREST | cl.CL_FP_ROUND_TO_ZERO
     return ClDevice(
         platform=platform,
         name=text(cl.CL_DEVICE_NAME),
@@ -180,7 +195,9 @@ def device_from(answers: Mapping[int, bytes], platform: str, raw: int, library: 
         max_allocation=number(cl.CL_DEVICE_MAX_MEM_ALLOC_SIZE),
         alignment=number(cl.CL_DEVICE_MEM_BASE_ADDR_ALIGN) // 8,
         max_image=image if number(cl.CL_DEVICE_IMAGE_SUPPORT) else None,
-        exact_division=bool(number(cl.CL_DEVICE_SINGLE_FP_CONFIG) & cl.CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT),
+        exact_division=bool(single & cl.CL_FP_CORRECTLY_ROUNDED_DIVIDE_SQRT),
+        subnormals=bool(single & cl.CL_FP_DENORM),
+        toward_zero=tuple(name for name, bits in configs.items() if bits & modes == cl.CL_FP_ROUND_TO_ZERO),
         raw=raw,
         raw_platform=number(cl.CL_DEVICE_PLATFORM),
         library=library,

@@ -5,17 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from ..errors import UnsupportedError
-from ..model import Model, ops
+from ..model import GraphBuilder, Model, ops
 from ..model.flatten import Flat, flatten, reachable_ops
 from ..model.graph import Array
 from .compiler.build import compile_graph
 from .compiler.plan import DeviceTraits, Plan
 from .compiler.rules import RULES
+from .compiler.templates import render
 from .device import ClDevice
 from .options import ClOptions, choose_target
 
 KNOWN_OPS = reachable_ops(RULES)
+# As floats, these are subnormal or a signalling NaN.
+_FRAGILE = np.array([[1, 2, 3, 1000], [-5, 2**22, -(2**31) + 9, 0x7F800001]], np.int32)
+_keeps_integers: dict[ClDevice, bool] = {}
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,8 @@ class Planner:
     def _compile(self, flat: Flat, target: DeviceTraits, notes: list[str]) -> Plan:
         """Mobile GPUs allow a kernel that needs many registers a smaller work group than they advertise."""
         plan = compile_graph(flat.graph, target, flat.states)
+        if not self.device.subnormals and render("INTEGER_PRELUDE") in plan.source:
+            self._require_integers()
         fixed = {step.kernel: step.group for step in plan.launches if not step.tunable and step.group > 1}
         limits = self.group_limits(plan, list(fixed)) if fixed else ()
         for allowed, group in zip(limits, fixed.values(), strict=True):
@@ -52,3 +60,19 @@ class Planner:
                 )
                 return self._compile(flat, replace(target, max_work_group=allowed), notes)
         return plan
+
+    def _require_integers(self) -> None:
+        """Kernels hold an integer's bits in a float. A device without subnormals may not leave them alone."""
+        if self.device not in _keeps_integers:
+            builder, other = GraphBuilder(), _FRAGILE[::-1]
+            total = builder.op("ADD", builder.constant(_FRAGILE), builder.constant(np.int32([1])))
+            picked = builder.op("SELECT_V2", builder.constant(other > 0), total, builder.constant(other))
+            graph = builder.graph(picked, builder.op("REDUCE_MAX", picked, np.int32([0])))
+            found = self.run(compile_graph(graph, choose_target(self.device, ClOptions())[0]))
+            right = np.where(other > 0, _FRAGILE + 1, other)
+            _keeps_integers[self.device] = all(map(np.array_equal, found, (right, right.max(axis=0))))
+        if not _keeps_integers[self.device]:
+            raise UnsupportedError(
+                "the model computes with 32-bit integers, which the OpenCL runner holds in floats, and this "
+                "device's compiler flushes those"
+            )

@@ -46,6 +46,7 @@ class RunnerInfo:
     partitions: int = 0
     log: str = ""
     software: bool = False  # whether a GPU's API is served by a driver that runs on the CPU
+    toward_zero: tuple[str, ...] = ()  # the precisions at which the device rounds that way
 
     @classmethod
     def delegated(

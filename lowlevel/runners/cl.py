@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from dataclasses import replace
 
 from ..cl.builder import ClBuilder
 from ..cl.context import lasting_context
@@ -81,7 +82,8 @@ class ClRunner(Runner):
             assert gl is not None
             self._io = SsboIo(builder, stack, gl, private=self.gl is None)
         device, notes = environment.device, (*environment.notes, *builder.notes)
-        return RunnerInfo.whole(str(device), builder.precision, self.model, notes, device.software)
+        info = RunnerInfo.whole(str(device), builder.precision, self.model, notes, device.software)
+        return replace(info, toward_zero=device.toward_zero)
 
     def _infer(self, arrays: list[Array]) -> list[Array]:
         return self._io.infer(arrays)

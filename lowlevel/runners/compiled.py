@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cache, partial
 
 from ...bindings.litert import PRECISIONS
@@ -37,9 +38,10 @@ class CompiledRunner(Runner):
         compiled = self._compiled = stack.enter_context(CompiledModel(self.model, environment, options))
         precision, notes = self.precision(self.spec, self.model, partial(_is_fp32, environment, options))
         notes = (*environment.notes, *notes)
-        return RunnerInfo.delegated(
+        info = RunnerInfo.delegated(
             environment.device, precision, compiled.delegation, notes, environment.software
         )
+        return replace(info, toward_zero=environment.toward_zero)
 
     def _infer(self, arrays: list[Array]) -> list[Array]:
         return self._compiled.infer(arrays)

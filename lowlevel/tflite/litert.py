@@ -54,6 +54,7 @@ class Environment:
     driver: Driver
     device: str
     software: bool
+    toward_zero: tuple[str, ...] = ()  # only OpenCL tells
 
     def __init__(self, api: c.LiteRt) -> None:
         self.api = api

@@ -27,6 +27,7 @@ class MlDrift(Environment):
     def __init__(self, device: ClDevice, presentation: Presentation) -> None:
         self.presentation, self.options, self.notes = presentation, presentation.options, presentation.notes
         self._cl, self.device, self.software = device, presentation.device, device.software
+        self.toward_zero = device.toward_zero
         self._shim, api = _load()
         # It borrows the GL context that is current when it starts, or else leaves one of its own current.
         self._gl = GlContext()

@@ -5,10 +5,12 @@
 // uses. Work that is enqueued outside that bracket therefore gives wrong numbers.
 //
 // CL_LAYER holds any of these words: sharing, egl_event, glx_only, no_images, refuse_binaries, no_platform,
-// other_driver, small_groups, no_context, no_queue, reject_all, reject_exp, xeon.
+// other_driver, small_groups, no_context, no_queue, reject_all, reject_exp, xeon, toward_zero,
+// half_truncates, no_subnormals, flush.
 #define CL_TARGET_OPENCL_VERSION 120
 #include <CL/cl.h>
 #include <CL/cl_egl.h>
+#include <CL/cl_ext.h>
 #include <CL/cl_gl.h>
 #include <EGL/egl.h>
 #include <GLES3/gl31.h>
@@ -53,6 +55,12 @@ cl_int clGetDeviceInfo(cl_device_id device, cl_device_info name, size_t size, vo
     return answer(text, strlen(text) + 1, size, value, returned);
   }
   if (name == CL_DEVICE_IMAGE_SUPPORT && mode("no_images")) return answer(&no, sizeof no, size, value, returned);
+  static const cl_device_fp_config truncates = CL_FP_ROUND_TO_ZERO | CL_FP_DENORM, flushes = CL_FP_ROUND_TO_NEAREST;
+  if ((name == CL_DEVICE_HALF_FP_CONFIG && mode("half_truncates")) ||
+      (name == CL_DEVICE_SINGLE_FP_CONFIG && mode("toward_zero")))
+    return answer(&truncates, sizeof truncates, size, value, returned);
+  if (name == CL_DEVICE_SINGLE_FP_CONFIG && mode("no_subnormals"))
+    return answer(&flushes, sizeof flushes, size, value, returned);
   static const char xeon[] = "pthread-skylake-Intel(R) Xeon(R)", intel[] = "GenuineIntel";
   if (name == CL_DEVICE_NAME && mode("xeon")) return answer(xeon, sizeof xeon, size, value, returned);
   if (name == CL_DEVICE_VENDOR && mode("xeon")) return answer(intel, sizeof intel, size, value, returned);
@@ -87,6 +95,9 @@ cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const ch
   const char* broken = "#error out of registers\n";
   if (mode("reject_all") || (mode("reject_exp") && strstr(texts[count - 1], "exp(")))
     return REAL(clCreateProgramWithSource)(context, 1, &broken, NULL, status);
+  const char* flushing[] = {"#undef as_float4\n#define as_float4(v) flushed(__builtin_astype(v, float4))\n"
+                            "static float4 flushed(float4 x) { return fabs(x) < FLT_MIN ? 0 : x; }\n", *texts};
+  if (mode("flush")) return REAL(clCreateProgramWithSource)(context, 2, flushing, NULL, status);
   return REAL(clCreateProgramWithSource)(context, count, texts, lengths, status);
 }
 

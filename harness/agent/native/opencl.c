@@ -41,11 +41,18 @@ static void list_devices(void) {
   }
 }
 
+/* As LiteRT does. Where Android keeps a vendor's library from a program, the sphal namespace still has it. */
+static void *open_driver(const char *path) {
+  void *library = dlopen(path, RTLD_NOW), *support = library ? NULL : dlopen("libvndksupport.so", RTLD_NOW);
+  void *(*load)(const char *, int) = support ? dlsym(support, "android_load_sphal_library") : NULL;
+  return load ? load(path, RTLD_NOW) : library;
+}
+
 /* Takes the first library that has a device: a board often has a loader that knows no driver. */
 static bool find_devices(const Json *request) {
   EACH(candidate, list_at(request, "opencl")) {
     const char *path = as_string(candidate);
-    void *library = device_count || failure.stop ? NULL : dlopen(path, RTLD_NOW);
+    void *library = device_count || failure.stop ? NULL : open_driver(path);
     if (!library || !import_opencl(library)) continue;
     snprintf(library_path, sizeof library_path, "%s", path);
     list_devices();

@@ -3,6 +3,12 @@
 #include "engine.h"
 #include "opencl.h"
 
+#ifdef __ANDROID__
+#define CURE ", and Android has none"
+#else
+#define CURE ": install liteprobe on the device"
+#endif
+
 enum { WARM_UP_RUNS = 10 };
 static const double WARM_UP_SECONDS = 0.5;
 static const double SLOW = 0.05; /* seconds a run, past which waking up from another backend's turn doesn't show */
@@ -195,6 +201,6 @@ bool answer(Request *request, int descriptor) {
   size_t which = 0, count = sizeof HANDLERS / sizeof *HANDLERS;
   while (which < count && strcmp(HANDLERS[which].name, name)) which++;
   if (which < count) HANDLERS[which].handle(request->json);
-  else fail("unavailable", "only the Python agent can do this: install liteprobe on the device");
+  else fail("unavailable", "only the Python agent can do this" CURE);
   return send_reply(descriptor);
 }

@@ -22,8 +22,6 @@ from ..remote import Remote
 from .engines import ENGINES, Engine, OpenClEngine
 from .machine import NativeMachine
 
-_NEEDS_PYTHON = "needs the Python agent: install liteprobe on the device"
-
 
 class NativeAgent(Agent):
     def __init__(self, timeout: float, remote: Remote) -> None:
@@ -52,7 +50,7 @@ class NativeAgent(Agent):
             if part == "opencl":
                 return machine.listed(self._machine.cl_devices())
             if part != "libraries":
-                raise UnavailableError(f"listing them {_NEEDS_PYTHON}")
+                raise UnavailableError(f"listing them {self._needs_python}")
             library, version = self._machine.tflite(), self._machine.tflite_version()
             return [{"name": "TFLite C API", "path": library, "detail": f"version {version}"}]
 
@@ -78,10 +76,16 @@ class NativeAgent(Agent):
         self._resident = info if isinstance(engine, OpenClEngine) else None
         return info
 
+    @property
+    def _needs_python(self) -> str:
+        if self.remote.is_phone:
+            return "isn't possible on Android, where litert-gpu is the GPU backend that apps run"
+        return "needs the Python agent: install liteprobe on the device"
+
     def _engine(self, text: str) -> Engine:
         spec = parse_spec(text)
         if spec.name not in ENGINES:
-            raise UnavailableError(f"{spec.name} {_NEEDS_PYTHON}")
+            raise UnavailableError(f"{spec.name} {self._needs_python}")
         return ENGINES[spec.name](self._machine, spec, self.run)
 
     def _hello(self) -> Message:

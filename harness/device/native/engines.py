@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -88,7 +88,7 @@ class TfLiteEngine(Engine):
     def _refusal(self, model: Model, step: str, who: str, log: str) -> Exception:
         custom = dict.fromkeys(op.name for graph in model.graphs for op in graph.ops if op.custom is not None)
         if "custom op" in log.lower() and (lacking := [name for name in custom if name in VERSIONS]):
-            return UnavailableError(f"only the Python agent has MediaPipe's custom ops, such as {lacking[0]}")
+            return UnavailableError(f"the native agent lacks MediaPipe's custom ops, such as {lacking[0]}")
         return (self.spec.name == "gpu" and cannot_start(log)) or refusal(step, who, log, list(custom))
 
 
@@ -120,9 +120,10 @@ class LiteRtEngine(Engine):
         )
         if "failed_to" in reply:
             raise UnsupportedError(f"{TITLE} refused the model: {field(reply, 'log', str)}")
-        return RunnerInfo.delegated(
+        info = RunnerInfo.delegated(
             name, "", _delegation(reply, model, TITLE), presentation.notes, device.software
         )
+        return replace(info, toward_zero=device.toward_zero)
 
 
 class OpenClEngine(Engine):
@@ -142,7 +143,8 @@ class OpenClEngine(Engine):
         self._open_plan(planner.plan(model, target, notes), time_on)
         if self.spec["cache_dir"]:
             notes.append(_NO_CACHE)
-        return RunnerInfo.whole(name, target.precision, model, notes, self._device.software)
+        info = RunnerInfo.whole(name, target.precision, model, notes, self._device.software)
+        return replace(info, toward_zero=self._device.toward_zero)
 
     def _program(self, plan: Plan) -> Message:
         return {**_named(self._device), "source": plan.source, "options": build_options(self._device)}

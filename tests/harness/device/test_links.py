@@ -60,6 +60,11 @@ def test_adb_reaches_a_device_whose_shell_greets(results, on_path, model, tmp_pa
             "adb: device unauthorized.\nOtherwise check for a confirmation dialog on your device.",
             "unlock the phone",
         ),
+        (
+            "adb: insufficient permissions for device: missing udev rules? user is in the plugdev group\n"
+            "See [the manual] for more information",
+            "user is in the plugdev group): add a udev rule",
+        ),
         ("adb: device offline", "reconnect the phone"),
         ("adb: no devices/emulators found", "connect a phone"),
         ("adb: more than one device/emulator", "adb:SERIAL"),

@@ -1,0 +1,88 @@
+"""What can be told from here about systems that no test machine has."""
+
+import os
+import re
+import subprocess
+import sys
+from configparser import ConfigParser
+from pathlib import Path
+
+import pytest
+from macholib.MachO import MachO
+from macholib.SymbolTable import SymbolTable
+
+from liteprobe.bindings import system
+from liteprobe.bindings.files import cached_file
+from liteprobe.bindings.litert import LiteRt
+from liteprobe.bindings.tflite import TfLite
+from liteprobe.bindings.wheels import fetched_wheel
+from liteprobe.bindings.xnnpack import Xnnpack
+
+ROOT = Path(__file__).parent.parent
+FOR_A_DEVICE = {"ziglang", "pip", "psutil", "pyelftools"}
+MAC_WHEEL = (
+    "litert-lm-api==0.18.1",
+    ("--platform", "macosx_12_0_arm64"),
+    "e599ccc4943b1b1c8a49b1de9e524fa2dac4ae23ddf166f42d79a48b3a4b55cb",
+)
+
+
+@pytest.mark.parametrize(
+    ("platform", "python", "googles"),
+    [
+        ("aarch64-apple-darwin", "3.10", {"litert-lm-api", "ai-edge-litert"}),
+        ("aarch64-apple-darwin", "3.14", {"litert-lm-api", "ai-edge-litert"}),
+        ("x86_64-pc-windows-msvc", "3.14", {"litert-lm-api", "ai-edge-litert"}),
+        ("x86_64-manylinux_2_28", "3.14", {"litert-lm-api", "ai-edge-litert", "mediapipe"}),
+        ("x86_64-apple-darwin", "3.12", set()),
+        ("aarch64-pc-windows-msvc", "3.12", {"ai-edge-litert"}),
+    ],
+)
+def test_every_dependency_has_a_wheel_for(platform, python, googles):
+    (settings := ConfigParser()).read(ROOT / "setup.cfg")
+    target = "--python-platform", platform, "--python-version", python
+    done = subprocess.run(
+        [sys.executable, "-m", "uv", "pip", "compile", "-", "--only-binary=:all:", *target],
+        input=settings["options"]["install_requires"],
+        env={**os.environ, "MACOSX_DEPLOYMENT_TARGET": "13.0"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    names = set(re.findall(r"^([\w-]+)==", done.stdout, re.MULTILINE))
+    assert names & {"litert-lm-api", "ai-edge-litert", "mediapipe"} == googles
+    assert names > FOR_A_DEVICE
+
+
+def test_the_macs_library_exports_every_bound_symbol(monkeypatch):
+    monkeypatch.setattr(sys, "platform", "darwin")
+    member = f"litert_lm/{system.library_name('litert-lm')}"
+    monkeypatch.undo()
+
+    def fetch():
+        with fetched_wheel(*MAC_WHEEL) as wheel:
+            return wheel.read(member)
+
+    library = MachO(
+        str(cached_file(Path("tests", MAC_WHEEL[2][:16], member), fetch, "fetching a Mac's library"))
+    )
+    exported = {name.decode()[1:] for _, name in SymbolTable(library).extdefsyms}
+    bound = {function.symbol for api in (TfLite, Xnnpack, LiteRt) for function in api._declared().values()}
+    assert len(bound) > 50
+    assert bound - exported == set()
+
+
+@pytest.mark.parametrize(
+    "words", [["C:\\my tools\\plink.exe", "-b", "gl:io=ssbo,precision=fp16", "a$b", "D:\\out\\"], ["a&b", ""]]
+)
+def test_a_command_for_windows_is_read_back_as_it_was(monkeypatch, words):
+    monkeypatch.setattr(system, "WINDOWS", True)
+    assert system.split_command(system.join_command(words)) == words
+
+
+def test_a_phones_signals_are_linuxs_on_any_host():
+    assert [system.cause_of_death(-number, on_linux=True) for number in (7, 11, 31)] == [
+        "SIGBUS",
+        "SIGSEGV",
+        "SIGSYS",
+    ]
