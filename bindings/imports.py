@@ -9,6 +9,8 @@ from .errors import UnavailableError
 from .libc import LibC
 from .loader import Library
 
+_PROT_READ, _PROT_WRITE = 1, 2
+
 
 def redirect(library: Library, symbol: str, address: int) -> None:
     """Overwrites the library's entry for `symbol` in its global offset table, for good."""
@@ -26,8 +28,8 @@ def redirect(library: Library, symbol: str, address: int) -> None:
         raise UnavailableError(f"{library.path} doesn't call {symbol} in a way that can be redirected")
     place, protect = library.base + offset, LibC.get().mprotect
     page = place - place % mmap.PAGESIZE
-    if protect(page, mmap.PAGESIZE, mmap.PROT_READ | mmap.PROT_WRITE):
+    if protect(page, mmap.PAGESIZE, _PROT_READ | _PROT_WRITE):
         raise UnavailableError(f"the system forbids redirecting {symbol} in {library.path}")
     ctypes.c_void_p.from_address(place).value = address
     if any(offset in span and page - library.base + mmap.PAGESIZE <= span.stop for span in sealed):
-        protect(page, mmap.PAGESIZE, mmap.PROT_READ)
+        protect(page, mmap.PAGESIZE, _PROT_READ)

@@ -85,6 +85,9 @@ def print_into(libc: Any, text: Any, template: bytes, arguments: int) -> None:
 
 # The machine
 
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
+_LARGEST_FROM_THE_HEAP, _KEPT_FREE = 32 << 20, 256 << 20
+
 
 def processor_name() -> str:
     with contextlib.suppress(OSError), open("/proc/cpuinfo", encoding="utf-8", errors="replace") as file:
@@ -99,6 +102,14 @@ def usable_cores() -> int:
     if sys.platform == "linux":
         return len(os.sched_getaffinity(0))
     return os.cpu_count() or 1
+
+
+def reuse_freed_memory() -> None:
+    """glibc gives each large array new pages, and faulting those in takes as long as the arithmetic."""
+    if mallopt := _glibc_function("mallopt"):
+        mallopt(_M_ARENA_MAX, 1)  # a thread's own arena gives its memory back whatever the threshold
+        mallopt(_M_MMAP_THRESHOLD, _LARGEST_FROM_THE_HEAP)
+        mallopt(_M_TRIM_THRESHOLD, _KEPT_FREE)
 
 
 def total_memory() -> int:

@@ -65,9 +65,9 @@ class Planner:
         """Kernels hold an integer's bits in a float. A device without subnormals may not leave them alone."""
         if self.device not in _keeps_integers:
             builder, other = GraphBuilder(), _FRAGILE[::-1]
-            total = builder.op("ADD", builder.constant(_FRAGILE), builder.constant(np.int32([1])))
+            total = builder.op("ADD", builder.constant(_FRAGILE), builder.constant([1], "int32"))
             picked = builder.op("SELECT_V2", builder.constant(other > 0), total, builder.constant(other))
-            graph = builder.graph(picked, builder.op("REDUCE_MAX", picked, np.int32([0])))
+            graph = builder.graph(picked, builder.op("REDUCE_MAX", picked, builder.constant([0], "int32")))
             found = self.run(compile_graph(graph, choose_target(self.device, ClOptions())[0]))
             right = np.where(other > 0, _FRAGILE + 1, other)
             _keeps_integers[self.device] = all(map(np.array_equal, found, (right, right.max(axis=0))))

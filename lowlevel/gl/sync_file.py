@@ -7,6 +7,7 @@ import select
 import sys
 
 from ...bindings import android as c
+from ..errors import UnavailableError
 from .api import attributes, egl_error
 from .native import Native
 from .sync import WAIT_LIMIT, Sync
@@ -23,6 +24,8 @@ class FdSync(Sync):
         self.raw, self.native = descriptor, native
 
     def poll(self, seconds: float, via: Native | None) -> bool:
+        if sys.platform == "win32":
+            raise UnavailableError("Windows has no sync files")
         watcher = select.poll()
         watcher.register(self.raw, select.POLLIN)
         return bool(watcher.poll(seconds * 1000))
