@@ -33,24 +33,29 @@ def writable_cache_root() -> Path | None:
     return None
 
 
-def cached_file(name: Path, make: Callable[[], bytes], doing: str) -> Path:
-    """A file in the cache. If it is missing or damaged, one process makes it while the others wait."""
+def cached_file(name: Path, make: Callable[[], bytes], doing: str = "") -> Path:
+    """A file in the cache. If it is missing or damaged, one process makes it while the others wait.
+
+    `doing` is announced, for a step that takes a while.
+    """
     import filelock
 
     root = cache_root() if _is_intact(cache_root() / name) else writable_cache_root()
+    step = doing or f"keeping {name.name}"
     if root is None:
-        raise UnavailableError(f"{doing} needs a writable folder: name one in LITEPROBE_CACHE_DIR")
+        raise UnavailableError(f"{step} needs a writable folder: name one in LITEPROBE_CACHE_DIR")
     path = root.absolute() / name
     try:
         if not _is_intact(path):
             with filelock.FileLock(f"{path}.lock"):
                 if not _is_intact(path):
-                    announce(f"{doing}, once")
+                    if doing:
+                        announce(f"{doing}, once")
                     data = make()
                     write_atomically(path, data)
                     write_atomically(f"{path}.crc32", b"%d" % zlib.crc32(data))
     except OSError as error:
-        raise UnavailableError(f"{doing} into {path.parent} failed: {error.strerror}") from None
+        raise UnavailableError(f"{step} into {path.parent} failed: {error.strerror}") from None
     return path
 
 

@@ -1,7 +1,8 @@
-"""LiteRT's compiled-model API (litert/c/), and the WebGPU calls that name its device."""
+"""LiteRT's compiled-model API (litert/c/), as far as every stock libLiteRt from 2.1.5 on exports it."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from ctypes import (
     CFUNCTYPE,
     POINTER,
@@ -11,7 +12,6 @@ from ctypes import (
     c_char_p,
     c_double,
     c_int,
-    c_int8,
     c_int32,
     c_int64,
     c_size_t,
@@ -19,7 +19,11 @@ from ctypes import (
     c_uint32,
     c_void_p,
 )
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
+from .errors import UnavailableError
 from .loader import Function
 from .tflite import TfLiteLibrary
 
@@ -28,6 +32,7 @@ Out = POINTER(c_void_p)
 
 kLiteRtHwAcceleratorCpu = 1
 kLiteRtHwAcceleratorGpu = 2
+kLiteRtHwAcceleratorNpu = 4
 PRECISIONS = {"fp16": 1, "fp32": 2, "mixed": 3}  # LiteRtDelegatePrecision; the last is Fp16WithFp32Accum
 kLiteRtGpuBackendOpenCl = 1
 kLiteRtGpuBackendWebGpu = 2
@@ -37,11 +42,32 @@ kLiteRtDelegateBufferStorageTypeTexture2D = 2
 kLiteRtTensorBufferLockModeRead = 0
 kLiteRtTensorBufferLockModeWrite = 1
 kLiteRtAnyTypeInt = 2
+kLiteRtAnyTypeString = 8
+kLiteRtEnvOptionTagCompilerPluginLibraryDir = 0
+kLiteRtEnvOptionTagDispatchLibraryDir = 1
+kLiteRtEnvOptionTagOpenClContext = 4
 kLiteRtEnvOptionTagWebGpuDevice = 8
+kLiteRtEnvOptionTagRuntimeLibraryDir = 22
 kLiteRtEnvOptionTagAutoRegisterAccelerators = 24
+kLiteRtEnvOptionTagMinLoggerSeverity = 25
 kLiteRtErrorReporterModeBuffer = 2
 kLiteRtLogSeverityError = 3
 LITERT_TENSOR_MAX_RANK = 8
+
+# The commoner values of LiteRtStatus.
+STATUSES = {
+    1: "kLiteRtStatusErrorInvalidArgument",
+    2: "kLiteRtStatusErrorMemoryAllocationFailure",
+    3: "kLiteRtStatusErrorRuntimeFailure",
+    5: "kLiteRtStatusErrorUnsupported",
+    6: "kLiteRtStatusErrorNotFound",
+    7: "kLiteRtStatusErrorTimeoutExpired",
+    8: "kLiteRtStatusErrorWrongVersion",
+    500: "kLiteRtStatusErrorFileIO",
+    501: "kLiteRtStatusErrorInvalidFlatbuffer",
+    502: "kLiteRtStatusErrorDynamicLoading",
+    504: "kLiteRtStatusErrorCompilation",
+}
 
 WGPUStatus_Success = 1
 WGPUAdapterType_CPU = 3
@@ -65,7 +91,12 @@ class LiteRtRankedTensorType(Structure):
 
 
 class _AnyValue(Union):
-    _fields_ = (("int_value", c_int64), ("real_value", c_double), ("ptr_value", c_void_p))
+    _fields_ = (
+        ("int_value", c_int64),
+        ("real_value", c_double),
+        ("str_value", c_char_p),
+        ("ptr_value", c_void_p),
+    )
 
 
 class LiteRtAny(Structure):
@@ -103,18 +134,69 @@ CreateDelegate = CFUNCTYPE(LiteRtStatus, c_void_p, c_void_p, c_void_p, c_void_p,
 Deleter = CFUNCTYPE(None, c_void_p)
 
 
+DestroyDelegate = CFUNCTYPE(None, c_void_p, c_void_p)
+
+
+@dataclass(frozen=True)
+class Abi:
+    """Three signatures changed between 2.1.5 and 2.1.6, and no library of that time tells its version.
+
+    So it is known by functions that came or went before and after those commits. A build from between
+    them, or an older one, fits neither.
+    """
+
+    is_first: bool
+    has: tuple[str, ...]
+    lacks: tuple[str, ...]
+
+
+ABIS = (
+    Abi(
+        False,
+        ("LiteRtDestroyDelegateWrapper", "LiteRtGetBlockWiseQuantization"),
+        ("LiteRtSetEnvironmentOptionsValue",),
+    ),
+    Abi(
+        True,
+        ("LiteRtEnvironmentSupportsFP16", "LiteRtGetSubgraphName", "LiteRtSetEnvironmentOptionsValue"),
+        ("LiteRtCreateModelFromFd", "LiteRtDestroyDelegateWrapper"),
+    ),
+)
+ABI_MAJOR = "1."  # how LiteRtGetRuntimeAbiVersion's answer starts, from 2.4 on
+UNKNOWN_ABI = "is no LiteRT with the ABI of a release from 2.1.5 to 2.4, so it is not called"
+
+
 class LiteRt(TfLiteLibrary):
-    """Always the pinned wheel's library: this ABI still changes, and offers no version to check."""
+    """By default the pinned wheel's library. Ask for `abi` before any call."""
 
     title = "LiteRT"
-    cure = "pip install litert-lm-api==0.18.1"
+    cure = "pip install litert-lm-api==0.18.1, or name another LiteRT with release= or lib="
     variable = ""
     sonames = ()
-    distribution, release = "litert-lm-api", "0.18."
 
-    LiteRtGetStatusString = Function(c_char_p, LiteRtStatus)
-    LiteRtGetDefaultLogger = Function(c_void_p)
-    LiteRtSetMinLoggerSeverity = Function(LiteRtStatus, c_void_p, c_int8)
+    @cached_property
+    def abi(self) -> Abi:
+        fitting = (a for a in ABIS if all(map(self.exported, a.has)) and not any(map(self.exported, a.lacks)))
+        abi, version = next(fitting, None), c_char_p(ABI_MAJOR.encode())
+        if abi and self.exported("LiteRtGetRuntimeAbiVersion"):
+            self.LiteRtGetRuntimeAbiVersion(version)
+        if abi is None or not (version.value or b"").startswith(ABI_MAJOR.encode()):
+            raise UnavailableError(f"{self.path} {UNKNOWN_ABI}")
+        return abi
+
+    def wrap(self, name: str, function: Any) -> Any:
+        """Each function is called as in the later ABI."""
+        if name not in _FROM_FIRST_ABI or not self.abi.is_first:
+            return function
+        first = getattr(self, f"first_{name}")
+
+        def adapted(*arguments: Any) -> Any:
+            return first(*_FROM_FIRST_ABI[name](*arguments))
+
+        adapted.__name__ = name
+        return adapted
+
+    LiteRtGetRuntimeAbiVersion = Function(LiteRtStatus, POINTER(c_char_p))
 
     LiteRtCreateEnvironment = Function(LiteRtStatus, c_int, POINTER(LiteRtEnvOption), Out)
     LiteRtDestroyEnvironment = Function(None, c_void_p)
@@ -157,6 +239,22 @@ class LiteRt(TfLiteLibrary):
     LiteRtSetDelegateFunction = Function(LiteRtStatus, c_void_p, CreateDelegate)
     LiteRtWrapDelegate = Function(LiteRtStatus, c_void_p, Deleter, Out)
 
-    # webgpu.h
+    first_LiteRtCreateModelFromBuffer = Function(
+        LiteRtStatus, c_void_p, c_size_t, Out, symbol="LiteRtCreateModelFromBuffer"
+    )
+    first_LiteRtSetDelegateFunction = Function(
+        LiteRtStatus, c_void_p, CreateDelegate, DestroyDelegate, symbol="LiteRtSetDelegateFunction"
+    )
+    first_LiteRtWrapDelegate = Function(LiteRtStatus, c_void_p, Out, symbol="LiteRtWrapDelegate")
+
+    # webgpu.h, which only a library with the accelerator built in has
     wgpuDeviceGetAdapterInfo = Function(c_uint32, c_void_p, POINTER(WGPUAdapterInfo))
     wgpuAdapterInfoFreeMembers = Function(None, WGPUAdapterInfo)
+
+
+_KEEP_DELEGATE = DestroyDelegate(lambda context, wrapper: None)
+_FROM_FIRST_ABI: dict[str, Callable[..., tuple[Any, ...]]] = {
+    "LiteRtCreateModelFromBuffer": lambda environment, *rest: rest,
+    "LiteRtSetDelegateFunction": lambda accelerator, create: (accelerator, create, _KEEP_DELEGATE),
+    "LiteRtWrapDelegate": lambda delegate, deleter, wrapper: (delegate, wrapper),
+}

@@ -59,7 +59,7 @@ TfLiteIntArrayPointer = POINTER(c_int)
 
 
 class TfLiteTensor(Structure):
-    """Its leading fields; only ever read through a pointer."""
+    """The fields after `name` are as in LiteRT 2, and only give an array's element its size."""
 
     _fields_ = (
         ("type", c_int),
@@ -70,6 +70,11 @@ class TfLiteTensor(Structure):
         ("bytes", c_size_t),
         ("allocation", c_void_p),
         ("name", c_char_p),
+        ("delegate", c_void_p),
+        ("buffer_handle", c_int),
+        ("flags", c_bool * 2),
+        ("quantization_type", c_int),
+        ("others", c_void_p * 3),
     )
 
 
@@ -102,7 +107,7 @@ class TfLiteContext(Structure):
     _fields_ = (
         ("tensors_size", c_size_t),
         ("GetExecutionPlan", c_void_p),
-        ("tensors", c_void_p),
+        ("tensors", POINTER(TfLiteTensor)),
         ("others", c_void_p * 4),
         ("GetNodeAndRegistration", c_void_p),
     )

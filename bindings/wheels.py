@@ -2,23 +2,20 @@
 
 from __future__ import annotations
 
-import hashlib
 import importlib.util
+import io
 import sys
-import tempfile
 import zipfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from functools import cache
 from pathlib import Path
 from types import ModuleType
 
 from .errors import UnavailableError
 from .files import cached_file
+from .index import fetch_wheel
 from .platforms import Platform
-from .tools import run_tool
 
-_LITERT, _LITERT_FILE = "litert-lm-api==0.18.1", "litert_lm/liblitert-lm.so"
+PINNED, PINNED_RELEASE, _LITERT_FILE = "litert-lm-api", "0.18.1", "litert_lm/liblitert-lm.so"
 # Each platform's wheel of it (Apache-2.0): the tag, and the SHA-256.
 _LITERT_WHEELS = {
     Platform("aarch64", True): (
@@ -43,30 +40,19 @@ _LITERT_WHEELS = {
 _SCHEMA_WHEELS = {
     "ai_edge_litert": (
         "ai-edge-litert==2.4.1",
-        ("--platform", "macosx_12_0_arm64", "--python-version", "3.12"),
+        "cp312-macosx_12_0_arm64",
         "ab3a03ad5feff9e8a033c804db196376a4ae3b3f019043915f4ac3ed7a4ea90c",
     ),
     "mediapipe": (
         "mediapipe==0.10.35",
-        ("--platform", "manylinux_2_28_x86_64"),
+        "manylinux_2_28_x86_64",
         "db9a579df48cffe9570cd3e93f6a5d2dd089a1103b846c60c5b5de8a21c38db0",
     ),
 }
 
 
-@contextmanager
-def fetched_wheel(release: str, tags: Sequence[str], sha256: str) -> Iterator[zipfile.ZipFile]:
-    """Downloads it with pip, so that the user's index and proxy apply. `tags` are pip's flags."""
-    flags = "--no-deps", "--only-binary=:all:", *tags
-    with tempfile.TemporaryDirectory() as folder:
-        failure = run_tool(f"downloading {release}", "pip", "download", *flags, "--dest", folder, release)
-        if failure or (wheel := next(Path(folder).glob("*.whl"), None)) is None:
-            why = (failure or "it saved no wheel").splitlines()[-1]
-            raise UnavailableError(f"pip can't download {release}: {why}")
-        if hashlib.sha256(wheel.read_bytes()).hexdigest() != sha256:
-            raise UnavailableError(f"{wheel.name} doesn't have the expected SHA-256, so it is not used")
-        with zipfile.ZipFile(wheel) as archive:
-            yield archive
+def fetched_wheel(release: str, tag: str, sha256: str) -> zipfile.ZipFile:
+    return zipfile.ZipFile(io.BytesIO(fetch_wheel(release, tag, sha256)))
 
 
 def litert_library(platform: Platform) -> Path:
@@ -78,7 +64,7 @@ def litert_library(platform: Platform) -> Path:
     tag, sha256 = _LITERT_WHEELS[platform]
 
     def fetch() -> bytes:
-        with fetched_wheel(_LITERT, ("--platform", tag), sha256) as wheel:
+        with fetched_wheel(f"{PINNED}=={PINNED_RELEASE}", tag, sha256) as wheel:
             return wheel.read(_LITERT_FILE)
 
     name = Path("libraries", f"{platform}-{sha256[:16]}", Path(_LITERT_FILE).name)
@@ -92,10 +78,10 @@ def generated_schema(package: str, file: str) -> ModuleType:
     The package itself isn't imported. That takes seconds, or loads libLiteRt into the global symbol scope,
     where it could take over calls inside the library under test.
     """
-    release, tags, sha256 = _SCHEMA_WHEELS[package]
+    release, tag, sha256 = _SCHEMA_WHEELS[package]
 
     def fetch() -> bytes:
-        with fetched_wheel(release, tags, sha256) as wheel:
+        with fetched_wheel(release, tag, sha256) as wheel:
             return wheel.read(f"{package}/{file}")
 
     installed = importlib.util.find_spec(package)

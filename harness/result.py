@@ -175,6 +175,7 @@ class Result:
     _: KW_ONLY
     signature: str | None = None
     on: str | None = None  # the target, if the backend ran on another machine
+    runtime: str | None = None  # its name and release, or its hash
     presented_as: str | None = None  # the GPU that the delegate was told it has
     precision: str | None = None
     notes: list[str] = field(default_factory=list)

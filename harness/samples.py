@@ -14,7 +14,7 @@ from ..lowlevel.words import among
 
 _RELEASE = "mediapipe==0.10.21"
 _WHEEL_SHA256 = "05dc4a9e593655a79558d05d6227d31018c2537a4bd3362b51e230cf22aecfe3"
-_WHEEL_TAGS = ("--python-version", "3.11", "--implementation", "cp", "--platform", "manylinux_2_28_x86_64")
+_WHEEL_TAG = "cp311-manylinux_2_28_x86_64"
 
 # The start of each model's SHA-256, by which a damaged cache is noticed.
 SAMPLES = {
@@ -36,7 +36,7 @@ SAMPLES = {
 
 
 def fetch_samples(names: Sequence[str] = ()) -> list[Path]:
-    """The paths of the named sample models, or of all. They are downloaded once, with pip."""
+    """The paths of the named sample models, or of all. They are downloaded once."""
     names = [name.removesuffix(".tflite") for name in names] or list(SAMPLES)
     for name in names:
         if name not in SAMPLES:
@@ -45,7 +45,7 @@ def fetch_samples(names: Sequence[str] = ()) -> list[Path]:
     paths = [folder / f"{name}.tflite" for name in names]
     if not all(path.is_file() and _sha256(path).startswith(SAMPLES[path.stem]) for path in paths):
         logging.getLogger(__name__).info("Fetching the sample models (36 MB) into %s", folder)
-        with fetched_wheel(_RELEASE, _WHEEL_TAGS, _WHEEL_SHA256) as wheel:
+        with fetched_wheel(_RELEASE, _WHEEL_TAG, _WHEEL_SHA256) as wheel:
             for member in map(Path, wheel.namelist()):
                 if member.suffix == ".tflite" and member.stem in SAMPLES:
                     write_atomically(folder / member.name, wheel.read(str(member)))

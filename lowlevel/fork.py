@@ -44,4 +44,4 @@ class Driver:
         self.inherited = self._started
 
 
-GL, OPENCL, WEBGPU = Driver("GL"), Driver("OpenCL"), Driver("WebGPU")
+GL, OPENCL, WEBGPU, NPU = Driver("GL"), Driver("OpenCL"), Driver("WebGPU"), Driver("NPU")

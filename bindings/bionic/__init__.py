@@ -7,13 +7,16 @@ library with the functions that Android's C library, bionic, has otherwise or al
 from __future__ import annotations
 
 import hashlib
+import os
 from ctypes import c_char_p, c_void_p
+from functools import partial
 from pathlib import Path
 
+from ..errors import UnavailableError
 from ..files import cached_file
 from ..loader import Function, Library
 from ..platforms import Platform
-from ..wheels import litert_library
+from ..runtime import Runtime, pinned
 from ..zig import build_library
 from . import relink
 
@@ -30,10 +33,22 @@ class Bionic(Library):
     )
 
 
-def libraries() -> tuple[Path, Path]:
-    """The stand-in for bionic, and LiteRT, to be loaded in that order. They are made on first use."""
+def adapted(runtime: Runtime | None) -> tuple[str, Runtime]:
+    """The stand-in for bionic, and then Android's LiteRT as glibc loads it. They are made on first use."""
     shim = build_library("libliteprobe-bionic.so", Path(__file__).parent, LINUX)
-    recipe = hashlib.sha256(shim.read_bytes() + Path(relink.__file__).read_bytes()).hexdigest()
-    original = litert_library(ANDROID)
-    name = Path("built", f"{original.parent.name}-{recipe[:16]}", "liblitert-android.so")
-    return shim, cached_file(name, lambda: relink.for_glibc(original, shim), "adapting it to glibc")
+    runtime = runtime or pinned(ANDROID)
+    recipe = runtime.name.encode() + shim.read_bytes() + Path(relink.__file__).read_bytes()
+    folder = Path("built", f"{ANDROID}-{hashlib.sha256(recipe).hexdigest()[:16]}")
+
+    def adapt(path: str) -> str:
+        name = os.path.basename(path)
+        try:
+            return str(
+                cached_file(
+                    folder / name, partial(relink.for_glibc, Path(path), shim), f"adapting {name} to glibc"
+                )
+            )
+        except ValueError as error:
+            raise UnavailableError(f"{name} isn't linked as Google's are ({error}): use --on adb:") from None
+
+    return str(shim), runtime.moved({path: adapt(path) for path in runtime.files}.__getitem__)

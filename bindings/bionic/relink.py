@@ -68,6 +68,8 @@ def for_glibc(library: Path, shim: Path) -> bytes:
             struct.pack_into("<I", data, symbols["sh_offset"] + number * _SYMBOL.size, add_string(name))
     needed = [(_DT_NEEDED, add_string(name)) for name in (shim.name, *_SYSTEM)]
 
+    if _DT_ANDROID_RELA not in tags:
+        raise ValueError("its relocations aren't packed")
     packed = content(tags[_DT_ANDROID_RELA], tags[_DT_ANDROID_RELASZ])
     relocations = b"".join(_RELOCATION.pack(*relocation) for relocation in unpack_relocations(bytes(packed)))
     end = max(segment["p_vaddr"] + segment["p_memsz"] for segment in segments)
@@ -76,14 +78,16 @@ def for_glibc(library: Path, shim: Path) -> bytes:
     data += bytes(offset - len(data)) + relocations + strings
 
     # The new segment takes the place of the notes, which are last in the table as it must be.
-    assert segments[-1]["p_type"] == "PT_NOTE"
+    if segments[-1]["p_type"] != "PT_NOTE":
+        raise ValueError("its last segment holds no notes")
     last = elf["e_phoff"] + (len(segments) - 1) * _SEGMENT.size
     _SEGMENT.pack_into(data, last, _PT_LOAD, _PF_R, offset, address, address, size, size, _PAGE)
     tags |= {_DT_RELA: address, _DT_RELASZ: len(relocations)}
     tags |= {_DT_STRTAB: address + len(relocations), _DT_STRSZ: len(strings)}
     entries = [*needed, *((tag, value) for tag, value in tags.items() if tag not in _DROPPED)]
     table = b"".join(_ENTRY.pack(*entry) for entry in entries)
-    assert len(table) < dynamic["p_filesz"]
+    if len(table) >= dynamic["p_filesz"]:
+        raise ValueError("its dynamic section has no room")
     data[dynamic["p_offset"] : dynamic["p_offset"] + dynamic["p_filesz"]] = table.ljust(
         dynamic["p_filesz"], b"\0"
     )

@@ -19,7 +19,15 @@ from ...lowlevel.errors import UnavailableError
 if TYPE_CHECKING:
     from ...lowlevel.cl import ClDevice
 
-_PACKAGES = ("liteprobe", "numpy", "litert-lm-api", "mediapipe", "ai-edge-litert", "tflite-runtime")
+_PACKAGES = (
+    "liteprobe",
+    "numpy",
+    "litert-lm-api",
+    "mediapipe",
+    "ai-edge-litert",
+    "tflite-runtime",
+    "openvino",
+)
 DRIVER_VARIABLES = (
     "LITEPROBE_",
     "VK_",

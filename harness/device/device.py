@@ -9,12 +9,16 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from ...bindings import system
+from ...bindings.archives import is_for_android
+from ...bindings.platforms import Platform
+from ...bindings.runtime import Runtime
 from ...lowlevel.errors import LiteprobeError, UnavailableError, UsageError
 from ...lowlevel.identity import Identity, identity_of
 from ...lowlevel.runners.spec import join, split
 from ..agent import caches
 from .connection import Connection
 from .process import local_command
+from .runtimes import named_litert, names_litert, usual_runtime
 from .software import local_stamp
 
 
@@ -33,6 +37,7 @@ class Device:
     def __init__(self, libraries: Mapping[str, str] | None = None) -> None:
         self.libraries = dict(libraries or {})
         self.environment: dict[str, Any] = {}  # as its first agent reported it
+        self._literts: dict[str, Runtime] = {}
 
     def command(self) -> list[str]:
         """Starts an agent that speaks on the command's standard input and output."""
@@ -40,13 +45,31 @@ class Device:
 
     def prepare(self, backends: Sequence[str], timeout: float = math.inf) -> None:
         """Sets up what these specs need, in plain sight. `timeout` only bounds the wait for a link."""
-        if any(split(spec)[0] == "litert-gpu" for spec in backends):
-            from ...lowlevel.tflite import ml_drift  # it brings the OpenCL compiler, which is slow to import
-
-            with contextlib.suppress(UnavailableError):  # the backend's result will say so
-                ml_drift.set_up()
         for spec in backends:
             self.placed_spec(spec)
+            own = self.found_litert(spec) if names_litert(spec) else None
+            if split(spec)[0] == "litert-gpu" and (own is None or own.platform.android):
+                from ...lowlevel.tflite import (
+                    ml_drift,  # it brings the OpenCL compiler, which is slow to import
+                )
+
+                with contextlib.suppress(UnavailableError):  # the backend's result will say so
+                    ml_drift.set_up(own)
+
+    def found_litert(self, spec: str) -> Runtime:
+        """The LiteRT that a spec names, where it was found."""
+        if spec not in self._literts:
+            self._literts[spec] = self._find_litert(spec)
+        return self._literts[spec]
+
+    def _find_litert(self, spec: str) -> Runtime:
+        return named_litert(spec, Platform.here())
+
+    def runtime_name(self, spec: str) -> str | None:
+        """It asks nothing of the device, which may be gone."""
+        if names_litert(spec):
+            return self._literts[spec].name if spec in self._literts else None
+        return usual_runtime(spec, self.libraries, self.environment)
 
     def software_stamp(self, libraries: Sequence[str]) -> str:
         """Changes when a driver or a library does. `libraries` are those that the user named."""
@@ -64,7 +87,9 @@ class Device:
 
     def placed_spec(self, spec: str) -> str:
         """Likewise a backend's spec."""
-        if split(spec)[1].get("lib", "").lower().endswith(".aar"):
+        if names_litert(spec):
+            self.found_litert(spec)
+        elif is_for_android(split(spec)[1].get("lib", "")):
             raise UsageError(f"{spec} names libraries for Android: add --on adb:")
         return with_profile(spec)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import hashlib
 import math
 import os
 import re
@@ -10,11 +11,14 @@ import secrets
 import shlex
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 
 from ...bindings.platforms import Platform
+from ...bindings.runtime import Runtime, name_by_hash, pinned
+from ...bindings.vendors import COMPILER, DISPATCH, vendor_named
 from ...bindings.zig import build_program
 from ...lowlevel.errors import UnavailableError, UsageError
 from ...lowlevel.runners.spec import join, split
@@ -25,6 +29,7 @@ from .connection import Connection, Ended, start_limit
 from .device import Device, DeviceError, with_profile
 from .facts import PYTHON_VARIABLE, Facts, find_facts, usual_pythons
 from .link import Link
+from .runtimes import named_litert, names_litert
 from .software import sites_of, stamp_script
 from .store import DeviceStore
 
@@ -142,9 +147,69 @@ class Remote(Device):
 
     def placed_spec(self, spec: str) -> str:
         name, pairs = split(spec)
+        if names_litert(spec):
+            return self._with_placed_litert(spec)
         if not pairs.get("lib") or name not in _ENTRY_POINTS:
             return with_profile(spec)
         return join(name, {**pairs, "lib": self._place(pairs["lib"], _ENTRY_POINTS[name])})
+
+    def litert(self, spec: str) -> Runtime:
+        """The LiteRT that a spec names, with its files on the device."""
+        found = self.found_litert(spec)
+        return self.pushed(found) if found.files else found
+
+    def pinned_litert(self) -> Runtime:
+        return self.pushed(self.remembered("pinned", lambda: pinned(self.platform)))
+
+    def pushed(self, runtime: Runtime) -> Runtime:
+        """Its files share a folder, where LiteRT looks for them."""
+
+        def push() -> Runtime:
+            contents = {path: Path(path).read_bytes() for path in runtime.files}
+            group = hashlib.sha256(b"".join(contents.values())).hexdigest()
+            places = {path: self.store.push(Path(path).name, data, group) for path, data in contents.items()}
+            return runtime.moved(places.__getitem__)
+
+        return self.remembered(runtime, push)
+
+    def _with_placed_litert(self, spec: str) -> str:
+        self.found_litert(spec)
+        if self.native:  # its engine runs on the host, and pushes what it has adapted
+            return with_profile(spec)
+        name, pairs = split(with_profile(spec))
+        kept = {key: value for key, value in pairs.items() if key != "release" or "soc" in pairs}
+        return join(name, {**kept, "lib": self.litert(spec).library})
+
+    def _find_litert(self, spec: str) -> Runtime:
+        path = split(spec)[1].get("lib")
+        if self.facts.platform is None:
+            raise UsageError(f"wrong architecture: no LiteRT is known for {self.facts.system}")
+        if path is None or (not path.startswith(own.ON_DEVICE) and os.path.exists(path)):
+            return named_litert(spec, self.platform)
+        return self._litert_there(path.removeprefix(own.ON_DEVICE), split(spec)[1])
+
+    def _litert_there(self, path: str, pairs: Mapping[str, str]) -> Runtime:
+        """In one folder of the device."""
+        library = (
+            PurePosixPath(path)
+            if ".so" in PurePosixPath(path).suffixes
+            else PurePosixPath(path, "libLiteRt.so")
+        )
+        script = f"ls {shlex.quote(str(library.parent))} && sha256sum <{shlex.quote(str(library))}"
+        answer = self.link.run(script, f"looking at {library}")
+        if answer.code:
+            raise UsageError(f"{library} is neither on this machine nor on {self.target}")
+        *names, digest = answer.output.strip().splitlines()
+        runtime = Runtime(name_by_hash(library.name, digest), str(library), self.platform)
+        if "vendor" not in pairs:
+            return runtime
+        vendor = vendor_named(pairs["vendor"])
+        compiler, dispatch = f"{COMPILER}{vendor.compiler}.so", f"{DISPATCH}{vendor.dispatch}.so"
+        if [name for name in names if name.startswith(DISPATCH) and name.endswith(".so")] != [dispatch]:
+            raise UsageError(f"{library.parent} on {self.target} must hold {dispatch}, and no other vendor's")
+        compiles = compiler in names and "soc" not in pairs
+        plugin = str(library.with_name(compiler)) if compiles else None
+        return replace(runtime, compiler=plugin, dispatch=str(library.with_name(dispatch)))
 
     @property
     def platform(self) -> Platform:

@@ -47,11 +47,14 @@ class DeviceStore:
                 self._folder = said.rpartition(_MARK)[2].partition("\n")[0]
             return self._folder
 
-    def push(self, name: str, data: bytes) -> str:
-        """The file's path on the device. It gets that name only once it is whole."""
+    def push(self, name: str, data: bytes, group: str = "") -> str:
+        """The file's path on the device. It gets that name only once it is whole.
+
+        Files of one `group`, which is a hash of them all, share a folder.
+        """
         digest = hashlib.sha256(data).hexdigest()
         with self._turn:
-            folder = f"{self.folder}/{digest[:16]}"
+            folder = f"{self.folder}/{(group or digest)[:16]}"
             path, doing = f"{folder}/{name}", f"pushing {name}"
             if self._link.run(_is_whole(shlex.quote(path), len(data), digest), doing).code:
                 script = "; ".join(

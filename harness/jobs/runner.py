@@ -182,6 +182,10 @@ class JobRunner:
     def report(self, results: list[Result]) -> Report:
         options, complete = self.options, self.cause is None
         found = dict(options.device.environment)
+        runtimes = {
+            spec: options.device.runtime_name(spec) for spec in {result.backend for result in results}
+        }
+        results = [replace(result, runtime=runtimes[result.backend]) for result in results]
         target, unnamed = options.device.target, results and not options.backends
         phones = (target,) if target and options.device.is_phone and unnamed else ()
         return Report(

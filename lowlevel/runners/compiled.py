@@ -1,4 +1,4 @@
-"""The base of the runners that drive one of LiteRT's GPU accelerators."""
+"""The base of the runners that drive one of LiteRT's accelerators."""
 
 from __future__ import annotations
 
@@ -7,6 +7,9 @@ from dataclasses import replace
 from functools import cache, partial
 
 from ...bindings.litert import PRECISIONS
+from ...bindings.platforms import Platform
+from ...bindings.runtime import Runtime, own, released
+from ..errors import UsageError
 from ..model import Model
 from ..model.graph import Array
 from ..tflite.compiled_model import CompiledModel
@@ -19,6 +22,21 @@ from .spec import Spec
 
 class CompiledRunner(Runner):
     on_device = True
+
+    @classmethod
+    def runtime(cls, spec: Spec, platform: Platform) -> Runtime | None:
+        """The LiteRT that `spec` names, with its files on this machine. None stands for the pinned one."""
+        if spec["lib"] and spec["release"]:
+            raise UsageError(f"backend {spec.name} takes release or lib, not both")
+        if spec["lib"]:
+            return own(spec["lib"], (platform,))
+        return released(spec["release"], platform) if spec["release"] else None
+
+    @classmethod
+    def options(cls, spec: Spec, of_device: str) -> str:
+        """The TOML that litert_gpu_options.cc reads."""
+        capping = "enable_infinite_float_capping = true\n" if spec.options.get("cap_infinities") else ""
+        return f"{of_device}{capping}precision = {PRECISIONS[spec['precision']]}\n"
 
     @classmethod
     def describe(cls, spec: Spec, machine: Machine = HERE) -> str:
@@ -34,7 +52,7 @@ class CompiledRunner(Runner):
 
     def _build(self, stack: ExitStack) -> RunnerInfo:
         environment = self._environment(self.spec)
-        options = gpu_options(self.spec, environment.options)
+        options = self.options(self.spec, environment.options)
         compiled = self._compiled = stack.enter_context(CompiledModel(self.model, environment, options))
         precision, notes = self.precision(self.spec, self.model, partial(_is_fp32, environment, options))
         notes = (*environment.notes, *notes)
@@ -48,12 +66,6 @@ class CompiledRunner(Runner):
 
     def _poison(self) -> None:
         self._compiled.poison()
-
-
-def gpu_options(spec: Spec, of_device: str) -> str:
-    """The TOML that litert_gpu_options.cc reads."""
-    capping = "enable_infinite_float_capping = true\n" if spec.options.get("cap_infinities") else ""
-    return f"{of_device}{capping}precision = {PRECISIONS[spec['precision']]}\n"
 
 
 @cache

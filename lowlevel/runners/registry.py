@@ -22,6 +22,7 @@ BACKENDS = {
     "cl": "cl.ClRunner",
     "webgpu": "webgpu.WebGpuRunner",
     "litert-gpu": "litert_gpu.LiteRtGpuRunner",
+    "npu": "npu.NpuRunner",
     "gpu": "gpu.GpuRunner",
     "external": "delegated.ExternalRunner",
     "nnapi": "delegated.NnapiRunner",

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from ...bindings.releases import checked_release
 from ..errors import UsageError
 from ..identity import checked_name
 from ..words import among
@@ -52,6 +53,16 @@ def count(default: int, most: int) -> Key:
 
 THREADS = count(1, 1024)
 IDENTITY = Key(checked_name)
+RELEASE = Key(checked_release)
+
+
+def _path(text: str) -> str:
+    if not text:  # as from a variable that isn't set, which must not test another library instead
+        raise ValueError("a path")
+    return text
+
+
+LIB = Key(_path)
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A model compiled by LiteRT for one of its GPU accelerators."""
+"""A model compiled by LiteRT for one of its accelerators."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from ..model.graph import Array, Shape
 from ..poison import poison_for
 from .litert import Environment, check, create
 from .log import summarize
-from .plan import COMPOSITE, delegation_of
+from .plan import COMPOSITE
 
 
 class CompiledModel(Handle):
@@ -49,9 +49,7 @@ class CompiledModel(Handle):
                 self._api.LiteRtGetCompiledModelOutputTensorLayouts(
                     self._compiled, 0, len(layouts), layouts, True
                 )
-            self.delegation = delegation_of(
-                environment.reader.plans, self.model, environment.title, self._log()
-            )
+            self.delegation = environment.delegation(self.model, self._log())
             self._make_buffers(stack)
             return stack.pop_all()
 
@@ -72,12 +70,13 @@ class CompiledModel(Handle):
 
     def _compile(self, options: str, stack: ExitStack) -> int:
         environment = self._environment
+        given = environment.prepared(self.model)
         try:
-            return environment.compile(self.model, options, stack)
+            return environment.compile(given, options, stack)
         except DriverError as error:
             # The buffered log went down with the compiled model, so let a second try write to stderr.
             with contextlib.suppress(DriverError), ExitStack() as again:
-                environment.compile(self.model, options, again, buffered_log=False)
+                environment.compile(given, options, again, buffered_log=False)
             raise UnsupportedError(f"{environment.title} refused the model: {error}") from None
 
     def _log(self) -> str:

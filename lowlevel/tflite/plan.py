@@ -27,6 +27,7 @@ class ExecutionPlan:
     partitions: int  # the delegate's kernels, which stand for those nodes
     inputs: tuple[int, ...] = ()  # the tensors that cross the border of the delegated part
     outputs: tuple[int, ...] = ()
+    labels: tuple[tuple[int, str], ...] = ()  # on request: `Subgraph.label` of each node on the CPU
 
 
 @dataclass(frozen=True)
@@ -149,6 +150,15 @@ class Subgraph:
             else:
                 on_cpu.append(index)
         return ExecutionPlan((*on_cpu,), (*delegated,), indices[0] - len(on_cpu), (*inputs,), (*outputs,))
+
+    def label(self, index: int) -> tuple[int, str]:
+        """A node's builtin code and its first output's name, which outlast a compiler plugin's rewriting."""
+        node, registration = ctypes.POINTER(c.TfLiteNode)(), ctypes.POINTER(c.TfLiteRegistration)()
+        if self._get_node(self.address, index, ctypes.byref(node), ctypes.byref(registration)):
+            raise DriverError(f"TFLite's GetNodeAndRegistration failed for node {index}")
+        tensors = c.TfLiteContext.from_address(self.address).tensors
+        names = [tensors[each].name or b"" for each in _integers(node.contents.outputs)[:1] if each >= 0]
+        return registration.contents.builtin_code, b"".join(names).decode(errors="replace")
 
 
 class PlanWatcher:

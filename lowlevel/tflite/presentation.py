@@ -80,8 +80,11 @@ class Presentation:
             added.append("-w")
         if extensions != device.extensions:
             answers[cl.CL_DEVICE_EXTENSIONS] = " ".join(extensions)
-        options = f"backend = {c.kLiteRtGpuBackendOpenCl}\nbuffer_storage_type = {_STORAGES[storage]}\n"
-        return cls(name, options, (*answers.items(),), (*dropped,), (*added,), prelude, (*notes,))
+        return cls(name, _options(storage), (*answers.items(),), (*dropped,), (*added,), prelude, (*notes,))
+
+    @classmethod
+    def unchanged(cls, device: ClDevice, storage: str | None) -> Presentation:
+        return cls(str(device), _options(storage), (), (), (), "", ())
 
     def for_shim(self) -> dict[str, str]:
         """The texts that bindings/bionic takes, in its order. Its lists have spaces between."""
@@ -92,6 +95,10 @@ class Presentation:
             "added": " ".join(self.added),
             "prelude": self.prelude,
         }
+
+
+def _options(storage: str | None) -> str:
+    return f"backend = {c.kLiteRtGpuBackendOpenCl}\nbuffer_storage_type = {_STORAGES[storage]}\n"
 
 
 def _answers_of(identity: Identity, device: ClDevice) -> dict[int, str | bytes]:

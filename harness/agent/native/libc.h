@@ -66,6 +66,8 @@ int strncmp(const char *first, const char *second, size_t size);
 double strtod(const char *text, char **end);
 int snprintf(char *text, size_t size, const char *format, ...);
 int vsnprintf(char *text, size_t size, const char *format, va_list values);
+char *getenv(const char *name);
+int access(const char *path, int mode);
 int setenv(const char *name, const char *value, int overwrite);
 
 int open(const char *path, int flags, ...);

@@ -1,27 +1,27 @@
-/* The engine for LiteRT's GPU accelerator, after lowlevel/tflite/litert.py and compiled_model.py. */
+/* The engine for LiteRT and its accelerators, after lowlevel/tflite/litert.py and compiled_model.py. */
 #include "engine.h"
 #include "opencl.h"
 #include "plan.h"
 
 /* litert/c/. Every function returns a status, which is 0 for success. */
-enum { CPU = 1, GPU = 2, FOR_READING = 0, FOR_WRITING = 1, ANY_INT = 2 };
-enum { AUTO_REGISTER_ACCELERATORS = 24, LOG_ERRORS = 3 };
+enum { CPU = 1, FOR_READING = 0, FOR_WRITING = 1, ANY_INT = 2, ANY_STRING = 8 };
 
 typedef struct { unsigned rank : 7, has_strides : 1; int32_t dimensions[MOST_RANK]; uint32_t strides[MOST_RANK]; } Layout;
 typedef struct { int element_type; Layout layout; } TensorType;
-typedef struct { int tag; struct { int type; int64_t value; } any; } EnvironmentOption;
+typedef struct { int type; union { int64_t number; const char *text; } value; } Any;
+typedef struct { int tag; Any any; } EnvironmentOption;
+typedef int (*CreateDelegate)(void *, void *, void *, void *, void **);
 typedef int (*RequirementsGetter)(void *, size_t, size_t, void **);
 
 #define FUNCTIONS(F)                                                                                        \
-  F(const char *, LiteRtGetStatusString, int)                                                               \
-  F(void *, LiteRtGetDefaultLogger, void)                                                                   \
-  F(int, LiteRtSetMinLoggerSeverity, void *, signed char)                                                   \
   F(int, LiteRtCreateEnvironment, int, const EnvironmentOption *, void **)                                  \
+  F(int, LiteRtGetEnvironmentOptions, void *, void **)                                                      \
+  F(int, LiteRtGetEnvironmentOptionsValue, void *, int, Any *)                                              \
   F(int, LiteRtCreateAccelerator, void **)                                                                  \
   F(int, LiteRtSetAcceleratorGetName, void *, int (*)(void *, const char **))                               \
   F(int, LiteRtSetAcceleratorGetVersion, void *, int (*)(void *, int *))                                    \
   F(int, LiteRtSetAcceleratorGetHardwareSupport, void *, int (*)(void *, int *))                            \
-  F(int, LiteRtSetDelegateFunction, void *, int (*)(void *, void *, void *, void *, void **))               \
+  F(int, LiteRtSetDelegateFunction, void *, CreateDelegate)                                                 \
   F(int, LiteRtRegisterAccelerator, void *, void *, void *, void *)                                         \
   F(int, LiteRtWrapDelegate, void *, void (*)(void *), void **)                                             \
   F(int, LiteRtCreateModelFromBuffer, void *, const void *, size_t, void **)                                \
@@ -46,8 +46,29 @@ typedef int (*RequirementsGetter)(void *, size_t, size_t, void **);
 
 DECLARE_IMPORTS(FUNCTIONS)
 
+/* Release 2.1.5 has other signatures for three of them. */
+static bool first_abi;
+static int (*first_set_delegate_function)(void *, CreateDelegate, void (*)(void *, void *));
+static int (*first_wrap_delegate)(void *, void **);
+static int (*first_create_model)(const void *, size_t, void **);
+static const Import FIRST_IMPORTS[] = {{"LiteRtSetDelegateFunction", &first_set_delegate_function},
+                                       {"LiteRtWrapDelegate", &first_wrap_delegate},
+                                       {"LiteRtCreateModelFromBuffer", &first_create_model},
+                                       {0}};
+
+/* The host's names for them, which last as long as the open model's request. */
+static const Json *statuses;
+
+static const char *status_name(int status) {
+  static char text[24];
+  snprintf(text, sizeof text, "%d", status);
+  const Json *name = optional(statuses, text);
+  snprintf(text, sizeof text, "status %d", status);
+  return name ? as_string(name) : text;
+}
+
 static bool succeeded(int status, const char *name) {
-  return !status || fail("error", "%s failed with %s", name, LiteRtGetStatusString(status));
+  return !status || fail("error", "%s failed with %s", name, status_name(status));
 }
 #define CALL(name, ...) succeeded(name(__VA_ARGS__), #name)
 
@@ -66,23 +87,71 @@ static int watcher_name(void *self, const char **name) { return (void)self, *nam
 static int watcher_version(void *self, int *parts) { return (void)self, parts[0] = 1, parts[1] = parts[2] = 0; }
 static int watcher_hardware(void *self, int *hardware) { return (void)self, *hardware = CPU, 0; }
 static void keep(void *delegate) { (void)delegate; }
+static void keep_wrapper(void *context, void *wrapper) { (void)context, (void)wrapper; }
 
 static int wrap_watcher(void *context, void *env, void *self, void *options, void **wrapper) {
   (void)context, (void)env, (void)self, (void)options;
-  return LiteRtWrapDelegate(watcher, keep, wrapper);
+  return first_abi ? first_wrap_delegate(watcher, wrapper) : LiteRtWrapDelegate(watcher, keep, wrapper);
 }
 
-/* Accelerators are applied in the order of registration, so the watcher sees what the GPU left. */
-static bool start_environment(void) {
-  /* Left to itself LiteRT adds XNNPACK, whose nodes would count as delegated. */
-  const EnvironmentOption only_gpu = {AUTO_REGISTER_ACCELERATORS, {ANY_INT, GPU}};
+static bool exports_just(void *library, const Json *abi) {
+  EACH(name, list_at(abi, "has")) if (!dlsym(library, as_string(name))) return false;
+  EACH(name, list_at(abi, "lacks")) if (dlsym(library, as_string(name))) return false;
+  return true;
+}
+
+/* By the table in bindings/litert.py. */
+static bool find_abi(void *library, const Json *request) {
+  int (*get_version)(const char **) = dlsym(library, "LiteRtGetRuntimeAbiVersion");
+  const char *major = string_at(request, "abi_major"), *version = major;
+  EACH(abi, list_at(request, "abis")) {
+    if (!exports_just(library, abi)) continue;
+    if (get_version) get_version(&version);
+    first_abi = boolean_at(abi, "is_first");
+    if (version && !strncmp(version, major, strlen(major))) return true;
+  }
+  return fail("unavailable", "%s", string_at(request, "unknown_abi"));
+}
+
+static bool load(const Json *request) {
+  const char *path = string_at(request, "library");
+  const Json *known_cause = optional(request, "cannot_load");
+  void *library = open_library(path);
+  if (!library || !find_abi(library, request)) return false;
+  EACH(other, list_at(request, "loaded_first")) {
+    if (known_cause && !dlopen(as_string(other), RTLD_NOW)) return fail("unavailable", "%s", as_string(known_cause));
+    if (!open_library(as_string(other))) return false;
+  }
+  return import_all(library, path, IMPORTS) && import_all(library, path, FIRST_IMPORTS);
+}
+
+/* Adds a software driver to those that Vulkan finds, as lowlevel/tflite/webgpu.py does. */
+static void offer_vulkan_driver(const Json *offer) {
+  EACH(variable, list_at(offer, "unless")) if (getenv(as_string(variable))) return;
+  EACH(file, list_at(offer, "files")) if (!access(as_string(file), 0)) setenv("VK_ADD_DRIVER_FILES", as_string(file), 0);
+}
+
+/* Accelerators are applied in the order of registration, so the watcher sees what the other left. */
+static bool start_environment(const Json *request) {
+  const Json *settings = list_at(request, "settings");
+  EnvironmentOption *options = allocate(settings->count, sizeof *options), *option = options;
   void *accelerator;
-  LiteRtSetMinLoggerSeverity(LiteRtGetDefaultLogger(), LOG_ERRORS);
-  return CALL(LiteRtCreateEnvironment, 1, &only_gpu, &environment) && CALL(LiteRtCreateAccelerator, &accelerator) &&
+  EACH(setting, settings) {
+    const Json *value = optional(setting, "value");
+    if (value && value->kind == JSON_STRING)
+      *option++ = (EnvironmentOption){int_at(setting, "tag"), {ANY_STRING, {.text = as_string(value)}}};
+    else
+      *option++ = (EnvironmentOption){int_at(setting, "tag"), {ANY_INT, {.number = int_at(setting, "value")}}};
+  }
+  if (optional(request, "vulkan")) offer_vulkan_driver(optional(request, "vulkan"));
+  bool created = !failure.stop && CALL(LiteRtCreateEnvironment, (int)settings->count, options, &environment);
+  free(options); /* LiteRT has copied them, and their texts */
+  return created && CALL(LiteRtCreateAccelerator, &accelerator) &&
          CALL(LiteRtSetAcceleratorGetName, accelerator, watcher_name) &&
          CALL(LiteRtSetAcceleratorGetVersion, accelerator, watcher_version) &&
          CALL(LiteRtSetAcceleratorGetHardwareSupport, accelerator, watcher_hardware) &&
-         CALL(LiteRtSetDelegateFunction, accelerator, wrap_watcher) &&
+         succeeded(first_abi ? first_set_delegate_function(accelerator, wrap_watcher, keep_wrapper)
+                             : LiteRtSetDelegateFunction(accelerator, wrap_watcher), "LiteRtSetDelegateFunction") &&
          CALL(LiteRtRegisterAccelerator, environment, accelerator, NULL, NULL);
 }
 
@@ -105,9 +174,11 @@ static bool attach(const char *identifier, const char *toml) {
 static bool compile(const Json *request, bool buffered_log) {
   Bytes file = bytes_at(request, "model");
   watcher = watch(NULL);
-  return CALL(LiteRtCreateModelFromBuffer, environment, file.data, file.size, &built.model) &&
-         CALL(LiteRtCreateOptions, &built.options) && CALL(LiteRtSetOptionsHardwareAccelerators, built.options, GPU | CPU) &&
-         attach("gpu_options", string_at(request, "gpu_options")) &&
+  int status = first_abi ? first_create_model(file.data, file.size, &built.model)
+                         : LiteRtCreateModelFromBuffer(environment, file.data, file.size, &built.model);
+  return succeeded(status, "LiteRtCreateModelFromBuffer") && CALL(LiteRtCreateOptions, &built.options) &&
+         CALL(LiteRtSetOptionsHardwareAccelerators, built.options, int_at(request, "hardware") | CPU) &&
+         attach(string_at(request, "options_name"), string_at(request, "options")) &&
          (!buffered_log || attach("runtime_options_string", "error_reporter_mode = 2\n")) &&
          CALL(LiteRtCreateCompiledModel, environment, built.model, built.options, &built.compiled);
 }
@@ -170,11 +241,20 @@ static char *take_log(void) {
   return LiteRtCompiledModelGetErrorMessages(built.compiled, &log) || !log ? allocate(1, 1) : log;
 }
 
+/* A GPU's accelerator leaves its device among the environment's options, which shows its kind. */
+static bool has_started(const Json *proof) {
+  void *options;
+  Any device;
+  if (!CALL(LiteRtGetEnvironmentOptions, environment, &options)) return false;
+  return !LiteRtGetEnvironmentOptionsValue(options, int_at(proof, "tag"), &device) ||
+         fail("unavailable", "%s", string_at(proof, "otherwise"));
+}
+
 static bool open_litert(const Json *request) {
-  const char *path = string_at(request, "library");
-  const Json *shim = optional(request, "shim");
-  if ((shim && !load_shim(shim)) || !import_all(open_library(path), path, IMPORTS)) return false;
-  if (!environment && !start_environment()) return false;
+  const Json *shim = optional(request, "shim"), *proof = optional(request, "proof");
+  statuses = optional(request, "statuses");
+  if (!statuses || statuses->kind != JSON_OBJECT) return fail("usage", "the statuses are missing");
+  if ((shim && !load_shim(shim)) || !load(request) || (!environment && !start_environment(request))) return false;
   if (!compile(request, true)) {
     put_string("failed_to", "apply");
     put_string("log", text_of(&failure.reason));
@@ -184,6 +264,7 @@ static bool open_litert(const Json *request) {
     failure.stop = NULL;
     return false;
   }
+  if (proof && !has_started(proof)) return false;
   if (boolean_at(request, "inlines")) { /* otherwise TFLite inlines composites only in the first run */
     size_t count = list_at(request, "outputs")->count;
     Layout *layouts = allocate(count, sizeof *layouts);
@@ -193,7 +274,7 @@ static bool open_litert(const Json *request) {
   char *log = take_log();
   put_string("log", log);
   free(log);
-  put_plans();
+  put_plans(optional(request, "labels") != NULL);
   return make_buffers(list_at(request, "inputs"), list_at(request, "outputs"));
 }
 
@@ -225,7 +306,7 @@ static bool invoke(void) {
                                       built.buffers + built.inputs);
   if (!status) return true;
   char *log = take_log();
-  fail("error", "LiteRtRunCompiledModel failed with %s: %s", LiteRtGetStatusString(status), *log ? log : "it gave no reason");
+  fail("error", "LiteRtRunCompiledModel failed with %s: %s", status_name(status), *log ? log : "it gave no reason");
   free(log);
   return false;
 }

@@ -2,7 +2,20 @@
 
 enum { BUILTIN_DELEGATE = 51, ALLOW_DYNAMIC_TENSORS = 1 };
 
-typedef struct { void *others[5]; void **builtin_data; } TfLiteNode;
+typedef struct { TfLiteIntArray *inputs, *outputs; void *others[3]; void **builtin_data; } TfLiteNode;
+/* What follows `name` is as in LiteRT 2. */
+typedef struct {
+  int type;
+  void *data, *dims;
+  int32_t params[2], allocation_type;
+  size_t bytes;
+  const char *allocation, *name;
+  void *delegate;
+  int buffer_handle;
+  bool flags[2];
+  int quantization_type;
+  void *others[3];
+} TfLiteTensor;
 typedef struct { void *functions[5]; int32_t builtin_code; } TfLiteRegistration;
 typedef int (*GetExecutionPlan)(TfLiteContext *, TfLiteIntArray **);
 typedef int (*GetNodeAndRegistration)(TfLiteContext *, int, TfLiteNode **, TfLiteRegistration **);
@@ -10,7 +23,8 @@ typedef int (*GetNodeAndRegistration)(TfLiteContext *, int, TfLiteNode **, TfLit
 struct TfLiteContext {
   size_t tensors_size;
   GetExecutionPlan get_plan;
-  void *others[5];
+  TfLiteTensor *tensors;
+  void *others[4];
   GetNodeAndRegistration get_node;
 };
 
@@ -107,13 +121,34 @@ static void put_nodes(const char *key, Buffer nodes) {
   put_close(']');
 }
 
-void put_plans(void) {
+/* Each node's builtin code and its first output's name. */
+static void put_labels(const Subgraph *subgraph, Buffer nodes) {
+  put_open("labels", '[');
+  for (size_t i = 0; i < nodes.size / sizeof(int); i++) {
+    TfLiteNode *node;
+    TfLiteRegistration *registration;
+    if (subgraph->get_node(subgraph->context, ((int *)nodes.data)[i], &node, &registration)) {
+      fail("error", "TFLite's GetNodeAndRegistration failed");
+      break;
+    }
+    int output = node->outputs->size ? node->outputs->data[0] : -1;
+    const char *name = output < 0 ? NULL : subgraph->context->tensors[output].name;
+    put_open(NULL, '[');
+    put_number(NULL, registration->builtin_code);
+    put_string(NULL, name ? name : "");
+    put_close(']');
+  }
+  put_close(']');
+}
+
+void put_plans(bool with_labels) {
   put_open("plans", '[');
   for (const Subgraph *subgraph = subgraphs; subgraph; subgraph = subgraph->next) {
     put_open(NULL, '{');
     put_nodes("on_cpu", subgraph->plan.on_cpu);
     put_nodes("delegated", subgraph->plan.delegated);
     put_number("partitions", (double)subgraph->plan.partitions);
+    if (with_labels) put_labels(subgraph, subgraph->plan.on_cpu);
     put_close('}');
   }
   put_close(']');

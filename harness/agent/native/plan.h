@@ -17,7 +17,7 @@ typedef struct TfLiteDelegate {
 TfLiteDelegate *watch(TfLiteDelegate *watched);
 
 /* Each subgraph's `Plan`, as the delegate left it. */
-void put_plans(void);
+void put_plans(bool with_labels);
 
 /* How many steps TFLite would run now, over all subgraphs. */
 size_t count_steps(bool delegated);

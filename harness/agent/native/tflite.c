@@ -77,7 +77,7 @@ static bool open_tflite(const Json *request) {
     put_string("failed_to", failed);
     return false;
   }
-  put_plans();
+  put_plans(false);
   put_word("any_delegated", count_steps(true) ? "true" : "false");
   steps_on_cpu = count_steps(false);
   take_news();

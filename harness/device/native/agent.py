@@ -19,8 +19,17 @@ from ...agent.protocol import Message, ProtocolError, field
 from ...status import Status
 from ..agent import Agent, Stopped
 from ..remote import Remote
-from .engines import ENGINES, Engine, OpenClEngine
+from .engines import Engine, OpenClEngine, TfLiteEngine
+from .litert import MlDriftEngine, NpuEngine, WebGpuEngine
 from .machine import NativeMachine
+
+ENGINES: dict[str, type[Engine]] = {
+    **dict.fromkeys(("cpu", "xnnpack", "gpu", "external", "nnapi"), TfLiteEngine),
+    "litert-gpu": MlDriftEngine,
+    "webgpu": WebGpuEngine,
+    "npu": NpuEngine,
+    "cl": OpenClEngine,
+}
 
 
 class NativeAgent(Agent):
@@ -28,7 +37,7 @@ class NativeAgent(Agent):
         super().__init__(timeout, remote)
         self.remote = remote
         self._resident: RunnerInfo | None = None
-        self._machine = NativeMachine(remote, self.request, self.restart)
+        self._machine = NativeMachine(remote, self.request, self.restart, lambda: self.stderr)
 
     def request(self, name: str, doing: str, **fields: object) -> Message:
         """Raises `UnavailableError` as a runner would, so that a backend can catch it."""

@@ -1,4 +1,4 @@
-"""The host's half of the native agent's three engines. Each raises the errors that a runner would."""
+"""The host's half of the native agent's engines. Each raises the errors that a runner would."""
 
 from __future__ import annotations
 
@@ -8,10 +8,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ....bindings import bionic
 from ....bindings.mediapipe_ops import VERSIONS
 from ....bindings.tflite import TYPE_CODES
-from ....bindings.wheels import litert_library
 from ....lowlevel.cl.cache import build_options
 from ....lowlevel.cl.compiler.plan import Plan, Port, Scratch
 from ....lowlevel.cl.context import CHANNEL_TYPES
@@ -25,16 +23,13 @@ from ....lowlevel.model.graph import NUMERIC_TYPES, Array
 from ....lowlevel.poison import poison_for
 from ....lowlevel.runners import RunnerInfo
 from ....lowlevel.runners.cl import options_of
-from ....lowlevel.runners.compiled import gpu_options
 from ....lowlevel.runners.gpu import cannot_start
 from ....lowlevel.runners.interpreted import OWN_DELEGATE, InterpretedRunner
-from ....lowlevel.runners.litert_gpu import LiteRtGpuRunner
 from ....lowlevel.runners.registry import runner_class
 from ....lowlevel.runners.spec import Spec
 from ....lowlevel.tflite import plan as tflite_plan
 from ....lowlevel.tflite.interpreter import refusal
 from ....lowlevel.tflite.log import summarize
-from ....lowlevel.tflite.ml_drift import TITLE
 from ...agent.protocol import Message, ProtocolError, field, typed
 from .machine import NativeMachine
 
@@ -80,7 +75,7 @@ class TfLiteEngine(Engine):
                 model, step, recipe.title if recipe else "TFLite", summarize([field(reply, "log", str)])
             )
         if recipe:
-            return RunnerInfo.delegated(device, "", _delegation(reply, model, recipe.title))
+            return RunnerInfo.delegated(device, "", delegation_in(reply, model, recipe.title))
         return RunnerInfo.whole(
             device, "", model, [OWN_DELEGATE] if field(reply, "any_delegated", bool) else []
         )
@@ -90,40 +85,6 @@ class TfLiteEngine(Engine):
         if "custom op" in log.lower() and (lacking := [name for name in custom if name in VERSIONS]):
             return UnavailableError(f"the native agent lacks MediaPipe's custom ops, such as {lacking[0]}")
         return (self.spec.name == "gpu" and cannot_start(log)) or refusal(step, who, log, list(custom))
-
-
-class LiteRtEngine(Engine):
-    def describe(self) -> str:
-        platform = self.machine.remote.platform
-        if platform.processor == "armv7" or not (platform.android or platform == bionic.LINUX):
-            raise UnavailableError(f"Google publishes no library with {TITLE} that runs on {platform}")
-        if platform.android and self.spec["as"]:
-            raise UnavailableError("a phone can't be presented as another: leave out as=, or --on")
-        device, presentation = LiteRtGpuRunner.presented(self.spec, self.machine)
-        if platform.android and (device.type != "gpu" or device != self.machine.cl_devices()[0]):
-            raise UnavailableError(f"on Android, {TITLE} takes the first OpenCL GPU, which {device} is not")
-        return presentation.device
-
-    def open(self, model: Model, time_on: Sequence[Array] | None) -> RunnerInfo:
-        remote, name, fields = self.machine.remote, self.describe(), model_fields(model, model.graph.outputs)
-        device, presentation = LiteRtGpuRunner.presented(self.spec, self.machine)
-        self.machine.show((device, presentation))
-        fields["inlines"] = any(op.name == tflite_plan.COMPOSITE for op in model.graph.ops)
-        if remote.platform.android:
-            fields["library"] = remote.push_made("litert", lambda: litert_library(remote.platform))
-        else:
-            shim = remote.push_made("shim", lambda: bionic.libraries()[0])
-            fields["library"] = remote.push_made("litert for glibc", lambda: bionic.libraries()[1])
-            fields["shim"] = {"library": shim, **presentation.for_shim(), **_named(device)}
-        reply = self._open(
-            "litert", time_on, gpu_options=gpu_options(self.spec, presentation.options), **fields
-        )
-        if "failed_to" in reply:
-            raise UnsupportedError(f"{TITLE} refused the model: {field(reply, 'log', str)}")
-        info = RunnerInfo.delegated(
-            name, "", _delegation(reply, model, TITLE), presentation.notes, device.software
-        )
-        return replace(info, toward_zero=device.toward_zero)
 
 
 class OpenClEngine(Engine):
@@ -147,7 +108,7 @@ class OpenClEngine(Engine):
         return replace(info, toward_zero=self._device.toward_zero)
 
     def _program(self, plan: Plan) -> Message:
-        return {**_named(self._device), "source": plan.source, "options": build_options(self._device)}
+        return {**naming(self._device), "source": plan.source, "options": build_options(self._device)}
 
     def _group_limits(self, plan: Plan, kernels: Sequence[str]) -> Sequence[int]:
         fields = {"kernels": kernels, **self._program(plan)}
@@ -182,19 +143,12 @@ class OpenClEngine(Engine):
         )
 
 
-ENGINES: dict[str, type[Engine]] = {
-    **dict.fromkeys(("cpu", "xnnpack", "gpu", "external", "nnapi"), TfLiteEngine),
-    "litert-gpu": LiteRtEngine,
-    "cl": OpenClEngine,
-}
-
-
-def _delegation(reply: Message, model: Model, who: str) -> tflite_plan.Delegation:
+def delegation_in(reply: Message, model: Model, who: str) -> tflite_plan.Delegation:
     plans = typed(reply, "plans", list[tflite_plan.ExecutionPlan])
     return tflite_plan.delegation_of(plans, model, who, field(reply, "log", str))
 
 
-def _named(device: ClDevice) -> Message:
+def naming(device: ClDevice) -> Message:
     return {"opencl": [device.library], "device": device.raw}
 
 

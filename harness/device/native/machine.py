@@ -13,7 +13,6 @@ from ....bindings.loader import Library
 from ....bindings.nnapi import Nnapi
 from ....bindings.opencl import OpenCL
 from ....bindings.tflite import TfLiteLibrary
-from ....bindings.wheels import litert_library
 from ....lowlevel.cl.context import CHANNEL_TYPES
 from ....lowlevel.cl.device import DEVICE_QUERIES, ClDevice, choose_among, device_from, ranked
 from ....lowlevel.errors import UnavailableError
@@ -23,8 +22,15 @@ from ..remote import Remote
 
 
 class NativeMachine(Machine):
-    def __init__(self, remote: Remote, request: Callable[..., Message], restart: Callable[[], None]) -> None:
+    def __init__(
+        self,
+        remote: Remote,
+        request: Callable[..., Message],
+        restart: Callable[[], None],
+        stderr: Callable[[], str],
+    ) -> None:
         self.remote, self.request, self._restart = remote, request, restart
+        self.stderr = stderr
         self.processor = remote.facts.cpu
         self.caches: str | None = None  # where they go while a cold start is measured
         self.tries_many_groups = False
@@ -33,7 +39,7 @@ class NativeMachine(Machine):
     def tflite(self) -> str:
         """The path of the user's own TFLite, or else of Google's."""
         own = self.remote.placed_libraries().get("tflite")
-        return own or self.remote.push_made("litert", lambda: litert_library(self.remote.platform))
+        return own or self.remote.pinned_litert().library
 
     def library(self, api: type[Library], function: str, path: str | None = None) -> str:
         if api is Nnapi and "tflite" not in self.remote.libraries:
@@ -73,7 +79,7 @@ class NativeMachine(Machine):
             self._restart()
 
     def show(self, device: object) -> None:
-        """The accelerator asks about its device once in a process, so another needs a new process."""
+        """A process has one LiteRT, which asks about its device once. Another needs a new process."""
         if self._shown not in (None, device):
             self._restart()
         self._shown = device

@@ -205,7 +205,7 @@ def test_an_aar_gives_the_library_of_the_devices_abi_that_has_the_entry_point(tm
         return libraries.read_library(path, "TfLiteInterpreterCreate", Platform(processor, android), "it")
 
     assert read("x86_64", True) == ("libtensorflowlite_jni.so", wanted)
-    with pytest.raises(UsageError, match="no library in jni/armeabi-v7a"):
+    with pytest.raises(UsageError, match="no jni/armeabi-v7a, only arm64-v8a, x86_64"):
         read("armv7", True)
     with pytest.raises(UsageError, match="for Android"):
         read("x86_64", False)
