@@ -13,16 +13,16 @@ from macholib.SymbolTable import SymbolTable
 
 from liteprobe.bindings import system
 from liteprobe.bindings.files import cached_file
-from liteprobe.bindings.litert import LiteRt
+from liteprobe.bindings.litert import ABIS, LiteRt
 from liteprobe.bindings.tflite import TfLite
 from liteprobe.bindings.wheels import fetched_wheel
 from liteprobe.bindings.xnnpack import Xnnpack
 
 ROOT = Path(__file__).parent.parent
-FOR_A_DEVICE = {"ziglang", "pip", "psutil", "pyelftools"}
+FOR_A_DEVICE = {"ziglang", "unearth", "psutil", "pyelftools"}
 MAC_WHEEL = (
     "litert-lm-api==0.18.1",
-    ("--platform", "macosx_12_0_arm64"),
+    "macosx_12_0_arm64",
     "e599ccc4943b1b1c8a49b1de9e524fa2dac4ae23ddf166f42d79a48b3a4b55cb",
 )
 
@@ -63,7 +63,8 @@ def test_the_macs_library_exports_every_bound_symbol(monkeypatch):
     exported = {name.decode()[1:] for _, name in SymbolTable(library).extdefsyms}
     bound = {function.symbol for api in (TfLite, Xnnpack, LiteRt) for function in api._declared().values()}
     assert len(bound) > 50
-    assert bound - exported == set()
+    assert bound - exported == {"LiteRtGetRuntimeAbiVersion"}  # which is asked only of those that have it
+    assert [abi.is_first for abi in ABIS if exported >= {*abi.has} and not exported & {*abi.lacks}] == [False]
 
 
 @pytest.mark.parametrize(

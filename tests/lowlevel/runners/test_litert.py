@@ -33,7 +33,7 @@ def test_the_librarys_pages_are_protected():
     with open_runner(models.add(), "litert-gpu") as runner:
         np.testing.assert_array_equal(runner.infer([A, B])[0], A + B)
     maps = Path("/proc/self/maps").read_text().splitlines()
-    assert {line.split()[1] for line in maps if "liblitert-android" in line} - {"---p"} == {
+    assert {line.split()[1] for line in maps if "/built/x86_64-android" in line} - {"---p"} == {
         "r-xp",
         "r--p",
         "rw-p",
@@ -42,7 +42,9 @@ def test_the_librarys_pages_are_protected():
 
 def test_an_import_that_is_not_supplied_aborts_with_its_name():
     code = "import ctypes, sys; ctypes.CDLL(sys.argv[1]).bionic_strtold()"
-    done = subprocess.run([sys.executable, "-c", code, bionic.libraries()[0]], capture_output=True, text=True)
+    done = subprocess.run(
+        [sys.executable, "-c", code, bionic.adapted(None)[0]], capture_output=True, text=True
+    )
     assert (done.returncode, "called strtold" in done.stderr) == (-6, True)
 
 
