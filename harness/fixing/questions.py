@@ -9,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from ...lowlevel.errors import UnsupportedError, UsageError
-from ...lowlevel.model import Graph, GraphEditor, Model, ops
+from ...lowlevel.model import Graph, GraphEditor, Model, Value, ops
 from ...lowlevel.model.calls import with_callees
 from ...lowlevel.model.edit import Node
 from ...lowlevel.model.graph import Array
@@ -17,7 +17,7 @@ from ..inputs.generate import Recipe, generate
 from ..oracle.band import fixed_band
 from ..parity.borders import with_float_borders
 from ..reference.evaluator import Evaluator
-from ..reference.numbers import step_of, to_real
+from ..reference.numbers import step_of, to_real, to_stored
 from ..reference.ops.products import is_dynamic_range
 from ..rewrite.rescale import FP16_END, finite_peak
 from ..rewrite.scope import Scope
@@ -36,6 +36,7 @@ class Question:
     graph: Graph
     position: int
     graphs: Sequence[Graph]
+    operands: Sequence[Value]  # for which the graph's inputs stand
 
     @classmethod
     def about(cls, node: Node, scope: Scope, float_borders: bool = True) -> Question:
@@ -50,7 +51,7 @@ class Question:
         if float_borders:
             position += sum(bool(step_of(x)) for x in edit.inputs)
             graph = with_float_borders(graph)
-        return cls(scope.likeness(node), node, graph, position, scope.graphs)
+        return cls(scope.likeness(node), node, graph, position, scope.graphs, edit.inputs)
 
     def is_left(self, cpu_ops: Collection[int] | None, start: int) -> bool:
         """Whether the op, or one that it needs, is on the CPU, where this graph's ops begin at `start`."""
@@ -71,11 +72,13 @@ class Question:
             return None
 
     def _sample(self, number: int) -> list[Array]:
-        """Numbers that fp16 holds, so that no precision moves them across a jump. One sample has ties."""
+        """Numbers that fp16 or the operand's steps hold, so that rounding moves none. One sample has ties."""
         chooses = self.node.name in _CHOOSERS or ops.has(self.node.op, ops.Trait.COMPARES)
         arrays = generate(self._model, Recipe(0, number))
-        for at, array in enumerate(arrays):
-            if array.dtype == np.float32 and np.abs(array).max(initial=0) < 1e4:
+        for at, (array, operand) in enumerate(zip(arrays, self.operands, strict=True)):
+            if array.dtype == np.float32 and step_of(operand):
+                arrays[at] = np.asarray(to_real(operand, to_stored(operand, array)), np.float32)
+            elif array.dtype == np.float32 and np.abs(array).max(initial=0) < 1e4:
                 coarse = np.round(array * 2) / 2 if chooses and number else array
                 arrays[at] = np.asarray(coarse.astype(np.float16).astype(np.float32))
         return arrays

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection
 from dataclasses import replace
 
-from ...lowlevel.model import GraphEditor, Value, ops
+from ...lowlevel.model import GraphEditor, Op, Value, ops
 from ...lowlevel.model.edit import Node
 from .patch import is_quantized
 from .rule import Rewrite
-from .rules.quantization import LATE_VERSIONS
+from .rules.quantization import LATE_VERSIONS, in_floats
 from .scope import only_computes
 from .search import Search
 from .troubles import Harm, Step, Trouble
@@ -70,6 +70,25 @@ def float_borders(search: Search, on_cpu: Collection[Node], trouble: Trouble) ->
             convert(node, "QUANTIZE", real, y, late=True)
     edit.nodes = nodes
     search.tidy()
+    left = {node.op for node in on_cpu} | scope.on_cpu
+    search.apply(in_floats, _across_partitions(search, left), trouble)
+
+
+def _across_partitions(search: Search, left: Collection[Op]) -> list[Node]:
+    """The delegate's ops that read an 8-bit tensor from an earlier partition, which may run on the CPU.
+
+    TFLite puts each op in the first partition in which its operands are ready. So a DEQUANTIZE joins the op
+    whose result it reads, and a reader that works in floats gets floats across the border.
+    """
+    stages: dict[Value, int] = {}  # the CPU's are even, and the delegate's odd
+    readers = []
+    for node in search.working_nodes():
+        stage, is_delegated = max((stages.get(x, 0) for x in node.operands), default=0), node.op not in left
+        stage += stage % 2 != is_delegated
+        stages.update(dict.fromkeys(node.outputs, stage))
+        if is_delegated and any(is_8_bit(x) and stages.get(x, stage) != stage for x in node.operands):
+            readers.append(node)
+    return readers
 
 
 def cpu_at_the_ends(search: Search, on_cpu: Collection[Node], backend: str) -> None:

@@ -12,7 +12,7 @@ from liteprobe.harness.rewrite import search
 from liteprobe.harness.rewrite.rule import rewrites
 from liteprobe.lowlevel import open_runner
 from liteprobe.lowlevel.errors import UsageError
-from liteprobe.lowlevel.model import GraphBuilder, Model, Value
+from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, Value
 from liteprobe.lowlevel.model.contents import Contents, Signature
 from tests import models
 from tests.conftest import TESTS
@@ -77,6 +77,18 @@ def test_the_inner_ops_of_an_int8_model_reach_litert_gpu_through_float_borders(t
     assert (result.before.status, result.status) == ("fail", "pass")
     assert [left.op for left in result.fallback.cpu_ops] == ["DEQUANTIZE", "QUANTIZE"]
     assert interface(Model.load(out)) == interface(source)
+
+
+def test_no_8_bit_tensor_goes_round_an_op_that_stays_on_the_cpu(monkeypatch, tmp_path):
+    monkeypatch.setattr(search, "RULES", ())
+    b, grid = GraphBuilder(), {"dtype": "int8", "quantization": Quantization((1 / 32,), (0,))}
+    x, y = (b.input(models.SHAPE, **grid) for _ in "xy")
+    skipping = b.op("ADD", b.op("MUL", b.op("ADD", x, y, **grid), y, **grid), x, **grid)
+    refused = b.op("RELU_0_TO_1", b.op("DEQUANTIZE", b.op("MUL", skipping, y, **grid)))
+    source = b.model(b.op("ADD", b.op("QUANTIZE", refused, **grid), skipping, **grid))
+    [result] = fix(source, "litert-gpu", tmp_path / "out.tflite").results
+    assert (result.before.status, result.status) == ("fail", "pass")
+    assert [left.op for left in result.fallback.cpu_ops].count("MUL") == 0
 
 
 def test_a_model_that_needs_nothing_is_copied(tmp_path):
