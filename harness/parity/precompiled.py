@@ -14,10 +14,11 @@ from ..inputs.subjects import InputOptions, Subject, load_subject, load_subjects
 from ..result import Result
 from ..status import Status
 
-# By the custom op that a vendor's compiler leaves: what it is for, and the plugin that runs it.
+# By the custom op that a vendor's compiler leaves: what it is for, and the backend that runs it.
 _COMPILED_FOR = {
-    "edgetpu-custom-op": ("Coral's Edge TPU", "libedgetpu.so.1"),
-    "ethos-u": ("Arm's Ethos-U", "libethosu_delegate.so"),
+    "edgetpu-custom-op": ("Coral's Edge TPU", "external:lib=libedgetpu.so.1"),
+    "ethos-u": ("Arm's Ethos-U", "external:lib=libethosu_delegate.so"),
+    "DISPATCH_OP": ("an NPU, by LiteRT", "npu:vendor=NAME"),
 }
 
 
@@ -27,12 +28,12 @@ def naming_precompiled(result: Result, model: Model) -> Result:
     if compiled is None or result.status not in (Status.UNSUPPORTED, Status.INCONCLUSIVE):
         return result
     chip, plugin = _COMPILED_FOR[compiled]
-    is_plugin = Backend(result.backend).name == "external"
+    is_plugin = Backend(result.backend).name == Backend(plugin).name
     own_words = f": {result.reason}" if is_plugin else ""
     result = replace(
         result, reason=f"the model is precompiled for {chip}{own_words}", log=None, rewrite=None, graph=None
     )
-    spec = result.backend if is_plugin else f"external:lib={plugin}"
+    spec = result.backend if is_plugin else plugin
     command = ["liteprobe", "check", model.name, "--reference", "SOURCE.tflite", "-b", spec]
     return result.noting(f"to check it against the model that it was compiled from: {join_command(command)}")
 

@@ -95,7 +95,9 @@ def write(out: str | os.PathLike[str], part: Part, result: Result, trials: Trial
             write_atomically(folder / f"{kind}_{position}.bin", array.tobytes())
     if script := _script(trials.spec, model):
         write_atomically(folder / "repeat.py", script.encode())
-    report = Report([replace(result, model="model.tflite")], environment=trials.agent.device.environment)
+    device = trials.agent.device
+    named = replace(result, model="model.tflite", runtime=device.runtime_name(result.backend))
+    report = Report([named], environment=device.environment)
     write_atomically(folder / "report.json", json.dumps(report.to_json(), indent=1).encode())
     return str(folder / "model.tflite")
 
@@ -110,7 +112,11 @@ def _script(backend: Backend, model: Model) -> str | None:
     """None where Google's Python package can't run the backend, or the model."""
     if not backend.traits.in_googles_package or any(op.custom is not None for op in model.graph.ops):
         return None
+    if "lib" in backend.pairs:
+        return None
     text = resources.files(__package__).joinpath("standalone.py").read_text("utf-8")
+    if release := backend.pairs.get("release"):
+        text = text.replace("pip install ai-edge-litert", f"pip install ai-edge-litert=={release}")
     text = text.replace('BACKEND = "cpu"', f'BACKEND = "{backend.name}"')
     return text.replace("FP32 = True", f"FP32 = {backend.pairs.get('precision') != 'fp16'}")
 

@@ -13,12 +13,13 @@ from rich.table import Table
 from ...bindings.system import join_command
 from ...lowlevel.words import shortened
 from ..backends import Backend
+from ..device.runtimes import names_litert
 from ..result import EXPECTED, Report, Result
 from ..status import FAILURES, WRONG_NUMBERS, Blame, Status
 from ..text import number
 from ..verdict.output import OutputResult
 from . import overview, wording
-from .terminal import indented, make_table, plain, show_ending, show_fallback, status_text
+from .terminal import indented, make_table, plain, show_ending, show_fallback, show_upgrades, status_text
 from .wording import proof
 
 _MOST_FILES, _MOST_OUTPUTS = 3, 5  # without -v
@@ -73,6 +74,7 @@ def show_report(
     _show_hints(console, results, verbose)
     if results:
         console.print("", _matrix(results, names))
+    show_upgrades(console, report)
     if advice := _fix_command(results, data_flags):
         console.print(plain(advice), soft_wrap=True)
     show_ending(console, report)
@@ -105,7 +107,8 @@ def _show_devices(console: Console, results: Sequence[Result]) -> None:
     devices: dict[str, dict[str, None]] = {}
     for result in results:
         if result.device:
-            devices.setdefault(f"{result.device}, in {result.precision}", {})[result.column] = None
+            runtime = f", with {result.runtime}" if names_litert(result.backend) else ""
+            devices.setdefault(f"{result.device}, in {result.precision}{runtime}", {})[result.column] = None
     for device, backends in devices.items():
         console.print(plain(f"{', '.join(backends)} ran on {device}", "dim"), soft_wrap=True)
 

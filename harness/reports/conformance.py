@@ -10,7 +10,7 @@ from rich.text import Text
 from ..result import Report
 from ..text import printable
 from .matrix import KINDS, MARKS, Support, failure_groups, is_case, support_matrix
-from .terminal import indented, make_table, plain, show_ending, status_text
+from .terminal import indented, make_table, plain, show_ending, show_upgrades, status_text
 
 _STYLES = {"right": "green", "wrong": "bold red", "refused": "yellow", "unproven": "yellow"}
 
@@ -39,6 +39,7 @@ def show_conformance(console: Console, report: Report) -> None:
         console.print(table, "")
     for backend, device in report.environment["devices"].items():
         console.print(plain(f"{backend}: {device}", "dim"))
+    show_upgrades(console, report)
     show_ending(console, report)
 
 

@@ -53,4 +53,8 @@ def _add(parent: ElementTree.Element, tag: str, **attributes: object) -> Element
 
 def _details(result: Result) -> str:
     outputs = (f"{output.name}: {output.status} {output.reason}" for output in result.outputs)
-    return printable("\n".join([result.reason, f"device: {result.device}", *outputs, *result.notes]))
+    return printable(
+        "\n".join(
+            [result.reason, f"device: {result.device}", f"runtime: {result.runtime}", *outputs, *result.notes]
+        )
+    )

@@ -5,7 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator, Sequence
 
-from ..result import Report, Result
+from ..baseline.upgrades import upgrades
+from ..result import Change, Report, Result
 from ..status import FAILURES, Status
 from ..text import printable
 from . import wording
@@ -23,12 +24,19 @@ def markdown(report: Report) -> str:
     return "\n\n".join([*parts, SUMMARY_END])
 
 
+def _changes(changes: Sequence[Change]) -> str:
+    ordered = sorted(changes, key=lambda change: not change.regression)
+    rows = [("worse" if c.regression else "changed", c.model, c.column, c.description) for c in ordered]
+    return _table(("change", "model", "backend", "what"), rows) if rows else "None."
+
+
 def _sections(report: Report) -> Iterator[str]:
     if report.changes is not None:
-        changes = sorted(report.changes, key=lambda change: not change.regression)
         yield "### Changes against the baseline"
-        rows = [("worse" if c.regression else "changed", c.model, c.column, c.description) for c in changes]
-        yield _table(("change", "model", "backend", "what"), rows) if rows else "None."
+        yield _changes(report.changes)
+    for upgrade in upgrades(report.results):
+        yield f"### {_text(upgrade.summary)}"
+        yield _changes(upgrade.changes)
     yield from map(_text, report.notes)
     models = [result for result in report.results if not is_case(result)]
     if models:

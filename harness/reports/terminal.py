@@ -23,6 +23,7 @@ from rich.progress import (
 from rich.table import Table
 from rich.text import Text
 
+from ..baseline.upgrades import upgrades
 from ..result import Change, LeftOp, Report, Result
 from ..status import FAILURES, Status
 from ..text import printable
@@ -146,12 +147,22 @@ def show_ending(console: Console, report: Report) -> None:
     console.print(plain(report.summary(), "bold green" if report.ok else "bold red"))
 
 
+def show_upgrades(console: Console, report: Report) -> None:
+    for upgrade in upgrades(report.results):
+        _list_changes(console, upgrade.changes)
+        console.print(plain(upgrade.summary), soft_wrap=True)
+
+
 def show_changes(console: Console, changes: Sequence[Change], against: str) -> None:
+    _list_changes(console, changes)
+    worse = sum(change.regression for change in changes)
+    console.print(f"Against {against}: {worse} worse, {len(changes) - worse} otherwise changed.")
+
+
+def _list_changes(console: Console, changes: Sequence[Change]) -> None:
     for change in sorted(changes, key=lambda change: change.regression):
         text = f"{change.model} on {change.column}: {change.description}"
         console.print(plain(text, "red" if change.regression else "yellow"), soft_wrap=True)
-    worse = sum(change.regression for change in changes)
-    console.print(f"Against {against}: {worse} worse, {len(changes) - worse} otherwise changed.")
 
 
 def show_fallback(console: Console, result: Result, verbose: bool = False) -> None:

@@ -21,6 +21,7 @@ from .log import summarize
 from .plan import COMPOSITE, Delegation, ExecutionPlan
 
 DISPATCH_OP = "DISPATCH_OP"  # the custom op that stands for a compiled part
+_Place = tuple[int, int]  # a subgraph, and an op of it
 _INTEL_DEVICES = ("cpu", "gpu", "npu")  # LiteRtIntelOpenVinoGraphBackend
 
 
@@ -121,12 +122,14 @@ def dispatched(plans: Sequence[ExecutionPlan], model: Model, who: str, log: str)
     """
     graphs, partitions = model.graphs, sum(plan.partitions for plan in plans)
     places = [(number, index) for number, graph in enumerate(graphs) for index in range(len(graph.ops))]
-    by_label: dict[object, set[tuple[int, int]]] = {}
+    by_label: dict[object, set[_Place]] = {}
     for number, index in places:
         code, name = _label(graphs[number].ops[index], model, number)
         for key in ((code, name), name, code):
             by_label.setdefault(key, set()).add((number, index))
     left = {(number, index) for number, index in places if graphs[number].is_kept_from_delegates}
+    # LiteRT drops such an op as dead, so its absence proves nothing.
+    left |= {(number, index) for number, index in places if not graphs[number].ops[index].outputs}
     for code, name in {label for plan in plans for label in plan.labels} if partitions else ():
         # The last op of a composite that was inlined writes the composite's output.
         if not (found := by_label.get((code, name)) or by_label.get(name or code) or by_label.get(code)):
@@ -147,21 +150,16 @@ def _label(op: Op, model: Model, number: int) -> tuple[int, str]:
     return code, "".join(model.graphs[number].values[output].name for output in op.outputs[:1])
 
 
-def _with_composites(model: Model, left: set[tuple[int, int]]) -> set[tuple[int, int]]:
-    """A composite is left if any of its decomposition is. If only its output shows so, all of that counts."""
-    found = set(left)
-    for _ in model.graphs:  # once for each possible depth
-        for number, graph in enumerate(model.graphs):
-            for index, op in enumerate(graph.ops):
-                for callee in ops.callees(op) if op.name == COMPOSITE else ():
-                    inner = {(callee, each) for each in range(len(model.graphs[callee].ops))}
-                    if (number, index) in left:
-                        found |= inner
-                    if inner & found:
-                        found.add((number, index))
-        if found == left:
-            break
-        left = left | {place for place in found if place[0]}
+def _with_composites(model: Model, left: set[_Place], number: int = 0) -> set[_Place]:
+    """A composite is left if any of its decomposition is. If its own output shows so, all of that counts."""
+    found = set[_Place]()
+    for index, op in enumerate(model.graphs[number].ops):
+        for callee in ops.callees(op):
+            inner = {(callee, each) for each in range(len(model.graphs[callee].ops))}
+            whole = inner if op.name == COMPOSITE and (number, index) in left else set()
+            found |= whole | _with_composites(model, left | whole, callee)
+            if op.name == COMPOSITE and inner & (left | found):
+                found.add((number, index))
     return found
 
 
