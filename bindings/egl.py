@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from ctypes import POINTER, c_char_p, c_int32, c_uint, c_uint64, c_void_p
 
-from . import system
 from .loader import Function, Library
 
 EGLBoolean = EGLenum = c_uint
@@ -60,9 +59,8 @@ ERROR_NAMES = {
 
 class Egl(Library):
     title = "EGL"
-    cure = system.only_on_linux(
-        "install the GPU's driver, or Mesa (apt install libegl1 libgles2 libegl-mesa0 libgl1-mesa-dri)"
-    )
+    linux_only = True
+    cure = "install the GPU's driver, or Mesa (apt install libegl1 libgles2 libegl-mesa0 libgl1-mesa-dri)"
     sonames = ("libEGL.so.1", "libEGL.so")
 
     eglGetError = Function(EGLint)

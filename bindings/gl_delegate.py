@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from ctypes import POINTER, Structure, c_int, c_int32, c_uint, c_void_p
 
-from . import system
 from .loader import Function, Library
 from .tflite import TfLiteStatus
 
@@ -26,7 +25,8 @@ class TfLiteGpuDelegateOptions(Structure):
 
 class GlDelegateLibrary(Library):
     title = "the GL delegate"
-    cure = system.only_on_linux(
+    linux_only = True
+    cure = (
         "apt install libegl1 libgles2 and pip install mediapipe==0.10.35 (1.0.1 on aarch64), "
         "or name your own build with --gl-delegate-lib"
     )

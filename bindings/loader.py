@@ -51,6 +51,7 @@ class Library:
     variable: ClassVar[str] = ""
     packaged: ClassVar[str] = ""  # "package/file.so", inside an installed wheel
     sonames: ClassVar[Sequence[str]] = ()
+    linux_only: ClassVar[bool] = False  # unless the user has a build of their own
 
     def __init__(self, path: str | None = None) -> None:
         self._chosen = path
@@ -117,6 +118,8 @@ class Library:
 
     @cached_property
     def _dll(self) -> ctypes.CDLL:
+        if self.linux_only and not (system.LINUX or self._chosen):
+            raise UnavailableError(f"{system.NAME} lacks {self.title}: name a Linux machine with --on")
         problems = []
         for candidate in self._candidates():
             try:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from ctypes import c_void_p
 
-from . import system
 from .gl_delegate import GlDelegateLibrary
 from .loader import Function, Library
 
@@ -28,9 +27,8 @@ VERSIONS = {
 
 class MediaPipeOps(Library):
     title = "MediaPipe's custom ops"
-    cure = system.only_on_linux(
-        "apt install libegl1 libgles2 and pip install mediapipe==0.10.35 (1.0.1 on aarch64)"
-    )
+    linux_only = True
+    cure = "apt install libegl1 libgles2 and pip install mediapipe==0.10.35 (1.0.1 on aarch64)"
     packaged = GlDelegateLibrary.packaged
 
     Convolution2DTransposeBias = _register("RegisterConvolution2DTransposeBias")

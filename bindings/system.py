@@ -32,11 +32,6 @@ NAME = by_system(linux="Linux", macos="macOS", windows="Windows")
 LINUX, WINDOWS = NAME == "Linux", NAME == "Windows"
 
 
-def only_on_linux(cure: str) -> str:
-    """The cure for the lack of something that the other systems never have."""
-    return cure if LINUX else f"{NAME} has none, so run this with --on, on a Linux machine"
-
-
 # Libraries
 
 _RTLD_DI_LINKMAP = 2
