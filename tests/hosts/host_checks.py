@@ -188,23 +188,17 @@ def test_adb_says_why_it_refuses(phone, adb_server):
     assert b"device not found" in done.stderr
 
 
-def test_what_is_stored_is_the_same_bytes_as_on_the_device(phone, wrong):
+def test_what_is_stored_is_the_same_bytes_as_on_the_device(phone):
     """The golden's model only adds. A long sum's last bit is the BLAS library's, and so the processor's."""
     builder = GraphBuilder()
-    exact = builder.model(builder.op("ADD", builder.input((1, 8)), builder.input((1, 8)))).data
-    files = {"m/exact.tflite": exact, "m/deep/Wrong.tflite": wrong.read_bytes()}
+    total = builder.op("ADD", builder.input((1, 8)), builder.input((1, 8)))
+    partly_delegated = builder.model(builder.op("CUMSUM", total, builder.constant(1, "int32")))
+    files = {"m/exact.tflite": builder.model(total).data, "m/deep/Partly.tflite": partly_delegated.data}
+    sweep = ["conform", "--suite=ops", "--filter=CUMSUM/float"]
     commands = [
         ["record", "m/exact.tflite", "-o", "golden.npz"],
-        ["check", "m", "-bcpu", "--baseline", "m/known.txt", "--update-baseline"],
-        [
-            "conform",
-            "--suite=ops",
-            "-bcpu",
-            "--filter",
-            WRONG_ON_CPU,
-            "--baseline=ops.txt",
-            "--update-baseline",
-        ],
+        ["check", "m", "-bxnnpack", "--baseline=m/known.txt", "--update-baseline"],
+        [*sweep, "--filter=ops/NEG/float/rank1", "-bxnnpack", "--baseline=ops.txt", "--update-baseline"],
     ]
     remote, stored = Remote(phone), ["golden.npz", "m/known.txt", "ops.txt"]
     remote.prepare([])
@@ -222,7 +216,8 @@ def test_what_is_stored_is_the_same_bytes_as_on_the_device(phone, wrong):
     theirs = remote.store.shell(" && ".join(script), "testing").output.split()
     ours = {name: hashlib.sha256(Path(name).read_bytes()).hexdigest() for name in ["ids", *stored]}
     assert ours == dict(zip(ours, theirs[::2], strict=True))
-    assert " deep/Wrong.tflite " in Path("m/known.txt").read_text("utf-8")
+    assert "ops/CUMSUM/float/" in Path("ops.txt").read_text("utf-8")
+    assert " deep/Partly.tflite " in Path("m/known.txt").read_text("utf-8")
 
 
 def test_a_refusal_keeps_tflites_words():
