@@ -23,6 +23,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+from . import system
 from .errors import UnavailableError
 from .loader import Function
 from .tflite import TfLiteLibrary
@@ -47,6 +48,7 @@ kLiteRtEnvOptionTagCompilerPluginLibraryDir = 0
 kLiteRtEnvOptionTagDispatchLibraryDir = 1
 kLiteRtEnvOptionTagOpenClContext = 4
 kLiteRtEnvOptionTagWebGpuDevice = 8
+kLiteRtEnvOptionTagMetalDevice = 10
 kLiteRtEnvOptionTagRuntimeLibraryDir = 22
 kLiteRtEnvOptionTagAutoRegisterAccelerators = 24
 kLiteRtEnvOptionTagMinLoggerSeverity = 25
@@ -171,6 +173,7 @@ class LiteRt(TfLiteLibrary):
 
     title = "LiteRT"
     cure = "pip install litert-lm-api==0.18.1, or name another LiteRT with release= or lib="
+    needs = system.by_system(linux="", macos="", windows=", such as Microsoft's Visual C++ Redistributable")
     variable = ""
     sonames = ()
 

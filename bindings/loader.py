@@ -48,6 +48,7 @@ class Library:
 
     title: ClassVar[str] = "the library"
     cure: ClassVar[str] = "check the path"
+    needs: ClassVar[str] = ""  # an example of its own dependencies
     variable: ClassVar[str] = ""
     packaged: ClassVar[str] = ""  # "package/file.so", inside an installed wheel
     sonames: ClassVar[Sequence[str]] = ()
@@ -127,7 +128,7 @@ class Library:
             except OSError as error:
                 problems.append(str(error))
         problem = problems[0] if problems else "it is not installed"
-        cure = "check the path and the library's own dependencies" if self._chosen else self.cure
+        cure = f"check the path and the library's own dependencies{self.needs}" if self._chosen else self.cure
         raise UnavailableError(f"can't load {self.title} ({problem}): {cure}")
 
     @cached_property

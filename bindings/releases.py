@@ -66,6 +66,8 @@ def release_wheel(release: str, platform: Platform) -> Path:
         raise UnavailableError(
             f"{PACKAGE} has no wheel for {platform}: name your own LiteRT with lib=, such as an .aar or .apk"
         )
+    if platform.system == "windows" and numbers_of(release) < (2, 2):  # MSVC laid LiteRtLayout out otherwise
+        raise UnavailableError(f"on Windows, the oldest {PACKAGE} that liteprobe can call is 2.2.0")
     tag = SYSTEMS[str(platform)][0]
     sha256 = _HASHES.get((release, tag))
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import importlib.util
 import os
 import re
 from collections.abc import Callable, Mapping
@@ -59,6 +60,14 @@ def pinned(platform: Platform) -> Runtime:
     """For another machine than this one, where it is installed."""
     path = str(litert_library(platform))
     return Runtime(f"{PINNED} {PINNED_RELEASE}", path, platform, (path,))
+
+
+def installed() -> Runtime:
+    """That of the installed package, for a system on which the pinned library lacks the accelerator."""
+    package = importlib.util.find_spec("ai_edge_litert")
+    if not (package and package.submodule_search_locations):
+        raise UnavailableError(f"LiteRT is missing: pip install {PACKAGE} (Google has none for Intel Macs)")
+    return own(package.submodule_search_locations[0], (Platform.here(),))
 
 
 def released(release: str, platform: Platform, vendor: Vendor | None = None) -> Runtime:

@@ -29,7 +29,7 @@ def by_system(*, linux: _T, macos: _T, windows: _T) -> _T:
 
 
 NAME = by_system(linux="Linux", macos="macOS", windows="Windows")
-LINUX, WINDOWS = NAME == "Linux", NAME == "Windows"
+LINUX, MACOS, WINDOWS = NAME == "Linux", NAME == "macOS", NAME == "Windows"
 
 
 # Libraries

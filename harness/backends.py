@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from ..bindings import system
 from ..lowlevel.runners.registry import parse_spec
 from ..lowlevel.runners.spec import split
 from .inputs.subjects import require_type
@@ -30,6 +31,7 @@ _TRAITS = {
     "gl": BackendTraits(on_android=False),
     "cl": BackendTraits(uses_tflite=False),
     "webgpu": BackendTraits(in_googles_package=True, on_android=False),
+    "metal": BackendTraits(on_android=False),
     "gpu": BackendTraits(is_rare=True),
     "nnapi": BackendTraits(is_rare=True),
 }
@@ -43,7 +45,8 @@ class Backend(str):
         self.traits = _TRAITS.get(self.name, BackendTraits())
 
 
-USUAL = tuple(map(Backend, ("cpu", "xnnpack", "gl", "gl:io=ssbo", "cl", "webgpu", "tflite-runtime")))
+_ON_GPUS = ("gl", "gl:io=ssbo", "cl", "webgpu", *["metal"] * system.MACOS)
+USUAL = tuple(map(Backend, ("cpu", "xnnpack", *_ON_GPUS, "tflite-runtime")))
 RARE = tuple(Backend(name) for name, traits in _TRAITS.items() if traits.is_rare)
 ACCELERATED = tuple(backend for backend in USUAL if not backend.traits.is_tflite_alone)
 SWEPT = tuple(backend for backend in ACCELERATED if not backend.pairs)

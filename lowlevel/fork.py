@@ -45,3 +45,4 @@ class Driver:
 
 
 GL, OPENCL, WEBGPU, NPU = Driver("GL"), Driver("OpenCL"), Driver("WebGPU"), Driver("NPU")
+METAL = Driver("Metal")

@@ -14,9 +14,13 @@ from macholib.SymbolTable import SymbolTable
 from liteprobe.bindings import system
 from liteprobe.bindings.files import cached_file
 from liteprobe.bindings.litert import ABIS, LiteRt
+from liteprobe.bindings.platforms import Platform
+from liteprobe.bindings.runtime import released
 from liteprobe.bindings.tflite import TfLite
 from liteprobe.bindings.wheels import fetched_wheel
 from liteprobe.bindings.xnnpack import Xnnpack
+from liteprobe.lowlevel import UnavailableError, open_runner
+from tests import models
 
 ROOT = Path(__file__).parent.parent
 FOR_A_DEVICE = {"ziglang", "unearth", "psutil", "pyelftools"}
@@ -48,23 +52,35 @@ def test_the_dependencies_resolve_for_apple_silicon():
     assert googles_packages_for("aarch64-apple-darwin", "3.14") == {"litert-lm-api", "ai-edge-litert"}
 
 
-def test_the_macs_library_exports_every_bound_symbol(monkeypatch):
+def exports_of(path):
+    return {name.decode()[1:] for _, name in SymbolTable(MachO(str(path))).extdefsyms}
+
+
+def test_the_macs_library_exports_every_bound_symbol(monkeypatch, tmp_path):
     monkeypatch.setattr(sys, "platform", "darwin")
     member = f"litert_lm/{system.library_name('litert-lm')}"
     monkeypatch.undo()
 
-    def fetch():
+    def read():
         with fetched_wheel(*MAC_WHEEL) as wheel:
-            return wheel.read(member)
+            return "\n".join(exports_of(wheel.extract(member, tmp_path))).encode()
 
-    library = MachO(
-        str(cached_file(Path("tests", MAC_WHEEL[2][:16], member), fetch, "fetching a Mac's library"))
-    )
-    exported = {name.decode()[1:] for _, name in SymbolTable(library).extdefsyms}
+    exported = set(cached_file(Path("tests", MAC_WHEEL[2][:16], "exports"), read).read_text().split())
     bound = {function.symbol for api in (TfLite, Xnnpack, LiteRt) for function in api._declared().values()}
     assert len(bound) > 50
     assert bound - exported == {"LiteRtGetRuntimeAbiVersion"}  # which is asked only of those that have it
     assert [abi.is_first for abi in ABIS if exported >= {*abi.has} and not exported & {*abi.lacks}] == [False]
+
+
+def test_the_macs_stock_litert_has_them_too_and_the_metal_accelerator():
+    runtime = released("2.4.1", Platform("aarch64", False, "macos"))
+    exported = exports_of(runtime.library)
+    bound = {function.symbol for function in LiteRt._declared().values()}
+    assert bound - exported == {"wgpuDeviceGetAdapterInfo", "wgpuAdapterInfoFreeMembers"}  # only webgpu's
+    assert [abi.is_first for abi in ABIS if exported >= {*abi.has} and not exported & {*abi.lacks}] == [False]
+    assert "libLiteRtMetalAccelerator.dylib" in [Path(file).name for file in runtime.files]
+    with pytest.raises(UnavailableError, match="only macOS"):
+        open_runner(models.add(), "metal")
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from ...lowlevel.runners.registry import parse_spec, runner_class
 from ...lowlevel.runners.spec import split
 from ..agent.requests import LIBRARIES
 
-ON_LITERT = ("webgpu", "litert-gpu", "npu")
+ON_LITERT = ("webgpu", "metal", "litert-gpu", "npu")
 
 
 def names_litert(spec: str) -> bool:
@@ -53,6 +53,8 @@ def usual_runtime(spec: str, libraries: Mapping[str, str], environment: Mapping[
 
     pinned = package(PINNED) or f"{PINNED} {PINNED_RELEASE}"
     tflite = own("tflite") or pinned
+    if name == "metal" or (name == "webgpu" and environment.get("platform", "").startswith("Windows")):
+        return package("ai-edge-litert")
     if name == "gl":
         return f"{own('gl_delegate') or package('mediapipe') or 'the GL delegate'} on {tflite}"
     if name in ("gpu", "external") and pairs.get("lib"):

@@ -21,6 +21,7 @@ BACKENDS = {
     "gl": "gl.GlRunner",
     "cl": "cl.ClRunner",
     "webgpu": "webgpu.WebGpuRunner",
+    "metal": "metal.MetalRunner",
     "litert-gpu": "litert_gpu.LiteRtGpuRunner",
     "npu": "npu.NpuRunner",
     "gpu": "gpu.GpuRunner",

@@ -7,12 +7,14 @@ import os
 import re
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cache
 
 from ...bindings import litert as c
+from ...bindings import system
+from ...bindings.loader import Library
 from ...bindings.platforms import Platform
-from ...bindings.runtime import Runtime
+from ...bindings.runtime import Runtime, installed
 from ...bindings.wheels import PINNED, PINNED_RELEASE
 from ..errors import DriverError, UnavailableError
 from ..fork import WEBGPU
@@ -24,6 +26,11 @@ NO_DRIVER = (
     "WebGPU found no Vulkan driver that it can use: install libvulkan1 and your GPU's driver, or "
     "for a software one chromium-common (Debian) or a recent mesa-vulkan-drivers"
 )
+_NO_DRIVER_HERE = system.by_system(
+    linux=NO_DRIVER,
+    macos="WebGPU found no Metal device that it can use",
+    windows="WebGPU found no Direct3D 12 or Vulkan device that it can use: install your GPU's driver",
+)
 _ADAPTER = re.compile(r"Selected adapter: (.*?), arch=.*adapterType=(.*)")
 DRIVER_VARIABLES = ("VK_DRIVER_FILES", "VK_ICD_FILENAMES", "VK_ADD_DRIVER_FILES")
 SWIFTSHADER = (
@@ -31,6 +38,16 @@ SWIFTSHADER = (
     "/usr/lib/chromium-browser/vk_swiftshader_icd.json",
     "/opt/google/chrome/vk_swiftshader_icd.json",
 )
+
+
+class _ShaderCompiler(Library):
+    """For Direct3D. The accelerator opens it by name, and only the pinned wheel has it."""
+
+    packaged = "litert_lm/dxcompiler.dll"
+
+
+class _ShaderValidator(Library):
+    packaged = "litert_lm/dxil.dll"
 
 
 class WebGpu(Environment):
@@ -83,6 +100,11 @@ def _overheard() -> Iterator[list[str]]:
 @cache
 def environment(runtime: Runtime | None) -> Environment:
     """On the best Vulkan device that works, with SwiftShader last. Call it under `litert.turn`."""
+    if system.WINDOWS:  # where the pinned library has no LiteRT
+        runtime = runtime or installed()
+        for part in (_ShaderValidator, _ShaderCompiler):
+            with suppress(UnavailableError):  # Vulkan does without
+                part.get().exported("")
     runtime = runtime or Runtime(f"{PINNED} {PINNED_RELEASE}", c.LiteRt.get().path, Platform.here())
     chosen = [name for name in DRIVER_VARIABLES if os.environ.get(name)]
     software = [] if chosen else [path for path in SWIFTSHADER if os.path.exists(path)]
@@ -94,7 +116,7 @@ def environment(runtime: Runtime | None) -> Environment:
     except DriverError:
         if chosen:
             raise UnavailableError(f"WebGPU can't use the Vulkan driver that {chosen[0]} names") from None
-        raise UnavailableError(NO_DRIVER) from None
+        raise UnavailableError(_NO_DRIVER_HERE) from None
     finally:
         if software:
             del os.environ["VK_ADD_DRIVER_FILES"]

@@ -102,7 +102,7 @@ def verdict(model, precision, toward_zero, run):
 
 
 def test_fp32_that_really_rounds_toward_zero_passes_only_where_the_device_says_so():
-    (model, _), libm = dense(1024, 3), ctypes.CDLL("libm.so.6")
+    (model, _), libm = dense(1024), ctypes.CDLL("libm.so.6")
     shift = 12 * (platform.machine() == "aarch64")
     with open_runner(model, "xnnpack") as runner:
 
@@ -139,7 +139,7 @@ def in_truncating_halves(weights):
 def test_at_fp16_a_small_loss_passes_and_a_ruinous_one_is_named():
     model, weights = dense(128)
     assert verdict(model, "fp16", ("fp16",), in_truncating_halves(weights)).status == "pass"
-    model, weights = dense(512, 2)
+    model, weights = dense(512)
     run = in_truncating_halves(weights)
     ruined = verdict(model, "fp16", ("fp16",), run)
     assert (ruined.status, ruined.outputs[0].diagnosis) == ("fail", Diagnosis.TOWARD_ZERO)
