@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from rich.console import Console
 
-from ..result import Report
+from ..result import Report, Result
 from ..status import Status
 from . import overview, wording
 from .checking import show_report
 from .terminal import indented, make_table, plain, show_ending, show_fallback, status_text
+
+_SLOWER = 1.25  # beyond the noise of a few runs
 
 
 def show_fix(console: Console, report: Report, out: str, verbose: bool) -> None:
@@ -35,8 +37,18 @@ def show_fix(console: Console, report: Report, out: str, verbose: bool) -> None:
         cells = plain(result.column), plain(before), plain(after, str(status_text(result.status).style))
         table.add_row(*([plain(names[result.label])] if len(names) > 1 else []), *cells)
     console.print("", table)
+    for result in filter(_is_slower, report.results):
+        words = (
+            f"On {result.column} the source is right too, and faster: small ops cost a GPU more than a CPU."
+        )
+        console.print(plain(words, "yellow"), soft_wrap=True)
     proved = "proved equal to its source in float64 and on TFLite's own kernels"
     console.print(
         plain(f"Wrote {out}: {proved if report.rewrites else 'a copy, with no change'}."), soft_wrap=True
     )
     show_ending(console, report)
+
+
+def _is_slower(result: Result) -> bool:
+    before = result.before and result.before.median_ms
+    return bool(before and result.timing and result.timing.median_ms > _SLOWER * before)
