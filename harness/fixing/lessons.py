@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from ...lowlevel.errors import UnsupportedError
 from ...lowlevel.model import Model
 from ...lowlevel.model.edit import Node
+from ...lowlevel.model.ops import Trait
 from ..catalogue.entry import Entry, Kind
 from ..catalogue.logs import ops_left
 from ..catalogue.matching import fitting
@@ -26,6 +27,7 @@ from ..rewrite.borders import FLOAT_BORDERS
 from ..rewrite.overflow import CURES
 from ..rewrite.patch import is_quantized
 from ..rewrite.rescale import Peaks, finite_peak
+from ..rewrite.rule import named
 from ..rewrite.search import Search
 from ..rewrite.troubles import CPU, Harm, Knowledge, Trouble
 from ..status import FAILURES, WRONG_NUMBERS, Blame, Doubt, Pieces, Status
@@ -33,15 +35,20 @@ from . import proof
 from .revisions import can_be_asked, left_to_cpu
 
 _log = logging.getLogger(__name__)
+# Two forms of these can be equal in float64, and differ in fp32 on what was a tie.
+_AT_TIES = (*named(Trait.COMPARES), "ARG_MAX", "ARG_MIN", "TOPK_V2", "FLOOR", "CEIL", "ROUND", "SIGN", "CAST")
 
 
 def note_what_passed(checked: CheckedSubject, search: Search, knowledge: Knowledge) -> None:
     """An op that was right inside the model needn't be asked about, unless its tensors need converting."""
     trial = checked.trial
     if trial.info is not None and checked.result.status == Status.PASS:
-        for position, node in enumerate(search.edit.nodes):
+        nodes = search.edit.nodes
+        delegated = {node.op for at, node in enumerate(nodes) if is_delegated(trial.info, trial.model, at)}
+        for node in nodes:
+            unpackers = [each for x in node.operands for each in search.scope.unpackers(x)]
             is_plain = not node.site.definition.callees and not any(map(is_quantized, node.outputs))
-            if is_plain and is_delegated(trial.info, trial.model, position):
+            if is_plain and all(each.op in delegated for each in (node, *unpackers)):
                 knowledge.alone[search.scope.likeness(node), trial.spec] = None
 
 
@@ -83,8 +90,8 @@ def blame(agent: Agent, checked: CheckedSubject, search: Search, knowledge: Know
         harm = Harm.STOPS_BUILD
     elif (info := checked.trial.info) is not None and info.cpu_ops:
         unexplained = ops_left(checked.trial.model, info.log).keys() - {node.name for node in left}
-        named = [index for index in info.cpu_ops if search.edit.nodes[index].name in unexplained]
-        return _blame(checked, search, knowledge, named, Harm.REFUSED)
+        refused = [index for index in info.cpu_ops if search.edit.nodes[index].name in unexplained]
+        return _blame(checked, search, knowledge, refused, Harm.REFUSED)
     else:
         return False
     found = find_culprits(Trials(agent, checked.expectations, result))
@@ -138,6 +145,7 @@ def ban_unequal(search: Search, truth: Expectations, model: Model, sample: int, 
     near = [step for step in search.steps if origins.intersection(step.ops)]
     suspects = [step for step in near if step.rewrite.condition] or near
     suspects = suspects or [step for step in search.steps if step.rewrite.condition]
+    suspects = suspects or [step for step in search.steps if step.op in _AT_TIES]
     fresh = [step for step in suspects if (step.likeness, step.rewrite) not in knowledge.banned][-1:]
     knowledge.banned.update((step.likeness, step.rewrite) for step in fresh)
     return bool(fresh)
@@ -147,10 +155,10 @@ def cure_overflow(checked: CheckedSubject, search: Search, knowledge: Knowledge)
     """Applies the first cure that changes anything."""
     oracle, trial = checked.expectations.oracle(), checked.trial
     nodes, bands = search.edit.nodes, _overflowing_bands(checked)
-    named: list[Node] = [nodes[band.overflow_op] for band in bands if band.overflow_op >= 0]
+    culprits: list[Node] = [nodes[band.overflow_op] for band in bands if band.overflow_op >= 0]
     if any(band.overflow_limit != Limit.FLOAT for band in bands):
         trouble = Trouble(trial.spec, Harm.OVERFLOW, "its sum outgrows 32 bits", "int64-bias")
-        news = [knowledge.blame(node, search.trails.get(node.op, ()), trouble) for node in named]
+        news = [knowledge.blame(node, search.trails.get(node.op, ()), trouble) for node in culprits]
         return any(news)
     graph, evaluator = search.edit.graph(), Evaluator(trial.model, checked.expectations.cpu)
     wanted = [index for index in (*graph.inputs, *graph.producers) if graph.values[index].dtype == "float32"]
@@ -160,7 +168,7 @@ def cure_overflow(checked: CheckedSubject, search: Search, knowledge: Knowledge)
             sizes, evaluator.run_steps(oracle.steps_to(sample), wanted)[-1], strict=True
         ):
             sizes[value] = max(sizes[value], finite_peak(numbers))
-    peaks, count = Peaks(sizes, {node.op for node in named}), len(search.steps)
+    peaks, count = Peaks(sizes, {node.op for node in culprits}), len(search.steps)
     for cure in CURES:
         cure(search, peaks, Trouble(trial.spec, Harm.OVERFLOW, "a number is beyond fp16's ±65,504"))
         if len(search.steps) > count:

@@ -139,4 +139,5 @@ def _floats(value: Value) -> Value:
 
 
 def _twin(value: Value) -> Value:
-    return replace(value, name=f"{value.name}@inside", stored_name=None)
+    """It keeps the name, by which the op that writes it is known again."""
+    return replace(value, stored_name=None)

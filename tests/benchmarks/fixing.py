@@ -26,6 +26,7 @@ from liteprobe.harness.cases.selection import all_cases
 from liteprobe.harness.device.agent import Agent, Stopped, read_times
 from liteprobe.harness.inputs.generate import Recipe, generate
 from liteprobe.harness.status import FAILURES
+from liteprobe.lowlevel.errors import ModelError
 from liteprobe.lowlevel.model import Model
 
 STATE = {"CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE"}
@@ -66,7 +67,10 @@ def outcome(report, out):
 
 def run(job):
     name, backend, with_cost, out = job
-    model, options = case_or_file(name)
+    try:
+        model, options = case_or_file(name)
+    except ModelError:
+        return Row("invalid")
     if with_cost:
         started = time.monotonic()
         check(model, backend, **options)

@@ -74,6 +74,7 @@ RULES: tuple[RewriteRule, ...] = (
     *(products.product_by_matmul, products.product_by_convolution, windows.volume_by_images),
     *(windows.one_item_at_a_time, windows.pool_by_maxima, windows.nearest_by_gathering),
     # Those that cost room or time.
+    general.densify_weights,
     *(quantization.widen_weights, quantization.weights_as_fp16_steps, general.unpack_operands),
     *(
         ranks.expand_constants,

@@ -90,6 +90,16 @@ def copy_output(edit: Patch, *operands: Value | None) -> list[Value]:
 
 
 @rewrites(types=Types.ANY)
+def densify_weights(edit: Patch, *operands: Value | None) -> list[Value]:
+    """Sparse fp16 weights are stored with their zeros, still as fp16."""
+    stored = {x: edit.scope.stored(x) for x in edit.node.operands if x.dtype == "float32"}
+    sparse = [x for x, source in stored.items() if source.sparsity and source.dtype == "float16"]
+    edit.require(sparse, "it has none")
+    dense = {x: edit.op("DEQUANTIZE", edit.constant(edit.numbers(x), "float16")) for x in sparse}
+    return unchanged(edit, *(x and dense.get(x, x) for x in operands))
+
+
+@rewrites(types=Types.ANY)
 def unpack_operands(edit: Patch, *operands: Value | None) -> list[Value]:
     """Constants that other ops unpack are stored as floats."""
     packed = [x is not None and bool(edit.scope.unpackers(x)) for x in operands]
