@@ -30,7 +30,7 @@ from ..status import PRECISIONS, Method, Source
 from .activations import Activations
 from .band import Band, derived_band, fixed_band, pack, unpack, user_band
 from .cpu import RunOnCpu, values_on_cpu
-from .interior import ComputedInterior
+from .interior import ComputedInterior, needs_influence
 from .oracle import NoReference, Oracle, judged_values
 
 # How each step of a sequence gets its inputs: a recipe, and whether the given inputs are varied in it.
@@ -145,7 +145,7 @@ class ComputedOracle(Oracle):
                 self.notes.append(f"cpu supplied the results of {lacking}, which the float64 reference lacks")
             if self._foreseen:
                 self._work_ahead(self._sequences[1:], self._foreseen)
-                if not any(map(step_of, self.model.graph.values)):  # or all its ops get pieces anyway
+                if needs_influence(self.model):
                     self._begin("influence", partial(interior.influence, self._foreseen))
         if self._extras:
             kinds = ", ".join(dict.fromkeys(str(sequence[0][0]) for sequence in self._extras))

@@ -49,7 +49,8 @@ def save_golden(
     """Holds the tolerances for every precision, and a piece for each of the ops in `pieces` that has one."""
     interior = oracle.interior
     cut = {index: piece for index in pieces if (piece := interior.piece(index)) is not None}
-    influences = {precision: interior.influence(precision) for precision in PRECISIONS}
+    everyone = numeric_ops(oracle.model.graph)
+    influences = {precision: interior.settled_influence(everyone, precision) for precision in PRECISIONS}
     header = {
         "kind": _KIND,
         "format": GOLDEN_FORMAT,

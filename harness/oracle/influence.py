@@ -2,7 +2,9 @@
 
 The op's result is replaced, and the change is followed through the reference, op by op. Doing that to the end
 for every op would cost a run of the model each. So once a model has used up its budget, a change that covers
-a whole tensor stops there, and takes its share of what zeros in that tensor were found to do.
+a whole tensor stops there, and takes its share of what zeros in that tensor were found to do. Along a
+recurrence few changes do cover a tensor, so there is a second limit, past which a change is given up after a
+few ops. That op's figure is only a lower bound.
 """
 
 from __future__ import annotations
@@ -32,6 +34,8 @@ _EXACT_ELEMENTS = 2_000_000  # computed before any change is cut short
 _DENSE = 0.99  # the share of a tensor's non-zero elements that a change must touch to stand for zeros in it
 _NOISE = 2e-6  # of the largest element: what recomputing an op from stored operands moves its result by
 _RUNS = 3  # of the whole model, spent on going past low estimates, after which even those are taken
+_MOST_RUNS = 8  # of the whole model, spent in all, after which changes are given up
+_LAST_OPS = 6  # that a change is followed through even then
 _CALL_ELEMENTS = 5_000  # what running an op costs, beside its elements
 _CEILING = 1e9  # an exact output would give infinity
 MOST_SAMPLES = 4
@@ -46,20 +50,33 @@ class Influence:
         self._activations, self._bands, self._samples = activations, bands, samples
         self._graph = activations.model.graph
 
-    def of_each_op(self) -> dict[int, float]:
+    def of_each_op(self) -> tuple[dict[int, float], set[int]]:
+        """At a cost in proportion to the model. Also gives the ops whose figures are only lower bounds."""
+        return self._of_ops(numeric_ops(self._graph), {}, _MOST_RUNS)
+
+    def of_these_ops(self, indices: Collection[int], others: Mapping[int, float]) -> dict[int, float]:
+        """Whatever it costs. It may rest on the figures of `others`, of which none is a mere lower bound."""
+        outputs = ((self._graph.ops[index].outputs, size) for index, size in others.items())
+        of_value = {values[0]: _Figure(size, rough=True) for values, size in outputs if len(values) == 1}
+        return self._of_ops(indices, of_value, math.inf)[0]
+
+    def _of_ops(
+        self, indices: Collection[int], of_value: dict[int, _Figure], runs: float
+    ) -> tuple[dict[int, float], set[int]]:
         """Later samples are tried only for the ops that earlier ones don't exercise."""
-        found = dict.fromkeys(numeric_ops(self._graph), 0.0)
-        of_value: dict[int, _Figure] = {}
+        found, given_up = dict.fromkeys(indices, 0.0), set[int]()
         for sample in self._samples:
-            walk = _Walk(self, sample, of_value)
-            for index in sorted(self._activations.live.intersection(found), reverse=True):
+            walk = _Walk(self, sample, of_value, runs)
+            for index in sorted(self._activations.live.intersection(found) - given_up, reverse=True):
                 if found[index] <= 1:
                     outputs = self._graph.ops[index].outputs
                     figure = walk.follow(walk.zeros(outputs), _CEILING)
                     figure.size = found[index] = max(found[index], figure.size)
+                    if figure.given_up:
+                        given_up.add(index)
                     if len(outputs) == 1:
                         of_value[outputs[0]] = figure
-        return found
+        return found, given_up
 
     def of_zeros_from(self, indices: Collection[int], enough: float) -> float:
         """From all of these ops at once. Each may matter, and yet their zeros cancel."""
@@ -83,12 +100,15 @@ class _Figure:
 
     size: float = 0.0
     rough: bool = False
+    given_up: bool = False  # the true figure may be any higher
 
 
 class _Walk:
     """Follows changes through one sample. `of_value` has what zeros in some tensors are known to do."""
 
-    def __init__(self, influence: Influence, sample: int, of_value: dict[int, _Figure]) -> None:
+    def __init__(
+        self, influence: Influence, sample: int, of_value: dict[int, _Figure], runs: float = math.inf
+    ) -> None:
         self._activations, self._graph, self._sample = influence._activations, influence._graph, sample
         self._get_bands, self._of_value = influence._bands, of_value
         self._bands: list[Band] = []
@@ -97,6 +117,7 @@ class _Walk:
         self._spent = 0
         one_run = sum(self._graph.values[value].size + _CALL_ELEMENTS for value in self._graph.producers)
         self._budget = _RUNS * one_run  # what is left for going past low estimates
+        self._limit = _EXACT_ELEMENTS + runs * one_run
 
     def zeros(self, values: Sequence[int]) -> dict[int, Array]:
         def filled(value: int) -> Array:
@@ -110,7 +131,7 @@ class _Walk:
         graph, worst, on_budget = self._graph, _Figure(), firmly
         changed: dict[int, Array] = {}
         pending: list[int] = []
-        results = dict(forced)
+        results, followed = dict(forced), 0
         while True:
             for value, stored in results.items():
                 change = self._change(value, stored)
@@ -128,7 +149,8 @@ class _Walk:
                     if estimate >= CLEAR:
                         return _Figure(max(worst.size, estimate), rough=True)
                     if self._budget <= 0:
-                        worst = _Figure(max(worst.size, estimate), rough=True)
+                        given_up = worst.given_up or self._of_value[value].given_up
+                        worst = _Figure(max(worst.size, estimate), rough=True, given_up=given_up)
                         continue
                     on_budget = True
                 changed[value] = stored
@@ -137,6 +159,9 @@ class _Walk:
                         heapq.heappush(pending, consumer)
             if worst.size >= enough or not pending:
                 return worst
+            if followed >= _LAST_OPS and self._spent > self._limit and not firmly:
+                return _Figure(worst.size, rough=True, given_up=True)
+            followed += 1
             index, before = heapq.heappop(pending), self._spent
             results = {} if forced.keys() & set(graph.ops[index].outputs) else self._recompute(index, changed)
             if on_budget:

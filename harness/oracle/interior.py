@@ -12,6 +12,7 @@ from ...lowlevel.errors import UnsupportedError
 from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
 from ..cache import Arrays, Store
+from ..reference.numbers import step_of
 from .activations import Activations, Cut
 from .band import Band, pack, unpack
 from .influence import MOST_SAMPLES, Influence
@@ -24,6 +25,12 @@ Kept = Callable[[object, Sequence[int], Callable[[], Arrays]], Arrays]
 
 _IN_MEMORY = 256 << 20  # bytes of the pieces' allowances; the rest go to a temporary file
 _SMALL_TENSOR, _MOST_PIECE_SAMPLES = 1000, 12  # elements in the mean tensor; samples for such a model
+_FEW_OPS = 8  # following so many to the outputs costs no more than estimating them all
+
+
+def needs_influence(model: Model) -> bool:
+    """Whether every op's influence is likely to be asked for. A quantized model's ops all get pieces."""
+    return not any(map(step_of, model.graph.values))
 
 
 class ComputedInterior(Interior):
@@ -31,8 +38,7 @@ class ComputedInterior(Interior):
         self._whole, self._bands_of, self._kept = whole, bands_of, kept
         self._activations, self._store = activations, Store(_IN_MEMORY)
         self._pieces: dict[int, Oracle | None] = {}
-        self._influences: dict[str, dict[int, float]] = {}
-        self._cutting, self._following = threading.Lock(), threading.Lock()
+        self._cutting = threading.Lock()
 
     def piece(self, index: int) -> Oracle | None:
         with self._cutting:
@@ -45,17 +51,39 @@ class ComputedInterior(Interior):
             return self._pieces[index]
 
     def influence(self, precision: str) -> Mapping[int, float]:
-        def follow() -> Arrays:
-            found = self._influence(precision).of_each_op()
-            return {"ops": np.array(list(found), int), "figures": np.array(list(found.values()))}
+        return self._of_each_op(precision)[0]
 
-        with self._following:
-            if precision not in self._influences:
-                kept = self._kept(("influence", precision), self._order, follow)
-                self._influences[precision] = dict(
-                    zip(kept["ops"].tolist(), kept["figures"].tolist(), strict=True)
-                )
-            return self._influences[precision]
+    def settled_influence(self, indices: Collection[int], precision: str) -> Mapping[int, float]:
+        figures: Mapping[int, float] = {}
+        given_up = set(indices)
+        if len(given_up) > _FEW_OPS or needs_influence(self._whole.model):
+            figures, given_up = self._of_each_op(precision)
+        unsettled = sorted(index for index in given_up.intersection(indices) if figures.get(index, 0) <= 1)
+
+        def follow() -> Arrays:
+            others = {index: figure for index, figure in figures.items() if index not in given_up}
+            found = self._influence(precision).of_these_ops(unsettled, others)
+            return {"figures": np.array([found[index] for index in unsettled])}
+
+        if not unsettled:
+            return figures
+        key = "settled", tuple(unsettled), bool(figures), precision
+        kept = self._store.get(key, lambda: self._kept(key, self._order, follow))
+        return {**figures, **dict(zip(unsettled, kept["figures"].tolist(), strict=True))}
+
+    def _of_each_op(self, precision: str) -> tuple[dict[int, float], set[int]]:
+        def follow() -> Arrays:
+            found, given_up = self._influence(precision).of_each_op()
+            return {
+                "ops": np.array(list(found), int),
+                "figures": np.array(list(found.values())),
+                "given_up": np.array(sorted(given_up), int),
+            }
+
+        key = "influence", precision
+        kept = self._store.get(key, lambda: self._kept(key, self._order, follow))
+        figures = dict(zip(kept["ops"].tolist(), kept["figures"].tolist(), strict=True))
+        return figures, set(kept["given_up"].tolist())
 
     def zeros_would_show(self, indices: Collection[int], precision: str) -> bool:
         def follow() -> Arrays:

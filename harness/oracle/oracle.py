@@ -29,8 +29,15 @@ class Interior:
         return None
 
     def influence(self, precision: str) -> Mapping[int, float] | None:
-        """By how many allowances the outputs would be wrong, had each op written zeros."""
+        """By how many allowances the outputs would be wrong, had each op written zeros.
+
+        A figure may be far too low, so it only says which ops need no piece.
+        """
         return None
+
+    def settled_influence(self, indices: Collection[int], precision: str) -> Mapping[int, float] | None:
+        """The same for these ops at least. A figure of 1 or less means that the op is not exercised."""
+        return self.influence(precision)
 
     def zeros_would_show(self, indices: Collection[int], precision: str) -> bool | None:
         """Whether the outputs would be wrong, had all of these ops written zeros. None if it can't say."""

@@ -367,8 +367,9 @@ class _Examiner:
         """Of these ops, those whose zeros no output would have shown that is fine enough to prove them."""
         graph, telling = self._graph, self._proving
         hidden = [index for index in indices if not set(graph.ops[index].outputs) & set(telling)]
-        influence = self._oracle.interior.influence(self._precision) if hidden else None
         reached = set(analysis.ancestors(graph, telling))
+        asked = reached.intersection(hidden)
+        influence = self._oracle.interior.settled_influence(asked, self._precision) if asked else None
         return [i for i in hidden if i not in reached or (influence is not None and influence[i] <= 1)]
 
     def _why_unseen(self) -> dict[int, Unproved]:

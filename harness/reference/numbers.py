@@ -19,7 +19,7 @@ def step_of(value: Value) -> float:
         return float(np.abs(real_numbers(value.blocks.scales)).max())  # type: ignore[arg-type]
     if value.quantization is None or "int" not in value.dtype:
         return 0.0
-    return max(value.quantization.scale)
+    return value.quantization.largest_scale
 
 
 def has_degenerate_scale(value: Value) -> bool:

@@ -8,6 +8,7 @@ import numpy as np
 
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
+from ...lowlevel.model.parts import integer_range
 from .numbers import is_exact, step_of
 from .rule import Traced
 
@@ -32,9 +33,11 @@ def finish(node: Traced, index: int, result: Array, rounded: bool = True) -> Arr
 def on_steps(value: Value, real: Array, rounded: bool = True) -> Array:
     """The nearest numbers that a quantized tensor can hold. NaN stays."""
     assert value.quantization is not None
-    if rounded:
-        nearest = value.quantization.dequantize(value.quantization.quantize(real, value.dtype))
-        return np.where(np.isnan(real), np.nan, nearest).astype(real.dtype)
-    limits = np.iinfo(value.dtype)
-    low, high = (value.quantization.dequantize(np.full(real.shape, end)) for end in (limits.min, limits.max))
-    return np.asarray(np.clip(real, low, high), real.dtype)
+    scale, zero_point = value.quantization.aligned(real.ndim)
+    if not rounded:
+        low, high = ((float(end) - zero_point) * scale for end in integer_range(value.dtype))
+        return np.asarray(real.clip(low, high), real.dtype)
+    nearest = value.quantization.levels(real, value.dtype)
+    nearest -= zero_point
+    nearest *= scale
+    return nearest.astype(real.dtype, copy=False)

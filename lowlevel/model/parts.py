@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -32,21 +33,47 @@ class Quantization:
 
     def dequantize(self, stored: Array) -> Array:
         scale, zero_point = self.aligned(stored.ndim)
-        return np.asarray((stored.astype(np.float64) - zero_point) * scale)
+        return np.asarray(np.subtract(stored, zero_point, dtype=np.float64) * scale)
 
     def quantize(self, real: Array, dtype: str) -> Array:
-        """Rounds halves away from zero, as TFLite does, and saturates."""
+        """Rounds halves away from zero, as TFLite does, and saturates. NaN is taken for zero."""
+        levels = self.levels(real, dtype)
+        if (unknown := np.isnan(levels)).any():
+            levels = np.where(unknown, np.clip(self.aligned(real.ndim)[1], *integer_range(dtype)), levels)
+        return levels.astype(dtype)
+
+    def levels(self, real: Array, dtype: str) -> Array:
+        """What `quantize` gives, as a new array of float64 in which NaN stays."""
         scale, zero_point = self.aligned(real.ndim)
-        steps, limits = np.nan_to_num(real / scale), np.iinfo(dtype)
-        rounded = np.trunc(steps + np.copysign(0.5, steps)) + zero_point
-        return np.asarray(np.clip(rounded, limits.min, limits.max)).astype(dtype)
+        levels, (least, most) = np.asarray(real / scale, np.float64), integer_range(dtype)
+        if 0 in self.scale:  # a channel that holds only zeros
+            levels = np.where(real == 0, 0, levels)
+        levels += np.copysign(0.5, levels)
+        np.trunc(levels, out=levels)
+        levels += zero_point
+        return np.asarray(levels.clip(float(least), float(most), out=levels))
 
     def aligned(self, rank: int) -> tuple[Array, Array]:
         """The scales and zero points, to be broadcast against a tensor of this rank."""
         # Old converters gave a per-channel bias the axis of its weights.
         trailing = max(rank - 1 - self.axis, 0)
         shape = (-1, *[1] * trailing) if len(self.scale) > 1 else ()
-        return np.reshape(self.scale, shape), np.reshape(self.zero_point, shape)
+        scale, zero_point = self._arrays
+        return scale.reshape(shape), zero_point.reshape(shape)
+
+    @cached_property
+    def largest_scale(self) -> float:
+        return max(self.scale)
+
+    @cached_property
+    def _arrays(self) -> tuple[Array, Array]:
+        return np.array(self.scale), np.array(self.zero_point)
+
+
+@cache
+def integer_range(dtype: str) -> tuple[int, int]:
+    limits = np.iinfo(dtype)
+    return limits.min, limits.max
 
 
 @dataclass(frozen=True, eq=False)

@@ -320,3 +320,29 @@ def test_a_piece_without_inputs_passes_also_from_a_golden(cli, tmp_path, backend
     cli("record", path, "--pieces", "always", "-o", golden, expect=0)
     for result in one(path, backend, pieces="always"), one(path, backend, pieces="always", golden=golden):
         assert (result.status, result.unproved_ops) == ("pass", [])
+
+
+def recurrence(steps):
+    """Each step shifts its state by one place, so that no change ever covers a tensor. Op 1 is idle."""
+    b = GraphBuilder()
+    x = b.input((1, 2 * steps))
+    state = b.op("ADD", x, b.op("RELU", b.op("SUB", x, [9.0])))
+    for step in range(steps):
+        one = b.op("TANH", b.op("SLICE", x, [0, step], [1, 1]))
+        state = b.op("ADD", state, b.op("PAD", one, [[0, 0], [step, 2 * steps - step - 1]]))
+    return b.model(state)
+
+
+def test_following_a_recurrence_costs_in_proportion_and_loses_no_op(monkeypatch):
+    calls, recompute = [], influence._Walk._recompute
+    monkeypatch.setenv("LITEPROBE_EXPECTATIONS_MB", "0")
+    monkeypatch.setattr(influence, "_EXACT_ELEMENTS", 0)
+    monkeypatch.setattr(influence, "_MOST_RUNS", 1)
+    monkeypatch.setattr(influence._Walk, "_recompute", lambda *args: calls.append(1) or recompute(*args))
+    model = recurrence(30)
+    with make_oracle(model) as oracle:
+        rough = oracle.interior.influence("fp32")
+        assert len(calls) < 8 * len(rough)
+        assert rough[4] <= 1 < oracle.interior.settled_influence([4], "fp32")[4]
+    for pieces in "auto", "never":
+        assert [op.index for op in one(model, "cpu", pieces=pieces).unproved_ops] in ([1], [0, 1])
