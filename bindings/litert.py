@@ -176,6 +176,7 @@ class LiteRt(TfLiteLibrary):
     needs = system.by_system(linux="", macos="", windows=", such as Microsoft's Visual C++ Redistributable")
     variable = ""
     sonames = ()
+    contested = "LiteRtCreateCompiledModel"  # importing ai_edge_litert does that
 
     @cached_property
     def abi(self) -> Abi:

@@ -53,6 +53,7 @@ class Library:
     packaged: ClassVar[str] = ""  # "package/file.so", inside an installed wheel
     sonames: ClassVar[Sequence[str]] = ()
     linux_only: ClassVar[bool] = False  # unless the user has a build of their own
+    contested: ClassVar[str] = ""  # a symbol of another build that the process may have loaded globally
 
     def __init__(self, path: str | None = None) -> None:
         self._chosen = path
@@ -124,7 +125,7 @@ class Library:
         problems = []
         for candidate in self._candidates():
             try:
-                return system.load_library(candidate)
+                return system.load_library(candidate, self.contested)
             except OSError as error:
                 problems.append(str(error))
         problem = problems[0] if problems else "it is not installed"

@@ -49,10 +49,11 @@ def library_name(stem: str) -> str:
     return by_system(linux=f"lib{stem}.so", macos=f"lib{stem}.dylib", windows=f"{stem}.dll")
 
 
-def load_library(path: str) -> ctypes.CDLL:
-    """Its symbols stay its own."""
+def load_library(path: str, contested: str = "") -> ctypes.CDLL:
+    """Its symbols stay its own. If the process has the `contested` one already, so do its calls to them."""
+    deep = getattr(os, "RTLD_DEEPBIND", 0) if contested and _glibc_function(contested) else 0
     try:
-        return ctypes.CDLL(path, ctypes.RTLD_LOCAL)
+        return ctypes.CDLL(path, ctypes.RTLD_LOCAL | deep)
     except OSError as error:  # Windows may not say which file it means
         raise OSError(str(error) if path in str(error) else f"{path}: {error}") from None
 

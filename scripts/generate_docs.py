@@ -10,8 +10,9 @@ from pathlib import Path
 import click
 
 from liteprobe.harness import check
-from liteprobe.harness.catalogue.entry import Entry, Kind
+from liteprobe.harness.catalogue.entry import STATUS_OF, Entry, Kind
 from liteprobe.harness.catalogue.matching import ENTRIES
+from liteprobe.harness.catalogue.releases import RELEASES
 from liteprobe.harness.cli import _liteprobe
 
 DOCS = Path(__file__).resolve().parent.parent / "docs"
@@ -68,8 +69,19 @@ def catalogue() -> Iterator[str]:
         )
 
 
+def releases() -> Iterator[str]:
+    words = {"pass": "right", "fail": "wrong", "unsupported": "refused"}
+    tried = [entry for entry in ENTRIES if entry.by_release]
+    rows = [(entry.id, [STATUS_OF[entry.kind], *entry.by_release.values()]) for entry in tried]
+    differing = [
+        [quoted([name]), *(words.get(it, it) for it in row)] for name, row in rows if len({*row}) > 1
+    ]
+    yield table(["Fault", "litert-lm-api 0.18.1", *RELEASES], differing)
+    yield f"The other {len(rows) - len(differing)} faults and refusals that were tried are the same in all six."
+
+
 _PARTS: dict[str, Callable[[], Iterator[str]]] = {
-    part.__name__: part for part in (flags, keywords, catalogue)
+    part.__name__: part for part in (flags, keywords, catalogue, releases)
 }
 
 

@@ -10,6 +10,9 @@ from typing import Any
 from ...lowlevel.errors import UnsupportedError
 from ...lowlevel.model import Graph
 from ...lowlevel.model.graph import Array
+from ...lowlevel.runners.spec import split
+from ..status import Status
+from .releases import outcomes_of
 from .suspect import Suspect
 
 GL, WEBGPU = ("gl",), ("webgpu",)
@@ -26,12 +29,15 @@ class Kind(Enum):
     CRASH = "crash"
 
 
+STATUS_OF = {Kind.REFUSAL: Status.UNSUPPORTED, Kind.WRONG: Status.FAIL, Kind.CRASH: Status.CRASH}
+
+
 @dataclass(frozen=True)
 class Entry:
     id: str
     kind: Kind
     backends: tuple[str, ...]
-    releases: tuple[str, ...]  # of the packages in which it was seen
+    releases: tuple[str, ...]  # of the pinned packages in which it was seen
     case: str  # of the sweep, after "ops/"
     description: str
     matcher: Matcher
@@ -39,6 +45,18 @@ class Entry:
     gives_nan: bool = False
     log: str | None = None  # of a refusal: a pattern in the delegate's own words
     rewrite: str | None = None  # the rule of `fix` that cures it
+
+    @property
+    def by_release(self) -> dict[str, Status]:
+        """What its case gives on each stock release of LiteRT that was tried."""
+        return outcomes_of(self.id, STATUS_OF[self.kind])
+
+    def applies_to(self, spec: str) -> bool:
+        """Not on a release that gets its case right, or refuses what was a fault."""
+        name, pairs = split(spec)
+        outcome = self.by_release.get(pairs.get("release", "")) if name in WEBGPU else None
+        is_gone = outcome in (Status.PASS, Status.UNSUPPORTED) and outcome != STATUS_OF[self.kind]
+        return name in self.backends and not is_gone
 
     def fits(self, graph: Graph, index: int, inputs: Sequence[Array] = ()) -> bool:
         op = graph.ops[index]

@@ -6,7 +6,6 @@ from collections.abc import Iterator, Sequence
 
 from ...lowlevel.model import Graph
 from ...lowlevel.model.graph import Array
-from ...lowlevel.runners.spec import split
 from ..result import Result
 from ..status import WRONG_NUMBERS, Blame, Diagnosis, Status
 from .entry import Entry, Kind
@@ -19,7 +18,7 @@ ENTRIES = (*FAULTS, *refusal.entries)
 
 def fitting(graph: Graph, index: int, backend: str, kind: Kind, inputs: Sequence[Array] = ()) -> list[Entry]:
     """For op `index` on a backend's spec, the likeliest first. A few need the graph's `inputs`."""
-    candidates = (entry for entry in ENTRIES if entry.kind is kind and split(backend)[0] in entry.backends)
+    candidates = (entry for entry in ENTRIES if entry.kind is kind and entry.applies_to(backend))
     return [entry for entry in candidates if entry.fits(graph, index, inputs)]
 
 
@@ -27,7 +26,7 @@ def matches(graph: Graph, result: Result, inputs: Sequence[Array] = ()) -> Itera
     """Each known fault that could have given this result, with the first op that it applies to."""
     on_cpu = {op.index for op in result.fallback.cpu_ops if not op.subgraph}
     for fault in FAULTS:
-        if split(result.backend)[0] in fault.backends and _shows(fault, result):
+        if fault.applies_to(result.backend) and _shows(fault, result):
             delegated = [index for index in fault.fitting_ops(graph, inputs) if index not in on_cpu]
             yield from ((fault, index) for index in delegated[:1])
 

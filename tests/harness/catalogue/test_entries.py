@@ -48,6 +48,14 @@ def test_a_known_fault_fits_its_case(fault):
     assert fitting(graph, index, "cl", fault.kind, inputs) == []
 
 
+def test_a_fault_is_not_named_on_a_release_that_has_cured_it():
+    (fault,) = (entry for entry in FAULTS if entry.id == "grouped-convolution")
+    graph, result, inputs = showing(fault)
+    for release, named in (("2.3.0", [fault]), ("2.4.1", [])):
+        on_release = replace(result, backend=f"webgpu:release={release}")
+        assert [entry for entry, _ in matches(graph, on_release, inputs) if entry is fault] == named
+
+
 def test_each_backend_that_fails_a_known_faults_case_has_a_fault_named(request):
     baselines = [Baseline.load(str(path)) for path in (request.config.rootpath / "baselines").glob("*.txt")]
     named = {}

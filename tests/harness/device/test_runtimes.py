@@ -88,6 +88,14 @@ def test_the_native_agent_runs_both_abis():
             assert (info.cpu_ops, info.software, "SwiftShader" in info.device) == ((1,), True, True)
 
 
+def test_an_imported_litert_takes_over_no_call_in_another_release():
+    code = (
+        "import ai_edge_litert, liteprobe.lowlevel as low, liteprobe.lowlevel.tflite.litert as it\n"
+        "print(low.open_runner(it.first_model(), 'webgpu:release=2.1.5').info.delegated_ops)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "1\n"
+
+
 def test_the_npu_names_each_op_that_it_leaves(agent):
     model = chain("ABS", "CEIL", "TANH", "ROUND", "ABS")
     for spec in (NPU, f"{NPU},soc=LNL"):
