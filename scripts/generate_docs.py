@@ -77,7 +77,7 @@ def releases() -> Iterator[str]:
         [quoted([name]), *(words.get(it, it) for it in row)] for name, row in rows if len({*row}) > 1
     ]
     yield table(["Fault", "litert-lm-api 0.18.1", *RELEASES], differing)
-    yield f"The other {len(rows) - len(differing)} faults and refusals that were tried are the same in all six."
+    yield f"The other {len(rows) - len(differing)} faults and refusals that were tried are alike in all."
 
 
 _PARTS: dict[str, Callable[[], Iterator[str]]] = {
