@@ -15,6 +15,7 @@ _DYNAMIC = re.compile(r"tensor#(-?\d+) is a dynamic-sized tensor")
 _FAILED = re.compile(r"TfLiteGpuDelegate (?:Prepare|Init): (.+?)(?= TfLiteGpuDelegate |$)", re.MULTILINE)
 _ACCELERATOR = re.compile(r"^E\d{4} [^]\n]*\] Failed to create \S+: (?:[A-Z_]+: )?(.+)$", re.MULTILINE)
 _ERROR = re.compile(r"^ERROR: (?:\[\S+\] )?(.+)$", re.MULTILINE)
+_SILENT_PLUGIN = re.compile(r"Plugin errs: .* ERROR: \[\S+\]\s*")  # only a line of LiteRT's source
 # The GPU delegates list the ops that they leave, and end with a count. A long list may be cut short.
 _LIST = re.compile(r"not supported by GPU delegate:(.*?)(?:(?:No|\d+) operations will run|\Z)", re.DOTALL)
 # TFLite numbers a delegate's node after the model's ops, so this names none of them.
@@ -56,7 +57,9 @@ def read_refusal(model: Model, log: str) -> Refusal:
     if not found and (left := ops_left(model, log)):
         said = "\n".join(words for lines in left.values() for words in lines)
         return Refusal(_summary(model, left), False, known_refusal(model.graphs, said), left)
-    if found := found or _ERROR.search(log):
+    if (found := found or _ERROR.search(log)) and _SILENT_PLUGIN.fullmatch(found[1]):
+        return Refusal("the compiler plugin gives no reason")
+    if found:
         return Refusal(found[1].strip().rstrip("."), True, known_refusal(model.graphs, found[1]))
     return Refusal("")
 
