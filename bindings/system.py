@@ -108,10 +108,32 @@ def reuse_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, _KEPT_FREE)
 
 
-def total_memory() -> int:
+def usable_memory() -> int:
+    """The machine's, or less where a container or `ulimit` says so."""
     import psutil
 
-    return psutil.virtual_memory().total
+    limits = [psutil.virtual_memory().total, *_cgroup_limits()]
+    if sys.platform != "win32":
+        import resource
+
+        limits += [resource.getrlimit(kind)[0] for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA)]
+    return min(limit for limit in limits if limit > 0)  # Linux gives -1 for none
+
+
+def _cgroup_limits(root: Path = Path("/")) -> list[int]:
+    """Of this process's group and of those above it. A container may see only its own, as the top one."""
+    limits = []
+    with contextlib.suppress(OSError, ValueError):
+        for line in (root / "proc/self/cgroup").read_text().splitlines():
+            _, controllers, group = line.split(":", 2)
+            if controllers and "memory" not in controllers.split(","):
+                continue
+            top, name = ("memory", "memory.limit_in_bytes") if controllers else ("", "memory.max")
+            own = Path(group.lstrip("/"))
+            for folder in (own, *own.parents):
+                with contextlib.suppress(OSError, ValueError):  # "max" stands for none
+                    limits.append(int((root / "sys/fs/cgroup" / top / folder / name).read_text()))
+    return limits
 
 
 def resident_memory() -> int:

@@ -17,7 +17,7 @@ from ...lowlevel.model.graph import NUMERIC_TYPES, Array
 VERSION = 1
 MAGIC = b"LPRB"
 MAX_JSON_BYTES = 16 << 20
-MAX_DATA_BYTES = 8 << 30
+MAX_DATA_BYTES = 17 << 30  # the largest model, and its inputs
 # An agent's last words on standard error when it ends because its input or output did.
 LINK_CLOSED = "liteprobe agent: the link has closed"
 

@@ -55,7 +55,8 @@ class Requests:
     def _open(self, model: Array, name: str, backend: str, time_on: list[Array] | None) -> Message:
         self._close()
         options = caches.options_for(backend, self._cache_folder)
-        self._session = Session(Model(model.tobytes(), name), backend, options, time_on)
+        in_place = Model(model.data.toreadonly().cast("B"), name)
+        self._session = Session(in_place, backend, options, time_on)
         return {"info": asdict(self._session.info), "seconds": self._session.start_seconds}
 
     def _run(self, route: str, runs: list[Message]) -> Iterator[Message]:

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 
 from ...lowlevel.errors import UsageError
+from ...lowlevel.model.format.bundles import SEPARATOR
 from ..backends import RARE, USUAL, Backend
 from ..conversion.outputs import expected_result, load_expected
 from ..device.agent import Agent
 from ..inputs.subjects import Subject
 from ..jobs.runner import Batch, Job, JobRunner
-from ..oracle.computed import check_memory
 from ..oracle.cpu import CpuReference
 from ..oracle.expectations import Expectations
 from ..oracle.golden import load_golden
+from ..oracle.memory import check_memory
 from ..oracle.oracle import Oracle
 from ..parity.check import check_subject
 from ..parity.decision import held_to_full_delegation, is_own_reference
@@ -34,6 +35,8 @@ def check_subjects(
     runner.keep_journal(backends, "check", [(s.model.name, s) for s in subjects], expected)
 
     def work(agent: Agent, backend: Backend, expectations: Expectations) -> Iterator[Result]:
+        if golden is None:
+            check_memory(expectations.subject.model)
         checked = check_subject(agent, backend, expectations, Pieces(options.pieces))
         result = explain(agent, checked)
         if options.require_full_delegation:
@@ -60,12 +63,21 @@ def check_subjects(
     return runner.report(runner.run(batch(number, subject) for number, subject in enumerate(subjects)))
 
 
+def _has_companions(subject: Subject, subjects: Sequence[Subject]) -> bool:
+    """Whether others come from its bundle. If it is too large, they are checked and it gets an error."""
+    bundle, separator, _ = subject.model.name.partition(SEPARATOR)
+    return bool(separator) and any(
+        other is not subject and other.model.name.startswith(bundle + separator) for other in subjects
+    )
+
+
 def _golden(runner: JobRunner, subjects: Sequence[Subject]) -> Oracle | None:
     """Without one, the reference must fit in memory."""
     options = runner.options
     if options.golden is None:
         for subject in subjects:
-            check_memory(subject.model)
+            if not _has_companions(subject, subjects):
+                check_memory(subject.model)
         return None
     if len(subjects) > 1 or options.inputs or options.ranges:
         raise UsageError("a golden holds the inputs of one model and signature: give it no others")

@@ -23,9 +23,9 @@ from ..inputs.models import ModelSource, load_models
 from ..inputs.subjects import Subject, load_subjects
 from ..jobs.runner import Batch, Job, JobRunner
 from ..options import Options
-from ..oracle.computed import check_memory
 from ..oracle.cpu import CpuReference
 from ..oracle.golden import load_golden
+from ..oracle.memory import check_memory
 from ..places import check_apart, check_output
 from ..reports.kinds import FileKind
 from ..result import AppliedRewrite, Report, Result, file_of

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,7 +11,6 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...bindings.system import total_memory
 from ...lowlevel.errors import ClosedError, UnsupportedError, UsageError
 from ...lowlevel.model import Graph, Model, Value, ops
 from ...lowlevel.model.analysis import ancestors
@@ -31,6 +29,7 @@ from .activations import Activations
 from .band import Band, derived_band, fixed_band, pack, unpack, user_band
 from .cpu import RunOnCpu, values_on_cpu
 from .interior import ComputedInterior, needs_influence
+from .memory import check_memory, spare_threads
 from .oracle import NoReference, Oracle, judged_values
 
 # How each step of a sequence gets its inputs: a recipe, and whether the given inputs are varied in it.
@@ -39,32 +38,6 @@ _Sequence: TypeAlias = tuple[tuple[Recipe, bool], ...]
 # The first step meets no state, the second shows that it was written, and later ones that it is updated.
 USUAL_STEPS = 4
 _LOOK_AHEAD = 2  # sequences; each one in progress takes its own memory
-_ELEMENTS_WORTH_A_THREAD = 20_000  # in the mean tensor; below it, threads mostly wait for Python's lock
-
-_BYTES_PER_ELEMENT = 200  # of the largest tensor; measured, with its neighbours and their noisy copies
-
-
-def check_memory(model: Model) -> None:
-    """Refuses at once a model whose expectations would get the process killed for want of memory."""
-    largest, memory = max(_computed(model), key=lambda value: value.size, default=None), total_memory()
-    if largest is not None and (needed := largest.size * _BYTES_PER_ELEMENT) > memory:
-        raise UsageError(
-            f"{model.name}: the reference needs about {needed / 2**30:.1f} GiB for tensor {largest.name!r} "
-            f"{list(largest.shape)}, and this machine has {memory / 2**30:.1f}: use smaller shapes, or "
-            "`liteprobe record` on a larger machine"
-        )
-
-
-def _computed(model: Model) -> list[Value]:
-    return [model.graph.values[index] for index in model.graph.varying]
-
-
-def _spare_threads(model: Model) -> int:
-    """How many sequences to work on, beside the one that is waited for."""
-    sizes, cores = [value.size for value in _computed(model)], os.cpu_count() or 1
-    if cores == 1 or sum(sizes) <= _ELEMENTS_WORTH_A_THREAD * len(sizes):
-        return 0
-    return min(_LOOK_AHEAD, total_memory() // (2 * max(sizes) * _BYTES_PER_ELEMENT))
 
 
 @dataclass(frozen=True)
@@ -122,7 +95,7 @@ class ComputedOracle(Oracle):
         self._evaluator: Evaluator | None = Evaluator(model, self._cpu)  # None once `cpu` is the reference
         self._foreseen = None if self._tolerances else foreseen
         self._activations, self._closed = Activations(model, self.inner), False
-        self._spare_threads, self._begun = _spare_threads(model), set[object]()
+        self._spare_threads, self._begun = spare_threads(model, _LOOK_AHEAD), set[object]()
         self._ahead = ThreadPoolExecutor(self._spare_threads or 1)
         self.resources = ExitStack()  # closed with it
 

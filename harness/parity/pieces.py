@@ -19,7 +19,7 @@ from ..verdict.judge import Verdict
 from ..verdict.rounding import DeviceJudge
 from . import borders
 
-# One build's limits. Every input and output has memory of its own, which a phone must have room for.
+# One build's limits. The weights, and every input and output, have memory that a phone must have room for.
 _MOST_PIECES, _MOST_BYTES = 256, 96 << 20
 _SPARE_BUILDS = 24  # for finding the pieces that a backend refuses, or falls over on
 
@@ -99,7 +99,7 @@ def _packs(pieces: Mapping[int, Oracle]) -> Iterator[list[int]]:
         if len(model.graphs) > 1:  # its callees are numbered for it alone
             yield [index]
             continue
-        own = sum(value.nbytes for value in (*model.inputs, *model.outputs))
+        own = sum(value.nbytes for value in (*model.inputs, *model.outputs)) + len(model.data)
         if pack and (len(pack) == _MOST_PIECES or size + own > _MOST_BYTES):
             yield pack
             pack, size = [], 0

@@ -42,7 +42,7 @@ class Complexes:
         if not is_complex(value):
             return index, recorder.numbers(replace(value, data=None), np.zeros(value.shape, value.dtype))
         if index not in self._parts:
-            numbers = recorder.trace.constants[index]
+            numbers = recorder.trace.compact(index)
             like = replace(value, dtype=real_type(value.dtype), data=None)
             self._parts[index] = recorder.numbers(like, numbers.real), recorder.numbers(like, numbers.imag)
         return self._parts[index]

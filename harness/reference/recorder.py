@@ -21,6 +21,7 @@ from .storing import ACTIVATIONS
 from .trace import Caveat, Trace
 
 MOST_NODES = 200_000
+_MOST_KEPT_UNPACKED = 1 << 19  # weights of one tensor
 
 
 class Lacking(UnsupportedError):
@@ -54,6 +55,9 @@ class Recorder:
         return index
 
     def constant(self, value: Value) -> int:
+        if value not in self._places and _grows_when_unpacked(value) and value.size > _MOST_KEPT_UNPACKED:
+            self._places[value] = self.add(value)
+            self.trace.constants[self._places[value]] = value
         if value not in self._places:
             if not value.size and value.dtype in NUMERIC_TYPES:  # an empty buffer reads as none
                 value = replace(value, data=np.zeros(value.shape, value.dtype))
@@ -187,6 +191,11 @@ class Recorder:
         reread = self.add(replace(target, data=None))
         self.node(ops.DEFINITIONS["CAST"], Op(node.op.name, (source,), (reread,)), REREAD)
         return _reading(node, source, reread)
+
+
+def _grows_when_unpacked(value: Value) -> bool:
+    is_quantized = "int" in value.dtype and (value.quantization or value.blocks) is not None
+    return value.data is not None and (is_quantized or value.dtype in ("float16", "bfloat16"))
 
 
 def _reading(node: Traced, old: int, new: int) -> Traced:

@@ -184,7 +184,9 @@ class _Simulation:
             index in constants or (cells[index].sure and not cells[index].overflow) for index in node.operands
         ):
             return None
-        [rows] = node.compute([constants[i] if i in constants else cells[i].truth for i in node.operands])
+        [rows] = node.compute(
+            [self.trace.compact(i) if i in constants else cells[i].truth for i in node.operands]
+        )
         cell = self._enter(node.op.outputs[0], np.asarray(rows, np.float64), node.operands[0])
         if error := self._lookup_error(node):
             cell.sure, cell.bounds = False, cell.bounds and widened(cell.bounds, SIGMAS * error)
@@ -363,7 +365,8 @@ class _Simulation:
         elif all(cell.copy(0) is cell.copy(-1) for cell in operands):
             runs = [node.compute([cell.copy(0) for cell in operands])]
         else:
-            runs = [self._noisy_results(node, operands, raw, run) for run in range(self.runs)]
+            weights = self._weights_for_shifts(node, operands)
+            runs = [self._noisy_results(node, operands, raw, weights, run) for run in range(self.runs)]
         biased = None
         if not steady and any(cell.biased is not None for cell in operands):
             biased = node.compute([cell.truth if cell.biased is None else cell.biased for cell in operands])
@@ -387,15 +390,22 @@ class _Simulation:
                 bounds.append((truth - width, truth + width))
         return bounds
 
-    def _noisy_results(self, node: Traced, operands: list[_Cell], raw: list[Array], run: int) -> list[Array]:
+    def _weights_for_shifts(self, node: Traced, operands: list[_Cell]) -> Array | None:
+        """A product's constant float32 weights, if only its data has noise."""
+        shifts = node.rule.sums and node.rule.sums.shifted
+        if not shifts or self.form.is_half or any(cell.noisy for cell in operands[1:]):
+            return None
+        weights = self.trace.compact(node.operands[1]) if node.operands[1] in self.trace.constants else None
+        return weights if weights is not None and weights.dtype == np.float32 else None
+
+    def _noisy_results(
+        self, node: Traced, operands: list[_Cell], raw: list[Array], weights: Array | None, run: int
+    ) -> list[Array]:
         """Before the op's own noise."""
-        shifted = node.rule.sums and node.rule.sums.shifted
-        if shifted and not self.form.is_half and not any(cell.noisy for cell in operands[1:]):
-            data, weights = operands[0], self.trace.constants.get(node.operands[1])
-            if weights is not None and weights.dtype == np.float32:
-                moved = shifted(node, raw[0], np.asarray(data.copy(run) - data.truth), weights)
-                if moved is not None:
-                    return [moved]
+        if weights is not None and node.rule.sums and (shifted := node.rule.sums.shifted):
+            data = operands[0]
+            if (moved := shifted(node, raw[0], np.asarray(data.copy(run) - data.truth), weights)) is not None:
+                return [moved]
         return node.compute([self._narrow(cell.copy(run)) for cell in operands])
 
     def _narrow(self, x: Array) -> Array:

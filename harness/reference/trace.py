@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...lowlevel.model import Value
+from ...lowlevel.model.constants import real_numbers
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.ops import Role, Trait
 from .numbers import is_exact
@@ -36,7 +37,8 @@ class Trace:
 
     values: list[Value] = field(default_factory=list)
     nodes: list[Traced] = field(default_factory=list)
-    constants: dict[int, Array] = field(default_factory=dict)  # in real numbers, as compactly as they fit
+    # In real numbers, as compactly as they fit. Large weights stay as stored, and are unpacked for each use.
+    constants: dict[int, Array | Value] = field(default_factory=dict)
     packed: dict[int, int] = field(default_factory=dict)  # each unpacked constant's stored form
     inputs: list[int] = field(default_factory=list)  # of every step, one after another
     producers: dict[int, int] = field(default_factory=dict)  # the position of the node that writes a value
@@ -48,8 +50,17 @@ class Trace:
     general: bool = True  # whether it holds for any inputs of the same shapes
 
     def constant(self, index: int, dtype: type[np.floating[Any]] = np.float64) -> Array:
-        data = self.constants[index]
+        data = self.compact(index)
         return data if is_exact(self.values[index]) else np.asarray(data, dtype)
+
+    def compact(self, index: int) -> Array:
+        """A constant's real numbers, not widened."""
+        held = self.constants[index]
+        if not isinstance(held, Value):
+            return held
+        numbers = real_numbers(held)
+        assert numbers is not None
+        return numbers.reshape(held.shape)
 
     def looks_up(self, node: Traced) -> bool:
         """Whether the node only takes rows from a constant table, which then needn't be widened first."""
@@ -80,7 +91,7 @@ class Trace:
         def read(index: int, compact: bool = False) -> Array:
             if index in held:
                 return held[index]
-            return self.constants[index] if compact else self.constant(index, dtype)
+            return self.compact(index) if compact else self.constant(index, dtype)
 
         nodes = self.needed(wanted, held)
         with np.errstate(all="ignore"):

@@ -56,8 +56,20 @@ def real_numbers(value: Value) -> Array | None:
     if value.blocks is not None:
         return _in_blocks(value, value.blocks, data).multiplied()
     if value.quantization is not None and data.dtype.kind in "iu":
-        return value.quantization.dequantize(data).astype(np.float32)
+        return _dequantized(value.quantization, data)
     return data.astype(np.float32) if data.dtype == np.float16 else data
+
+
+def _dequantized(grid: Quantization, data: Array) -> Array:
+    """In float32. Where that holds both factors, its product is the same as float64's, rounded."""
+    scale, zero_point = grid.aligned(data.ndim)
+    if data.itemsize > 2 or np.abs(zero_point).max() >= 2**16 or np.any(scale.astype(np.float32) != scale):
+        return grid.dequantize(data).astype(np.float32)
+    numbers = data.astype(np.float32)
+    if zero_point.any():
+        numbers -= zero_point.astype(np.float32)
+    numbers *= scale.astype(np.float32)
+    return numbers
 
 
 def factors(value: Value) -> Factors | None:

@@ -17,13 +17,11 @@ from ..errors import ModelError, UsageError
 from . import ops
 from .calls import called, with_callees, without
 from .contents import Contents, Signature
-from .format import appended, reader, writer
+from .format import appended, reader, storage, writer
 from .format.verify import FileBytes, check_identifier
 from .graph import Graph, Value
 from .shapes import check_declared_shapes, with_known_shapes
 
-# A mapped file that is overwritten changes under its reader, so only where a copy would cost something.
-_MAPPED_FROM = 16 << 20
 # The metadata that changes how a backend runs any part of the model.
 PRECISION_HINT = "reduced_precision_support"
 _RUNTIME_METADATA = (PRECISION_HINT, "keep_stablehlo_constant")
@@ -35,7 +33,8 @@ class Model:
     """Runners run `graph`, the first subgraph; `select` gives the model for another signature."""
 
     def __init__(self, data: FileBytes, name: str = "<bytes>") -> None:
-        self.data, self.name = data if isinstance(data, mmap.mmap) else bytes(data), name
+        in_place = isinstance(data, mmap.mmap) or (isinstance(data, memoryview) and data.readonly)
+        self.data, self.name = data if in_place else bytes(data), name
         with _naming(name):
             _check_length(len(self.data))
             self.contents = reader.read(self.data)
@@ -71,7 +70,7 @@ class Model:
     def from_contents(
         cls, contents: Contents, name: str = "<built>", files: Mapping[str, bytes] | None = None
     ) -> Model:
-        return cls(appended.with_files(writer.write(contents), files or {}), name)
+        return cls(storage.stored(writer.write(contents), files or {}), name)
 
     @cached_property
     def metadata(self) -> Mapping[str, bytes]:
@@ -173,6 +172,13 @@ class Model:
         contents = replace(self.contents, graphs=(replace(graph, values=fixed), *self.graphs[1:]))
         return self._derived(contents, f"shapes {[list(map(int, shape)) for shape in shapes]}")
 
+    def with_external_weights(self, groups: Mapping[bytes, FileBytes]) -> Model:
+        """The model with the weights that it keeps in these named groups of buffers, as one file."""
+        with _naming(self.name):
+            contents = reader.read(self.data, groups)
+        hashes = ", ".join(hashlib.sha256(group).hexdigest() for group in groups.values())
+        return self._derived(contents, f"weights {hashes}")
+
     def with_graphs(self, graphs: Sequence[Graph]) -> Model:
         """This model in all but its graphs, which keep their places and their ports.
 
@@ -270,17 +276,14 @@ def _file_bytes(path: str) -> FileBytes:
         with open(path, "rb") as file:
             check_identifier(file.read(512))
             _check_length(status.st_size)
-            if status.st_size >= _MAPPED_FROM:
-                return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-            file.seek(0)
-            return file.read()
+            return storage.part_of(file, 0, status.st_size)
     except OSError as error:
         raise ModelError(error.strerror or str(error)) from None
 
 
 def _check_length(length: int) -> None:
     if length > reader.MAX_MODEL_BYTES:
-        raise ModelError(f"the model takes {length:,} bytes; the limit is 2 GiB")
+        raise ModelError(f"the model takes {length:,} bytes; the limit is {reader.MAX_MODEL_BYTES >> 30} GiB")
 
 
 @contextlib.contextmanager

@@ -46,11 +46,11 @@ def test_missing_special_and_huge_files_are_refused_unread(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with open(tmp_path / "huge", "wb") as file:
         file.write(models.add().data)
-        file.truncate(3 << 30)
+        file.truncate(17 << 30)
     for name, message in (
         ("missing", "No such file"),
         ("pipe", "not a regular file"),
-        ("huge", "limit is 2 GiB"),
+        ("huge", "limit is 16 GiB"),
     ):
         with pytest.raises(ModelError, match=message):
             Model.load(tmp_path / name)

@@ -1,7 +1,7 @@
 #include "frame.h"
 
 enum { VERSION = 1, ALIGNMENT = 16, MOST_JSON_BYTES = 16 << 20, CHUNK = 1 << 16 };
-#define MOST_DATA_BYTES (sizeof(size_t) == 8 ? (uint64_t)8 << 30 : (uint64_t)1 << 30)
+#define MOST_DATA_BYTES (sizeof(size_t) == 8 ? (uint64_t)17 << 30 : (uint64_t)1 << 30)
 
 /* Every platform of the agent is little-endian, like the frames. */
 typedef struct { char magic[4]; uint32_t version, text_size, checksum; uint64_t data_size; } Header;

@@ -6,14 +6,18 @@ import io
 import zipfile
 import zlib
 from collections.abc import Mapping
+from typing import IO
 
 from ...errors import ModelError
 from .verify import FileBytes
 
 _MOST_BYTES = 1 << 30
+_END_RECORD, _LONGEST_END = b"PK\x05\x06", 22 + (1 << 16)  # an archive's last bytes, with a comment
 
 
 def read_files(data: FileBytes) -> dict[str, bytes]:
+    if _END_RECORD not in bytes(data[-_LONGEST_END:]):  # spares a copy of the model
+        return {}
     stream = io.BytesIO(data)
     if not zipfile.is_zipfile(stream):
         return {}
@@ -26,13 +30,9 @@ def read_files(data: FileBytes) -> dict[str, bytes]:
         raise ModelError(f"the files appended to the model are damaged: {error}") from None
 
 
-def with_files(data: bytes, files: Mapping[str, bytes]) -> bytes:
+def append_files(model: IO[bytes], files: Mapping[str, bytes]) -> None:
     """They are stored uncompressed, with offsets from the model's start, as MediaPipe's reader needs."""
-    if not files:
-        return data
-    stream = io.BytesIO(data)
-    stream.seek(0, io.SEEK_END)
-    with zipfile.ZipFile(stream, "w") as archive:
-        for name, content in files.items():
-            archive.writestr(zipfile.ZipInfo(name), content)
-    return stream.getvalue()
+    if files:
+        with zipfile.ZipFile(model, "w") as archive:
+            for name, content in files.items():
+                archive.writestr(zipfile.ZipInfo(name), content)

@@ -10,28 +10,36 @@ import zipfile
 import zlib
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import IO, TypeAlias
+from typing import IO
 
 from ...errors import ModelError, UsageError
 from .. import Model
-from .reader import MAX_MODEL_BYTES
+from .storage import part_of
+from .verify import FileBytes
 
 SEPARATOR = "::"
 MODEL_SUFFIXES = (".tflite", ".lite", ".tfl")
 SUFFIXES = (*MODEL_SUFFIXES, ".task", ".litertlm")
 
-_MOST_BYTES = 4 * MAX_MODEL_BYTES  # unpacked from one bundle in all
+_MOST_BYTES = 8 << 30  # unpacked from one .task bundle in all
 _MOST_MEMBERS = 10_000
 _DEEPEST = 3  # MediaPipe nests one bundle in another
 _LARGEST_HEADER = 16 << 20
 # After the magic come three version numbers, padding, and the offset at which the header ends.
 _LM_MAGIC, _LM_PREFIX = b"LITERTLM", struct.Struct("<8s16xQ")
+_LM_WEIGHTS = b"tflite_weights"  # the group of external buffers that LiteRT-LM reads from a weights section
 _LOCAL_HEADER, _ALIGNMENT = 30, 16  # bytes before a member's name, and what its data is aligned to
 _PADDING, _PADDING_ID = struct.Struct("<HH"), 0xFFFF  # an extra field that means nothing
 _DAMAGE = (zipfile.BadZipFile, zlib.error, lzma.LZMAError, struct.error, EOFError, OSError, RuntimeError)
 
-_Member: TypeAlias = tuple[str, Callable[[], bytes]]
+
+@dataclass(frozen=True)
+class _Member:
+    name: str
+    read: Callable[[], FileBytes]
+    read_weights: Callable[[], FileBytes] | None = None  # where those stand apart from the model
 
 
 def is_bundle(path: str | os.PathLike[str]) -> bool:
@@ -62,14 +70,23 @@ def models_in(path: str, wanted: str | None = None) -> list[Model]:
                 raise ModelError("it is a zip archive or a bundle, but holds no TFLite model")
             if wanted is not None and wanted not in members:
                 raise UsageError(f"{path} holds no model {wanted!r}; it has: {', '.join(members)}")
-            contents = {name: read() for name, read in members.items() if wanted in (None, name)}
+            contents = {
+                name: (member.read(), member.read_weights() if member.read_weights else None)
+                for name, member in members.items()
+                if wanted in (None, name)
+            }
     except ModelError as error:
         raise ModelError(f"{path}: {error}") from None
     except UsageError:
         raise
     except (*_DAMAGE, IndexError, TypeError, ValueError) as error:
         raise ModelError(f"{path}: the bundle is damaged: {error}") from None
-    return [Model(data, f"{path}{SEPARATOR}{name}") for name, data in contents.items()]
+    return [_model(f"{path}{SEPARATOR}{name}", *content) for name, content in contents.items()]
+
+
+def _model(name: str, data: FileBytes, weights: FileBytes | None) -> Model:
+    model = Model(data, name)
+    return model if weights is None else model.with_external_weights({_LM_WEIGHTS: weights})
 
 
 def check_writable(path: str, out: str) -> None:
@@ -108,11 +125,11 @@ def _repacked(file: IO[bytes], models: Mapping[str, bytes], prefix: str, seen: C
     return stream.getvalue()
 
 
-def _uniquely_named(members: list[_Member]) -> dict[str, Callable[[], bytes]]:
+def _uniquely_named(members: list[_Member]) -> dict[str, _Member]:
     seen, named = Counter[str](), {}
-    for name, read in members:
-        seen[name] += 1
-        named[name if seen[name] == 1 else f"{name}#{seen[name]}"] = read
+    for member in members:
+        seen[name := member.name] += 1
+        named[name if seen[name] == 1 else f"{name}#{seen[name]}"] = member
     return named
 
 
@@ -139,11 +156,12 @@ class _Unpacker:
                 yield from self.members(io.BytesIO(_unpack(archive, member)), f"{name}/", depth + 1)
             elif _starts_model(head) or _is_named_as_a_model(member):  # a broken one is refused by its name
                 self._count(name, member.file_size)
-                yield name, partial(_unpack, archive, member)
+                yield _Member(name, partial(_unpack, archive, member))
 
     def _count(self, name: str, size: int) -> None:
         self._bytes += size
-        _check_sizes(name, size, self._bytes)
+        if self._bytes > _MOST_BYTES:
+            raise ModelError(f"{name} takes {size:,} bytes; the limit is 8 GiB for all of a .task bundle")
 
 
 def _is_named_as_a_model(member: zipfile.ZipInfo) -> bool:
@@ -157,12 +175,7 @@ def _unpack(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> bytes:
         return content.read(member.file_size)  # a bare read() would unpack all that a false header hides
 
 
-def _check_sizes(name: str, size: int, total: int) -> None:
-    if size > MAX_MODEL_BYTES or total > _MOST_BYTES:
-        raise ModelError(f"{name} takes {size:,} bytes; the limit is 2 GiB a model and 8 GiB a bundle")
-
-
-def _sections(file: IO[bytes]) -> Iterator[_Member]:
+def _sections(file: IO[bytes]) -> list[_Member]:
     from litert_lm_builder import litertlm_header_schema_py_generated as schema
     from litert_lm_builder.litertlm_peek import get_model_type
 
@@ -170,15 +183,20 @@ def _sections(file: IO[bytes]) -> Iterator[_Member]:
         file.seek(start)
         return file.read(size)
 
-    length, total = file.seek(0, os.SEEK_END), 0
+    length = file.seek(0, os.SEEK_END)
     header_end = _LM_PREFIX.unpack(read(0, _LM_PREFIX.size))[1]
     if not _LM_PREFIX.size < header_end <= min(length, _LARGEST_HEADER):
         raise ValueError("its header lies outside it")
     header = schema.LiteRTLMMetaData.GetRootAs(read(_LM_PREFIX.size, header_end - _LM_PREFIX.size), 0)
     sections = header.SectionMetadata()
+    kinds = schema.AnySectionDataType
+    found: dict[int, list[tuple[str, Callable[[], FileBytes]]]] = {
+        kinds.TFLiteModel: [],
+        kinds.TFLiteWeights: [],
+    }
     for number in range(min(sections.ObjectsLength(), _MOST_MEMBERS) if sections else 0):
         section = sections.Objects(number)
-        if section.DataType() == schema.AnySectionDataType.TFLiteModel:
+        if section.DataType() in found:
             name, start, end = (
                 get_model_type(section) or f"section{number}",
                 section.BeginOffset(),
@@ -186,6 +204,6 @@ def _sections(file: IO[bytes]) -> Iterator[_Member]:
             )
             if not start < end <= length:
                 raise ValueError(f"{name} lies past its end; was the download cut short?")
-            total += end - start
-            _check_sizes(name, end - start, total)
-            yield name, partial(read, start, end - start)
+            found[section.DataType()].append((name, partial(part_of, file, start, end - start)))
+    weights = dict(found[kinds.TFLiteWeights])
+    return [_Member(name, model, weights.get(name)) for name, model in found[kinds.TFLiteModel]]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import struct
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 from typing import Any
@@ -15,15 +16,17 @@ from ..graph import NARROW_BITS, NUMERIC_TYPES, Array, Blocks, Graph, Op, Quanti
 from ..schema import NAMED_OPTIONS, OTHER_FIELDS, enum_names, schema, snake_case
 from .verify import FileBytes, verify
 
-MAX_MODEL_BYTES = 2 << 30  # flatbuffers' offsets reach no further
+MAX_MODEL_BYTES = 16 << 30  # beyond 2 GiB, the weights stand behind the flatbuffer
 MAX_TENSOR_BYTES = 1 << 30
 MAX_RANK = 8
 
 
-def read(data: FileBytes) -> Contents:
-    """The weights are views of `data`."""
+def read(data: FileBytes, external: Mapping[bytes, FileBytes] | None = None) -> Contents:
+    """The weights are views of `data`, or of the `external` group of buffers that has their name."""
     verify(data)
     root = _unpack(data)
+    if external is not None:
+        _bring_in(root, external)
     graphs = tuple(_graph(root, subgraph) for subgraph in root.subgraphs)
     buffers = root.buffers or ()
 
@@ -77,6 +80,25 @@ def _unpack(data: FileBytes) -> Any:
     if not root.subgraphs:
         raise ModelError("the model has no graph")
     return root
+
+
+def _bring_in(root: Any, groups: Mapping[bytes, FileBytes]) -> None:
+    """Makes an ordinary buffer of each external one."""
+    root.buffers, names = root.buffers or [schema().BufferT()], root.externalBufferGroups or ()
+    stored = {buffer.id: buffer for buffer in root.externalBuffers or ()}
+    for tensor in (tensor for graph in root.subgraphs for tensor in graph.tensors or ()):
+        if not tensor.externalBuffer:
+            continue
+        place, whose = stored.get(tensor.externalBuffer), f"the weights of tensor {_text(tensor.name)!r}"
+        if place is None or place.group >= len(names):
+            raise ModelError(f"the model is damaged: {whose} are in no external buffer")
+        if (group := groups.get(name := names[place.group].name)) is None:
+            raise ModelError(f"{whose} are in {_text(name)!r}, which isn't in the bundle")
+        if not place.length or place.offset + place.length > len(group):
+            raise ModelError(f"the model is damaged: {whose} lie outside {_text(name)!r}")
+        tensor.buffer, tensor.externalBuffer = len(root.buffers), 0
+        root.buffers.append(schema().BufferT(np.frombuffer(group, np.uint8, place.length, place.offset)))
+    root.externalBufferGroups = root.externalBuffers = None
 
 
 def _text(raw: bytes | str | None) -> str:

@@ -8,7 +8,7 @@ from typing import TypeAlias
 
 from ...errors import ModelError
 
-FileBytes: TypeAlias = bytes | mmap.mmap
+FileBytes: TypeAlias = bytes | mmap.mmap | memoryview
 
 # The fields that hold offsets, by vtable slot. A string names a table, a list is a vector of tables,
 # and a number is the element size of a vector (1 for text). A union's table is checked as "Table".
@@ -71,7 +71,7 @@ def _resemblance(head: bytes) -> str:
 
 def verify(data: FileBytes) -> None:
     """Raises `ModelError` if any table, vector or string lies outside `data`."""
-    check_identifier(data[:512])
+    check_identifier(bytes(data[:512]))
     size, visited = len(data), 0
 
     def read(code: str, at: int) -> int:

@@ -39,27 +39,30 @@ class _Buffer:
         return api.BufferEnd(builder)
 
 
-def write(contents: Contents) -> bytes:
+def write(contents: Contents) -> list[memoryview]:
+    """The file in parts. Weights that stand behind the flatbuffer are not copied."""
     root = _root(contents)
     weights = [buffer for buffer in root.buffers if len(buffer.data)]
     _add_metadata(root, contents)  # TFLite reads it only from inside the flatbuffer
     if not contents.weights_outside and sum(len(buffer.data) for buffer in weights) <= _MOST_INSIDE:
-        return _packed(root)
+        return [_packed(root)]
     for buffer in weights:
         buffer.offset = 1  # the flatbuffer's length doesn't depend on the number
     end, behind = len(_packed(root)), []
     for buffer in weights:
         padding = -end % _ALIGNMENT
-        behind += [bytes(padding), buffer.data.data]
+        behind += [memoryview(bytes(padding)), buffer.data.data]
         buffer.offset = end + padding
         end = buffer.offset + len(buffer.data)
-    return b"".join([_packed(root), *behind])
+    return [_packed(root), *behind]
 
 
-def _packed(root: Any) -> bytes:
-    builder = flatbuffers.Builder(sum(len(each.data) for each in root.buffers if not each.offset) + 4096)
+def _packed(root: Any) -> memoryview:
+    inside = sum(len(each.data) for each in root.buffers if not each.offset)
+    # With room for the graphs and the scales, since a builder that runs out doubles its size.
+    builder = flatbuffers.Builder(min(inside + inside // 16 + 4096, _MOST_INSIDE))
     builder.Finish(root.Pack(builder), file_identifier=b"TFL3")
-    return bytes(builder.Output())
+    return memoryview(builder.Bytes)[builder.Head() :]
 
 
 def _root(contents: Contents) -> Any:

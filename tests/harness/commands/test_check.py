@@ -1,5 +1,3 @@
-import os
-
 import numpy as np
 import pytest
 
@@ -212,7 +210,7 @@ def test_bad_arguments_raise(options):
 
 
 def test_a_model_too_large_for_the_machine_is_refused_before_any_work(monkeypatch):
-    monkeypatch.setattr(os, "sysconf", {"SC_PHYS_PAGES": 2**18, "SC_PAGE_SIZE": 2**12}.get)
+    monkeypatch.setattr("liteprobe.harness.oracle.memory.usable_memory", lambda: 1 << 30)
     with pytest.raises(UsageError, match=r"needs about 12\.5 GiB .* has 1\.0: .*liteprobe record"):
         check([models.add(), models.add((1, 4096, 4096, 4))], "cpu")
 

@@ -1,5 +1,6 @@
 import io
 import json
+import re
 import struct
 import zipfile
 
@@ -78,13 +79,15 @@ def test_bad_bundles_are_refused_by_name(task):
     with pytest.raises(UsageError, match=r"holds no model 'x'; it has: detector\.tflite"):
         load_models(f"{task}::x")
     nested = zipped({"model.tflite": models.add().data})
-    huge = bytearray(zipped({"huge.tflite": models.add().data + bytes(10**5)}, zipfile.ZIP_DEFLATED))
-    struct.pack_into("<I", huge, huge.rindex(b"PK\1\2") + 24, 3 << 30)  # its unpacked size
+    three = {f"{name}.tflite": models.add().data + bytes(10**5) for name in "abc"}
+    huge = bytearray(zipped(three, zipfile.ZIP_DEFLATED))
+    for entry in list(re.finditer(b"PK\1\2", bytes(huge))):
+        struct.pack_into("<I", huge, entry.start() + 24, 3 << 30)  # its unpacked size
     for data, message in (
         (task.read_bytes()[:-30], "damaged"),
         (zipped({"notes.txt": "no model here"}), "holds no TFLite model"),
         (zipped({"a": zipped({"b": zipped({"c": nested})})}), "nested 3 deep"),
-        (bytes(huge), "the limit is 2 GiB"),
+        (bytes(huge), "the limit is 8 GiB"),
     ):
         task.write_bytes(data)
         with pytest.raises(UsageError, match=rf"hands\.task.*{message}"):

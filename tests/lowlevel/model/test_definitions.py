@@ -43,7 +43,7 @@ def test_a_custom_op_is_not_the_builtin_of_the_same_name():
 def test_a_padding_that_disagrees_with_the_declared_shape_is_refused(tmp_path):
     b, pads = GraphBuilder(), [[0, 0], [0, 20_000_000], [0, 3], [0, 0]]
     padded = b.op("PAD", b.input((1, 5, 6, 3)), pads, outputs=[Value("y", (1, 8, 9, 3))])
-    (tmp_path / "pad.tflite").write_bytes(writer.write(Contents((b.graph(padded),))))
+    (tmp_path / "pad.tflite").write_bytes(b"".join(writer.write(Contents((b.graph(padded),)))))
     with pytest.raises(ModelError, match=r"pad\.tflite: .*op 0 \(PAD\).*\[1, 8, 9, 3\]"):
         Model.load(tmp_path / "pad.tflite")
 
