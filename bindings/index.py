@@ -6,6 +6,7 @@ import configparser
 import hashlib
 import logging
 import os
+import re
 import ssl
 import sys
 import tempfile
@@ -29,6 +30,7 @@ _UV_NAMES = {
 def fetch_wheel(release: str, tag: str, sha256: str | None) -> bytes:
     """The wheel of `name==version` with `tag` in its name. `sha256` may be cut, or the index's."""
     import unearth
+    from unearth.auth import MultiDomainBasicAuth
     from unearth.fetchers import PyPIClient
 
     # An index that can't be reached is only logged.
@@ -36,10 +38,15 @@ def fetch_wheel(release: str, tag: str, sha256: str | None) -> bytes:
     complaints.setLevel(logging.WARNING)
     log.addHandler(complaints)
     try:
-        trust, hosts = ssl.create_default_context(cafile=_setting("cert") or None), _setting("trusted-host")
-        with PyPIClient(verify=trust, trusted_hosts=hosts.split(), timeout=_SECONDS) as client:
+        trust = ssl.create_default_context(cafile=cert) if (cert := _setting("cert")) else True
+        client: Any = PyPIClient(
+            verify=trust, trusted_hosts=_setting("trusted-host").split(), timeout=_SECONDS
+        )
+        with client:
             finder = unearth.PackageFinder(client, ignore_compatibility=True)
             _choose_sources(finder)
+            indexes = [source["url"] for source in finder.sources if source["type"] == "index"]
+            client.auth = MultiDomainBasicAuth(prompting=False, index_urls=indexes)
             links = [package.link for package in finder.find_matches(release, allow_yanked=True)]
             if (link := next((it for it in links if it.is_wheel and tag in it.filename), None)) is None:
                 why = [
@@ -52,7 +59,8 @@ def fetch_wheel(release: str, tag: str, sha256: str | None) -> bytes:
             with tempfile.TemporaryDirectory() as folder:
                 data = finder.download_and_unpack(link, folder, folder).read_bytes()
     except Exception as error:  # those of the HTTP client have no common base that unearth promises
-        raise UnavailableError(f"can't download {release}: {' '.join(str(error).split())}") from None
+        words = re.sub(r"//[^/\s]*@", "//", " ".join(str(error).split()))  # without an index's password
+        raise UnavailableError(f"can't download {release}: {words}") from None
     finally:
         log.removeHandler(complaints)
     if not hashlib.sha256(data).hexdigest().startswith(expected):

@@ -142,8 +142,8 @@ def _with_vendor(
             chosen, places = _chosen(members, linked + opened, runtime.platform) | chosen, installed | places
     return replace(
         _with_files(runtime, chosen, places),
-        compiler=compiler and str(compiler),
-        dispatch=dispatch and str(dispatch),
+        compiler=str(compiler) if compiler else None,
+        dispatch=str(dispatch) if dispatch else None,
         cure=openvino_cure(wanted - {*chosen}),
     )
 
