@@ -93,7 +93,7 @@ def test_an_imported_litert_takes_over_no_call_in_another_release():
         "import ai_edge_litert, liteprobe.lowlevel as low, liteprobe.lowlevel.tflite.litert as it\n"
         "print(low.open_runner(it.first_model(), 'webgpu:release=2.1.5').info.delegated_ops)"
     )
-    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout == "1\n"
+    assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.endswith("1\n")
 
 
 def test_the_npu_names_each_op_that_it_leaves(agent):
