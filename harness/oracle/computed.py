@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,6 +21,7 @@ from ..inputs.datasets import Dataset
 from ..inputs.explore import explore, usual_recipes
 from ..inputs.generate import Range, Recipe, generate_one, vary
 from ..inputs.state import fed_back
+from ..progress import Stage
 from ..reference.evaluator import Evaluator, Steps, by_step
 from ..reference.formats import to_nearest
 from ..reference.numbers import is_exact, step_of, to_real, to_stored
@@ -250,7 +252,12 @@ class ComputedOracle(Oracle):
 
         def simulate(inputs: list[list[Array]]) -> Arrays:
             assert self._evaluator is not None
-            steps = self._evaluator.bounds_steps(inputs, precision, self._wanted, watch)
+            name = (
+                f"{os.path.basename(self.model.name)}: {precision} tolerances of sample {first_recipe.number}"
+            )
+            steps = self._evaluator.bounds_steps(
+                inputs, precision, self._wanted, watch, Stage(name, "ops").advance
+            )
             values = [self.model.graph.values[index] for index in self._wanted]
             bands = [derived_band(*pair) for step in steps for pair in zip(values, step, strict=True)]
             return self._with_notes(pack(bands))

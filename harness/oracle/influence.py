@@ -20,6 +20,7 @@ from ...lowlevel.errors import UnsupportedError
 from ...lowlevel.model import ops
 from ...lowlevel.model.calls import with_callees
 from ...lowlevel.model.graph import Array
+from ..progress import Stage
 from ..reference.evaluator import Evaluator
 from ..reference.numbers import step_of, to_real, to_stored
 from ..reference.overflow import Limit
@@ -67,7 +68,8 @@ class Influence:
         found, given_up = dict.fromkeys(indices, 0.0), set[int]()
         for sample in self._samples:
             walk = _Walk(self, sample, of_value, runs)
-            for index in sorted(self._activations.live.intersection(found) - given_up, reverse=True):
+            order = sorted(self._activations.live.intersection(found) - given_up, reverse=True)
+            for index in Stage("finding what the outputs would show", "ops", len(order)).through(order):
                 if found[index] <= 1:
                     outputs = self._graph.ops[index].outputs
                     figure = walk.follow(walk.zeros(outputs), _CEILING)

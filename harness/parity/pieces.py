@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
@@ -14,6 +15,7 @@ from ...lowlevel.model.graph import Array
 from ...lowlevel.runners import RunnerInfo
 from ..device.agent import Agent, Run, Stopped
 from ..oracle.oracle import Oracle
+from ..progress import Stage
 from ..status import FAILURES, Status
 from ..verdict.judge import Verdict
 from ..verdict.rounding import DeviceJudge
@@ -40,9 +42,12 @@ def run_pieces(
 ) -> PieceRuns:
     found, spare = PieceRuns(), _SPARE_BUILDS
     waiting = list(_packs(pieces))
+    stage = Stage(f"{os.path.basename(whole.name)} on {spec}", "pieces", len(pieces))
     while waiting:
         pack = waiting.pop(0)
-        run = partial(_run_pack, agent, spec, whole, {i: pieces[i] for i in pack}, float_borders, found)
+        run = partial(
+            _run_pack, agent, spec, whole, {i: pieces[i] for i in pack}, float_borders, found, stage
+        )
         try:
             crash = _in_fresh_agent_if_it_crashes(agent, run)
             found.earlier_crash = found.earlier_crash or crash
@@ -122,7 +127,13 @@ def _divided(pack: list[int], pieces: Mapping[int, Oracle]) -> list[list[int]]:
 
 
 def _run_pack(
-    agent: Agent, spec: str, whole: Model, pieces: Mapping[int, Oracle], float_borders: bool, found: PieceRuns
+    agent: Agent,
+    spec: str,
+    whole: Model,
+    pieces: Mapping[int, Oracle],
+    float_borders: bool,
+    found: PieceRuns,
+    stage: Stage,
 ) -> None:
     oracles = list(pieces.values())
     model = oracles[0].model
@@ -141,7 +152,7 @@ def _run_pack(
         model = bordered
     else:
         info, runs = _run(agent, spec, model, inputs)
-    for index, piece in pieces.items():
+    for index, piece in stage.through(pieces.items()):
         position += len(piece.model.graph.ops)  # its own op is its last
         outputs = slice(first_output, first_output + len(piece.model.outputs))
         first_output = outputs.stop

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import logging
 import os
 import time
 from collections.abc import Callable, Iterator
@@ -16,12 +15,12 @@ from ..backends import Backend
 from ..catalogue.logs import Refusal, read_refusal
 from ..device.agent import Agent, Run, Stopped
 from ..oracle.oracle import NoReference, Oracle
+from ..progress import Stage
 from ..status import Status
 from ..verdict.agreement import Agreement
 from ..verdict.judge import Verdict
 from ..verdict.rounding import DeviceJudge
 
-_log = logging.getLogger(__name__)
 _BATCH_BYTES, _BATCH_RUNS = 32 << 20, 64  # what one request carries, so that memory stays flat
 
 
@@ -82,14 +81,12 @@ def try_open_model(
     try:
         trial.oracle = oracle()
         judge = DeviceJudge(trial.oracle, info)
-        trial.agreement, files = Agreement(trial.oracle, info.precision), trial.oracle.files
-        for sample, outputs in runs(agent, trial.oracle, route):
+        trial.agreement = Agreement(trial.oracle, info.precision)
+        kind = "files" if trial.oracle.files else "samples"
+        stage = Stage(f"{os.path.basename(model.name)} on {spec}", kind, len(trial.oracle))
+        for sample, outputs in stage.through(runs(agent, trial.oracle, route)):
             judge.add(sample, outputs)
             trial.agreement.add(sample, outputs)
-            if sample and sample in files:
-                _log.info(
-                    "%s on %s: file %d of %d", os.path.basename(model.name), spec, sample + 1, len(files)
-                )
         trial.verdict = judge.verdict()
     except NoReference as error:
         trial.no_reference = error

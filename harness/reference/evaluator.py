@@ -14,7 +14,7 @@ from ...lowlevel.model.graph import Array
 from .borrowed import RunOnCpu
 from .complexes import is_complex
 from .numbers import to_numbers
-from .simulation import Bounds, Watch, simulate
+from .simulation import Bounds, Tick, Watch, simulate
 from .trace import Trace
 from .tracer import Tracer
 
@@ -77,6 +77,7 @@ class Evaluator:
         precision: str,
         wanted: Sequence[int] | None = None,
         watch: Watch = lambda index, truth: None,
+        tick: Tick = lambda total: None,
     ) -> list[list[Bounds]]:
         """Errors that a step leaves in the state count in the steps after it.
 
@@ -97,7 +98,7 @@ class Evaluator:
             sorted(trace.caveats.get(index, ()), key=lambda caveat: caveat.op) for index in traced.wanted
         ]
         guards = sorted({caveat.guard for each in caveats for caveat in each if caveat.guard is not None})
-        found = simulate(trace, self._held(traced, steps), precision, [*traced.wanted, *guards], tell)
+        found = simulate(trace, self._held(traced, steps), precision, [*traced.wanted, *guards], tell, tick)
         firm = {
             index for index, b in zip(guards, found[count:], strict=True) if np.array_equal(b.low, b.high)
         }

@@ -36,6 +36,8 @@ def patches(x: Array, window: Window, fill: float = 0.0) -> Array:
 
 def conv_2d(x: Array, weights: Array, window: Window) -> Array:
     groups = x.shape[3] // weights.shape[3]
+    if groups > 1 and weights.shape[3] == 1:  # as some converters write a depthwise convolution
+        return np.asarray(depthwise_conv_2d(x, weights.transpose(3, 1, 2, 0), window), x.dtype)
     if groups > 1:
         pairs = zip(np.split(x, groups, 3), np.split(weights, groups), strict=True)
         return np.concatenate([conv_2d(part, filters, window) for part, filters in pairs], 3)

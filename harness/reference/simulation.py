@@ -42,6 +42,8 @@ from .trace import Caveat, Trace, walk
 
 # Is told each value and its truth, as that is computed.
 Watch: TypeAlias = Callable[[int, Array], object]
+# Is told after each op how many there are in all.
+Tick: TypeAlias = Callable[[int], object]
 
 # (elements that one run computes, runs): a small graph can afford a better estimate.
 _RUNS = ((100_000, 12), (1_000_000, 8), (math.inf, 4))
@@ -108,10 +110,10 @@ class _Cell:
 
 
 def simulate(
-    trace: Trace, inputs: dict[int, Array], precision: str, wanted: Sequence[int], watch: Watch
+    trace: Trace, inputs: dict[int, Array], precision: str, wanted: Sequence[int], watch: Watch, tick: Tick
 ) -> list[Bounds]:
     with np.errstate(all="ignore"):
-        return _Simulation(trace, precision, wanted).run(inputs, watch)
+        return _Simulation(trace, precision, wanted).run(inputs, watch, tick)
 
 
 class _Simulation:
@@ -128,7 +130,7 @@ class _Simulation:
         if size > _VAST and self.spreads == _SPREADS["fp32"]:
             self.runs = 2
 
-    def run(self, inputs: dict[int, Array], watch: Watch) -> list[Bounds]:
+    def run(self, inputs: dict[int, Array], watch: Watch, tick: Tick) -> list[Bounds]:
         cells = {index: self._enter(index, truth) for index, truth in inputs.items()}
         for index, truth in inputs.items():
             watch(index, truth)
@@ -143,6 +145,7 @@ class _Simulation:
             for index, cell in zip(node.op.outputs, results, strict=True):
                 cells[index] = cell
                 watch(index, cell.truth)
+            tick(len(self.nodes))
         results = [read(index) for index in self.wanted]
         return [
             Bounds(c.truth, *c.interval, c.simulated, c.spoiled, c.overflow, c.open_share, at_pole=c.at_pole)
