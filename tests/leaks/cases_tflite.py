@@ -37,6 +37,11 @@ def litert_gpu(stack):
     use(stack, "litert-gpu")
 
 
+@leak_case(runner_class("npu"))
+def npu(stack):
+    use(stack, "npu:vendor=intel,device=cpu")
+
+
 @leak_case(runner_class("tflite-runtime"))
 def python_interpreter(stack):
     use(stack, "tflite-runtime")

@@ -1,7 +1,5 @@
 import json
 import os
-import subprocess
-from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
@@ -144,12 +142,10 @@ def test_a_golden_fits_only_its_own_model(cli, model, plugin, case, tmp_path):
 
 
 def test_a_tampered_sample_wheel_is_not_used(tmp_path, monkeypatch):
-    def download(command, **options):
-        (Path(command[command.index("--dest") + 1]) / "mediapipe.whl").write_bytes(b"something else")
-        return subprocess.CompletedProcess(command, 0, "", "")
-
+    (tmp_path / "mediapipe-0.10.21-cp311-cp311-manylinux_2_28_x86_64.whl").write_bytes(b"something else")
     monkeypatch.setenv("LITEPROBE_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(subprocess, "run", download)
+    monkeypatch.setenv("PIP_NO_INDEX", "1")
+    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
     (tmp_path / "models").mkdir()
     (tmp_path / "models/hand_recrop.tflite").write_bytes(b"a damaged copy")
     with pytest.raises(UnavailableError, match="SHA-256"):
