@@ -50,5 +50,6 @@ def show_fix(console: Console, report: Report, out: str, verbose: bool) -> None:
 
 
 def _is_slower(result: Result) -> bool:
-    before = result.before and result.before.median_ms
-    return bool(before and result.timing and result.timing.median_ms > _SLOWER * before)
+    before = result.before.median_ms if result.before else None
+    after = result.timing.median_ms if result.timing else None
+    return bool(before and after and after > _SLOWER * before)
