@@ -25,14 +25,15 @@ def _(s: Suspect) -> object:
 
 @wrong(
     "padding-lanes",
-    GL + WEBGPU,
+    GPUS,
     "DIV/1x5x6x3-1x5x6x3-then-conv",
     gives_nan=True,
     rewrite="fill-padding-lanes",
 )
 def _(s: Suspect) -> object:
     """DIV, RSQRT, LOG or POW leaves NaN in the spare lanes of a slice of four channels, and the next
-    convolution or sum spreads it. POW, and LOG on webgpu, do so only on NVIDIA."""
+    convolution or sum spreads it. POW, and LOG on webgpu, do so only on NVIDIA, and all of them
+    on litert-gpu only on PoCL."""
     channels = (1, *s.site.output.shape)[-1]
     return ops.has(s.op, Trait.UNDEFINED_AT_ZERO) and channels % 4 != 0 and s.feeds_a_sum()
 
@@ -395,7 +396,7 @@ def _(s: Suspect) -> object:
     return True
 
 
-@crash("one-hot-scalar", GL, "ONE_HOT/int32/rank0", "ONE_HOT", rewrite="one-hot-by-comparing")
+@crash("one-hot-scalar", GL, "ONE_HOT/int32/rank0", "ONE_HOT")
 def _(s: Suspect) -> object:
     """A scalar index crashes."""
     return not s.shape()

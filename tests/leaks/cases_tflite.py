@@ -32,6 +32,13 @@ def webgpu(stack):
     use(stack, "webgpu")
 
 
+@leak_case(runner_class("metal"))
+def metal(stack, monkeypatch):
+    """No test machine has Metal, so the WebGPU accelerator stands in for it."""
+    monkeypatch.setattr(runner_class("metal"), "_environment", runner_class("webgpu")._environment)
+    use(stack, "metal")
+
+
 @leak_case(runner_class("litert-gpu"))
 def litert_gpu(stack):
     use(stack, "litert-gpu")

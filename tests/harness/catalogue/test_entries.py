@@ -57,6 +57,7 @@ def test_a_fault_is_not_named_on_a_release_that_has_cured_it():
 
 
 def test_each_backend_that_fails_a_known_faults_case_has_a_fault_named(request):
+    """A kernel that the driver rejects needs no name: its `error` has the compiler's words."""
     baselines = [Baseline.load(str(path)) for path in (request.config.rootpath / "baselines").glob("*.txt")]
     named = {}
     for fault in FAULTS:
@@ -64,7 +65,7 @@ def test_each_backend_that_fails_a_known_faults_case_has_a_fault_named(request):
         for backend in BACKENDS:
             tried = replace(result, model=f"ops/{fault.case}", backend=backend)
             outcomes = [baseline.expected(tried) for baseline in baselines]
-            if any(outcome and outcome.status in FAILURES for outcome in outcomes):
+            if any(outcome and outcome.status in {*FAILURES} - {Status.ERROR} for outcome in outcomes):
                 named[fault.case, backend] = any(matches(graph, tried, inputs))
     assert {backend for _, backend in named} >= {"gl", "webgpu", "litert-gpu"}
     assert [pair for pair, is_named in named.items() if not is_named] == []

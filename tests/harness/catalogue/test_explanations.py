@@ -58,7 +58,7 @@ def test_each_op_on_the_cpu_has_its_own_reason(backend, cli, tmp_path):
     assert (result["partitions"], result["cpu_share"]) == (1, (256 + 64) / (256 + 4 * 64))
     for text in (done.stderr, page.read_text(), (tmp_path / "m").read_text()):
         assert "2 of 5 ops ran on the CPU, with 62.5% of the arithmetic" in text
-        assert "multiply by beta" in text
+        assert "beta-as-factor" in text
 
 
 def test_bisect_traces_a_refusal_and_goes_on_to_the_others(cli, tmp_path):

@@ -137,7 +137,7 @@ def test_fp16_arithmetic(in_work_groups, request, monkeypatch):
     spread = d.op("DEPTHWISE_CONV_2D", d.input((1, 5, 5, 6)), d.numbers((1, 3, 3, 6)), d.numbers(6))
     model = finished(d, d.op("CONV_2D", spread, d.numbers((19, 1, 1, 6)), d.numbers(19)))
     with ClEnvironment("Portable Computing Language") as env:
-        env.context.device = replace(env.device, extensions=("cl_khr_fp16",))
+        env.device = env.context.device = replace(env.device, extensions=("cl_khr_fp16",))
         runner = assert_matches_tflite(model, d.sample(), "cl:precision=fp16", 3e-3, cl=env)
         assert (runner.info.precision, runner.launches) == ("fp16", 1)
         with pytest.raises(AssertionError, match="Not equal"):  # nothing is stored, so this is the arithmetic
