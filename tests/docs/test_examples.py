@@ -52,10 +52,10 @@ def workspace(page, tmp_path, monkeypatch):
 
 
 def can_run_here(arguments):
-    """Not without a device or a vendor's library, and not if it takes minutes."""
+    """Not without a device, a vendor's library or the README's export, and not if it takes minutes."""
     elsewhere = any(word == "--on" or "lib=" in word or word == "$GITHUB_STEP_SUMMARY" for word in arguments)
     slow = arguments[0] == "fuzz" or (arguments[0] == "conform" and "--filter" not in arguments)
-    return not elsewhere and not slow
+    return not elsewhere and not slow and "gemma3.tflite" not in arguments
 
 
 def without_spacing(text):
