@@ -12,6 +12,7 @@ from ..catalogue.entry import Entry, Kind
 from ..catalogue.logs import NEVER, ops_left, read_refusal
 from ..catalogue.matching import fitting
 from ..device.agent import Agent, Run, Stopped
+from ..parity.packing import packs
 from ..rewrite.scope import Scope
 from ..rewrite.troubles import CPU, Harm, Trouble
 from ..status import Status
@@ -141,20 +142,12 @@ def _wrong(agent: Agent, pack: Sequence[Question], refused: set[Question], preci
 
 
 def _packs(questions: Sequence[Question]) -> Iterator[list[Question]]:
-    pack: list[Question] = []
-    size = 0
-    for each in questions:
-        if each.inputs is None or each.node.site.definition.callees:
-            yield [each]
-            continue
-        own = sum(value.nbytes for value in each.graph.values)
-        if pack and (len(pack) == _MOST_AT_ONCE or size + own > _MOST_BYTES):
-            yield pack
-            pack, size = [], 0
-        pack.append(each)
-        size += own
-    if pack:
-        yield pack
+    def size(question: Question) -> int | None:
+        if question.inputs is None or question.node.site.definition.callees:
+            return None
+        return sum(value.nbytes for value in question.graph.values)
+
+    return packs(((each, size(each)) for each in questions), _MOST_AT_ONCE, _MOST_BYTES)
 
 
 def _divided(questions: Sequence[Question]) -> tuple[list[Question], list[Question]]:

@@ -20,6 +20,7 @@ from ..status import FAILURES, Status
 from ..verdict.judge import Verdict
 from ..verdict.rounding import DeviceJudge
 from . import borders
+from .packing import packs
 
 # One build's limits. The weights, and every input and output, have memory that a phone must have room for.
 _MOST_PIECES, _MOST_BYTES = 256, 96 << 20
@@ -97,21 +98,12 @@ def is_delegated(info: RunnerInfo, model: Model, position: int) -> bool:
 
 
 def _packs(pieces: Mapping[int, Oracle]) -> Iterator[list[int]]:
-    pack: list[int] = []
-    size = 0
-    for index, piece in pieces.items():
-        model = piece.model
+    def size(model: Model) -> int | None:
         if len(model.graphs) > 1:  # its callees are numbered for it alone
-            yield [index]
-            continue
-        own = sum(value.nbytes for value in (*model.inputs, *model.outputs)) + len(model.data)
-        if pack and (len(pack) == _MOST_PIECES or size + own > _MOST_BYTES):
-            yield pack
-            pack, size = [], 0
-        pack.append(index)
-        size += own
-    if pack:
-        yield pack
+            return None
+        return sum(value.nbytes for value in (*model.inputs, *model.outputs)) + len(model.data)
+
+    return packs(((index, size(piece.model)) for index, piece in pieces.items()), _MOST_PIECES, _MOST_BYTES)
 
 
 def _divided(pack: list[int], pieces: Mapping[int, Oracle]) -> list[list[int]]:

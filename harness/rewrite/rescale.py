@@ -13,12 +13,13 @@ from ...lowlevel.model import Op, Value, ops
 from ...lowlevel.model.edit import Node
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.ops import Role, Trait
+from ..reference.formats import FORMATS
 from .patch import Patch
 from .rule import Rewrite
 from .search import Search
 from .troubles import Step, Trouble
 
-FP16_END = 65504.0
+FP16_END = FORMATS["fp16"].largest
 _ROOMY = 4096.0  # a scaled tensor's peak, which leaves room for inputs 16 times as loud as the samples
 _FAR = 1e4  # where a saturating function has long stopped moving
 _LARGEST_STEP = 14  # fp16 holds 2 to this power, and its reciprocal
