@@ -14,6 +14,7 @@ from .refusals import refusal
 
 FAULTS = (*wrong.entries, *crash.entries)
 ENTRIES = (*FAULTS, *refusal.entries)
+QUANTIZED_BORDER = next(fault for fault in FAULTS if fault.id == "quantized-border")
 
 
 def fitting(graph: Graph, index: int, backend: str, kind: Kind, inputs: Sequence[Array] = ()) -> list[Entry]:

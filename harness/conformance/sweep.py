@@ -17,6 +17,7 @@ from ..parity.decision import Partial, held_to_full_delegation
 from ..parity.explain import with_known_fault
 from ..result import Result
 from ..status import FAILURES, Status
+from .borders import BorderFault
 from .causes import likely_causes
 
 
@@ -26,22 +27,30 @@ def sweep(runner: JobRunner, cases: Sequence[Case], backends: Sequence[Backend])
     whole_only = runner.options.require_full_delegation
     traits: dict[str, list[str]] = {}
 
+    def expectations_of(case: Case) -> Expectations:
+        model, ranges = case.make()
+        options = replace(runner.options, seed=case.seed)
+        return Expectations(Subject(model, ranges=ranges), options, runner.host_agent())
+
+    border_fault = BorderFault(expectations_of)
+
     def work(case: Case, agent: Agent, backend: Backend, expectations: Expectations) -> Iterator[Result]:
         checked = check_case(
             agent, backend, expectations, Partial.PASSES if whole_only else Partial.IS_REFUSAL
         )
+        ops = [op.name for op in checked.trial.model.graph.ops]
+        checked = border_fault.looked_past(agent, checked)
         graph, oracle = checked.trial.model.graph, checked.trial.oracle
-        result = replace(checked.result, ops=[op.name for op in graph.ops], number_type=case.type_name)
+        result = replace(checked.result, ops=ops, number_type=case.type_name)
         if result.status in FAILURES:
             result = with_known_fault(result, graph, result, oracle.inputs(0) if oracle else ())
         yield _trimmed(held_to_full_delegation(result) if whole_only else result)
 
     def batches() -> Iterator[Batch[Result]]:
         for case in cases if usable else ():
-            model, ranges = case.make()
+            expectations = expectations_of(case)
+            model = expectations.subject.model
             traits[case.id] = [case.op, *sorted({case.type_name, *case.traits, *graph_traits(model)})]
-            options = replace(runner.options, seed=case.seed)
-            expectations = Expectations(Subject(model, ranges=ranges), options, runner.host_agent())
             yield runner.batch(case.id, expectations, usable, partial(work, case))
 
     results = runner.run(batches(), abreast=runner.options.threads)

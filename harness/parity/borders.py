@@ -3,10 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Collection, Sequence
+from dataclasses import replace
+
+import numpy as np
 
 from ...lowlevel.model import Graph, GraphEditor, Value, analysis
 from ...lowlevel.model.graph import Array
-from ..reference.numbers import step_of, to_real, to_stored
+from ..oracle.band import Band
+from ..oracle.oracle import Oracle
+from ..reference.numbers import lowest_or_highest, step_of, to_real, to_stored
 
 
 def has_quantized_border(graph: Graph, part: Collection[int]) -> bool:
@@ -48,3 +53,39 @@ def as_stored(values: Sequence[Value], arrays: Sequence[Array]) -> list[Array]:
         to_stored(value, array.astype("float64")) if step_of(value) else array
         for value, array in zip(values, arrays, strict=True)
     ]
+
+
+class BetweenFloats(Oracle):
+    """Another oracle's model with float borders. They add no tolerance, since the inputs lie on the grid."""
+
+    def __init__(self, inner: Oracle) -> None:
+        model = inner.model.part(with_float_borders(inner.model.graph))
+        super().__init__(model, inner.method, inner.reference, inner.notes)
+        self._inner, self.steps = inner, inner.steps
+
+    def __len__(self) -> int:
+        return len(self._inner)
+
+    def inputs(self, sample: int) -> list[Array]:
+        return as_floats(self._inner.model.inputs, self._inner.inputs(sample))
+
+    def bands(self, sample: int, precision: str) -> list[Band]:
+        bands = list(self._inner.bands(sample, precision))
+        for position, value in enumerate(self._inner.model.outputs):
+            if step_of(value):
+                bands[position] = _as_rounded(value, bands[position])
+        return bands
+
+    def is_extra(self, sample: int) -> bool:
+        return self._inner.is_extra(sample)
+
+
+def _as_rounded(value: Value, band: Band) -> Band:
+    """Accepts the floats whose nearest step `band` accepts, and none beyond the tensor's range."""
+    step, sides = step_of(value), []
+    for sign, side in ((-1, band.below), (1, band.above)):
+        expected = sign * np.nan_to_num(band.expected)
+        end = np.minimum(expected + side, sign * lowest_or_highest(value, sign))
+        last_step = np.floor(end / step + 1e-3)  # an exact band ends on a step, but for rounding
+        sides.append(np.where(np.isinf(side), np.inf, np.maximum((last_step + 0.5) * step - expected, 0)))
+    return replace(band, below=sides[0], above=sides[1])

@@ -29,7 +29,8 @@ def cases() -> Iterator[Case]:
     for dtype, shape in (("uint8", _IMAGE), ("int8", (1, 9)), ("int8", (2, 3, 5, 4))):
         yield _round_trip(dtype, shape)
     for dtype in ("int8", "uint8"):
-        yield from (replace(case, stored_as=_TYPES[dtype]) for case in _conversions(dtype))
+        for case in _conversions(dtype):
+            yield replace(case, stored_as=_TYPES[dtype], quick=case.variant in ("int8-input", "int8-output"))
         for op in (
             "ADD",
             "MUL",
