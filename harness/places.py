@@ -30,7 +30,7 @@ def check_writable(path: str) -> None:
     if os.path.isdir(path) or not os.path.basename(path):
         raise UsageError(f"can't write {path!r}: it names a folder")
     if (descriptor := descriptor_of(path)) is not None:
-        with _trying(path):
+        with writing(path):
             os.write(descriptor, b"")
         return
     if os.path.exists(path) and not os.access(path, os.W_OK):
@@ -46,16 +46,16 @@ def check_writable(path: str) -> None:
             raise UsageError(f"can't write {path}: the name is too long")
         if os.path.lexists(nearest) and not os.path.isdir(nearest):
             raise UsageError(f"can't write {path}: {nearest} is not a folder")
-    with _trying(path):
+    with writing(path):
         try_writing(nearest)
 
 
 @contextlib.contextmanager
-def _trying(path: str) -> Iterator[None]:
+def writing(path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
-        raise UsageError(f"can't write {path}: {error.strerror}") from None
+        raise UsageError(f"can't write {path}: {error.strerror or error}") from None
 
 
 def check_apart(written: Iterable[str | None], read: Iterable[Any]) -> None:

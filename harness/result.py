@@ -270,6 +270,7 @@ class Report:
     strict: bool = False  # whether anything but a pass that proves every op is wrong
     notes: list[str] = field(default_factory=list)  # about the whole run
     rewrites: list[AppliedRewrite] | None = None  # set once `fix` has written its file
+    proved_in_float64: bool = False  # else only TFLite's kernels have shown that file equal to its source
     phones: tuple[str, ...] = ()  # the targets that were checked without -b, on each of which a GPU must run
 
     def __post_init__(self) -> None:
@@ -354,6 +355,7 @@ class Report:
             document["notes"] = self.notes
         if self.rewrites is not None:
             document["rewrites"] = builtins_of(self.rewrites)
+            document["proved_in_float64"] = self.proved_in_float64
         if self.changes is not None:
             document["changes"] = [
                 {key: value for key, value in vars(change).items() if value is not None}

@@ -81,3 +81,14 @@ def custom(name):
 def saved(model, folder, name="model.tflite"):
     (folder / name).write_bytes(model.data)
     return folder / name
+
+
+def reshaped_norm(reduction="MEAN", then="TANH"):
+    """As PyTorch's converter writes a norm: its statistics lose their axis, and RESHAPEs bring it back."""
+    b = GraphBuilder()
+    x = b.input((1, 6, 8))
+    mean = b.op(reduction, x, [0, 2])
+    spread = b.op("MEAN", b.op("SQUARED_DIFFERENCE", x, b.op("RESHAPE", mean, [1, 6, 1])), [0, 2])
+    scale = b.op("RSQRT", b.op("ADD", spread, [1e-3]))
+    shift = b.op("RESHAPE", b.op("MUL", scale, mean), [1, 6, 1])
+    return b.model(b.op(then, b.op("SUB", b.op("MUL", x, b.op("RESHAPE", scale, [1, 6, 1])), shift)))

@@ -17,6 +17,7 @@ from ...lowlevel.model.format import bundles
 from ...lowlevel.model.graph import Array
 from ..fixing import account
 from ..fixing.entries import EntryPoint
+from ..fixing.proof import Proof
 from ..fixing.repair import Repair
 from ..inputs.datasets import Dataset, Ports
 from ..inputs.models import ModelSource, load_models
@@ -26,7 +27,7 @@ from ..options import Options
 from ..oracle.cpu import CpuReference
 from ..oracle.golden import load_golden
 from ..oracle.memory import check_memory
-from ..places import check_apart, check_output
+from ..places import check_apart, check_output, writing
 from ..reports.kinds import FileKind
 from ..result import AppliedRewrite, Report, Result, file_of
 from ..status import Status
@@ -80,15 +81,14 @@ class FixRequest:
                 self.member(old) or "": bytes(new.data) for old, new in self.fixed.items() if new is not old
             }
             data = bundles.with_models(self.bundle, changed)
-        try:
+        with writing(self.out):
             write_atomically(self.out, data)
-        except OSError as error:
-            raise UsageError(f"can't write {self.out}: {error.strerror or error}") from None
 
 
 def fix_models(runner: JobRunner, request: FixRequest) -> Report:
     rewrites: list[AppliedRewrite] = []
     notes: list[str] = []
+    proofs: list[Proof] = []
 
     def work() -> Iterator[Result]:
         found: list[Result] = []
@@ -102,15 +102,12 @@ def fix_models(runner: JobRunner, request: FixRequest) -> Report:
                     yield from (checked.result for checked in first.checks.values())
                     return
                 best, member = repair.improve(first), request.member(source)
-                if repair.unequal and best.checks is first.checks:
-                    raise UsageError(
-                        f"no rewritten model is equal to it, so none was written: {repair.unequal}"
-                    )
                 request.fixed[source] = best.model
                 name = request.out if member is None else f"{request.out}{bundles.SEPARATOR}{member}"
-                found += account.results(runner, first, best, name)
+                found += account.results(runner, repair.latencies, first, best, name)
                 rewrites.extend(account.rewrites(best, member))
                 notes.extend(account.notes(source, best))
+                proofs.extend(best.proofs)
         request.write()
         yield from found
 
@@ -118,6 +115,7 @@ def fix_models(runner: JobRunner, request: FixRequest) -> Report:
     report = runner.report(runner.run([Batch("fix", [job])]))
     report.notes += notes
     report.rewrites = rewrites if len(request.fixed) == len(request.models) and not runner.errors else None
+    report.proved_in_float64 = bool(proofs) and all(each.in_float64 for each in proofs)
     return report
 
 

@@ -2,40 +2,34 @@
 
 from __future__ import annotations
 
-import contextlib
-import statistics
 from collections import Counter
 from dataclasses import replace
 
 from ...lowlevel.model import Model
-from ..agent.session import HOST
-from ..device.agent import Agent, Stopped, read_times
 from ..jobs.runner import JobRunner
 from ..oracle.oracle import NoReference
-from ..parity.check import CheckedSubject
 from ..parity.decision import held_to_full_delegation
 from ..parity.explain import explain
 from ..result import AppliedRewrite, Before, ChangedOp, Result, Timing
 from ..rewrite.rule import Rewrite
 from ..rewrite.shapes import is_resizable
-from ..status import Status
 from . import proof
 from .entries import EntryPoint
+from .latency import Latencies
 from .repair import Attempt
 
-_TIMED_RUNS, _TIMED_SECONDS = 30, 0.3
 _OP_BYTES = 150  # about what an op and its result take in a file
 _FREE_BYTES, _FREE_SHARE = 64_000, 0.25  # of growth that needs no explaining
 
 
-def results(runner: JobRunner, first: Attempt, best: Attempt, name: str) -> list[Result]:
-    """One backend at a time, so that the timings don't disturb each other."""
+def results(
+    runner: JobRunner, latencies: Latencies, first: Attempt, best: Attempt, name: str
+) -> list[Result]:
     found = []
     for (entry, backend), checked in best.checks.items():
         old, search = first.checks[entry, backend], best.revision.searches[entry.subgraph]
+        after, before = latencies.median_ms(checked), latencies.median_ms(old)
         with runner.agent_for(backend) as agent:
-            after = _median_ms(agent, checked)
-            before = after if checked is old else _median_ms(agent, old)
             result = explain(agent, checked)
         trails = ((index, search.trails.get(node.op)) for index, node in enumerate(search.edit.nodes))
         result = replace(
@@ -47,17 +41,6 @@ def results(runner: JobRunner, first: Attempt, best: Attempt, name: str) -> list
         )
         found.append(held_to_full_delegation(result) if runner.options.require_full_delegation else result)
     return found
-
-
-def _median_ms(agent: Agent, checked: CheckedSubject) -> float | None:
-    """None unless the model is right there."""
-    if checked.result.status == Status.PASS:
-        with contextlib.suppress(Stopped):
-            agent.open(checked.trial.model, checked.trial.spec, checked.expectations.oracle().inputs(0))
-            asked = {"route": HOST, "runs": _TIMED_RUNS, "seconds": _TIMED_SECONDS}
-            agent.ask("time", "warming up", read_times, **{**asked, "runs": 2})
-            return statistics.median(agent.ask("time", "timing the model", read_times, **asked)) * 1e3
-    return None
 
 
 def rewrites(best: Attempt, member: str | None) -> list[AppliedRewrite]:
@@ -88,10 +71,8 @@ def _stressed(entry: EntryPoint, best: Attempt) -> dict[str, int]:
 
 def notes(source: Model, best: Attempt) -> list[str]:
     found = []
-    if best.skipped:
-        found.append(
-            f"{best.skipped:,} elements were left out of the proof, since the source has no number there"
-        )
+    if skipped := sum(each.skipped for each in best.proofs):
+        found.append(f"{skipped:,} elements were left out of the proof, since the source has no number there")
     if (growth := len(best.model.data) - len(source.data)) > max(_FREE_BYTES, _FREE_SHARE * len(source.data)):
         found.append(f"the file grew by {growth:,} bytes, most of them for the rule {_largest(source, best)}")
     nodes = (node for search in best.revision.searches.values() for node in search.edit.nodes)

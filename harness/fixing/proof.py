@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -30,6 +30,7 @@ class Proof:
     problem: str = ""
     sample: int = 0
     skipped: int = 0
+    in_float64: bool = False
 
 
 def in_float64(model: Model, source: Oracle, cpu: RunOnCpu) -> Proof:
@@ -45,7 +46,7 @@ def in_float64(model: Model, source: Oracle, cpu: RunOnCpu) -> Proof:
                 judge.add(sample, [to_stored(*pair) for pair in zip(model.outputs, outputs, strict=True)])
     except UnsupportedError as error:
         return Proof(f"the reference can't run the rewritten model, for want of {error}")
-    return _proof(judge.verdict(), "in float64")
+    return replace(_proof(judge.verdict(), "in float64"), in_float64=True)
 
 
 def on_tflite(model: Model, source: Oracle, agent: Agent) -> Proof:

@@ -7,18 +7,22 @@ from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 
+from ...lowlevel.errors import UsageError
 from ...lowlevel.model import Model
 from ..delegation.arithmetic import arithmetic
 from ..jobs.runner import JobRunner
 from ..oracle.expectations import Expectations
 from ..oracle.oracle import NoReference
 from ..parity.check import CheckedSubject, check_subject
+from ..rewrite.launches import fewer_launches
 from ..rewrite.rule import Rewrite
+from ..rewrite.search import Search
 from ..rewrite.troubles import CPU, Harm, Knowledge, Step, Trouble
 from ..status import FAILURES, Pieces, Status
 from . import lessons, proof
 from .entries import EntryPoint
 from .inquiry import Inquiry
+from .latency import Latencies
 from .revisions import Revision
 
 _log = logging.getLogger(__name__)
@@ -33,7 +37,7 @@ class Attempt:
     revision: Revision
     model: Model
     checks: dict[tuple[EntryPoint, str], CheckedSubject]
-    skipped: int = 0  # elements for which the source has no number
+    proofs: Sequence[proof.Proof] = ()  # by entry point; the source needs none
 
     @property
     def failures(self) -> set[tuple[EntryPoint, str]]:
@@ -52,6 +56,14 @@ class Attempt:
         return not (failures or ops_left or any(map(lessons.overflows, self.checks.values())))
 
 
+@dataclass(frozen=True)
+class _Unequal:
+    """Why a model can't be proved equal to the source, and whether something was learnt from that."""
+
+    problem: str
+    is_news: bool
+
+
 class Repair(ExitStack):
     """Closing it frees the oracles."""
 
@@ -60,7 +72,8 @@ class Repair(ExitStack):
         self._runner, self._source, self._entries = runner, source, entries
         self._knowledge = Knowledge(runner.options.backends)
         self._host = self.enter_context(runner.host_agent())
-        self.unequal = ""  # why the last rewritten model was thrown away, unless a later one was kept
+        self._inquiry = Inquiry(runner, self._host, source, self._knowledge)
+        self.latencies = Latencies(runner)
 
     def check_source(self) -> Attempt:
         _log.info("checking %s", self._source.name)
@@ -69,34 +82,56 @@ class Repair(ExitStack):
         return Attempt(Revision.first(self._source, graphs, self._knowledge), self._source, checks)
 
     def improve(self, first: Attempt) -> Attempt:
-        """The best that was found, which may be the source."""
-        base, best = first.revision, first
-        for entry in filter(lambda entry: entry.fixes_shape, self._entries):
+        """The best that was found, perhaps the source. Raises `UsageError` if no other is equal to it."""
+        shaped = [entry for entry in self._entries if entry.fixes_shape]
+        for entry in shaped:
             trouble = Trouble("a delegate", Harm.REFUSED, "an axis is dynamic")
-            base.searches[entry.subgraph].record(Step(FIXED_SHAPE, trouble, ()), [])
-            best = first = replace(first, model=base.model())
-        if first.is_done:
-            return first
+            first.revision.searches[entry.subgraph].record(Step(FIXED_SHAPE, trouble, ()), [])
+        best, unequal = (first, "") if first.is_done else self._search(first)
+        if best is first and shaped:  # the user has asked for that change, whether it helps or not
+            found = self._attempt(first.revision)
+            best, unequal = (found, "") if isinstance(found, Attempt) else (first, found.problem)
+        if best is first and unequal:
+            raise UsageError(f"no rewritten model is equal to it, so none was written: {unequal}")
+        return best if best is first or first.is_done else self._no_slower(best, first)
+
+    def _search(self, first: Attempt) -> tuple[Attempt, str]:
+        """Also says why the last rewritten model was thrown away, unless a later one was kept."""
         for (entry, _), checked in first.checks.items():
-            lessons.note_what_passed(checked, base.searches[entry.subgraph], self._knowledge)
-        inquiry, last = Inquiry(self._runner, self._host, self._source, self._knowledge), first
+            lessons.note_what_passed(checked, first.revision.searches[entry.subgraph], self._knowledge)
+        base, best, last, unequal = first.revision, first, first, ""
         for count in range(_MOST_CHECKS):
-            revision = inquiry.settle(base)
-            if (model := revision.model()).sha256 == last.model.sha256:
+            revision = self._inquiry.settle(base)
+            if revision.model().sha256 == last.model.sha256:
                 last = replace(last, revision=revision)
-            elif isinstance(attempt := self._attempt(revision, model), Attempt):
-                last = attempt
+            elif isinstance(found := self._attempt(revision), Attempt):
+                last, unequal = found, ""
                 best = last if last.failures <= first.failures and last.cost < best.cost else best
-            elif attempt:
+            else:
+                unequal = found.problem
+                if not found.is_news:
+                    break
                 base = first.revision if self._is_banned_in(base) else base
                 continue
-            else:
-                break
             self._knowledge.is_out_of_checks = count >= _MOST_CHECKS - _LAST_CHECKS
             if last.is_done or (learnt := self._learn(last, base)) is None:
                 break
             base = learnt
-        return best
+        return best, unequal
+
+    def _no_slower(self, best: Attempt, first: Attempt) -> Attempt:
+        """Small ops that have moved to a GPU cost a launch each, so others have to go."""
+        slower = [key for key, own in best.checks.items() if self.latencies.is_slower(own, first.checks[key])]
+        revision = best.revision.fork()
+        saved = [
+            fewer_launches(revision.searches[entry.subgraph], Trouble(backend, Harm.SLOWER))
+            for entry, backend in dict(slower).items()
+        ]
+        lean = self._attempt(self._inquiry.settle(revision)) if any(saved) else None
+        if not isinstance(lean, Attempt) or lean.failures - best.failures or lean.cost > best.cost:
+            return best
+        is_gain = all(self.latencies.is_slower(best.checks[key], lean.checks[key]) for key in slower)
+        return lean if is_gain else best
 
     def _is_banned_in(self, revision: Revision) -> bool:
         return any((step.likeness, step.rewrite) in self._knowledge.banned for _, step in revision.steps)
@@ -124,35 +159,40 @@ class Repair(ExitStack):
         jobs = [(entry, backend) for entry in self._entries for backend in backends]
         return dict(zip(jobs, self._runner.each(check, jobs), strict=True))
 
-    def _attempt(self, revision: Revision, model: Model) -> Attempt | bool:
-        """If the model can't be proved equal: whether something was learnt from that."""
+    def _attempt(self, revision: Revision) -> Attempt | _Unequal:
+        model = revision.model()
         _log.info("checking a rewritten model of %d ops", model.total_ops)
         expected = [
             self.enter_context(self._runner.expectations(e.subject_for(model))) for e in self._entries
         ]
-        skipped = 0
+        proofs = []
         for entry, each in zip(self._entries, expected, strict=True):
-            search, candidate = revision.searches[entry.subgraph], each.subject.model
-            try:
-                oracle = entry.truth.oracle()
-            except NoReference as error:
-                self.unequal = f"nothing says what the source gives: {error}"
-                return False
-            each.start()
-            exact = proof.in_float64(candidate, oracle, entry.truth.cpu)
-            found = exact if exact.problem else proof.on_tflite(candidate, oracle, self._host)
-            if found.problem:
-                self.unequal = found.problem
+            found = self._prove(entry, each, revision.searches[entry.subgraph])
+            if isinstance(found, _Unequal):
                 _log.info("it isn't equal to the source: %s", found.problem)
-                on_cpu = None if exact.problem else check_subject(self._host, CPU, each)
-                if on_cpu and lessons.overflows(on_cpu):
-                    return lessons.cure_overflow(on_cpu, search, self._knowledge)
-                if on_cpu and lessons.blame(self._host, on_cpu, search, self._knowledge):
-                    return True
-                return lessons.ban_unequal(search, entry.truth, candidate, found.sample, self._knowledge)
-            skipped += found.skipped
-        self.unequal = ""
-        return Attempt(revision, model, self._check(expected, self._knowledge.backends), skipped)
+                return found
+            proofs.append(found)
+        return Attempt(revision, model, self._check(expected, self._knowledge.backends), proofs)
+
+    def _prove(self, entry: EntryPoint, expected: Expectations, search: Search) -> proof.Proof | _Unequal:
+        model, knowledge = expected.subject.model, self._knowledge
+        try:
+            oracle = entry.truth.oracle()
+        except NoReference as error:
+            return _Unequal(f"nothing says what the source gives: {error}", is_news=False)
+        expected.start()
+        exact = proof.in_float64(model, oracle, entry.truth.cpu)
+        found = exact if exact.problem else proof.on_tflite(model, oracle, self._host)
+        if not found.problem:
+            return replace(found, in_float64=exact.in_float64)
+        on_cpu = None if exact.problem else check_subject(self._host, CPU, expected)
+        if on_cpu and lessons.overflows(on_cpu):
+            return _Unequal(found.problem, lessons.cure_overflow(on_cpu, search, knowledge))
+        if on_cpu and lessons.blame(self._host, on_cpu, search, knowledge):
+            return _Unequal(found.problem, is_news=True)
+        return _Unequal(
+            found.problem, lessons.ban_unequal(search, entry.truth, model, found.sample, knowledge)
+        )
 
     def _learn(self, attempt: Attempt, base: Revision) -> Revision | None:
         """The revision to go on from, or None if the checks have shown nothing new."""

@@ -86,6 +86,8 @@ def _joined(reports: dict[str, Report]) -> Report:
     complete = all(report.complete for report in reports.values())
     strict = any(report.strict for report in reports.values())
     notes = [note for report in reports.values() for note in report.notes]
-    rewrites = next(iter(reports.values())).rewrites  # `fix` has one device
     phones = tuple(phone for report in reports.values() for phone in report.phones)
-    return Report(results, tuple(required), environment, None, complete, strict, notes, rewrites, phones)
+    merged = Report(results, tuple(required), environment, None, complete, strict, notes, phones=phones)
+    first = next(iter(reports.values()))  # `fix` has one device
+    merged.rewrites, merged.proved_in_float64 = first.rewrites, first.proved_in_float64
+    return merged

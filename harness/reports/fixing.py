@@ -42,7 +42,8 @@ def show_fix(console: Console, report: Report, out: str, verbose: bool) -> None:
             f"On {result.column} the source is right too, and faster: small ops cost a GPU more than a CPU."
         )
         console.print(plain(words, "yellow"), soft_wrap=True)
-    proved = "proved equal to its source in float64 and on TFLite's own kernels"
+    exactly = "in float64 and " if report.proved_in_float64 else ""
+    proved = f"proved equal to its source {exactly}on TFLite's own kernels"
     console.print(
         plain(f"Wrote {out}: {proved if report.rewrites else 'a copy, with no change'}."), soft_wrap=True
     )

@@ -19,6 +19,7 @@ class Harm(Enum):
     WRONG = "gets it wrong"
     CRASH = "crashes on it"
     OVERFLOW = "overflows in it"
+    SLOWER = "ran the rewritten model slower than its source"
 
 
 @dataclass(frozen=True)

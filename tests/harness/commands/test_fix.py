@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 
 from liteprobe.harness import check, fix
+from liteprobe.harness.fixing.latency import Latencies
 from liteprobe.harness.rewrite import search
 from liteprobe.harness.rewrite.rule import rewrites
 from liteprobe.lowlevel import open_runner
 from liteprobe.lowlevel.errors import UsageError
-from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, Value
+from liteprobe.lowlevel.model import GraphBuilder, GraphEditor, Model, Quantization, Value
 from liteprobe.lowlevel.model.contents import Contents, Signature
 from tests import models
 from tests.conftest import TESTS
@@ -149,6 +150,31 @@ def test_a_dynamic_axis_is_fixed_only_by_shape(tmp_path):
     [result] = fix(dynamic(), "webgpu", out, shapes={"x": (3, 4)}).results
     assert is_whole(result)
     assert [(x.shape, x.dynamic_axes) for x in Model.load(out).inputs] == [((3, 4), ())]
+
+
+def test_a_file_that_only_got_its_shape_is_proved_too(tmp_path):
+    b = GraphBuilder()
+    x = b.input((1, 4), name="x", dynamic_axes=(0,))
+    source = b.model(b.op("TANH", x, outputs=[Value("y", (1, 4), dynamic_axes=(0,))]))
+    report = fix(source, "cpu", tmp_path / "out.tflite", shapes={"x": (3, 4)})
+    assert [each.rule for each in report.rewrites] == ["fixed-shape"]
+    assert report.proved_in_float64
+
+
+def test_the_report_claims_no_proof_in_float64_where_the_reference_lacks_the_model(cli, tmp_path):
+    edit = GraphEditor(models.with_strings().graph)
+    edit.outputs = [edit.op("RELU_0_TO_1", *edit.outputs)]
+    (tmp_path / "model.tflite").write_bytes(Model.from_graph(edit.graph()).data)
+    done = cli("fix", tmp_path / "model.tflite", "-b", "webgpu", "-o", tmp_path / "out.tflite")
+    assert "proved equal to its source on TFLite's own kernels" in done.stdout
+
+
+@pytest.mark.parametrize(("is_slower", "reshapes"), [(False, 3), (True, 0)])
+def test_reshapes_go_only_where_the_source_would_be_faster(is_slower, reshapes, monkeypatch, tmp_path):
+    monkeypatch.setattr(Latencies, "is_slower", lambda *_: is_slower)  # no test is timed
+    [result] = fix(models.reshaped_norm(then="RELU_0_TO_1"), "webgpu", tmp_path / "out.tflite").results
+    assert is_whole(result)
+    assert [op.name for op in Model.load(tmp_path / "out.tflite").graph.ops].count("RESHAPE") == reshapes
 
 
 def rms_norm(b, x):
