@@ -99,6 +99,17 @@ class Layer(Struct, frozen=True):
     ratio: float | None = None
 
 
+class Decoding(Struct, frozen=True):
+    """A prompt, which is step 0, and then `steps` tokens through the backend's own cache."""
+
+    prefill: str | None  # the signature that took the prompt, unless the backend refused it
+    prompt_tokens: int
+    steps: int
+    top_token_agreement: float  # the share of the steps in which it picked the reference's top token
+    first_other_token: int | None
+    first_wrong_step: int | None  # whose logits or cache are beyond their tolerance
+
+
 class Latency(Struct, frozen=True):
     """In milliseconds."""
 
@@ -192,6 +203,7 @@ class Result:
     unproved_ops: list[UnprovedOp] | None = None
     samples: int | None = None  # of a dataset
     worst_files: list[dict[str, Any]] | None = None
+    decoding: Decoding | None = None  # of a language model's decode signature
     # Why it failed
     blame: Blame | None = None
     culprit: Culprit | None = None

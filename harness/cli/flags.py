@@ -163,7 +163,11 @@ INPUTS = {
     **_repeated("--shape shapes", "[NAME=]D0,D1,...", _named_shape, "The shape of a dynamic input."),
     **_flag("--signature", "One signature of the model.", metavar="KEY"),
     **_flag("--samples", "How many inputs to try.", default=Options.samples, show_default=True),
-    **_flag("--steps", "The length of each sequence, for a model with state.  [default: 4]", type=int),
+    **_flag(
+        "--steps",
+        "A sequence's length, for a model with state, or the tokens to decode.  [default: 4 and 8]",
+        type=int,
+    ),
     **_flag("--seed", "The seed of generated inputs.", default=Options.seed, show_default=True),
     **TOLERANCES,
 }

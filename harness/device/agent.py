@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -66,6 +66,8 @@ class Agent:
         self.timeout, self.device = timeout, device or Device()
         self.models_opened = 0  # by the present process
         self.start_seconds = 0.0  # of the model that is open
+        # By backend and kind of dynamic-range op, whether a probe found that its activations stay floats.
+        self.float_kernels: dict[tuple[str, Hashable], bool] = {}
         self._connection: Connection | None = None
         self._cache_folder: str | None = None
         self._stateful, self._op_counts = False, (0, 0)

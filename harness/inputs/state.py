@@ -17,13 +17,14 @@ def fed_back(model: Model) -> dict[int, int]:
     """The position of the output behind each such input. They go by their names in the signature."""
     if not any(signature.subgraph == 0 for signature in model.signatures.values()):
         return {}
-    outputs = {_identity(value): position for position, value in enumerate(model.outputs)}
+    outputs = {state_name(value): position for position, value in enumerate(model.outputs)}
     return {
-        i: outputs[_identity(value)] for i, value in enumerate(model.inputs) if _identity(value) in outputs
+        i: outputs[state_name(value)] for i, value in enumerate(model.inputs) if state_name(value) in outputs
     }
 
 
-def _identity(value: Value) -> tuple[object, ...]:
+def state_name(value: Value) -> tuple[object, ...]:
+    """What the input and the output of one tensor of state have in common."""
     name = value.name.lower()
     if _STATE.search(name):
         name = " ".join(re.findall("[a-z]+|[0-9]+", _DIRECTIONS.sub("", name)))

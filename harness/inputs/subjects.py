@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Integral, Real
 from typing import Any
@@ -16,6 +16,7 @@ from ...lowlevel.model.format.reader import check_size
 from ...lowlevel.model.graph import Array, Shape
 from ...lowlevel.model.model import check_shape
 from .datasets import Dataset, InputKey, Ports, rows_of
+from .decoders import DECODE, PREFILL, Decoder, find_decoders
 from .generate import Range
 from .media import Scaling
 from .metadata import stated
@@ -101,22 +102,46 @@ class Subject:
     notes: list[str] = field(default_factory=list)
     dataset: Dataset | None = None  # where there are several files; `given` is then its first sample
     precompiled: Model | None = None  # what the backends get in place of `model`
+    decoder: Decoder | None = None  # of which this is the decode signature
+    is_decoded: bool = False  # whether decoding a prompt feeds its cache back, so that its samples needn't
 
 
 def load_subjects(sources: ModelSource | Sequence[ModelSource], options: InputOptions) -> list[Subject]:
     """Reads and checks every file, so that a bad one is reported before any work starts."""
-    subjects = []
+    subjects, files = [], []
     for model in (model for source in find_models(sources) for model in load_models(source)):
         several = len(model.signatures) > 1
         names = list(model.signatures) if several and options.signature is None else [options.signature]
-        subjects += [Subject(model.select(name), name if several else None) for name in names]
+        files.append((model, [Subject(model.select(name), name if several else None) for name in names]))
+        subjects += files[-1][1]
     # With several models or signatures, a name applies to those that have it.
     for key, _ in (*options.inputs, *options.ranges, *options.shapes):
         if key is not None and all(Ports(subject.model).position(key) is None for subject in subjects):
             subjects[0].model.input_index(key)
     pictured = [_apply(subject, options) for subject in subjects]
     _refuse_unused(options, subjects, pictured)
+    for model, signatures in files:
+        _join_decoders(model, {s.signature: s for s in signatures if s.signature})
     return subjects
+
+
+def _join_decoders(source: Model, subjects: Mapping[str, Subject]) -> None:
+    for decoder in find_decoders(source, {key: subject.model for key, subject in subjects.items()}):
+        prefill, decode, tokens = (
+            subjects[decoder.prefill.key],
+            subjects[decoder.decode.key],
+            decoder.prefill.tokens,
+        )
+        decode.decoder = replace(decoder, given=None if tokens is None else prefill.given.get(tokens))
+        for subject in (prefill, decode):
+            subject.is_decoded = subject.dataset is None
+    if any(key.startswith(PREFILL) for key in subjects):
+        for key, subject in subjects.items():
+            if key.startswith(DECODE) and subject.decoder is None:
+                subject.notes.append(
+                    "no prompt was decoded: that needs positions, logits, and a cache that this signature "
+                    "and a prefill one both take and return"
+                )
 
 
 def _refuse_unused(options: InputOptions, subjects: Sequence[Subject], pictured: Sequence[set[int]]) -> None:

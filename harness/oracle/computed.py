@@ -113,6 +113,7 @@ class ComputedOracle(Oracle):
                 self, self._activations, self._bands_of_piece, self._kept_for_samples
             )
             self.resources.callback(interior.close)
+            self.knows_floats = self._tolerances is None
             self.notes += self._remarks
             if lacking := ", ".join(self._evaluator.borrowed):
                 self.method = Method.USER if self._tolerances else Method.MIXED

@@ -14,6 +14,7 @@ from ..device.agent import Agent
 from ..inputs.subjects import InputOptions, Subject
 from .computed import Sampling, compute_oracle
 from .cpu import CpuReference
+from .decoding import DecodingReference
 from .oracle import NoReference, Oracle
 from .shipped import ShippedOracle
 
@@ -29,6 +30,10 @@ class Expectations:
         self._error: Exception | None = None
         self._foreseen: str | None = None
         self._making, self._started = threading.Lock(), False
+        self.decoding: DecodingReference | None = None
+        if subject.decoder is not None:
+            tolerances = options.rtol, options.atol
+            self.decoding = DecodingReference(subject.decoder, int(options.seed), tolerances, self.cpu)
 
     def foresee(self, backends: Sequence[Backend]) -> None:
         """Takes the backends that will be examined. A GPU may refuse the model, or lower its precision."""
@@ -60,8 +65,9 @@ class Expectations:
     def close(self) -> None:
         self._error = self._error or ClosedError("the oracle is closed")
         self._agent.close()
-        if self._oracle is not None:
-            self._oracle.close()
+        for held in (self._oracle, self.decoding):
+            if held is not None:
+                held.close()
 
     def wait(self) -> None:
         """Until no work is under way: the next model's reference may need all of the memory."""
@@ -87,7 +93,7 @@ class Expectations:
             options.rtol,
             options.atol,
             subject.dataset,
-            options.steps,
+            1 if subject.is_decoded else options.steps,
         )
         oracle = compute_oracle(model, sampling, self.cpu, DiskCache.usual(), self._foreseen)
         return oracle if self.subject.precompiled is None else ShippedOracle(oracle, self.cpu)

@@ -58,6 +58,7 @@ class Oracle:
     # model's first state, and each further sample in it is a step from the state that the last one left.
     steps = 1
     interior = Interior()
+    knows_floats = False  # whether it has tolerances for dynamic-range kernels that don't round
 
     def __init__(self, model: Model, method: Method, reference: Source, notes: Sequence[str] = ()) -> None:
         self.model, self.method, self.reference, self.notes = model, method, reference, list(notes)
@@ -99,6 +100,7 @@ class Excerpt(Oracle):
     def __init__(self, whole: Oracle, samples: Sequence[int]) -> None:
         super().__init__(whole.model, whole.method, whole.reference, whole.notes)
         self._whole, self._samples, self.steps = whole, samples, whole.steps
+        self.knows_floats = whole.knows_floats
 
     def __len__(self) -> int:
         return len(self._samples)

@@ -11,7 +11,9 @@ from ..oracle.oracle import NoReference
 from ..result import Result
 from ..status import Pieces, Status
 from .coverage import examine, examine_whole
-from .decision import Partial, result_of
+from .decision import Partial, result_of, usual_blame
+from .decoding import with_decoding
+from .float_kernels import probe_kernels
 from .trial import Trial, runs, try_confirmed
 
 
@@ -26,13 +28,20 @@ def check_subject(
     agent: Agent, spec: str, expectations: Expectations, pieces: Pieces = Pieces.AUTO
 ) -> CheckedSubject:
     """Runs the whole model, proves in pieces what that leaves open, and decides. `explain` can add to it."""
-    subject, trial = expectations.subject, _try(agent, spec, expectations)
+    subject = expectations.subject
+    if subject.precompiled is None:
+        expectations.start()
+        probe_kernels(agent, spec, subject.model)
+    trial = _try(agent, spec, expectations)
     if subject.precompiled is not None:
         return CheckedSubject(expectations, trial, judge_trial(agent, subject, trial, pieces))
     trial = _with_cpu_crash(agent, trial)
     result = replace(
         judge_trial(agent, subject, trial, pieces), graph=[op.name for op in trial.model.graph.ops]
     )
+    if expectations.decoding is not None and trial.verdict is not None and trial.stop is None:
+        steps = expectations.options.steps
+        result = with_decoding(result, agent, expectations.decoding, steps, usual_blame(trial))
     return CheckedSubject(expectations, trial, result)
 
 

@@ -19,7 +19,7 @@ from ..device.agent import Agent, Stopped
 from ..oracle.activations import numeric_ops
 from ..oracle.influence import CLEAR
 from ..oracle.oracle import SURELY, Oracle
-from ..reference.formats import TOWARD_ZERO
+from ..reference.formats import IN_FLOATS, TOWARD_ZERO
 from ..reference.numbers import has_degenerate_scale, step_of
 from ..reference.overflow import SERIOUS_DAMAGE, Limit
 from ..status import WRONG_NUMBERS, Diagnosis, Doubt, Method, Pieces, Status, Unproved
@@ -132,7 +132,8 @@ class _Examiner:
         self, agent: Agent, spec: Backend, info: RunnerInfo, oracle: Oracle, verdict: Verdict, log: str
     ) -> None:
         self._agent, self._spec, self._info, self._oracle, self._verdict = agent, spec, info, oracle, verdict
-        self._graph, self._precision = oracle.model.graph, info.precision + TOWARD_ZERO * verdict.toward_zero
+        self._graph = oracle.model.graph
+        self._precision = info.precision + IN_FLOATS * verdict.in_floats + TOWARD_ZERO * verdict.toward_zero
         self._numeric = numeric_ops(self._graph)
         self._delegated = [index for index in self._numeric if is_delegated(info, oracle.model, index)]
         self._whole = info.delegated_ops == info.total_ops

@@ -131,7 +131,7 @@ def _decide(trial: Trial, partial: Partial, examination: Examination | None) -> 
         return decision
     if decision.status in WRONG_NUMBERS and (complaint := first_complaint(trial.stderr)):
         decision = replace(decision, reason=f"the driver logged “{complaint}”; {decision.reason}")
-    return replace(decision, blame=_usual_blame(trial))
+    return replace(decision, blame=usual_blame(trial))
 
 
 def with_late_crash(result: Result, trial: Trial, crash: Stopped) -> Result:
@@ -139,7 +139,7 @@ def with_late_crash(result: Result, trial: Trial, crash: Stopped) -> Result:
     words = _only_after_others(crash)
     if result.status in FAILURES:
         return result.noting(words)
-    return replace(result, status=Status.FLAKY, reason=words, stderr=crash.stderr, blame=_usual_blame(trial))
+    return replace(result, status=Status.FLAKY, reason=words, stderr=crash.stderr, blame=usual_blame(trial))
 
 
 def held_to_full_delegation(result: Result) -> Result:
@@ -154,7 +154,7 @@ def held_to_full_delegation(result: Result) -> Result:
     return replace(result, status=Status.FAIL, blame=Blame.BACKEND, reason=reason)
 
 
-def _usual_blame(trial: Trial) -> Blame:
+def usual_blame(trial: Trial) -> Blame:
     return Blame.RUNTIME if trial.spec.traits.is_tflite_alone else Blame.BACKEND
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
 
 from ...lowlevel.errors import UnsupportedError
-from ...lowlevel.model import Graph, GraphEditor, Model, ops
+from ...lowlevel.model import Model, ops
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners import RunnerInfo
 from ..device.agent import Agent, Run, Stopped
@@ -20,7 +20,8 @@ from ..status import FAILURES, Status
 from ..verdict.judge import Verdict
 from ..verdict.rounding import DeviceJudge
 from . import borders
-from .packing import packs
+from .float_kernels import keeps_floats
+from .packing import packs, side_by_side
 
 # One build's limits. The weights, and every input and output, have memory that a phone must have room for.
 _MOST_PIECES, _MOST_BYTES = 256, 96 << 20
@@ -74,17 +75,6 @@ def _in_fresh_agent_if_it_crashes(agent: Agent, run: Callable[[], None]) -> Stop
         run()
         return stop
     return None
-
-
-def side_by_side(graphs: Sequence[Graph]) -> Graph:
-    """One graph in which these have nothing in common. Its inputs and outputs are theirs, in order."""
-    edit = GraphEditor()
-    for number, graph in enumerate(graphs):
-        values = list(graph.values)
-        for index in graph.inputs:  # an input has the name of another piece's output
-            values[index] = replace(graph.values[index], name=f"{graph.values[index].name}@{number}")
-        edit.join(replace(graph, values=tuple(values)))
-    return edit.graph()
 
 
 def is_delegated(info: RunnerInfo, model: Model, position: int) -> bool:
@@ -151,7 +141,7 @@ def _run_pack(
         if not is_delegated(info, model, position - 1):
             found.left[index] = "alone, they are left on the CPU"
             continue
-        judge = DeviceJudge(piece, info, is_piece=True)
+        judge = DeviceJudge(piece, info, is_piece=True, in_floats=keeps_floats(agent, spec, piece.model))
         try:
             for sample in samples:
                 judge.add(sample, runs[sample][outputs])

@@ -20,6 +20,7 @@ from ..status import Status
 from ..verdict.agreement import Agreement
 from ..verdict.judge import Verdict
 from ..verdict.rounding import DeviceJudge
+from .float_kernels import keeps_floats
 
 _BATCH_BYTES, _BATCH_RUNS = 32 << 20, 64  # what one request carries, so that memory stays flat
 
@@ -80,8 +81,8 @@ def try_open_model(
     trial = Trial(model, Backend(spec), info)
     try:
         trial.oracle = oracle()
-        judge = DeviceJudge(trial.oracle, info)
-        trial.agreement = Agreement(trial.oracle, info.precision)
+        judge = DeviceJudge(trial.oracle, info, in_floats=keeps_floats(agent, spec, model, info))
+        trial.agreement = Agreement(trial.oracle, judge.precision)
         kind = "files" if trial.oracle.files else "samples"
         stage = Stage(f"{os.path.basename(model.name)} on {spec}", kind, len(trial.oracle))
         for sample, outputs in stage.through(runs(agent, trial.oracle, route)):

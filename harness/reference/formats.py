@@ -21,6 +21,7 @@ class FloatFormat:
     smallest: float  # normal number; a GPU may flush smaller ones to zero
     largest: float
     toward_zero: bool = False  # whether every operation rounds that way
+    in_floats: bool = False  # whether ops with dynamic-range weights leave their activations unrounded
 
     @property
     def is_half(self) -> bool:
@@ -40,13 +41,19 @@ FORMATS = {
     "mixed": FloatFormat("fp16", U16, U32, 2.0**-14, 65504.0),
     "fp16": FloatFormat("fp16", U16, U16, 2.0**-14, 65504.0),
 }
-TOWARD_ZERO = " toward zero"  # after the name of a precision
+IN_FLOATS, TOWARD_ZERO = " in floats", " toward zero"  # after the name of a precision, in this order
+FORMATS["fp32" + IN_FLOATS] = replace(FORMATS["fp32"], in_floats=True)
 FORMATS |= {name + TOWARD_ZERO: replace(form, toward_zero=True) for name, form in FORMATS.items()}
 
 
 def to_nearest(precision: str) -> str:
-    return precision.removesuffix(TOWARD_ZERO)
+    """The plain precision, as a backend states it."""
+    return precision.removesuffix(TOWARD_ZERO).removesuffix(IN_FLOATS)
 
 
 def format_of(value: Value, precision: str) -> FloatFormat:
-    return FORMATS[precision.replace("fp32", "fp16") if value.dtype == "float16" else precision]
+    return FORMATS[precision if value.dtype != "float16" else _in_half(precision)]
+
+
+def _in_half(precision: str) -> str:
+    return precision.replace(IN_FLOATS, "").replace("fp32", "fp16")

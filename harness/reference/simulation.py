@@ -122,7 +122,7 @@ class _Simulation:
         self.nodes, self.values, self.form = trace.needed(wanted), trace.values, FORMATS[precision]
         self.plan, self.noise = Needs(self.nodes, wanted), Noise(self.form)
         quantized = any(step_of(node.output) for node in self.nodes)
-        coarse = quantized or any(map(is_dynamic_range, self.nodes))
+        coarse = quantized or (not self.form.in_floats and any(map(is_dynamic_range, self.nodes)))
         self.has_biased_run = self.form.is_half or self.form.toward_zero or quantized
         self.spreads = _QUANTIZED_SPREADS if coarse else _SPREADS[to_nearest(precision)]
         size = sum(node.output.size for node in self.nodes)

@@ -40,6 +40,7 @@ class Verdict:
     notes: tuple[str, ...] = ()
     figures: tuple[str, ...] = ()  # each output's reason, less its diagnosis
     toward_zero: bool = False  # whether it rests on the tolerances of a device that rounds that way
+    in_floats: bool = False  # whether on those of dynamic-range kernels that don't round their activations
 
     def has(self, diagnosis: Diagnosis) -> bool:
         return any(output.status == Status.FAIL and output.diagnosis == diagnosis for output in self.outputs)

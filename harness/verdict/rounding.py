@@ -9,31 +9,45 @@ from ...lowlevel.model.graph import Array
 from ...lowlevel.runners import RunnerInfo
 from ...lowlevel.words import shortened
 from ..oracle.oracle import Oracle
-from ..reference.formats import TOWARD_ZERO
+from ..reference.formats import IN_FLOATS, TOWARD_ZERO
 from ..status import WRONG_NUMBERS, Diagnosis, Status
 from .judge import Judge, Verdict
 from .output import OutputResult
 
 _RUINOUS = 0.05  # a relative L2 error
 _ALLOWED = "the device rounds toward zero, so the tolerances allow for that in each addition"
+_HELD_TO_FLOATS = "the backend doesn't quantize activations, so it has the tolerances of a float model"
 
 
 class DeviceJudge:
     """The usual tolerances are the finer ones, so the device's own apply only where those fail.
 
-    A piece is never `ruined`: only the whole model shows whether a loss matters.
+    A piece is never `ruined`: only the whole model shows whether a loss matters. `in_floats` says that the
+    backend is known not to round the activations of dynamic-range ops.
     """
 
-    def __init__(self, oracle: Oracle, info: RunnerInfo, is_piece: bool = False) -> None:
+    def __init__(
+        self, oracle: Oracle, info: RunnerInfo, is_piece: bool = False, in_floats: bool = False
+    ) -> None:
+        self._in_floats = in_floats and oracle.knows_floats and info.precision == "fp32"
+        self.precision = info.precision + IN_FLOATS * self._in_floats  # of the usual tolerances
         self._precision, self._is_piece = info.precision, is_piece
         ways = ("", TOWARD_ZERO) if info.precision in info.toward_zero else ("",)
-        self._judges = [Judge(oracle, info.precision + way, figures=not is_piece) for way in ways]
+        self._judges = [Judge(oracle, self.precision + way, figures=not is_piece) for way in ways]
 
     def add(self, sample: int, outputs: Sequence[Array]) -> None:
         for judge in self._judges:
             judge.add(sample, outputs)
 
     def verdict(self) -> Verdict:
+        found = self._by_rounding()
+        return (
+            replace(found, in_floats=True, notes=(*found.notes, _HELD_TO_FLOATS))
+            if self._in_floats
+            else found
+        )
+
+    def _by_rounding(self) -> Verdict:
         usual = self._judges[0].verdict()
         if len(self._judges) == 1 or usual.status not in WRONG_NUMBERS:
             return usual

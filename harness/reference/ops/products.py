@@ -15,6 +15,7 @@ from .. import images
 from ..formats import FloatFormat
 from ..numbers import step_of
 from ..partial_sums import detours, may_stray
+from ..rounding import PER_LIMIT, dequantizing_limit
 from ..rule import Interval, Rule, Sums, Traced
 
 # Winograd's F(4×4, 3×3) against direct summation, and the fewest channels that it pays for.
@@ -81,7 +82,12 @@ def _error(
     variance += (
         np.minimum(energy, count * form.smallest**2) / 16 if form.is_half else form.smallest**2 * count
     )
-    if is_dynamic_range(node):
+    if is_dynamic_range(node) and form.in_floats:
+        # A kernel may take a weight as scale × stored + offset. The offset's error is the same in each term.
+        ones, limit = np.ones_like(operands[1]), dequantizing_limit(node.values[node.operands[1]], form)
+        [total], [squares] = (node.compute([x, ones]) for x in (operands[0], np.square(operands[0])))
+        variance += (PER_LIMIT * limit) ** 2 * (np.square(total) + squares)
+    elif is_dynamic_range(node):
         # Dynamic-range kernels round their input to 8 bits, on a scale that spans a row or a batch entry.
         x = operands[0].reshape(-1, operands[1].shape[1] if by_row else operands[0].size)
         step = np.abs(x).max(axis=1, keepdims=True, initial=0, where=np.isfinite(x)) / 127

@@ -10,7 +10,7 @@ from liteprobe.harness.cases import GENERATORS, Draft, finished
 from liteprobe.harness.cases.draft import POSITIVE
 from liteprobe.harness.cases.networks import grow
 from liteprobe.harness.cases.number_types import BOOL, FLOAT, INT32, INT64
-from liteprobe.harness.parity.pieces import side_by_side
+from liteprobe.harness.parity.packing import side_by_side
 from liteprobe.lowlevel.cl import ClEnvironment, cache
 from liteprobe.lowlevel.cl.compiler.rules import RULES
 from liteprobe.lowlevel.cl.program import ClProgram
