@@ -6,7 +6,7 @@ import hashlib
 import importlib.util
 import os
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from .errors import UnavailableError
@@ -28,22 +28,22 @@ _ANDROID_TARGETS = {
 }
 
 
-def build_program(name: str, folder: Path, platform: Platform) -> Path:
-    """A program from the C files in `folder`. It is built once for each state of them."""
-    return _built(name, folder, platform, _link_for_android if platform.android else _link_with_glibc)
+def build_program(name: str, folder: Path, platform: Platform, also: Sequence[Path] = ()) -> Path:
+    """A program from the C files in `folder`, and `also` these. It is built once for each state of them."""
+    link = _link_for_android if platform.android else _link_with_glibc
+    return _built(name, [*folder.iterdir(), *also], platform, link)
 
 
-def build_library(name: str, folder: Path, platform: Platform) -> Path:
+def build_library(name: str, folder: Path, platform: Platform, also: Sequence[Path] = ()) -> Path:
     """Likewise a shared library, for glibc."""
-    return _built(
-        name, folder, platform, lambda *job: _link_with_glibc(*job, "-shared", "-fPIC", f"-Wl,-soname,{name}")
-    )
+    flags = "-shared", "-fPIC", f"-Wl,-soname,{name}"
+    return _built(name, [*folder.iterdir(), *also], platform, lambda *job: _link_with_glibc(*job, *flags))
 
 
 def _built(
-    name: str, folder: Path, platform: Platform, link: Callable[[list[str], Path, Platform], None]
+    name: str, paths: list[Path], platform: Platform, link: Callable[[list[str], Path, Platform], None]
 ) -> Path:
-    files = sorted(path for path in folder.iterdir() if path.suffix in (".c", ".h"))
+    files = sorted(path for path in paths if path.suffix in (".c", ".h"))
     digest = hashlib.sha256(b"".join(path.read_bytes() for path in (*files, Path(__file__)))).hexdigest()
 
     def build() -> bytes:

@@ -55,6 +55,7 @@ def check(
     strict: bool = False,
     reference: ModelSource | None = None,
     steps: int | None = None,
+    sanitize: bool = False,
 ) -> Report:
     """Checks one or more models (paths, folders, bytes) on `backends`, or on all that are available.
 
@@ -67,7 +68,7 @@ def check(
         backends, inputs, expected, ranges, shapes, mean, std, on, agent,
         signature=signature, samples=samples, steps=steps, seed=seed, rtol=rtol, atol=atol, golden=golden,
         reference=reference, pieces=pieces, strict=strict, require_full_delegation=require_full_delegation,
-        timeout=timeout, jobs=jobs, resume=resume,
+        timeout=timeout, jobs=jobs, resume=resume, sanitize=sanitize,
     )  # fmt: skip
     subjects = load_with_reference(model, reference, options)
     with Fleet(options) as fleet:
@@ -83,7 +84,7 @@ def fix(
     """Writes to `out` a model that is proved equal to `model`, and that `backends` run whole and right.
 
     The report is that of checking `out`, with `rewrites`. `keywords` are those of `check`, less `expected`,
-    `reference` and `resume`. Bad arguments raise `UsageError`, and so does a model that can't be proved.
+    `reference`, `resume` and `sanitize`. Bad arguments, and a model that can't be proved, raise `UsageError`.
     """
     known = inspect.signature(check).parameters.keys() - {
         "model",
@@ -91,6 +92,7 @@ def fix(
         "expected",
         "reference",
         "resume",
+        "sanitize",
     }
     if unknown := keywords.keys() - known:
         raise UsageError(f"fix has no keyword {min(unknown)!r}")

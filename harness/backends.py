@@ -50,6 +50,7 @@ USUAL = tuple(map(Backend, ("cpu", "xnnpack", *_ON_GPUS, "tflite-runtime")))
 RARE = tuple(Backend(name) for name, traits in _TRAITS.items() if traits.is_rare)
 ACCELERATED = tuple(backend for backend in USUAL if not backend.traits.is_tflite_alone)
 SWEPT = tuple(backend for backend in ACCELERATED if not backend.pairs)
+SANITIZED = tuple(map(Backend, ("cl", "litert-gpu")))
 # fp16 is the accelerator's default wherever a GPU has it, so it is what apps get.
 _APPS_RUN = tuple(map(Backend, ("litert-gpu", "litert-gpu:precision=fp16")))
 

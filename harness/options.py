@@ -10,7 +10,7 @@ from numbers import Integral, Real
 
 from ..bindings.system import usable_cores
 from ..lowlevel.errors import UsageError
-from .backends import Backend, on_a_phone
+from .backends import SANITIZED, Backend, on_a_phone
 from .device.agent import DEFAULT_TIMEOUT
 from .device.device import Device
 from .device.remote import Remote
@@ -31,6 +31,7 @@ class Options(InputOptions):
     pieces: str = Pieces.AUTO
     strict: bool = False
     require_full_delegation: bool = False
+    sanitize: bool = False
     # Where and how the jobs run
     timeout: float = DEFAULT_TIMEOUT
     jobs: int | None = None
@@ -49,12 +50,13 @@ class Options(InputOptions):
             raise UsageError(f"timeout must be a positive number of seconds, not {self.timeout}")
         if self.jobs is not None and self.jobs < 1:
             raise UsageError(f"jobs must be at least 1, not {self.jobs}")
-        for name in ("strict", "require_full_delegation", "resume"):  # the text "false" would count as true
+        for name in ("strict", "require_full_delegation", "resume", "sanitize"):  # "false" would be true
             if isinstance(value := getattr(self, name), str | bytes | list | tuple | dict):
                 raise UsageError(f"{name} must be True or False, not {value!r:.40}")
 
     def backends_or(self, usual: Sequence[Backend], rare: Sequence[Backend] = ()) -> tuple[Backend, ...]:
         """Those that were named, or else these, as they are on the device."""
+        usual, rare = (SANITIZED, ()) if self.sanitize else (usual, rare)
         usual = on_a_phone(usual) if self.device.is_phone else usual
         return self.backends or tuple(dict.fromkeys((*usual, *self.also, *rare)))
 

@@ -15,6 +15,7 @@ from msgspec import Struct, to_builtins
 from ..lowlevel.model import Graph
 from .agent.machine import environment
 from .backends import Backend
+from .hazards import SanitizerFinding
 from .status import FAILURES, Blame, Method, Problem, Status, Unproved
 from .verdict.output import OutputResult
 
@@ -209,6 +210,7 @@ class Result:
     culprit: Culprit | None = None
     known_fault: str | None = None
     cause: str | None = None  # that it likely shares with other cases
+    sanitizer: list[SanitizerFinding] | None = None  # empty where it ran and found nothing
     # What was refused
     fallback: Fallback = field(default_factory=Fallback)
     refused_ops: list[LeftOp] | None = None
@@ -243,7 +245,7 @@ class Result:
             if key in ("fallback", "timing", "fuzz"):  # their keys stand beside the others
                 document |= value or {}
             elif (
-                (key == "unproved_ops" and value == [])
+                (key in ("unproved_ops", "sanitizer") and value == [])
                 or key in _ALWAYS
                 or (getattr(self, key) not in (None, [], "") and value is not False)
             ):  # here that is news

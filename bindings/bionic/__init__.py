@@ -12,6 +12,7 @@ from ctypes import c_char_p, c_void_p
 from functools import partial
 from pathlib import Path
 
+from .. import layer
 from ..errors import UnavailableError
 from ..files import cached_file
 from ..loader import Function, Library
@@ -33,9 +34,15 @@ class Bionic(Library):
     )
 
 
+def layer_for(platform: Platform) -> Path:
+    """The layer over OpenCL, for glibc. Where Android's library can run, it also stands in for bionic."""
+    also = [*Path(__file__).parent.iterdir()] if platform == LINUX else []
+    return build_library("libliteprobe-layer.so", Path(layer.__file__).parent, platform, also)
+
+
 def adapted(runtime: Runtime | None) -> tuple[str, Runtime]:
     """The stand-in for bionic, and then Android's LiteRT as glibc loads it. They are made on first use."""
-    shim = build_library("libliteprobe-bionic.so", Path(__file__).parent, LINUX)
+    shim = layer_for(LINUX)
     runtime = runtime or pinned(ANDROID)
     recipe = runtime.name.encode() + shim.read_bytes() + Path(relink.__file__).read_bytes()
     folder = Path("built", f"{ANDROID}-{hashlib.sha256(recipe).hexdigest()[:16]}")

@@ -44,11 +44,20 @@ class Requests:
         replies = self._handlers[name](**message)
         yield from [replies] if isinstance(replies, dict) else replies
 
-    def _hello(self, libraries: Mapping[str, str], cache_folder: str | None, environment: bool) -> Message:
+    def _hello(
+        self,
+        libraries: Mapping[str, str],
+        cache_folder: str | None,
+        environment: bool,
+        variables: Mapping[str, str] | None = None,
+    ) -> Message:
         os.environ.update({LIBRARIES[name]: path for name, path in libraries.items()})
         reply = {"agent": "python", "environment": machine.environment() if environment else {}}
         if cache_folder is not None:  # no driver has loaded yet
             os.environ.update(dict.fromkeys(caches.VARIABLES, cache_folder))
+        for name, value in (variables or {}).items():
+            os.environ.pop(name, None)
+            os.environ.update({name: value} if value else {})
         self._cache_folder = cache_folder
         return reply
 

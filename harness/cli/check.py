@@ -28,6 +28,7 @@ from .running import conduct
     flags.EXPECTED,
     flags.PIECES,
     flags.STRICT,
+    flags.SANITIZE,
     flags.REFERENCE,
     flags.JOBS,
     flags.DEVICE,

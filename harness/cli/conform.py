@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import click
 
+from ...lowlevel.errors import UsageError
 from ..backends import SWEPT
 from ..cases.selection import Selection, parse_shard
 from ..commands.conform import conform, export, select
@@ -32,7 +33,7 @@ from .running import conduct
 @click.option(
     "--export", "folder", metavar="DIR", help="Write the op cases as .tflite files and run nothing."
 )
-@flags.options(flags.BACKENDS, flags.TOLERANCES, flags.JOBS, flags.DEVICE)
+@flags.options(flags.BACKENDS, flags.TOLERANCES, flags.SANITIZE, flags.JOBS, flags.DEVICE)
 @flags.outputs(flags.BASELINE, flags.REPORTS)
 def command(
     suites: tuple[str, ...],
@@ -48,7 +49,9 @@ def command(
 
     Without -b, the op sweep runs on xnnpack, gl, cl and webgpu.
     """
-    suites = ("ops",) if folder else suites or ("ops", "driver")
+    if options.sanitize and "driver" in suites:
+        raise UsageError("--sanitize replaces the driver, so it can't be used with --suite driver")
+    suites = ("ops",) if folder or options.sanitize else suites or ("ops", "driver")
     cases, checks = select(suites, Selection(filters, quick, parse_shard(shard)))
     if listing or folder:
         for line in export(cases, folder) if folder and not listing else [*(c.id for c in cases), *checks]:

@@ -189,6 +189,9 @@ PIECES = _flag(
     show_default=True,
 )
 STRICT = _flag("--strict", "Exit with 1 on any result but a pass that proves every op.", is_flag=True)
+SANITIZE = _flag(
+    "--sanitize", "Run OpenCL kernels under Oclgrind, and fail on an invalid access or a race.", is_flag=True
+)
 JOBS = {
     **_specs("--also", "Without -b: a backend to run beside the usual ones, such as litert-gpu."),
     **_flag("-j --jobs", "How many backends run at once.  [default: cores]", type=int),

@@ -25,7 +25,7 @@ _USUAL_TIMEOUT = 60.0  # the graphs are small, and tracing a hang takes this lon
 @click.option("--cases", type=int, metavar="N", help="Stop after this many graphs on each backend.")
 @click.option("--seed", default=0, show_default=True, help="The same seed gives the same graphs.")
 @click.option("-o", "--out", metavar="DIR", help="Write a reproducer for each fault below this folder.")
-@flags.options(flags.BACKENDS, flags.JOBS, flags.DEVICE)
+@flags.options(flags.BACKENDS, flags.SANITIZE, flags.JOBS, flags.DEVICE)
 @flags.outputs(flags.BASELINE, flags.REPORTS)
 def command(
     seconds: float | None, cases: int | None, seed: int, out: str | None, options: Options, outputs: Outputs

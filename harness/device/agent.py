@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import threading
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -19,6 +19,7 @@ from ...lowlevel.runners import RunnerInfo
 from ...lowlevel.runners.spec import join, split
 from ..agent.protocol import Message, ProtocolError, field, typed
 from ..agent.session import HOST
+from ..hazards import SanitizerFinding
 from ..status import PRECISIONS, Status
 from .connection import Connection, Ended, start_limit
 from .device import Device, DeviceError, presented_as
@@ -68,6 +69,8 @@ class Agent:
         self.start_seconds = 0.0  # of the model that is open
         # By backend and kind of dynamic-range op, whether a probe found that its activations stay floats.
         self.float_kernels: dict[tuple[str, Hashable], bool] = {}
+        self.variables: Mapping[str, str] = {}  # for each new process; an empty one is unset
+        self.findings: list[SanitizerFinding] | None = None  # in the open model's runs, under the sanitizer
         self._connection: Connection | None = None
         self._cache_folder: str | None = None
         self._stateful, self._op_counts = False, (0, 0)
@@ -169,6 +172,17 @@ class Agent:
                 self.restart()
                 self._cache_folder = None
 
+    @contextlib.contextmanager
+    def environment_of(self, variables: Mapping[str, str]) -> Iterator[None]:
+        """Until the block ends, processes have these in place of `variables`."""
+        self.restart()
+        before, self.variables = self.variables, variables
+        try:
+            yield
+        finally:
+            self.variables = before
+            self.restart()
+
     @property
     def stderr(self) -> str:
         """The end of what the process has printed since the last `open`."""
@@ -240,7 +254,8 @@ class Agent:
 
     def _hello(self) -> Message:
         libraries, wanted = self.device.placed_libraries(), not self.device.environment
-        return {"libraries": libraries, "cache_folder": self._cache_folder, "environment": wanted}
+        hello = {"libraries": libraries, "cache_folder": self._cache_folder, "environment": wanted}
+        return {**hello, "variables": self.variables} if self.variables else hello
 
     def _start(self) -> Connection:
         device = self.device

@@ -70,6 +70,10 @@ class Connection:
         """The start and end of what the process has printed since `clear_log`."""
         return self._log.tail()
 
+    @property
+    def whole_log(self) -> str:
+        return self._log.whole()
+
     def clear_log(self) -> None:
         if self._process.poll() is None:  # else the log says why it ended
             self._log.clear()

@@ -97,6 +97,13 @@ class ProcessLog:
             self._reader.seek(size - half)
             return (start + b"\n[...]\n" + self._reader.read(half)).decode(errors="replace").strip()
 
+    def whole(self) -> str:
+        with self._turn:
+            if self._reader.closed:
+                return ""
+            self._reader.seek(0)
+            return self._reader.read().decode(errors="replace")
+
     def clear(self) -> None:
         with self._turn:
             if not self.writer.closed:

@@ -7,6 +7,7 @@ from contextlib import ExitStack
 from dataclasses import replace
 
 from ..device.device import Device, DeviceError
+from ..kernels.sanitizer import require_sanitizer
 from ..options import Options
 from ..result import Report, column_of
 from .runner import JobRunner, Progress
@@ -16,6 +17,8 @@ class Fleet:
     """Use it in a `with` block, like a `JobRunner`. The loss of one device spares the others."""
 
     def __init__(self, options: Options, progress: Progress = lambda result: None) -> None:
+        if options.sanitize:
+            require_sanitizer([*options.backends, *options.also], bool(options.remotes))
         self.options, self.progress = options, progress
         self.runners: list[JobRunner] = []
         self._interruption: BaseException | None = None

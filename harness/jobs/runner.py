@@ -23,6 +23,7 @@ from ..device.agent import Agent, Cancelled, Stopped
 from ..device.agents import agent_on
 from ..device.device import Device, DeviceError
 from ..inputs.subjects import Subject
+from ..kernels.sanitizer import SanitizedAgent
 from ..options import Options
 from ..oracle.expectations import Expectations
 from ..oracle.oracle import Oracle
@@ -197,7 +198,10 @@ class JobRunner:
 
     def new_agent(self, device: Device | None = None) -> Agent:
         """By default on the run's device. It ends with the run, if its user hasn't closed it before."""
-        agent = agent_on(device or self.options.device, self.options.timeout)
+        if self.options.sanitize and device is None:
+            agent: Agent = SanitizedAgent(self.options.timeout, self.options.device)
+        else:
+            agent = agent_on(device or self.options.device, self.options.timeout)
         with self._lock:
             if self._closed:
                 raise Cancelled("the run has ended")
@@ -206,7 +210,7 @@ class JobRunner:
 
     def host_agent(self) -> Agent:
         """For the reference, which stays on this machine."""
-        return self.new_agent(Device() if self.options.device.target else None)
+        return self.new_agent(Device() if self.options.device.target else self.options.device)
 
     @contextlib.contextmanager
     def agent_for(self, backend: str) -> Iterator[Agent]:

@@ -66,6 +66,7 @@ def result_of(
         total_ops=model.total_ops,
         blame=decision.blame,
         culprit=Culprit.of(model.graph, decision.culprits) if decision.culprits else None,
+        sanitizer=trial.findings,
         stderr=trial.stderr,
         seconds=round(trial.seconds + (examination.seconds if examination else 0), 3),
     )

@@ -14,6 +14,7 @@ from ..agent.session import HOST
 from ..backends import Backend
 from ..catalogue.logs import Refusal, read_refusal
 from ..device.agent import Agent, Run, Stopped
+from ..hazards import SanitizerFinding
 from ..oracle.oracle import NoReference, Oracle
 from ..progress import Stage
 from ..status import Status
@@ -39,6 +40,7 @@ class Trial:
     stop: Stopped | None = None
     earlier_crash: Stopped | None = None  # in an agent that had run other models
     cpu_crash: Stopped | None = None  # like `stop`, but without the delegate
+    findings: list[SanitizerFinding] | None = None
     stderr: str = ""
     seconds: float = 0.0
 
@@ -93,6 +95,7 @@ def try_open_model(
         trial.no_reference = error
     except Stopped as stop:
         trial.stop = stop
+    trial.findings = agent.findings
     trial.stderr = agent.stderr if trial.stop is None else trial.stop.stderr
     return trial
 

@@ -85,7 +85,12 @@ class ClDevice:
     @property
     def software(self) -> bool:
         """Whether the CPU does the work. rusticl on llvmpipe calls itself a GPU in some releases."""
-        return self.type == "cpu" or "llvmpipe" in self.name
+        return self.type == "cpu" or "llvmpipe" in self.name or self.sanitizes
+
+    @property
+    def sanitizes(self) -> bool:
+        """Whether it is Oclgrind, which simulates a GPU and checks each access."""
+        return self.platform == "Oclgrind"
 
     @property
     def identity(self) -> str:

@@ -90,5 +90,6 @@ def choose_target(
         precision=precision,
         side_by_side=options.usage == "sustained",
         max_image=device.max_image if images else None,
+        shares_memory=not device.sanitizes,
     )
     return target, notes

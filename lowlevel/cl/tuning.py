@@ -12,8 +12,8 @@ _EFFORT = {"single": ((64, 256), 1), "sustained": ((32, 64, 128, 256, 512), 5)}
 
 
 def effort_for(device: ClDevice, usage: str) -> tuple[tuple[int, ...], int]:
-    """None on a CPU driver, where each size costs a compilation."""
-    return ((), 0) if device.type == "cpu" else _EFFORT[usage]
+    """None on a CPU driver, where each size costs a compilation, or on a simulator."""
+    return ((), 0) if device.type == "cpu" or device.sanitizes else _EFFORT[usage]
 
 
 def tune(executor: ClExecutor, usage: str) -> dict[str, int]:

@@ -43,7 +43,7 @@ def compile_graph(graph: Graph, device: DeviceTraits, states: Sequence[Array] = 
     kernels = [emit(together, places, device) for together in bundles]
     own = [ports[node].block for node in (*inputs[:fed], *outputs[:given])]
     kept = [place.block for place in (*before, *after)]
-    numbers, scratch = assign([kernel.blocks for kernel in kernels], [*own, *kept])
+    numbers, scratch = assign([kernel.blocks for kernel in kernels], [*own, *kept], device.shares_memory)
     source, launches = _link(bundles, kernels, numbers, device)
     carried = [
         replace(old.block.memory, initial=state.tobytes()) for old, state in zip(before, states, strict=True)

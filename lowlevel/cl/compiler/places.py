@@ -98,7 +98,7 @@ def intermediate(node: Expr, device: DeviceTraits) -> Place:
 
 
 def assign(
-    uses: Sequence[Sequence[Allocation]], ports: Sequence[Allocation]
+    uses: Sequence[Sequence[Allocation]], ports: Sequence[Allocation], shared: bool
 ) -> tuple[dict[Allocation, int], list[Scratch]]:
     """Numbers the ports, then the scratch memory that the other blocks share. `uses` is by launch."""
     numbers = {block: number for number, block in enumerate(ports)}
@@ -112,7 +112,7 @@ def assign(
             wanted = block.memory
             # Any buffer can grow to fit, but an image must match.
             fitting = [i for i in free if (scratch[i] == wanted if wanted.extent else not scratch[i].extent)]
-            if fitting:
+            if fitting and shared:
                 chosen = min(
                     fitting,
                     key=lambda i: (scratch[i].nbytes < wanted.nbytes, abs(scratch[i].nbytes - wanted.nbytes)),

@@ -1,0 +1,1 @@
+"""The kernels behind a result: the sanitizer, capture and replay, and second opinions."""
