@@ -32,7 +32,7 @@ def column_of(backend: str, on: str | None) -> str:
 
 
 class Culprit(Struct, frozen=True, omit_defaults=True):
-    """The op at fault, by its place in the main graph. The last three fields describe a refused one."""
+    """The op at fault, by its place in the main graph. A refused one has its tensors and options."""
 
     index: int
     op: str
@@ -42,6 +42,7 @@ class Culprit(Struct, frozen=True, omit_defaults=True):
     inputs: list[dict[str, Any]] | None = None
     outputs: list[dict[str, Any]] | None = None
     options: dict[str, Any] | None = None
+    by_search: bool = False  # and not by pieces, so it depends on the time that there was
 
     @classmethod
     def of(

@@ -88,7 +88,7 @@ class Failure:
         wrong = [(i, output) for i, output in enumerate(result.outputs) if output.status in WRONG_NUMBERS]
         return cls(
             {f"out{position}": Damage.of(output) for position, output in wrong},
-            frozenset(result.culprit.ops if result.culprit else ()),
+            frozenset(result.culprit.ops if result.culprit and not result.culprit.by_search else ()),
             result.blame or Blame.BACKEND,
         )
 

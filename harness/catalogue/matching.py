@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ...lowlevel.model import Graph
+from ...lowlevel.model.calls import called
 from ...lowlevel.model.graph import Array
 from ..result import Result
 from ..status import WRONG_NUMBERS, Blame, Diagnosis, Status
@@ -23,13 +24,20 @@ def fitting(graph: Graph, index: int, backend: str, kind: Kind, inputs: Sequence
     return [entry for entry in candidates if entry.fits(graph, index, inputs)]
 
 
-def matches(graph: Graph, result: Result, inputs: Sequence[Array] = ()) -> Iterator[tuple[Entry, int]]:
-    """Each known fault that could have given this result, with the first op that it applies to."""
-    on_cpu = {op.index for op in result.fallback.cpu_ops if not op.subgraph}
-    for fault in FAULTS:
-        if fault.applies_to(result.backend) and _shows(fault, result):
-            delegated = [index for index in fault.fitting_ops(graph, inputs) if index not in on_cpu]
-            yield from ((fault, index) for index in delegated[:1])
+def matches(
+    graphs: Sequence[Graph], result: Result, inputs: Sequence[Array] = ()
+) -> Iterator[tuple[Entry, int]]:
+    """Each known fault that could have given this result, with the first op that it applies to.
+
+    `graphs` are a model's, and should hold only ops that were seen to fail. An op in a subgraph comes after
+    those of the main graph, and its caller stands for it.
+    """
+    faults = [fault for fault in FAULTS if fault.applies_to(result.backend) and _shows(fault, result)]
+    for fault in faults:
+        yield from ((fault, index) for index in fault.fitting_ops(graphs[0], inputs)[:1])
+    for index, op in enumerate(graphs[0].ops):
+        callees = [graphs[number] for number in called(graphs, [op])]
+        yield from ((fault, index) for fault in faults if any(map(fault.fitting_ops, callees)))
 
 
 def _shows(fault: Entry, result: Result) -> bool:

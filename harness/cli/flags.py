@@ -183,7 +183,8 @@ REFERENCE = _flag(
 )
 PIECES = _flag(
     "--pieces",
-    "Also check ops one by one; auto does where the whole model can't show a fault in them.",
+    "Also check ops one by one; auto does where the whole model can't show a fault in them. "
+    "never also leaves a failure's culprit unsought.",
     type=click.Choice([mode.value for mode in Pieces]),
     default="auto",
     show_default=True,

@@ -19,6 +19,7 @@ from ..oracle.oracle import Oracle
 from ..parity.check import check_subject
 from ..parity.decision import held_to_full_delegation, is_own_reference
 from ..parity.explain import explain
+from ..reduce.bounded import with_culprit
 from ..result import EXPECTED, Report, Result
 from ..status import Pieces, Status
 
@@ -39,6 +40,9 @@ def check_subjects(
             check_memory(expectations.subject.model)
         checked = check_subject(agent, backend, expectations, Pieces(options.pieces))
         result = explain(agent, checked)
+        if options.pieces != Pieces.NEVER:
+            # A golden may be there because the reference doesn't fit in memory.
+            result = with_culprit(agent, checked, result, may_cut=golden is None)
         if options.require_full_delegation:
             result = held_to_full_delegation(result)
         is_absent = backend in RARE and result.status == Status.UNAVAILABLE

@@ -40,10 +40,10 @@ def sweep(runner: JobRunner, cases: Sequence[Case], backends: Sequence[Backend])
         )
         ops = [op.name for op in checked.trial.model.graph.ops]
         checked = border_fault.looked_past(agent, checked)
-        graph, oracle = checked.trial.model.graph, checked.trial.oracle
+        model, oracle = checked.trial.model, checked.trial.oracle
         result = replace(checked.result, ops=ops, number_type=case.type_name)
         if result.status in FAILURES:
-            result = with_known_fault(result, graph, result, oracle.inputs(0) if oracle else ())
+            result = with_known_fault(result, model, oracle.inputs(0) if oracle else ())
         yield _trimmed(held_to_full_delegation(result) if whole_only else result)
 
     def batches() -> Iterator[Batch[Result]]:

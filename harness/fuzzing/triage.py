@@ -44,7 +44,7 @@ def triage(grown: Grown, trials: Trials, found_before: Collection[str]) -> Trace
     is_sound = trials.is_sound(part)
     part, result = smallest(part, confirmed, trials) if is_sound else (part, confirmed)
     graph, working = part.model.graph, working_ops(part.model.graph)
-    result = with_known_fault(replace(result, notes=[]), graph, result, part.inputs)
+    result = with_known_fault(replace(result, notes=[]), part.model, part.inputs)
     reason = f"{', then '.join(reproducer.spelled_out(graph, index) for index in working)}: {result.reason}"
     control = f"{trials.control} " + ("gets it right" if is_sound else "doesn't get it right either")
     named = replace(
@@ -55,7 +55,7 @@ def triage(grown: Grown, trials: Trials, found_before: Collection[str]) -> Trace
 
 def _name(part: Part, result: Result, use: OpUse | None) -> str:
     """It is the same for the same fault in other graphs and runs, as far as that can be told."""
-    if known := with_known_fault(result, part.model.graph, result, part.inputs).known_fault:
+    if known := with_known_fault(result, part.model, part.inputs).known_fault:
         return f"fuzz/{known}"
     op, number_type = (use.op, use.number_type) if use else (part.model.graph.ops[0].name, "any")
     kind = "wrong" if result.status in WRONG_NUMBERS else result.status

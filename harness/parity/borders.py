@@ -16,10 +16,20 @@ from ..reference.numbers import lowest_or_highest, step_of, to_real, to_stored
 
 def has_quantized_border(graph: Graph, part: Collection[int]) -> bool:
     """Whether quantized numbers enter or leave these ops."""
+    return bool(_crossing(graph, part))
+
+
+def at_8_bit_border(graph: Graph, part: Collection[int]) -> list[int]:
+    """Those of these ops through which int8 or uint8 numbers with a scale enter or leave them."""
+    crossing = {index for index in _crossing(graph, part) if graph.values[index].dtype in ("int8", "uint8")}
+    return [i for i in sorted(part) if crossing.intersection((*graph.ops[i].inputs, *graph.ops[i].outputs))]
+
+
+def _crossing(graph: Graph, part: Collection[int]) -> list[int]:
     others = [op for index, op in enumerate(graph.ops) if index not in part]
     needed = {*graph.outputs, *(value for op in others for value in op.inputs)}
     leaving = [value for index in part for value in graph.ops[index].outputs if value in needed]
-    return any(step_of(graph.values[value]) for value in (*analysis.border(graph, part)[0], *leaving))
+    return [value for value in (*analysis.border(graph, part)[0], *leaving) if step_of(graph.values[value])]
 
 
 def with_float_borders(graph: Graph) -> Graph:
@@ -78,6 +88,9 @@ class BetweenFloats(Oracle):
 
     def is_extra(self, sample: int) -> bool:
         return self._inner.is_extra(sample)
+
+    def close(self) -> None:
+        self._inner.close()
 
 
 def _as_rounded(value: Value, band: Band) -> Band:

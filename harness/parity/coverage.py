@@ -15,6 +15,7 @@ from ...lowlevel.runners import RunnerInfo
 from ...lowlevel.words import shortened
 from ..backends import Backend
 from ..catalogue.logs import first_complaint
+from ..catalogue.matching import QUANTIZED_BORDER
 from ..device.agent import Agent, Stopped
 from ..oracle.activations import numeric_ops
 from ..oracle.influence import CLEAR
@@ -27,7 +28,7 @@ from ..text import listed
 from ..verdict.evidence import Evidence
 from ..verdict.judge import Verdict
 from ..verdict.overflows import Ruin
-from .borders import has_quantized_border
+from .borders import at_8_bit_border, has_quantized_border
 from .pieces import PieceRuns, is_delegated, run_pieces
 from .trial import Trial, try_confirmed, try_model
 from .visibility import partly_hidden
@@ -155,7 +156,9 @@ class _Examiner:
         sharp = self._sharp
         # Later ops can spread one op's small fault until it looks like rounding everywhere.
         looks_rounded = self._verdict.has(Diagnosis.PRECISION)
-        if mode is Pieces.ALWAYS or runtime_faults or (cuts and (looks_rounded or not sharp)):
+        if mode is Pieces.AUTO and self._wrong and self._meets_border_fault():
+            chosen = []  # it would fail every piece
+        elif mode is Pieces.ALWAYS or runtime_faults or (cuts and (looks_rounded or not sharp)):
             chosen = delegated
         elif cuts and not self._wrong:
             chosen = _ops_needing_pieces(self._oracle, self._precision, sharp, delegated)
@@ -280,16 +283,21 @@ class _Examiner:
             worst = max(worst, effect)
         return worst
 
+    def _taken(self) -> set[int]:
+        return {i for i in range(len(self._graph.ops)) if is_delegated(self._info, self._oracle.model, i)}
+
+    def _meets_border_fault(self) -> bool:
+        return QUANTIZED_BORDER.applies_to(self._spec) and bool(at_8_bit_border(self._graph, self._taken()))
+
     def _retry_between_floats(self, runs: PieceRuns) -> None:
         """A delegate needn't take integers from outside, if the whole model never gives it any."""
-        graph, model = self._graph, self._oracle.model
+        graph = self._graph
         failed = [
             index
             for index, verdict in runs.verdicts.items()
             if verdict.status in WRONG_NUMBERS and has_quantized_border(graph, {index})
         ]
-        taken = {index for index in range(len(graph.ops)) if is_delegated(self._info, model, index)}
-        if not failed or has_quantized_border(graph, taken):
+        if not failed or has_quantized_border(graph, self._taken()):
             return
         again = self._run(self._spec, failed, float_borders=True)
         runs.verdicts.update(again.verdicts)

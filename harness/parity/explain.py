@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import replace
 
-from ...lowlevel.model import Graph
+from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
 from ..catalogue.entry import Kind
 from ..catalogue.logs import names_no_op
@@ -22,11 +22,9 @@ from .decision import with_late_crash
 from .precompiled import naming_precompiled
 from .trial import Trial
 
-_MOST_SUSPECTS = 3
-
 
 def explain(agent: Agent, checked: CheckedSubject) -> Result:
-    """Says why ops were refused, and which known faults fit. It may build more on `agent`."""
+    """Says why ops were refused. It may build more on `agent`."""
     result, trial, model, stop = checked.result, checked.trial, checked.trial.model, checked.trial.stop
     if checked.expectations.subject.precompiled is not None:
         return result
@@ -37,11 +35,6 @@ def explain(agent: Agent, checked: CheckedSubject) -> Result:
         result = _asked_again(result, trial, agent)
         if names_no_op(stop.reason) and not trial.refusal.words:
             result = _naming_the_op(result, trial, stop, agent)
-    for fault, index in list(matches(model.graph, result))[:_MOST_SUSPECTS]:
-        op = listed(model.graph, [index])
-        result = result.noting(
-            f"{op} fits the known fault {fault.id}: {fault.description}. bisect can confirm it"
-        )
     return naming_precompiled(result, model)
 
 
@@ -83,11 +76,9 @@ def _naming_the_op(result: Result, trial: Trial, stop: Stopped, agent: Agent) ->
     return result
 
 
-def with_known_fault(
-    result: Result, graph: Graph, result_of_graph: Result, inputs: Sequence[Array]
-) -> Result:
-    """`graph` holds just the ops that went wrong, so a fault that fits is the likely one."""
-    for fault, _ in matches(graph, result_of_graph, inputs):
+def with_known_fault(result: Result, model: Model, inputs: Sequence[Array]) -> Result:
+    """`model` holds just the ops that went wrong, so a fault that fits is the likely one."""
+    for fault, _ in matches(model.graphs, result, inputs):
         noted = result.noting(f"it fits the known fault {fault.id}: {fault.description}")
         return replace(noted, known_fault=fault.id)
     return result

@@ -6,18 +6,21 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
+from msgspec import structs
+
 from ...lowlevel.model import analysis
-from ..backends import Backend
+from ..catalogue.matching import QUANTIZED_BORDER
 from ..oracle.oracle import NoReference
-from ..parity.explain import with_known_fault
 from ..result import Culprit, Layer, Result
 from ..status import FAILURES, Blame, Status
 from ..text import listed
 from . import refusal, reproducer, search
-from .parts import Part, Trials
+from .naming import with_names
+from .parts import OutOfTime, Part, Trials
 from .shrink import smallest
 
 _MOST_FINDINGS = 3
+_MOST_BORDER_OPS = 3  # to try, since one may have a fault of its own
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Culprits:
 
     result: Result
     reproduce: Callable[[str], Result] | None = None  # writes a reproducer into a folder, and names it
+    words: str = ""  # what is at fault, where the search has found it
 
     @property
     def ops(self) -> list[int]:
@@ -81,49 +85,74 @@ def find_culprits(trials: Trials) -> Culprits:
         return Culprits(whole)
     if whole.blame == Blame.MODEL:
         return Culprits(whole.noting("no backend is at fault, so there is nothing to search for"))
-    if whole.blame == Blame.RUNTIME and whole.delegated_ops < whole.total_ops:
-        trials.spec = Backend("cpu")
+    trials.aim()
     try:
-        findings, explained = _search(trials)
+        border = _at_the_border(trials)
+        findings, explained = _search(trials, border is not None)
+        if border is not None:
+            return _described_with_border(border, findings, explained, trials)
         if findings:
             return _described(findings, explained, trials)
-    except NoReference as error:
+    except (NoReference, OutOfTime) as error:
         return Culprits(whole.noting(f"the search ended early: {error}"))
     note = "no culprit: the fault didn't show again in any part of the model"
     return Culprits(whole if whole.culprit else whole.noting(note))
 
 
-def _search(trials: Trials) -> tuple[list[_Finding], bool]:
-    """What goes wrong, and whether the rest of the model is sound without it."""
+def _at_the_border(trials: Trials) -> _Finding | None:
+    """An op that is wrong on the 8-bit numbers that the model hands over there, and right between floats."""
+    for index in trials.border_ops[:_MOST_BORDER_OPS]:
+        part = trials.cutter.part([index])
+        with trials.without_floats():
+            result = trials.fault_in(part)
+        if result is not None and not trials.fails([index]):
+            return _Finding(part, result)
+    return None
+
+
+def _search(trials: Trials, border_is_at_fault: bool) -> tuple[list[_Finding], bool | None]:
+    """What goes wrong, and whether the rest of the model is sound without it, if there was time to tell."""
     whole, cutter, fails = trials.whole, trials.cutter, trials.fails
+    # Beside ops that it refuses, a delegate may take another share of a part than it took of the model.
+    among = sorted(set(cutter.ops) - trials.left_on_cpu)
 
     def without(findings: Sequence[_Finding]) -> list[int]:
         blamed = {index for finding in findings for index in finding.blamed}
-        return [index for index in cutter.ops if index not in blamed]
+        return [index for index in among if index not in blamed]
 
     findings: list[_Finding] = []
     # Where noise hides a fault in any longer part, the pieces of the check have named it already.
-    suspects, explained = whole.culprit.ops if whole.culprit else [], False
-    while cutter.ops and not explained and len(findings) < (_MOST_FINDINGS if whole.outputs else 1):
-        trials.stage = "search" if not findings else "confirm"
-        if suspects and fails(suspects[:1]):
-            window = [suspects.pop(0)]
-        else:
-            suspects, window = [], search.failing_window(without(findings), fails)
-        trials.stage = "confirm"
-        part = cutter.part(search.pruned(window, fails))
-        if (result := trials.confirmed(part)) is None:
-            break
-        findings.append(_Finding(part, result))
-        explained = not suspects and not fails(without(findings))
-    if explained and len(findings) > 1:
-        # A cut can create a fault. One that the model really has shows with only the others replaced.
-        real = [f for f in findings if fails(without([other for other in findings if other is not f]))]
-        findings = real or findings
+    suspects = whole.culprit.ops if whole.culprit and not border_is_at_fault else []
+    explained = False
+    try:
+        if border_is_at_fault:
+            explained = not fails(among)
+        elif among != cutter.ops and (trials.spec != whole.backend or not fails(among)):
+            among = cutter.ops
+        while among and not explained and len(findings) < (_MOST_FINDINGS if whole.outputs else 1):
+            trials.stage = "search" if not findings else "confirm"
+            if suspects and fails(suspects[:1]):
+                window = [suspects.pop(0)]
+            else:
+                suspects, window = [], search.failing_window(without(findings), fails)
+            trials.stage = "confirm"
+            part = cutter.part(search.pruned(window, fails))
+            if (result := trials.confirmed(part)) is None:
+                break
+            findings.append(_Finding(part, result))
+            explained = not suspects and not fails(without(findings))
+        if explained and len(findings) > 1:
+            # A cut can create a fault. One that the model really has shows with only the others replaced.
+            real = [f for f in findings if fails(without([other for other in findings if other is not f]))]
+            findings = real or findings
+    except OutOfTime:
+        if not findings and not border_is_at_fault:
+            raise
+        return findings, None
     return findings, explained
 
 
-def _described(findings: Sequence[_Finding], explained: bool, trials: Trials) -> Culprits:
+def _described(findings: Sequence[_Finding], explained: bool | None, trials: Trials) -> Culprits:
     (first, *others), graph, whole = findings, trials.cutter.graph, trials.whole
 
     def named(index: int) -> str:
@@ -139,19 +168,48 @@ def _described(findings: Sequence[_Finding], explained: bool, trials: Trials) ->
         if helpers:
             words += f", and shows it with {', '.join(map(named, helpers))}"
     culprit = Culprit.of(graph, [*first.blamed, *(finding.index for finding in others)], helpers, explained)
-    rest = "shows no fault" if explained else "still goes wrong, so there is more to find"
+    culprit = structs.replace(culprit, by_search=True)
     whole = replace(whole, reason=f"{words}: {first.result.reason}", culprit=culprit).noting(
         *(f"{named(finding.index)} is at fault too: {finding.result.reason}" for finding in others),
-        f"with {'their' if culprit.others else 'its'} result taken from the reference, "
-        f"the rest of the model {rest}",
+        *_of_the_rest(
+            f"with {'their' if culprit.others else 'its'} result taken from the reference", explained
+        ),
     )
-    whole = with_known_fault(whole, first.part.model.graph, first.result, first.part.inputs)
+    whole = with_names(whole, [(finding.part, finding.result) for finding in findings], trials)
 
     def reproduce(out: str) -> Result:
         path = reproducer.write(out, *smallest(first.part, first.result, trials), trials, words)
         return replace(whole, reproducer=path)
 
-    return Culprits(whole, reproduce)
+    also = f"; so {'are' if others[1:] else 'is'} {listed(graph, [other.index for other in others])}"
+    return Culprits(whole, reproduce, words + also * bool(others))
+
+
+def _described_with_border(
+    border: _Finding, findings: Sequence[_Finding], explained: bool | None, trials: Trials
+) -> Culprits:
+    """No op is to blame for the border, so `culprit` holds only those that are wrong between floats too."""
+    fault, words = QUANTIZED_BORDER, "the 8-bit tensors that enter or leave the delegate are at fault"
+    note = f"its 8-bit border fits the known fault {fault.id}: {fault.description}"
+    whole = replace(trials.whole, culprit=None)
+    if findings:
+        inner = _described(findings, explained, trials)
+        whole = inner.result.noting(f"between floats, {inner.result.reason}")
+    else:
+        whole = whole.noting(*_of_the_rest("with floats there", explained))
+    whole = replace(whole.noting(note), reason=f"{words}: {border.result.reason}", known_fault=fault.id)
+
+    def reproduce(out: str) -> Result:
+        with trials.without_floats():
+            path = reproducer.write(out, *smallest(border.part, border.result, trials), trials, words)
+        return replace(whole, reproducer=path)
+
+    return Culprits(whole, reproduce, words)
+
+
+def _of_the_rest(how: str, explained: bool | None) -> list[str]:
+    rest = "shows no fault" if explained else "still goes wrong, so there is more to find"
+    return [] if explained is None else [f"{how}, the rest of the model {rest}"]
 
 
 def each_layer(trials: Trials) -> list[Layer]:

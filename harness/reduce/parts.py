@@ -4,33 +4,42 @@ from __future__ import annotations
 
 import contextlib
 import logging
+import math
+import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from ...lowlevel.errors import UnsupportedError
-from ...lowlevel.model import Model, analysis
+from ...lowlevel.errors import LiteprobeError, UnsupportedError
+from ...lowlevel.model import Graph, Model, analysis
 from ...lowlevel.model.edit import extract
 from ...lowlevel.model.graph import Array
 from ..backends import Backend
+from ..catalogue.matching import QUANTIZED_BORDER
 from ..device.agent import Agent, Stopped
 from ..inputs.subjects import InputOptions
 from ..oracle.computed import Sampling, compute_oracle
 from ..oracle.cpu import RunOnCpu, values_on_cpu
 from ..oracle.expectations import Expectations
 from ..oracle.oracle import Excerpt, Oracle
+from ..parity.borders import BetweenFloats, as_floats, at_8_bit_border, with_float_borders
 from ..parity.decision import result_of
 from ..parity.trial import run_of, try_model
 from ..reference.evaluator import Evaluator, Steps
 from ..reference.numbers import to_stored
 from ..result import Result
-from ..status import FAILURES, WRONG_NUMBERS, Diagnosis, Status
+from ..status import FAILURES, WRONG_NUMBERS, Blame, Diagnosis, Status
 
 # A part has the whole model's fault only if it goes wrong in the same way.
 _ALIKE = (WRONG_NUMBERS, (Status.CRASH, Status.ERROR), (Status.TIMEOUT,))
 _FLAKY_TRIES = 6
 _log = logging.getLogger(__name__)
+
+
+class OutOfTime(LiteprobeError):
+    def __init__(self) -> None:
+        super().__init__("it took too long; bisect has no time limit")
 
 
 @dataclass(frozen=True)
@@ -77,6 +86,10 @@ class Cutter:
                 for index, real in zip(wanted, found, strict=True):
                     known[index] = to_stored(self.graph.values[index], real)
 
+    def arrays(self, values: Sequence[int]) -> list[Array]:
+        self.prepare(values)
+        return [self._known[-1][index] for index in values]
+
     def part(self, ops: Collection[int]) -> Part:
         inputs, outputs = analysis.border(self.graph, ops)
         self.prepare(inputs)
@@ -92,11 +105,17 @@ class Cutter:
 
 
 class Trials:
-    """Runs parts of a model whose result is `whole`, and counts the builds of each `stage`."""
+    """Runs parts of a model whose result is `whole`, and counts the builds of each `stage`.
 
-    def __init__(self, agent: Agent, expectations: Expectations, whole: Result) -> None:
-        self.agent, self.expectations, self.whole = agent, expectations, whole
+    No build starts after the `deadline`, on the monotonic clock.
+    """
+
+    def __init__(
+        self, agent: Agent, expectations: Expectations, whole: Result, deadline: float = math.inf
+    ) -> None:
+        self.agent, self.expectations, self.whole, self._deadline = agent, expectations, whole, deadline
         self.spec, self.stage, self.builds = Backend(whole.backend), "search", Counter[str]()
+        self._between_floats = False  # whether 8-bit parts get float borders
         self._seen: dict[tuple[int, ...], Result | None] = {(): None}
 
     @cached_property
@@ -112,17 +131,64 @@ class Trials:
     def control(self) -> str:
         return "xnnpack" if self.spec.name == "cpu" else "cpu"
 
+    @property
+    def left_on_cpu(self) -> set[int]:
+        return {op.index for op in self.whole.fallback.cpu_ops if not op.subgraph}
+
+    @property
+    def border_ops(self) -> list[int]:
+        """Those that take 8-bit numbers from the CPU, or give it some, on a backend that can't."""
+        if self.whole.status not in WRONG_NUMBERS or not QUANTIZED_BORDER.applies_to(self.spec):
+            return []
+        graph = self.expectations.subject.model.graph
+        return at_8_bit_border(graph, set(range(len(graph.ops))) - self.left_on_cpu)
+
+    def aim(self) -> None:
+        """Sets how parts run, so that they show the model's fault and none that cutting makes."""
+        if self.whole.blame == Blame.RUNTIME and self.whole.delegated_ops < self.whole.total_ops:
+            self.spec = Backend("cpu")
+        self._between_floats = self.whole.status in WRONG_NUMBERS and QUANTIZED_BORDER.applies_to(self.spec)
+
+    @contextlib.contextmanager
+    def without_floats(self) -> Iterator[None]:
+        before, self._between_floats = self._between_floats, False
+        try:
+            yield
+        finally:
+            self._between_floats = before
+
     def oracle(self, part: Part) -> Oracle:
-        return part.oracle(self.expectations.options, self.expectations.cpu)
+        """Its model is the one to run."""
+        oracle = part.oracle(self.expectations.options, self.expectations.cpu)
+        return BetweenFloats(oracle) if self._gets_floats(part) else oracle
+
+    def as_tried(self, part: Part) -> tuple[Graph, list[Array], int]:
+        """The graph that the backend gets, its inputs, and how many ops come before the part's own."""
+        own = part.model.graph
+        if not self._gets_floats(part):
+            return own, part.inputs, 0
+        graph = with_float_borders(own)
+        return graph, as_floats(part.model.inputs, part.inputs), len(set(graph.inputs) - set(own.inputs))
+
+    def _gets_floats(self, part: Part) -> bool:
+        return self._between_floats and bool(QUANTIZED_BORDER.fitting_ops(part.model.graph))
 
     def check(self, part: Part, quick: bool = False) -> Result:
         """A `quick` check tries the part's own input alone. It can show a fault, but prove nothing."""
+        if time.monotonic() > self._deadline:
+            raise OutOfTime
         self.builds[self.stage] += 1
         result = self._check(part, self.spec, quick)
         first, last = part.ops[0], part.ops[-1]
         span = f"op {first}" if first == last else f"{len(part.ops)} ops from {first} to {last}"
         news = "no fault" if quick and result.status == Status.INCONCLUSIVE else result.status
-        _log.info("%s: %s: %s", self.stage, span, news)
+        _log.log(
+            logging.INFO if self._deadline == math.inf else logging.DEBUG,
+            "%s: %s: %s",
+            self.stage,
+            span,
+            news,
+        )
         return result
 
     def fault_in(self, part: Part) -> Result | None:
@@ -157,7 +223,7 @@ class Trials:
     def _check(self, part: Part, spec: str, quick: bool = False) -> Result:
         with self.oracle(part) as whole:
             oracle = Excerpt(whole, range(whole.steps)) if quick else whole
-            return result_of(try_model(self.agent, part.model, spec, lambda: oracle))
+            return result_of(try_model(self.agent, oracle.model, spec, lambda: oracle))
 
     def _fatal_sample(self, oracle: Oracle) -> int:
         """If the model was built, one of the inputs brought it down."""

@@ -63,9 +63,10 @@ def our_files(folder: Path) -> list[Path]:
 
 def write(out: str | os.PathLike[str], part: Part, result: Result, trials: Trials, finding: str) -> str:
     """`result` is the part's own. Returns the path of the model."""
-    folder, model = Path(out), part.model
+    folder = Path(out)
     sample = next((o.sample or 0 for o in result.outputs if o.status in WRONG_NUMBERS), 0)
     with trials.oracle(part) as oracle:
+        model = oracle.model
         *before, inputs = oracle.steps_to(sample)
         bands = oracle.bands(sample, result.precision or "fp32")
         arrays = {

@@ -116,7 +116,10 @@ def _show_devices(console: Console, results: Sequence[Result]) -> None:
 def _show_hints(console: Console, results: Sequence[Result], verbose: bool) -> None:
     hints = []
     if wrong := next(filter(_needs_bisecting, results), None):
-        hints.append(f"To find the op at fault: liteprobe bisect MODEL -b {_backend_flags(wrong)} --out DIR")
+        purpose = (
+            "For a small reproducer" if wrong.culprit or wrong.known_fault else "To find the op at fault"
+        )
+        hints.append(f"{purpose}: liteprobe bisect MODEL -b {_backend_flags(wrong)} --out DIR")
     elif refused := next((result for result in results if result.log), None):
         hints.append(f"To find the refused ops: liteprobe bisect MODEL -b {_backend_flags(refused)}")
     if not verbose and any(result.status == Status.PASS for result in results):
@@ -158,7 +161,7 @@ def _might_be_fixed(result: Result) -> bool:
 
 def _needs_bisecting(result: Result) -> bool:
     is_wrong = result.status == Status.FAIL and any(o.status in WRONG_NUMBERS for o in result.outputs)
-    is_open = not result.culprit and result.blame != Blame.MODEL and result.backend != EXPECTED
+    is_open = result.blame != Blame.MODEL and result.backend != EXPECTED
     return is_open and (is_wrong or result.status == Status.CRASH)
 
 

@@ -22,7 +22,6 @@ class WrongOutput:
     actual: Array
     ratios: Array
     is_zero: bool  # every stored byte
-    padded_op: str  # an op upstream that makes NaN from the zeros in a padding lane, if there is one
     fits_fp16: Callable[[], bool]
 
     @cached_property
@@ -57,11 +56,7 @@ def _zeros(failure: WrongOutput) -> str:
 def _not_finite(failure: WrongOutput) -> str:
     for kind, where in (("NaN", np.isnan(failure.actual)), ("infinity", np.isinf(failure.actual))):
         if count := int(np.sum(where & failure.bad)):
-            words = f"{kind} in {count:,} of {where.size:,} elements, where the reference has none"
-            # A padding lane is there at every pixel, and the next sum spreads it over the channels.
-            if failure.padded_op and kind == "NaN" and count > 0.9 * where.size:
-                words += f", probably from a padding lane of {failure.padded_op}"
-            return words
+            return f"{kind} in {count:,} of {where.size:,} elements, where the reference has none"
     return ""
 
 

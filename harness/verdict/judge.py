@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from ...lowlevel.errors import UsageError
-from ...lowlevel.model import Graph, Value, ops
+from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
 from ...lowlevel.poison import poison_for
 from ...lowlevel.words import shortened
@@ -224,8 +224,7 @@ class Judge:
                 self._oracle.bands(sample, "fp16")[position].accepts(actual)
             )
 
-        padded_op = _padded_op(graph, graph.outputs[position])
-        return diagnose(WrongOutput(band, actual, ratios, not np.any(stored), padded_op, fits_fp16))
+        return diagnose(WrongOutput(band, actual, ratios, not np.any(stored), fits_fp16))
 
     def _conclude(self, record: _Record) -> tuple[OutputResult, Doubt | None]:
         if record.worst is None:
@@ -275,19 +274,6 @@ def _not_fresh(
     if before is not None and record.passed and np.array_equal(before, actual):
         return Diagnosis.STALE, "stale: it has not changed since the previous run"
     return None
-
-
-def _padded_op(graph: Graph, output: int) -> str:
-    needed, found = {output}, ""
-    for op in reversed(graph.ops):
-        if needed.intersection(op.outputs):
-            needed.update(op.inputs)
-            shape = graph.values[op.outputs[0]].shape
-            is_padded = shape and shape[-1] % 4 and output not in op.outputs
-            if is_padded and ops.has(op, ops.Trait.UNDEFINED_AT_ZERO):
-                name = shortened(graph.values[op.outputs[0]].name)
-                found = f"the {op.name} {name!r}, which has {shape[-1]} channels"
-    return found
 
 
 def _describe(result: OutputResult, words: str, band: Band, actual: Array) -> str:

@@ -6,7 +6,7 @@ import pytest
 
 from liteprobe.harness import Result, check
 from liteprobe.harness.baseline.baseline import Baseline
-from liteprobe.harness.cases.selection import all_cases
+from liteprobe.harness.cases.selection import Selection, all_cases
 from liteprobe.harness.catalogue.entry import Kind
 from liteprobe.harness.catalogue.matching import ENTRIES, FAULTS, fitting, matches
 from liteprobe.harness.delegation.offers import offer
@@ -39,11 +39,11 @@ def showing(fault):
 @pytest.mark.parametrize("fault", FAULTS, ids=lambda fault: fault.id)
 def test_a_known_fault_fits_its_case(fault):
     graph, result, inputs = showing(fault)
-    assert next(matches(graph, result, inputs))[0] is fault
-    assert not list(matches(graph, replace(result, backend="cl"), inputs))
+    assert next(matches([graph], result, inputs))[0] is fault
+    assert not list(matches([graph], replace(result, backend="cl"), inputs))
     crash_of_tflite = Result("", result.backend, Status.CRASH, blame=Blame.RUNTIME)
-    assert not list(matches(graph, crash_of_tflite, inputs))
-    index = next(matches(graph, result, inputs))[1]
+    assert not list(matches([graph], crash_of_tflite, inputs))
+    index = next(matches([graph], result, inputs))[1]
     assert fitting(graph, index, f"{result.backend}:precision=fp16", fault.kind, inputs)[0] is fault
     assert fitting(graph, index, "cl", fault.kind, inputs) == []
 
@@ -53,7 +53,14 @@ def test_a_fault_is_not_named_on_a_release_that_has_cured_it():
     graph, result, inputs = showing(fault)
     for release, named in (("2.3.0", [fault]), ("2.4.1", [])):
         on_release = replace(result, backend=f"webgpu:release={release}")
-        assert [entry for entry, _ in matches(graph, on_release, inputs) if entry is fault] == named
+        assert [entry for entry, _ in matches([graph], on_release, inputs) if entry is fault] == named
+
+
+def test_a_fault_in_a_subgraph_is_put_down_to_its_caller():
+    (case,) = Selection(["ops/IF/float/rank1"]).cases()
+    model = case.make()[0]
+    fault, index = next(matches(model.graphs, Result("", "webgpu", Status.FAIL)))
+    assert (fault.id, model.graph.ops[index].name) == ("constant-batch", "IF")
 
 
 def test_each_backend_that_fails_a_known_faults_case_has_a_fault_named(request):
@@ -66,7 +73,7 @@ def test_each_backend_that_fails_a_known_faults_case_has_a_fault_named(request):
             tried = replace(result, model=f"ops/{fault.case}", backend=backend)
             outcomes = [baseline.expected(tried) for baseline in baselines]
             if any(outcome and outcome.status in {*FAILURES} - {Status.ERROR} for outcome in outcomes):
-                named[fault.case, backend] = any(matches(graph, tried, inputs))
+                named[fault.case, backend] = any(matches([graph], tried, inputs))
     assert {backend for _, backend in named} >= {"gl", "webgpu", "litert-gpu"}
     assert [pair for pair, is_named in named.items() if not is_named] == []
 

@@ -110,7 +110,7 @@ def test_a_crash_that_cpu_does_not_share_is_the_backends(plugin, mode):
 
 
 def test_a_crash_in_a_run_is_the_runtimes_only_if_tflite_ran_an_op(backend_with, plugin):
-    def die(self, runs, route):
+    def die(self, runs, route="host"):
         raise Stopped(Status.CRASH, "the agent died of SIGFPE while running the model")
 
     backend_with(Agent, run_batch=die)

@@ -190,19 +190,10 @@ def test_predicted_overflow_is_the_models_problem_and_names_the_op():
     assert verdict_of(model, spoil=lambda y: [y[0] + np.inf], precision="fp16").status == "fail"
 
 
-def test_nan_after_a_division_points_to_the_padding_lane(case):
+def test_nan_is_counted_and_its_cause_is_not_guessed(case):
     verdict = verdict_of(Model.load(case("div_then_conv")), "gl")
     assert verdict.status == "fail"
-    assert "padding lane of the DIV" in verdict.reason
-
-
-def test_nan_in_only_some_places_is_not_put_down_to_a_padding_lane(case):
-    def striped(outputs):
-        outputs[0][:, ::2] = np.nan
-        return outputs
-
-    verdict = verdict_of(Model.load(case("div_then_conv")), spoil=striped)
-    assert verdict.reason.endswith("where the reference has none")
+    assert verdict.reason.endswith("NaN in 256 of 256 elements, where the reference has none")
 
 
 def padded_pool(b, x):
