@@ -34,9 +34,13 @@ _DAMAGE = (OSError, zipfile.BadZipFile, ValueError, EOFError, NotImplementedErro
 
 
 class Store:
-    """Each entry is made once, by the first thread that asks for it."""
+    """Each entry is made once, by the first thread that asks for it.
 
-    def __init__(self, in_memory: int = _IN_MEMORY) -> None:
+    What doesn't fit `in_memory` bytes goes to a temporary file. Without `spills`, it is made again each time.
+    """
+
+    def __init__(self, in_memory: int = _IN_MEMORY, spills: bool = True) -> None:
+        self._spills = spills
         self._lock = threading.Lock()
         self._makers: dict[Hashable, threading.Lock] = {}
         self._held: dict[Hashable, Arrays] = {}
@@ -80,6 +84,8 @@ class Store:
         if self._closed:
             return
         size = sum(array.nbytes for array in arrays.values())
+        if size > self._room and not self._spills:
+            return
         if size > self._room:
             try:
                 self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
@@ -163,12 +169,12 @@ def fingerprint(*parts: object) -> str:
     return digest.hexdigest()[:40]
 
 
-def _chunks(item: object) -> Iterator[bytes]:
+def _chunks(item: object) -> Iterator[bytes | memoryview]:
     if isinstance(item, Model):
-        yield item.sha256.encode()
+        yield item.identity.encode()
     elif isinstance(item, np.ndarray):
         yield f"{item.dtype}{item.shape}".encode()
-        yield item.tobytes()
+        yield np.ascontiguousarray(item).reshape(-1).view(np.uint8).data
     elif dataclasses.is_dataclass(item):
         yield from _chunks({field.name: getattr(item, field.name) for field in dataclasses.fields(item)})
     elif isinstance(item, Mapping):

@@ -6,7 +6,8 @@ import json
 import math
 import struct
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import IO, Any, TypeAlias, TypeVar
 
 import numpy as np
@@ -35,6 +36,13 @@ class ProtocolError(LiteprobeError):
     """Bytes that are no frame, or a message that lacks what it should hold."""
 
 
+@dataclass(frozen=True)
+class Joined:
+    """Bytes in parts, which arrive as one array."""
+
+    parts: Sequence[memoryview]
+
+
 def encode(message: Mapping[str, Any]) -> Frame:
     """The message is JSON data in which arrays may stand anywhere. The frame holds views of those."""
     parts: Frame = []
@@ -42,12 +50,16 @@ def encode(message: Mapping[str, Any]) -> Frame:
 
     def place(item: object) -> object:
         nonlocal size
-        if not isinstance(item, np.ndarray | np.generic):
+        if isinstance(item, Joined):
+            views, dtype, shape = item.parts, "uint8", [sum(map(len, item.parts))]
+        elif isinstance(item, np.ndarray | np.generic):
+            views = [np.ascontiguousarray(item).reshape(-1).view(np.uint8).data]
+            dtype, shape = item.dtype.name, list(item.shape)
+        else:
             raise TypeError(f"a message can't hold a {type(item).__name__}")
-        reference = {"$array": item.dtype.name, "shape": item.shape, "at": size}
-        padding = -item.nbytes % _ALIGNMENT
-        parts.extend((np.ascontiguousarray(item).reshape(-1).view(np.uint8).data, bytes(padding)))
-        size += item.nbytes + padding
+        reference, length = {"$array": dtype, "shape": shape, "at": size}, sum(map(len, views))
+        parts.extend((*views, bytes(-length % _ALIGNMENT)))
+        size += length + -length % _ALIGNMENT
         return reference
 
     text = json.dumps(message, default=place, allow_nan=False).encode()

@@ -17,7 +17,7 @@ from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners import RunnerInfo
 from ...lowlevel.runners.spec import join, split
-from ..agent.protocol import Message, ProtocolError, field, typed
+from ..agent.protocol import Joined, Message, ProtocolError, field, typed
 from ..agent.session import HOST
 from ..hazards import SanitizerFinding
 from ..status import PRECISIONS, Status
@@ -216,7 +216,7 @@ class Agent:
             self.start_seconds = field(reply, "seconds", float | int)
             return typed(reply, "info", RunnerInfo)
 
-        data = np.frombuffer(model.data, np.uint8)
+        data = Joined(model.parts)
         return self.ask(
             "open", "building the model", read, model=data, name=model.name, backend=spec, time_on=time_on
         )

@@ -15,7 +15,7 @@ from ...lowlevel.model import Graph, Model, analysis, ops
 from ...lowlevel.model.constants import is_constant, unpackers, unpacks_constant
 from ...lowlevel.model.edit import extract
 from ...lowlevel.model.graph import NUMERIC_TYPES, Array
-from ..cache import Store
+from ..cache import Store, fingerprint
 from ..reference.numbers import to_stored
 
 # Takes a sample and values of the main graph. Gives their real numbers.
@@ -42,6 +42,7 @@ class Cut:
 
     graph: Graph
     sources: tuple[int, ...]
+    name: str  # unique among the cuts of one model
 
 
 class Activations:
@@ -104,7 +105,9 @@ class Activations:
         unpacking = {i for value, _ in roles if is_constant(graph, value) for i in unpackers(graph, value)}
         kept = tuple(graph.ops[i] for i in (*sorted(unpacking), index))
         alone = Graph(tuple(values), kept, tuple(sources), op.outputs)
-        return Cut(extract(alone, range(len(kept)), sources, op.outputs), tuple(sources))
+        settled = [(values[value].shape, values[value].data) for value in (*computed, *op.outputs)]
+        name = f"op {index} with {fingerprint(settled)}"
+        return Cut(extract(alone, range(len(kept)), sources, op.outputs), tuple(sources), name)
 
     def close(self) -> None:
         self._store.close()

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 
 import numpy as np
 
@@ -15,11 +16,13 @@ from ..reference.formats import to_nearest
 from ..reference.numbers import difference, is_exact, step_of, to_real
 from ..reference.overflow import Limit
 from ..reference.simulation import Bounds
+from ..reference.tiles import TILE, in_tiles, pair_in_tiles
 
 # The RMS of the errors, as a share of allowances that come from a simulated spread.
 _NORM_LIMIT = 0.35
 # Drivers may saturate, so a number at the end of fp16 stands for infinity.
 _AS_GOOD_AS_INFINITE = 6e4
+_SPOTS = 1000
 
 
 @dataclass(frozen=True)
@@ -49,17 +52,17 @@ class Band:
 
     @property
     def low(self) -> Array:
-        return np.asarray(np.nan_to_num(self.expected) - self.below)
+        return in_tiles(lambda x, side: _finite(x) - side, self.expected, self.below)
 
     @property
     def high(self) -> Array:
-        return np.asarray(np.nan_to_num(self.expected) + self.above)
+        return in_tiles(lambda x, side: _finite(x) + side, self.expected, self.above)
 
     def unjudged(self, value: Value) -> Array:
         """The elements in which anything that the tensor can hold would pass."""
-        whole_type = math.inf
-        if is_exact(value):
-            whole_type = 1.0 if value.dtype == "bool" else 2.0 ** np.iinfo(value.dtype).bits - 1
+        if not is_exact(value):
+            return np.asarray((self.below == np.inf) | (self.above == np.inf))
+        whole_type = 1.0 if value.dtype == "bool" else 2.0 ** np.iinfo(value.dtype).bits - 1
         return np.asarray(np.add(self.below, self.above, dtype=np.float64) >= whole_type)
 
     def without_overflowed(self) -> Band:
@@ -72,14 +75,7 @@ class Band:
     def ratios(self, actual: Array) -> Array:
         """Each element's error over its allowance: above 1 is wrong. Never NaN."""
         with np.errstate(all="ignore"):
-            error = difference(actual, self.expected)
-            allowance = np.where(error < 0, self.below, self.above)
-            ratio = np.abs(error) / allowance
-            if (infinite := np.isinf(self.expected)).any():
-                ratio = np.where(
-                    infinite & (actual * np.sign(self.expected) >= _AS_GOOD_AS_INFINITE), 0, ratio
-                )
-        return np.where((error == 0) | np.isinf(allowance), 0.0, np.where(np.isnan(ratio), np.inf, ratio))
+            return in_tiles(_ratios, actual, self.expected, self.below, self.above)
 
     def severity(self, actual: Array, ratios: Array) -> float:
         """The worse of the worst element and the norm, each over its limit."""
@@ -88,12 +84,21 @@ class Band:
             return worst
         # Against the wider side: next to a clamp, the other has next to no room.
         with np.errstate(all="ignore"):
-            shares = np.abs(actual - self.expected) / np.maximum(self.below, self.above)
-        mean = float(np.mean(np.square(np.where(ratios > 0, shares, 0))))
+            mean = float(
+                in_tiles(_squared_shares, actual, self.expected, self.below, self.above, ratios).mean()
+            )
         return max(worst, math.sqrt(mean) / self.norm_limit)
 
     def accepts(self, actual: Array) -> bool:
-        return actual.shape == self.expected.shape and self.severity(actual, self.ratios(actual)) <= 1
+        if actual.shape != self.expected.shape:
+            return False
+        if actual.size > TILE:  # most wrong tensors show it in a few elements
+            spots = np.arange(0, actual.size, actual.size // _SPOTS | 1)
+            some = (x.flat[spots] for x in (actual, self.expected, self.below, self.above))
+            with np.errstate(all="ignore"):
+                if _ratios(*some).max() > 1:
+                    return False
+        return self.severity(actual, self.ratios(actual)) <= 1
 
     def to_arrays(self) -> dict[str, Array]:
         arrays = {item.name: getattr(self, item.name) for item in fields(Band)}
@@ -106,6 +111,25 @@ class Band:
         limit = Limit(str(arrays.get("overflow_limit", Limit.FLOAT.value))).value
         doubt, certain = str(arrays.get("doubt", "")), bool(arrays.get("overflow_is_certain", False))
         return cls(*sides, float(arrays["norm_limit"]), *overflow, doubt, limit, certain)
+
+
+def _finite(x: Array) -> Array:
+    return x if np.isfinite(x).all() else np.asarray(np.nan_to_num(x))
+
+
+def _ratios(actual: Array, expected: Array, below: Array, above: Array) -> Array:
+    error = difference(actual, expected)
+    if math.isfinite(error.sum()):  # the same in a third of the time
+        return np.asarray(np.fmax(np.fmax(error / above, -error / below), 0) + 0)
+    allowance = np.where(error < 0, below, above)
+    huge = np.isinf(expected) & (actual * np.sign(expected) >= _AS_GOOD_AS_INFINITE)
+    ratio = np.abs(error) / allowance
+    return np.where(huge | (error == 0) | np.isinf(allowance), 0.0, np.where(np.isnan(ratio), np.inf, ratio))
+
+
+def _squared_shares(actual: Array, expected: Array, below: Array, above: Array, ratios: Array) -> Array:
+    shares = np.square((actual - expected) / np.maximum(below, above))
+    return np.asarray(shares if math.isfinite(shares.sum()) else np.where(ratios > 0, shares, 0))
 
 
 def pack(bands: Sequence[Band]) -> dict[str, Array]:
@@ -122,6 +146,10 @@ def unpack(arrays: Mapping[str, Array]) -> list[Band]:
 
 def rms(array: Array) -> float:
     """Over the finite elements."""
+    with np.errstate(all="ignore"):
+        flat = np.asarray(array, np.float64).reshape(-1)
+        if 1e-200 < (energy := float(flat @ flat)) < math.inf:
+            return math.sqrt(energy / flat.size)
     finite = np.abs(array[np.isfinite(array)])
     peak = float(finite.max(initial=0))
     return peak * math.sqrt(float(np.mean(np.square(finite / peak)))) if peak else 0.0
@@ -132,18 +160,16 @@ def derived_band(value: Value, bounds: Bounds) -> Band:
     if bounds.doubt is not None:
         return replace(Band.around(truth, np.inf), doubt=str(bounds.doubt))
     with np.errstate(all="ignore"):
-        # Where the output's own type overflows, infinity is the right answer and so is the largest number.
-        known = np.isfinite(truth.astype(np.float32) if value.dtype == "float32" else truth)
-        sides = difference(bounds.truth, bounds.low), difference(bounds.high, bounds.truth)
-        below, above = (_allowance(side, known) for side in sides)
-    if not bounds.at_pole and (firm := np.isinf(truth) & (bounds.low == bounds.high)).any():
+        below, above = pair_in_tiles(partial(_allowances, value), bounds.truth, bounds.low, bounds.high)
+    if not bounds.at_pole and np.isinf(truth).any():
+        firm = np.isinf(truth) & (bounds.low == bounds.high)
         below, above = (np.where(firm, np.float32(0), side) for side in (below, above))
     limit = 1.0
     if bounds.simulated and not is_exact(value):
         # Few elements don't average out, and whole steps are not noise.
         limit = _NORM_LIMIT + (1 - _NORM_LIMIT) / math.sqrt(max(truth.size, 1))
         if step := step_of(value):
-            limit += step / max(float(np.median(np.maximum(below, above))), step)
+            limit += step / max(_median(np.maximum(below, above)), step)
         limit = math.sqrt(limit**2 + bounds.open_share)  # the other side of a jump is at the very limit
     band = Band(truth, below, above, min(limit, 1.0))
     if (overflow := bounds.overflow) is None:
@@ -158,10 +184,22 @@ def derived_band(value: Value, bounds: Bounds) -> Band:
     )
 
 
-def _allowance(side: Array, known: Array) -> Array:
-    """As float32, rounded up."""
-    width = np.where(side > 0, side * (1 + 1e-6) + np.finfo(np.float32).tiny, 0)
-    return np.where(known & np.isfinite(side), width, np.inf).astype(np.float32)
+def _allowances(value: Value, truth: Array, low: Array, high: Array) -> list[Array]:
+    """How far the bounds lie from the truth. As float32, rounded up."""
+    # Where the output's own type overflows, infinity is the right answer and so is the largest number.
+    known = np.isfinite(truth.astype(np.float32) if value.dtype == "float32" else truth)
+    widths = []
+    for side in (difference(truth, low), difference(high, truth)):
+        width = np.asarray(np.maximum(side, 0) * (1 + 1e-6), np.float32)
+        width += (side > 0) * np.finfo(np.float32).tiny
+        bounded = known & np.isfinite(side)
+        widths.append(width if bounded.all() else np.where(bounded, width, np.float32(np.inf)))
+    return widths
+
+
+def _median(x: Array) -> float:
+    """Of a sample, if there are many."""
+    return float(np.median(x.reshape(-1)[:: x.size // TILE | 1]))
 
 
 def fixed_band(

@@ -101,7 +101,8 @@ def _settle_ranking(
     low, high = (np.moveaxis(end, axis, -1) for end in (low, high))
     # Every comparison with a NaN is false, so the order of a search decides the whole of its row.
     unknown = np.isnan(np.moveaxis(scores.expected, axis, -1)).any(axis=-1, keepdims=True)
-    low, high = np.where(unknown, -np.inf, low), np.where(unknown, np.inf, high)
+    if unknown.any():
+        low, high = np.where(unknown, -np.inf, low), np.where(unknown, np.inf, high)
     if smallest:
         low, high = -high, -low
     for position in positions:

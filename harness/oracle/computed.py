@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from typing import TypeAlias
 
 import numpy as np
@@ -40,6 +40,7 @@ _Sequence: TypeAlias = tuple[tuple[Recipe, bool], ...]
 # The first step meets no state, the second shows that it was written, and later ones that it is updated.
 USUAL_STEPS = 4
 _LOOK_AHEAD = 2  # sequences; each one in progress takes its own memory
+_KEPT_PIECES = 8  # traces, so that each backend's thread finds that of its piece for the next sample
 
 
 @dataclass(frozen=True)
@@ -63,15 +64,17 @@ def compute_oracle(
     cpu: RunOnCpu,
     disk: DiskCache | None = None,
     precision: str | None = None,
+    is_shared: bool = True,
 ) -> ComputedOracle:
     """There are at least two samples, or a stale output couldn't be told from a fresh one.
 
     A `precision` that is sure to be examined changes no result. It lets the work begin early, and be shared.
+    Nor does `is_shared`, which says whether more than one backend may be examined.
     """
     check_memory(model)
     oracle = ComputedOracle(model, sampling, cpu, disk or DiskCache(), precision)
     try:
-        oracle.prepare(max(sampling.samples, 2), sampling.seed)
+        oracle.prepare(max(sampling.samples, 2), sampling.seed, is_shared)
     except BaseException:
         oracle.close()
         raise
@@ -95,13 +98,15 @@ class ComputedOracle(Oracle):
         self._extras: list[_Sequence] = []
         self._remarks: dict[str, None] = {}  # the evaluator's, also where its results come from the disk
         self._evaluator: Evaluator | None = Evaluator(model, self._cpu)  # None once `cpu` is the reference
+        self._evaluator_of_piece = lru_cache(_KEPT_PIECES)(lambda piece: Evaluator(piece, self._cpu))
         self._foreseen = None if self._tolerances else foreseen
+        self._all_cut = not needs_influence(model)
         self._activations, self._closed = Activations(model, self.inner), False
         self._spare_threads, self._begun = spare_threads(model, _LOOK_AHEAD), set[object]()
         self._ahead = ThreadPoolExecutor(self._spare_threads or 1)
         self.resources = ExitStack()  # closed with it
 
-    def prepare(self, count: int, seed: int) -> None:
+    def prepare(self, count: int, seed: int, is_shared: bool) -> None:
         assert self._evaluator is not None
         try:
             self._choose_sequences(count, seed)
@@ -110,7 +115,7 @@ class ComputedOracle(Oracle):
             self._choose_sequences(count, seed)
         else:
             self.interior = interior = ComputedInterior(
-                self, self._activations, self._bands_of_piece, self._kept_for_samples
+                self, self._activations, self._bands_of_piece, self._kept_for_samples, is_shared
             )
             self.resources.callback(interior.close)
             self.knows_floats = self._tolerances is None
@@ -218,7 +223,7 @@ class ComputedOracle(Oracle):
         return self._kept((self.model, steps, key), make)
 
     def _bands_of_piece(self, model: Model, inputs: Sequence[Array], precision: str) -> list[Band]:
-        wanted, evaluator = judged_values(model.graph), Evaluator(model, self._cpu)
+        wanted, evaluator = judged_values(model.graph), self._evaluator_of_piece(model)
         values = [model.graph.values[index] for index in wanted]
 
         def derive() -> Arrays:
@@ -243,13 +248,13 @@ class ComputedOracle(Oracle):
             self._begin((sequence, precision), partial(self._derived, sequence, precision))
 
     def _derived(self, sequence: _Sequence, precision: str) -> list[list[Band]]:
-        first_recipe, varied = sequence[0]
+        first_recipe, offered = sequence[0][0], self._sample_for_interior(sequence)
 
         def watch(index: int, truth: Array) -> None:
             if self._closed:
                 raise ClosedError("the oracle is closed")
-            if self._foreseen and first_recipe.number == 0 and not varied:  # influences start from these
-                self._activations.offer(len(sequence) - 1, index, truth)
+            if offered is not None:
+                self._activations.offer(offered, index, truth)
 
         def simulate(inputs: list[list[Array]]) -> Arrays:
             assert self._evaluator is not None
@@ -269,6 +274,13 @@ class ComputedOracle(Oracle):
 
         bands = unpack(self._without_notes(self._store.get((precision, sequence), derive)))
         return by_step(bands, len(sequence))
+
+    def _sample_for_interior(self, sequence: _Sequence) -> int | None:
+        """Its last sample, if that one's inner tensors are likely to be asked for."""
+        (recipe, varied), all_cut = sequence[0], self._all_cut
+        if (self._foreseen or all_cut) and recipe.number == 0 and not varied:
+            return len(sequence) - 1
+        return len(self) - 1 if all_cut and self._sequences[-1:] == [sequence] else None
 
     def _inputs(self, sequence: _Sequence) -> list[list[Array]]:
         def make() -> list[list[Array]]:

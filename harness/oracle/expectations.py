@@ -29,6 +29,7 @@ class Expectations:
         self._agent, self._oracle = agent, golden
         self._error: Exception | None = None
         self._foreseen: str | None = None
+        self._is_shared = True
         self._making, self._started = threading.Lock(), False
         self.decoding: DecodingReference | None = None
         if subject.decoder is not None:
@@ -37,6 +38,7 @@ class Expectations:
 
     def foresee(self, backends: Sequence[Backend]) -> None:
         """Takes the backends that will be examined. A GPU may refuse the model, or lower its precision."""
+        self._is_shared = len(backends) > 1
         if any(backend.name == "xnnpack" for backend in backends):
             self._foreseen = "fp32"
 
@@ -95,5 +97,5 @@ class Expectations:
             subject.dataset,
             1 if subject.is_decoded else options.steps,
         )
-        oracle = compute_oracle(model, sampling, self.cpu, DiskCache.usual(), self._foreseen)
+        oracle = compute_oracle(model, sampling, self.cpu, DiskCache.usual(), self._foreseen, self._is_shared)
         return oracle if self.subject.precompiled is None else ShippedOracle(oracle, self.cpu)

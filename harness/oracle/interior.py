@@ -34,9 +34,13 @@ def needs_influence(model: Model) -> bool:
 
 
 class ComputedInterior(Interior):
-    def __init__(self, whole: Oracle, activations: Activations, bands_of: BandsOf, kept: Kept) -> None:
+    def __init__(
+        self, whole: Oracle, activations: Activations, bands_of: BandsOf, kept: Kept, is_shared: bool
+    ) -> None:
         self._whole, self._bands_of, self._kept = whole, bands_of, kept
         self._activations, self._store = activations, Store(_IN_MEMORY)
+        # One backend judges each piece once, so writing its allowances to a file would be in vain.
+        self._of_pieces = Store(_IN_MEMORY) if is_shared else Store(_IN_MEMORY // 16, spills=False)
         self._pieces: dict[int, Oracle | None] = {}
         self._cutting = threading.Lock()
 
@@ -99,6 +103,7 @@ class ComputedInterior(Interior):
 
     def close(self) -> None:
         self._store.close()
+        self._of_pieces.close()
 
     @property
     def _ends(self) -> list[int]:
@@ -132,9 +137,9 @@ class _Piece(Excerpt):
 
     def __init__(self, interior: ComputedInterior, cut: Cut) -> None:
         super().__init__(interior._whole, interior._samples)
-        self.model, self.steps, self.notes = self._whole.model.part(cut.graph), 1, []
+        self.model, self.steps, self.notes = self._whole.model.excerpt(cut.graph, cut.name), 1, []
         self._sources, self._inner = cut.sources, interior._activations
-        self._bands_of, self._store = interior._bands_of, interior._store
+        self._bands_of, self._store = interior._bands_of, interior._of_pieces
 
     def inputs(self, sample: int) -> list[Array]:
         return [self._inner.get(self._samples[sample], value) for value in self._sources]

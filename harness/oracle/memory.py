@@ -7,10 +7,11 @@ import os
 from ...bindings.system import usable_memory
 from ...lowlevel.errors import UsageError
 from ...lowlevel.model import Model, Value, ops
+from ..reference.matrix import is_read_in_strips
 
 _BYTES_PER_ELEMENT = 200  # of the largest tensor; measured, with its neighbours and their noisy copies
 _BYTES_PER_WEIGHT = 16  # of the op that has most: in float32, in float64, and squared
-_COPIES_OF_WEIGHTS = 2  # as stored, in the pieces and in the agent. The file itself is mapped
+_COPIES_OF_WEIGHTS = 2  # in the agent, as stored and as the backend lays them out. The file itself is mapped
 _ELEMENTS_WORTH_A_THREAD = 20_000  # in the mean tensor; below it, threads mostly wait for Python's lock
 
 
@@ -46,9 +47,9 @@ def _for_one_op(model: Model) -> tuple[int, Value | None]:
     needs = [(value.size * _BYTES_PER_ELEMENT, value) for value in _computed(model)]
     for op in model.graph.ops:
         site = ops.site(model.graph.values, op)
-        needs += [
-            (site.values[i].size * _BYTES_PER_WEIGHT, site.values[i]) for i in site.having(ops.Role.WEIGHTS)
-        ]
+        weights = [site.values[index] for index in site.having(ops.Role.WEIGHTS)]
+        if op.name != "FULLY_CONNECTED" or not all(map(is_read_in_strips, weights)):
+            needs += [(value.size * _BYTES_PER_WEIGHT, value) for value in weights]
     return max(needs, key=lambda need: need[0], default=(0, None))
 
 

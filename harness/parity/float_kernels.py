@@ -86,7 +86,7 @@ def _probe(agent: Agent, spec: str, whole: Model, indices: Sequence[int]) -> Ite
     """A backend that stops is left to the trial of the model itself."""
     sites = {index: ops.site(whole.graph.values, whole.graph.ops[index]) for index in indices}
     alone = [extract(whole.graph, [i], s.having(ops.Role.DATA)[:1], s.op.outputs) for i, s in sites.items()]
-    model = whole.part(side_by_side(alone))
+    model = whole.excerpt(side_by_side(alone))
     try:
         info = agent.open(model, spec)
         runs = [[_spiky(value, size) for value in model.inputs] for size in (0, _TINY)]

@@ -91,7 +91,8 @@ def _packs(pieces: Mapping[int, Oracle]) -> Iterator[list[int]]:
     def size(model: Model) -> int | None:
         if len(model.graphs) > 1:  # its callees are numbered for it alone
             return None
-        return sum(value.nbytes for value in (*model.inputs, *model.outputs)) + len(model.data)
+        stored = (value for value in model.graph.values if value.data is not None)
+        return sum(value.nbytes for value in (*model.inputs, *model.outputs, *stored))
 
     return packs(((index, size(piece.model)) for index, piece in pieces.items()), _MOST_PIECES, _MOST_BYTES)
 
@@ -120,7 +121,7 @@ def _run_pack(
     oracles = list(pieces.values())
     model = oracles[0].model
     if len(oracles) > 1:
-        model = whole.part(side_by_side([piece.model.graph for piece in oracles]))
+        model = whole.excerpt(side_by_side([piece.model.graph for piece in oracles]))
     samples = range(min(map(len, oracles)))
     inputs = [[array for piece in oracles for array in piece.inputs(sample)] for sample in samples]
     position = first_output = 0

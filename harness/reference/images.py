@@ -130,16 +130,20 @@ def _scales(shape: Shape, size: list[int], options: Mapping[str, Any]) -> Iterat
 def resize_bilinear(x: Array, size: list[int], options: Mapping[str, Any], peak: bool = False) -> Array:
     """With `peak`, the largest of the pixels around each position rather than their blend."""
     half = 0.5 if options.get("half_pixel_centers") else 0.0
-    for axis, length, source, target in _scales(x.shape, size, options):
+    # The height comes last, when the image is largest, since whole rows are quick to take.
+    for axis, length, source, target in reversed(list(_scales(x.shape, size, options))):
         position = np.clip((np.arange(length) + half) * source / target - half, 0, x.shape[axis] - 1)
         before = np.floor(position).astype(np.intp)
-        first, second = x.take(before, axis), x.take(before + 1, axis, mode="clip")
-        share = (position - before).astype(x.dtype).reshape(-1, *[1] * (3 - axis))
+        extent = x.shape[axis]
+        following = x.take(np.arange(1, extent + 1), axis, mode="clip")
         if peak:  # a position that is whole may round to either side
-            earlier = x.take(before - (position == before), axis, mode="clip")
-            x = np.maximum(np.maximum(first, second), earlier)
+            pairs = np.maximum(x, following)
+            triples = np.maximum(pairs, x.take(np.arange(-1, extent - 1), axis, mode="clip"))
+            x = np.concatenate([pairs, triples], axis).take(before + extent * (position == before), axis)
         else:
-            x = first + (second - first) * share
+            rise = (following - x).take(before, axis)
+            rise *= (position - before).astype(x.dtype).reshape(-1, *[1] * (3 - axis))
+            x = np.add(rise, x.take(before, axis), out=rise)
     return x
 
 

@@ -15,7 +15,10 @@ from .rule import BoundsRule, Interval, Traced
 
 def rising(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     """For an op whose results never fall when an operand grows."""
-    lows, highs = (node.compute([ends[side] for ends in operands]) for side in (0, 1))
+    lows = node.compute([low for low, _ in operands])
+    highs = (
+        lows if all(low is high for low, high in operands) else node.compute([high for _, high in operands])
+    )
     return list(zip(lows, highs, strict=True))
 
 

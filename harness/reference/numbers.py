@@ -2,21 +2,28 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ...lowlevel.model import Value
 from ...lowlevel.model.constants import real_numbers
-from ...lowlevel.model.graph import Array
+from ...lowlevel.model.graph import Array, Blocks
+from .tiles import in_tiles
 
 _SANE_SPANS = 1e-5, 1e20  # from a quantized tensor's least number to its greatest
+_SINGLE_STEPS = 1e-12, 1e12  # so that a product of two stays well inside float32
+_largest_scales: WeakKeyDictionary[Blocks, float] = WeakKeyDictionary()
 
 
 def step_of(value: Value) -> float:
     """The quantization step, or 0."""
     if value.blocks is not None:
-        return float(np.abs(real_numbers(value.blocks.scales)).max())  # type: ignore[arg-type]
+        if value.blocks not in _largest_scales:
+            _largest_scales[value.blocks] = float(np.abs(real_numbers(value.blocks.scales)).max())  # type: ignore[arg-type]
+        return _largest_scales[value.blocks]
     if value.quantization is None or "int" not in value.dtype:
         return 0.0
     return value.quantization.largest_scale
@@ -28,6 +35,11 @@ def has_degenerate_scale(value: Value) -> bool:
         bool(step := step_of(value))
         and not _SANE_SPANS[0] < step * 256 ** np.dtype(value.dtype).itemsize < _SANE_SPANS[1]
     )
+
+
+def fits_single(value: Value) -> bool:
+    """Whether the tensor is quantized to steps beside which float32's rounding is nothing."""
+    return value.dtype in ("int8", "uint8", "int4") and _SINGLE_STEPS[0] < step_of(value) < _SINGLE_STEPS[1]
 
 
 def is_exact(value: Value) -> bool:
@@ -64,7 +76,8 @@ def to_stored(value: Value, real: Array) -> Array:
     if value.dtype.startswith("complex"):
         return np.asarray(real[..., 0] + 1j * real[..., 1], value.dtype)
     if value.quantization is not None and step_of(value):
-        return value.quantization.quantize(real, value.dtype)
+        quantize = partial(value.quantization.quantize, dtype=value.dtype)
+        return quantize(real) if len(value.quantization.scale) > 1 else in_tiles(quantize, real)
     with np.errstate(all="ignore"):
         return np.array(real, value.dtype, order="C")
 

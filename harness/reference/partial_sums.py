@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from ...lowlevel.model.graph import Array
 from .formats import FloatFormat
+from .matrix import Matrix
 from .numbers import step_of
 from .rule import Traced
 
@@ -34,14 +35,20 @@ def detours(node: Traced, operands: Sequence[Array], dtype: DTypeLike) -> Array:
     """The mean square of the partial sums' distance from a straight line between zero and the total."""
     assert node.rule.sums is not None
     assert node.rule.sums.axes is not None
-    data, weights = (np.asarray(operand, dtype) for operand in operands[:2])
+    data, weights = np.asarray(operands[0], dtype), operands[1]
+    weights = weights if isinstance(weights, Matrix) else np.asarray(weights, dtype)
     shape = [1] * weights.ndim
     for axis in node.rule.sums.axes(node):
         shape[axis] = weights.shape[axis]
     count = math.prod(shape)
     place = np.arange(count).reshape(shape)
-    squares = []
-    for stop in (round(share * count) for share in _STOPS):
-        [distance] = node.compute([data, weights * np.asarray((place < stop) - stop / count, dtype)])
-        squares.append(np.square(distance, dtype=np.float64))
+    factors = [
+        np.asarray((place < stop) - stop / count, dtype) for stop in (round(s * count) for s in _STOPS)
+    ]
+    if isinstance(weights, Matrix):
+        scaled = np.stack([(data.reshape(-1, count) * factor).reshape(data.shape) for factor in factors])
+        distances = list(node.compute([scaled, weights])[0])
+    else:
+        distances = [node.compute([data, weights * factor])[0] for factor in factors]
+    squares = [np.square(distance, dtype=np.float64) for distance in distances]
     return np.asarray(sum(squares) / len(squares))

@@ -21,7 +21,7 @@ from .storing import ACTIVATIONS
 from .trace import Caveat, Trace
 
 MOST_NODES = 200_000
-_MOST_KEPT_UNPACKED = 1 << 19  # weights of one tensor
+_MOST_KEPT_UNPACKED = 1 << 16  # weights of one tensor
 
 
 class Lacking(UnsupportedError):

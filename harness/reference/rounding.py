@@ -14,6 +14,7 @@ from ...lowlevel.model.parts import NARROW_BITS
 from .formats import FloatFormat
 from .numbers import step_of
 from .rule import ErrorRule, Traced
+from .tiles import in_tiles
 
 # The allowance, in standard deviations.
 SIGMAS = 8.0
@@ -30,11 +31,15 @@ _TABLE_NOISE = 2.0  # in steps of the result, from rounding the entries and the 
 
 def storage_error(x: Array, form: FloatFormat) -> Array:
     """Of rounding `x` once, or flushing it."""
-    size = np.abs(x)
-    error = size * (0.5 * form.unit)
-    if not form.is_half:  # nothing is lost by allowing 1e-38 everywhere, and it is quicker
-        return np.asarray(error + form.smallest)
-    return np.where(size < 1.01 * form.smallest, size * PER_LIMIT, 0) + error
+
+    def error(part: Array) -> Array:
+        size = np.abs(part)
+        if not form.is_half:  # nothing is lost by allowing 1e-38 everywhere, and it is quicker
+            return np.asarray(size * (0.5 * form.unit) + form.smallest)
+        factor = (size < 1.01 * form.smallest) * PER_LIMIT + 0.5 * form.unit
+        return np.asarray(size * factor)
+
+    return in_tiles(error, x)
 
 
 def exact(node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat) -> None:

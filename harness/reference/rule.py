@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 import numpy as np
 
-from ...lowlevel.model.graph import Array
+from ...lowlevel.model.graph import Array, Value
 from ...lowlevel.model.ops import Role, Site
 from .formats import FloatFormat
 
@@ -34,8 +34,8 @@ class Sums:
     variance: Callable[[Traced, Sequence[Array], Sequence[Array | None]], Array]
     # Takes the op's own error. Gives the size that its partial sums reach, where those can overflow.
     reach: Callable[[Traced, Array, FloatFormat], Array] | None = None
-    # Takes a result, a shift of the first operand that it may overwrite, and float32 weights. Gives the new
-    # result, or None where computing that afresh is better.
+    # Takes a result, a shift of the first operand that it may overwrite, and float32 weights. Gives the
+    # new result, or None where computing that afresh is better.
     shifted: Callable[[Traced, Array, Array, Array], Array | None] | None = None
     # Of a product: the axes of its second operand that it adds along, outermost first.
     axes: Callable[[Traced], tuple[int, ...]] | None = None
@@ -57,6 +57,9 @@ class Rule:
     keeps_sign: bool = False  # its rounding never turns a result that isn't negative into one that is
     tabulated: bool = False  # integer kernels approximate it, with a table or a series
     on_integers: bool = False  # `result` is also right for plain integers
+    stacks: bool = False  # `result` also takes several first operands, along a new first axis
+    # The position of the operand for which `result`, and the rules of a sum, take a `Matrix`, if any.
+    matrix: Callable[[Traced], int | None] | None = None
     # Says what the reference lacks for this node, if anything.
     lacks: Callable[[Traced], str] | None = None
 
@@ -75,6 +78,14 @@ class Traced(Site):
             self.having(Role.DATA, Role.WEIGHTS, Role.BIAS, Role.INDEX, Role.CONDITION, Role.CONTENT)
         )
 
+    @cached_property
+    def data(self) -> Value:
+        return super().data
+
+    @cached_property
+    def activation(self) -> str:
+        return self.op.activation
+
     def compute(self, operands: Sequence[Array]) -> list[Array]:
         result = self.rule.result(self, *operands)
-        return [np.asarray(part) for part in (result if isinstance(result, list) else [result])]
+        return list(map(np.asarray, result)) if isinstance(result, list) else [np.asarray(result)]

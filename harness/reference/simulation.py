@@ -9,19 +9,21 @@ operands get bounds, and the hull of its outcomes goes on as bounds, or as noise
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
-from functools import reduce
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import partial, reduce
 from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from ...lowlevel.model.graph import Array
+from ...lowlevel.model.graph import Array, Value
 from ...lowlevel.model.ops import Role, Trait
 from .formats import FORMATS, FloatFormat, format_of, to_nearest
 from .intervals import unknown_where, widened
+from .matrix import Matrix, as_operand
 from .noise import Noise, deviation
-from .numbers import is_exact, step_of
+from .numbers import fits_single, is_exact, step_of
 from .ops.products import int32_sum_steps, is_dynamic_range
 from .overflow import Overflow, spoiled_results, wrapping_sums
 from .plan import Needs
@@ -38,12 +40,15 @@ from .rounding import (
 )
 from .rule import Interval, Traced
 from .storing import finish, on_steps
+from .tiles import TILE, in_tiles, pair_in_tiles
 from .trace import Caveat, Trace, walk
 
 # Is told each value and its truth, as that is computed.
 Watch: TypeAlias = Callable[[int, Array], object]
 # Is told after each op how many there are in all.
 Tick: TypeAlias = Callable[[int], object]
+# One tensor in each noisy run, perhaps along the first axis of an array, or a single one for them all.
+_Runs: TypeAlias = list[Array] | Array
 
 # (elements that one run computes, runs): a small graph can afford a better estimate.
 _RUNS = ((100_000, 12), (1_000_000, 8), (math.inf, 4))
@@ -82,6 +87,7 @@ class _Cell:
 
     truth: Array
     noisy: list[Array] = field(default_factory=list)
+    stack: Array | None = None  # the same as one array, for a small tensor
     # The run whose errors all go one way: it truncates and flushes fp16, drifts along long chains of fp32,
     # never rounds to steps, and takes every jump that is in doubt.
     biased: Array | None = None
@@ -97,6 +103,14 @@ class _Cell:
 
     def copy(self, run: int) -> Array:
         return self.noisy[run] if self.noisy else self.truth
+
+    @property
+    def varies(self) -> bool:
+        """Whether the noisy runs differ from each other."""
+        return bool(self.noisy) and self.noisy[0] is not self.noisy[-1]
+
+    def stacked(self) -> Array:
+        return np.stack(self.noisy) if self.stack is None else self.stack
 
     def spoil(self, beyond: Array, overflow: Overflow) -> None:
         self.spoiled = beyond if self.spoiled is None else beyond | self.spoiled
@@ -138,9 +152,13 @@ class _Simulation:
         def read(index: int) -> _Cell:
             return cells[index] if index in cells else self._enter(index, self.trace.constant(index))
 
+        def operand(node: Traced, position: int) -> _Cell:
+            matrix = self.trace.matrix(node, position) if node.rule.sums else None
+            return read(node.operands[position]) if matrix is None else self._enter_matrix(matrix)
+
         for node in walk(self.nodes, cells, self.wanted):
             results = self._looked_up(node, cells) or self._step(
-                node, [read(index) for index in node.operands]
+                node, [operand(node, position) for position in range(len(node.operands))]
             )
             for index, cell in zip(node.op.outputs, results, strict=True):
                 cells[index] = cell
@@ -160,22 +178,22 @@ class _Simulation:
             return _Cell(truth, sure=True)
         cell, held = _Cell(truth, sure=False if step_of(value) else None), truth
         if form.is_half:
-            held = truth.astype(np.float16)
+            # Beyond the range it stays about as it is, since the errors of later ops are relative to that.
+            held = self.noise.held(truth)
             if index in self.plan.sampled:
-                # Beyond the range it stays as it is, since the errors of later ops are relative to that.
-                copy = np.asarray(held, self.noise.dtype)
-                np.copyto(copy, truth, "unsafe", np.isinf(held))
-                cell.noisy = [copy] * self.runs
-                cell.biased = np.where(
-                    held == truth, self.noise.flushed(cell.noisy[0]), self.noise.truncated(truth)
-                )
+                cell.noisy, cell.biased = [held] * self.runs, self.noise.held_low(truth)
         if index in self.plan.bounded:
-            # A number that the format holds exactly stays exact: an exponent of 2 must stay whole.
-            kept = (held == truth) & (np.abs(truth) >= form.smallest) & (not step_of(value))
-            width = np.where(kept | (truth == 0) | np.isinf(truth), 0, storage_error(truth, form))
-            cell.bounds = widened((truth, truth), SIGMAS * width, keep_sign=True)
+            cell.bounds = _as_held(value, truth, held, form)
         if form.is_half or value.dtype == "float64":
             self._spoil(cell, truth, None, form, source)
+        return cell
+
+    def _enter_matrix(self, matrix: Array) -> _Cell:
+        assert isinstance(matrix, Matrix)
+        cell = _Cell(matrix)
+        if self.form.is_half:
+            cell.noisy = [as_operand(replace(matrix, change=self.noise.held))] * self.runs
+            cell.biased = as_operand(replace(matrix, change=self.noise.held_low))
         return cell
 
     def _looked_up(self, node: Traced, cells: dict[int, _Cell]) -> list[_Cell] | None:
@@ -187,12 +205,13 @@ class _Simulation:
             index in constants or (cells[index].sure and not cells[index].overflow) for index in node.operands
         ):
             return None
-        [rows] = node.compute(
-            [self.trace.compact(i) if i in constants else cells[i].truth for i in node.operands]
-        )
+        held = {index: cells[index].truth for index in node.operands if index not in constants}
+        [rows] = node.compute(self.trace.operands(node, held, np.float64))
         cell = self._enter(node.op.outputs[0], np.asarray(rows, np.float64), node.operands[0])
         if error := self._lookup_error(node):
-            cell.sure, cell.bounds = False, cell.bounds and widened(cell.bounds, SIGMAS * error)
+            cell.sure = False
+            if node.op.outputs[0] in self.plan.bounded:
+                cell.bounds = widened(cell.interval, SIGMAS * error)
         return [cell]
 
     def _lookup_error(self, node: Traced) -> float:
@@ -210,7 +229,7 @@ class _Simulation:
         ]
         cells = [_Cell(finish(node, index, part)) for index, part in zip(outputs, raw, strict=True)]
         for cell in cells:
-            cell.gated = node.op.activation != "NONE" or node.rule.gates or any(c.gated for c in operands)
+            cell.gated = node.activation != "NONE" or node.rule.gates or any(c.gated for c in operands)
             cell.simulated = node in self.plan.sources or any(c.simulated for c in operands)
             cell.at_pole = any(c.at_pole for c in operands) or _meets_pole(node, cell.truth)
         if overflow := _first_overflow(node, operands):
@@ -247,7 +266,7 @@ class _Simulation:
         rule, results = node.rule, [self.values[index] for index in node.op.outputs]
         if any(cell.sure is False for cell in operands) or any(map(step_of, results)) or not operands:
             return False
-        if (rule.leeway and rule.leeway(node)) or node.op.activation == "TANH":
+        if (rule.leeway and rule.leeway(node)) or node.activation == "TANH":
             return False
         if all(map(is_exact, results)):  # from floats, the bounds say whether the result is defined
             return all(is_exact(self.values[index]) for index in node.operands)
@@ -288,12 +307,8 @@ class _Simulation:
         for position, (index, error) in enumerate(zip(node.op.outputs, errors, strict=True)):
             value = self.values[index]
             if error is not None:
-                # The ends have their own errors, which differ much from the middle's where bounds are wide.
-                for end in bounds[position]:
-                    error = np.fmax(
-                        error, np.where(np.isinf(end), 0, storage_error(end, self._format(index)))
-                    )
-                bounds[position] = widened(bounds[position], SIGMAS * error, node.rule.keeps_sign)
+                with_error = partial(_with_error, self._format(index), node.rule.keeps_sign)
+                bounds[position] = pair_in_tiles(with_error, *bounds[position], error)
             elif is_exact(value) and node.definition.traits & Trait.ELEMENTWISE:
                 free = [
                     np.isnan(low + high) & (low != -np.inf)
@@ -308,19 +323,29 @@ class _Simulation:
 
     def _bound(self, node: Traced, index: int, cell: _Cell, interval: Interval) -> None:
         value, form = self.values[index], self._format(index)
-        low, high = (finish(node, index, end, rounded=False) for end in interval)
         if is_exact(value):
+            low, high = (finish(node, index, end) for end in interval)
             wrapped = (low > cell.truth) | (high < cell.truth)
-            low, high = unknown_where(np.asarray(wrapped), (low, high), value.dtype)
-            cell.sure = np.array_equal(low, high)
-        elif node.op.activation == "TANH":
-            low, high = widened((low, high), max(16 * form.unit, 2e-5))
-        if step := step_of(value):
-            slack = step * step_slack(node, value)
-            low, high = on_steps(value, low - slack), on_steps(value, high + slack)
-            if index not in self.wanted:  # a GPU holds the step's value as a float
+            cell.bounds = unknown_where(np.asarray(wrapped), (low, high), value.dtype)
+            cell.sure = np.array_equal(*cell.bounds)
+            return
+        step = step_of(value)
+        slack, is_held = step and step * step_slack(node, value), index not in self.wanted
+
+        def stored(low: Array, high: Array) -> Interval:
+            low, high = (finish(node, index, end, rounded=False) for end in (low, high))
+            if node.activation == "TANH":
+                low, high = widened((low, high), max(16 * form.unit, 2e-5))
+            if step:
+                low, high = on_steps(value, low - slack), on_steps(value, high + slack)
+            if step and is_held:  # a GPU holds the step's value as a float
                 low, high = widened((low, high), SIGMAS * storage_error(np.maximum(-low, high), form), True)
-        cell.bounds = low, high
+            return low, high
+
+        is_plain = not step and node.activation == "NONE"
+        cell.bounds = (
+            stored(*interval) if is_plain or _by_channel(value) else pair_in_tiles(stored, *interval)
+        )
 
     def _swings(
         self, node: Traced, operands: list[_Cell], raw: list[Array], carried: list[Interval]
@@ -363,56 +388,82 @@ class _Simulation:
         is_source, outputs = node in self.plan.sources, node.op.outputs
         # A jump without a known height is all in its swing.
         steady = node.rule.jumps and node.rule.stair is None
+        dtype = np.float32 if _is_coarse(node) else self.noise.dtype
         if steady or not any(cell.noisy for cell in operands):
-            runs = [raw]
-        elif all(cell.copy(0) is cell.copy(-1) for cell in operands):
-            runs = [node.compute([cell.copy(0) for cell in operands])]
+            runs: list[_Runs] = [[part] for part in raw]
         else:
-            weights = self._weights_for_shifts(node, operands)
-            runs = [self._noisy_results(node, operands, raw, weights, run) for run in range(self.runs)]
+            runs = self._noisy_results(node, operands, raw, dtype)
         biased = None
         if not steady and any(cell.biased is not None for cell in operands):
-            biased = node.compute([cell.truth if cell.biased is None else cell.biased for cell in operands])
+            ends = [cell.truth if cell.biased is None else cell.biased for cell in operands]
+            biased = node.compute([_narrow(x, dtype) for x in ends])
         bounds = []
         for position, (index, cell) in enumerate(zip(outputs, cells, strict=True)):
             if is_exact(self.values[index]):
                 continue
             truth, error, swing = raw[position], errors[position], swings[position]
             far = self._biased(node, truth, None if biased is None else biased[position], error, swing)
-            observed = self._add_noise(
-                node, index, cell, truth, [run[position] for run in runs], error, swing
-            )
+            observed = self._add_noise(node, index, cell, truth, runs[position], error, swing, dtype)
             if far is not None and index in self.plan.sampled:
                 cell.biased = finish(node, index, far, rounded=False)
             if is_source:
                 floor = (0 if error is None else np.square(error)) + self._inherited_variance(node, operands)
                 gated = any(c.gated for c in operands)
                 width = self.spreads * deviation(observed, floor, gated, node.rule.sums is not None)
-                if far is not None:
+                if far is not None and far is not truth:
                     width = width + 2 * np.abs(_apart(far, truth))
                 bounds.append((truth - width, truth + width))
         return bounds
 
-    def _weights_for_shifts(self, node: Traced, operands: list[_Cell]) -> Array | None:
-        """A product's constant float32 weights, if only its data has noise."""
-        shifts = node.rule.sums and node.rule.sums.shifted
-        if not shifts or self.form.is_half or any(cell.noisy for cell in operands[1:]):
-            return None
-        weights = self.trace.compact(node.operands[1]) if node.operands[1] in self.trace.constants else None
-        return weights if weights is not None and weights.dtype == np.float32 else None
-
     def _noisy_results(
-        self, node: Traced, operands: list[_Cell], raw: list[Array], weights: Array | None, run: int
-    ) -> list[Array]:
-        """Before the op's own noise."""
+        self, node: Traced, operands: list[_Cell], raw: list[Array], dtype: DTypeLike
+    ) -> list[_Runs]:
+        """For each result, before the op's own noise."""
+        varying = [cell.varies for cell in operands]
+        if not any(varying):
+            return [[part] for part in node.compute([_narrow(cell.copy(0), dtype) for cell in operands])]
+        is_small, stacks = self._is_small(node.op.outputs[0]), node.rule.stacks and not any(varying[1:])
+        together = stacks and (is_small or isinstance(operands[1].truth, Matrix))
+        weights = self._weights_for_shifts(node, operands) if dtype == np.float64 else None
         if weights is not None and node.rule.sums and (shifted := node.rule.sums.shifted):
             data = operands[0]
-            if (moved := shifted(node, raw[0], np.asarray(data.copy(run) - data.truth), weights)) is not None:
-                return [moved]
-        return node.compute([self._narrow(cell.copy(run)) for cell in operands])
+            copies = [data.stacked()] if together else data.noisy
+            moved = [shifted(node, raw[0], np.asarray(x - data.truth), weights) for x in copies]
+            if len(found := [x for x in moved if x is not None]) == len(moved):
+                return [found[0] if together else found]
+        alike = {i: _narrow(cell.copy(0), dtype) for i, cell in enumerate(operands) if not varying[i]}
+        if together:
+            return [*node.compute([_narrow(operands[0].stacked(), dtype), *alike.values()])]
+        if is_small and _broadcasts(node):
 
-    def _narrow(self, x: Array) -> Array:
-        return np.asarray(x, self.noise.dtype) if x.dtype.kind == "f" else x
+            def aligned(cell: _Cell) -> Array:
+                stack, gap = _narrow(cell.stacked(), dtype), node.output.rank - cell.truth.ndim
+                return stack.reshape(self.runs, *[1] * gap, *cell.truth.shape) if gap else stack
+
+            return [
+                *node.compute([alike[i] if i in alike else aligned(cell) for i, cell in enumerate(operands)])
+            ]
+        by_run = [
+            node.compute(
+                [alike[i] if i in alike else _narrow(c.noisy[run], dtype) for i, c in enumerate(operands)]
+            )
+            for run in range(self.runs)
+        ]
+        return [list(parts) for parts in zip(*by_run, strict=True)]
+
+    def _is_small(self, index: int) -> bool:
+        """Whether its runs are best worked on as one array, since calling NumPy costs more than they do."""
+        value = self.values[index]
+        return value.size * self.runs <= TILE and not _by_channel(value)
+
+    def _weights_for_shifts(self, node: Traced, operands: list[_Cell]) -> Array | None:
+        """A product's constant float32 weights, if only its data has noise."""
+        if not node.rule.sums or not node.rule.sums.shifted or any(cell.noisy for cell in operands[1:]):
+            return None
+        if isinstance(operands[1].truth, Matrix):
+            return operands[1].truth
+        weights = self.trace.compact(node.operands[1]) if node.operands[1] in self.trace.constants else None
+        return weights if weights is not None and weights.dtype == np.float32 else None
 
     def _biased(
         self, node: Traced, truth: Array, moved: Array | None, error: Array | None, swing: Array | None
@@ -435,38 +486,53 @@ class _Simulation:
         index: int,
         cell: _Cell,
         truth: Array,
-        runs: list[Array],
+        runs: _Runs,
         error: Array | None,
         swing: Array | None,
+        dtype: DTypeLike,
     ) -> Array:
         """Adds the op's own noise to `runs`, of which one may stand for all. Returns their variance."""
         noise, value, is_source = self.noise, self.values[index], node in self.plan.sources
         sway = None if swing is None else np.abs(swing) * (_JUMP_MARGIN / self.spreads)
         if len(runs) == 1 and index not in self.plan.sampled:  # what the noise would show is known
             own = sum(np.square(part) for part in (error, sway) if part is not None)
-            return np.asarray(np.square(_apart(runs[0], truth)) + _ESTIMATED * own)
+            inherited = 0.0 if runs[0] is truth else np.square(_apart(runs[0], truth))
+            return np.asarray(inherited + _ESTIMATED * own)
         dither = _DITHER * step_of(value) * min(step_slack(node, value), 1) if step_of(value) else 0
         if error is None and sway is None and not dither and not is_source and len(runs) == 1:
             cell.noisy = [] if runs[0] is truth else [finish(node, index, runs[0])] * self.runs
             return np.zeros(())
         keys = noise.keys(truth) if error is not None or sway is not None or dither else truth
-        amplitude = None if error is None else noise.amplitude(error)
+        amplitude = None if error is None else noise.amplitude(error, dtype)
         squares = np.zeros(truth.shape if is_source else ())
-        for run in range(self.runs):
-            part = runs[run % len(runs)]
+        count = self.runs if self._is_small(index) else None
+        if count:
+            stack = np.broadcast_to(runs[0], (count, *truth.shape)) if len(runs) == 1 else np.asarray(runs)
+            parts: Iterable[Array] = [stack]
+        elif isinstance(runs, list) and len(runs) > 1:
+            parts = (runs.pop(0) for _ in range(self.runs))  # which frees them
+        else:
+            parts = (runs[run % len(runs)] for run in range(self.runs))
+
+        def moved(part: Array, by: Array) -> Array:
+            drawn = noise.draw(keys, dtype, count)
+            drawn *= by
+            return np.asarray(np.add(drawn, part, out=drawn, casting="unsafe"))
+
+        for part in parts:
             if amplitude is not None:
-                drawn = noise.draw(keys)
-                drawn *= amplitude
-                part = np.add(drawn, part, out=drawn, casting="unsafe")
+                part = moved(part, amplitude)
             if sway is not None:
-                part = part + np.copysign(sway, noise.draw(keys))
+                part = part + np.copysign(sway, noise.draw(keys, dtype, count))
             if is_source:
-                squares += np.square(_apart(part, truth))
+                distances = np.square(_apart(part, truth))
+                squares += distances.sum(axis=0) if count else distances
             if dither:
-                part = part + noise.draw(keys) * noise.amplitude(dither)
+                part = moved(part, noise.amplitude(dither, dtype))
             cell.noisy.append(finish(node, index, part))
-            if len(runs) > 1:
-                runs[run] = truth  # frees it
+        if count and cell.noisy:
+            cell.stack = stack = cell.noisy[0]
+            cell.noisy = list(stack) if truth.ndim else [stack[run, ...] for run in range(count)]
         return squares / self.runs
 
     def _inherited_variance(self, node: Traced, operands: list[_Cell]) -> Array | float:
@@ -475,7 +541,7 @@ class _Simulation:
             return 0.0
         variances: list[Array | None] = []
         for position, (index, cell) in enumerate(zip(node.operands[:2], operands, strict=False)):
-            copies = cell.noisy[:1] if cell.copy(0) is cell.copy(-1) else cell.noisy
+            copies = cell.noisy if cell.varies else cell.noisy[:1]
             if not copies or (position and index in self.trace.constants):
                 variances.append(None)
             else:
@@ -518,12 +584,69 @@ class _Simulation:
 
 def _spoil_wrapped(node: Traced, cell: _Cell, raw: Array, steps: Array) -> None:
     """Marks the elements whose integer sums may wrap around."""
+    # No run strays further than the result's whole range.
+    furthest = (
+        max(raw.max(initial=0), -raw.min(initial=0))
+        + 2 * step_of(node.output) * 256 ** np.dtype(node.output.dtype).itemsize
+    )
+    if furthest < steps.min() * 2**30:
+        return
     reach = np.abs(raw)
     for run in cell.noisy[:2]:
         # The runs are rounded to the result's steps, which the sum is not.
         reach = np.fmax(reach, np.abs(raw) + 2 * (np.abs(run - cell.truth) - step_of(node.output)))
     if found := wrapping_sums(node, raw, reach, steps):
         cell.spoil(*found)
+
+
+def _as_held(value: Value, truth: Array, held: Array, form: FloatFormat) -> Interval | None:
+    """The bounds of an input or a constant. None if a backend holds all of it exactly."""
+
+    def is_kept(truth: Array, held: Array) -> Array:
+        """An exponent of 2 must stay whole."""
+        size = np.abs(truth)
+        kept = (held == truth) & (size >= form.smallest) & (not step_of(value))
+        if form.is_half:
+            kept &= size <= form.largest
+        return np.asarray(kept | (size == 0) | (size == np.inf))
+
+    def bounds(truth: Array, kept: Array) -> Interval:
+        return widened((truth, truth), np.where(kept, 0, SIGMAS * storage_error(truth, form)), keep_sign=True)
+
+    kept = in_tiles(is_kept, truth, held)
+    return None if kept.all() else pair_in_tiles(bounds, truth, kept)
+
+
+def _with_error(form: FloatFormat, keeps_sign: bool, low: Array, high: Array, error: Array) -> Interval:
+    """The ends have their own errors, which differ much from the middle's where bounds are wide."""
+    size = np.fmax(np.abs(low), np.abs(high))
+    if not math.isfinite(size.sum()):
+        size = np.fmax(*(np.where(np.isinf(end), 0, np.abs(end)) for end in (low, high)))
+    error = np.fmax(error, storage_error(size, form))
+    if form.is_half:  # where the lesser end may be flushed, it can err more
+        error = np.fmax(
+            error, np.nan_to_num(storage_error(np.fmin(np.abs(low), np.abs(high)), form), posinf=0)
+        )
+    return widened((low, high), SIGMAS * error, keeps_sign)
+
+
+def _by_channel(value: Value) -> bool:
+    """Whether its steps depend on an element's place."""
+    return value.quantization is not None and len(value.quantization.scale) > 1
+
+
+def _is_coarse(node: Traced) -> bool:
+    """Whether the op reads and writes such wide steps that its noisy runs lose nothing in float32."""
+    return fits_single(node.output) and all(fits_single(node.values[i]) for i in node.operands[:2])
+
+
+def _broadcasts(node: Traced) -> bool:
+    """Whether the rule gives several runs at once, if each operand has them along a first axis."""
+    return bool(node.definition.traits & Trait.ELEMENTWISE) and node.definition.name != "CAST"
+
+
+def _narrow(x: Array, dtype: DTypeLike) -> Array:
+    return x if isinstance(x, Matrix) or x.dtype.kind != "f" else np.asarray(x, dtype)
 
 
 def _open_share(node: Traced, cell: _Cell) -> float:

@@ -9,8 +9,9 @@ import numpy as np
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.parts import integer_range
-from .numbers import is_exact, step_of
+from .numbers import fits_single, is_exact, step_of
 from .rule import Traced
+from .tiles import in_tiles
 
 ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
     "NONE": lambda x: x,
@@ -24,7 +25,7 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 def finish(node: Traced, index: int, result: Array, rounded: bool = True) -> Array:
     """Applies the fused activation, then the range and the steps of the tensor that takes the result."""
     value = node.values[index]
-    result = np.asarray(ACTIVATIONS[node.op.activation](result))
+    result = np.asarray(ACTIVATIONS[node.activation](result))
     if step_of(value):
         return on_steps(value, result, rounded)
     return result.astype(value.dtype, copy=False) if is_exact(value) else result  # integers wrap around
@@ -32,12 +33,20 @@ def finish(node: Traced, index: int, result: Array, rounded: bool = True) -> Arr
 
 def on_steps(value: Value, real: Array, rounded: bool = True) -> Array:
     """The nearest numbers that a quantized tensor can hold. NaN stays."""
-    assert value.quantization is not None
-    scale, zero_point = value.quantization.aligned(real.ndim)
+    grid = value.quantization
+    assert grid is not None
+    scale, zero_point = grid.aligned(real.ndim)
     if not rounded:
-        low, high = ((float(end) - zero_point) * scale for end in integer_range(value.dtype))
-        return np.asarray(real.clip(low, high), real.dtype)
-    nearest = value.quantization.levels(real, value.dtype)
-    nearest -= zero_point
-    nearest *= scale
-    return nearest.astype(real.dtype, copy=False)
+        low, high = (
+            np.asarray((float(end) - zero_point) * scale, real.dtype) for end in integer_range(value.dtype)
+        )
+        return np.asarray(real.clip(low, high))
+    within = np.float32 if real.dtype == np.float32 and fits_single(value) else np.float64
+
+    def nearest(x: Array) -> Array:
+        counts = grid.counts(x, value.dtype, within)
+        counts *= scale.astype(within)
+        counts += 0  # a negative zero is no step
+        return counts.astype(real.dtype, copy=False)
+
+    return nearest(real) if scale.ndim else in_tiles(nearest, real)

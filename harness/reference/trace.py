@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -12,6 +12,7 @@ from ...lowlevel.model import Value
 from ...lowlevel.model.constants import real_numbers
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.ops import Role, Trait
+from .matrix import Matrix, as_operand
 from .numbers import is_exact
 from .rule import Traced
 from .storing import finish
@@ -48,6 +49,7 @@ class Trace:
     borrowed: dict[str, None] = field(default_factory=dict)  # the ops that `cpu` supplies
     borrowed_ops: set[int] = field(default_factory=set)  # and their positions in the main graph
     general: bool = True  # whether it holds for any inputs of the same shapes
+    _matrices: dict[int, Matrix | None] = field(default_factory=dict)
 
     def constant(self, index: int, dtype: type[np.floating[Any]] = np.float64) -> Array:
         data = self.compact(index)
@@ -61,6 +63,24 @@ class Trace:
         numbers = real_numbers(held)
         assert numbers is not None
         return numbers.reshape(held.shape)
+
+    def matrix(self, node: Traced, position: int) -> Array | None:
+        """The operand as a `Matrix`, if it is a large constant and the node's rule takes one there."""
+        index = node.operands[position]
+        if node.rule.matrix is None or index not in self.constants or node.rule.matrix(node) != position:
+            return None
+        if index not in self._matrices:
+            self._matrices[index] = Matrix.of(self.values[self.packed.get(index, index)])
+        return None if (found := self._matrices[index]) is None else as_operand(found)
+
+    def operands(self, node: Traced, held: Mapping[int, Array], dtype: type[np.floating[Any]]) -> list[Array]:
+        """Those that aren't `held` are constants. A table that is only looked up isn't widened."""
+        found = []
+        for position, index in enumerate(node.operands):
+            if (numbers := held.get(index)) is None and (numbers := self.matrix(node, position)) is None:
+                numbers = self.compact(index) if self.looks_up(node) else self.constant(index, dtype)
+            found.append(numbers)
+        return found
 
     def looks_up(self, node: Traced) -> bool:
         """Whether the node only takes rows from a constant table, which then needn't be widened first."""
@@ -87,21 +107,15 @@ class Trace:
         dtype: type[np.floating[Any]] = np.float64,
     ) -> list[Array]:
         """The numbers in the `wanted` values. `held` has those of the inputs, and may gain others."""
-
-        def read(index: int, compact: bool = False) -> Array:
-            if index in held:
-                return held[index]
-            return self.compact(index) if compact else self.constant(index, dtype)
-
         nodes = self.needed(wanted, held)
         with np.errstate(all="ignore"):
             for node in nodes if keep_all else walk(nodes, held, wanted):
-                results = node.compute([read(index, self.looks_up(node)) for index in node.operands])
+                results = node.compute(self.operands(node, held, dtype))
                 for index, result in zip(node.op.outputs, results, strict=True):
                     assert result.shape == self.values[index].shape, f"{node.op.name}'s rules disagree"
                     wide = result if is_exact(self.values[index]) else np.asarray(result, dtype)
                     held[index] = finish(node, index, wide)
-        return [read(index) for index in wanted]
+        return [held[index] if index in held else self.constant(index, dtype) for index in wanted]
 
 
 def walk(nodes: Sequence[Traced], held: dict[int, Any], keep: Collection[int]) -> Iterator[Traced]:

@@ -24,7 +24,15 @@ class Factors:
     zeros: Array
 
     def multiplied(self) -> Array:
-        scales, zeros = self.scales, self.zeros
+        scales, zeros, steps = self.scales, self.zeros, self.steps
+        if steps.ndim == 2 and self.block[0] == 1 and steps.size and not steps.shape[1] % self.block[1]:
+            numbers = steps.astype(np.float32).reshape(
+                len(steps), -1, self.block[1]
+            )  # no table is spread out
+            if zeros.any():
+                numbers -= zeros[..., None]
+            numbers *= scales[..., None]
+            return numbers.reshape(steps.shape)
         for axis, size in enumerate(self.block):
             if scales.shape[axis] > 1:
                 blocks = np.arange(self.steps.shape[axis]) // size
@@ -120,8 +128,13 @@ def _widened(dtype: str, raw: Array) -> Array:
     """Narrow integers as int8, the lowest bits of a byte first, and narrow floats as float32."""
     raw, bits = np.frombuffer(np.ascontiguousarray(raw), np.uint8), NARROW_BITS[dtype]
     if "int" in dtype:
-        topmost = (raw[:, None] << np.arange(8 - bits, -1, -bits, dtype=np.uint8)).reshape(-1)
-        return np.asarray((topmost if dtype[0] == "u" else topmost.view(np.int8)) >> 8 - bits, np.int8)
+        # Each byte becomes a word, whose bytes have one number each in their top bits.
+        count = 8 // bits
+        words, spread = raw.astype(f"<u{count}"), np.zeros(len(raw), f"<u{count}")
+        for place in range(count):
+            spread |= (words & ((1 << bits) - 1 << bits * place)) << (8 - bits) * (place + 1)
+        numbers = spread.view(np.uint8 if dtype[0] == "u" else np.int8) >> 8 - bits
+        return numbers.view(np.int8)
     import ml_dtypes  # few models need it
 
     kind = np.dtype(getattr(ml_dtypes, dtype))

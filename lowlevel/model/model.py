@@ -35,13 +35,26 @@ class Model:
     def __init__(self, data: FileBytes, name: str = "<bytes>") -> None:
         in_place = isinstance(data, mmap.mmap) or (isinstance(data, memoryview) and data.readonly)
         self.data, self.name = data if in_place else bytes(data), name
+        self.parts = [memoryview(self.data)]
         with _naming(name):
             _check_length(len(self.data))
-            self.contents = reader.read(self.data)
-            self.graphs, self.signatures = self.contents.graphs, self.contents.signatures
-            for index in {0, *(signature.subgraph for signature in self.signatures.values())}:
-                check_declared_shapes(self.graphs[index])
+            self._hold(reader.read(self.data))
+
+    def _hold(self, contents: Contents) -> None:
+        self.contents, self.graphs, self.signatures = contents, contents.graphs, contents.signatures
+        for index in {0, *(signature.subgraph for signature in self.signatures.values())}:
+            check_declared_shapes(self.graphs[index])
         self.graph = self.graphs[0]
+
+    @cached_property
+    def parts(self) -> list[memoryview]:
+        """The file's bytes. A model that was derived from another has that one's weights among them."""
+        return writer.write(self.contents)
+
+    @cached_property
+    def data(self) -> FileBytes:
+        """The file's bytes in one piece, which for a derived model takes a copy of its weights."""
+        return storage.stored(self.parts, {})
 
     @classmethod
     def load(cls, source: Model | bytes | bytearray | memoryview | str | os.PathLike[str]) -> Model:
@@ -94,7 +107,10 @@ class Model:
 
     @cached_property
     def sha256(self) -> str:
-        return hashlib.sha256(self.data).hexdigest()
+        digest = hashlib.sha256()
+        for part in self.parts:
+            digest.update(part)
+        return digest.hexdigest()
 
     @property
     def total_ops(self) -> int:
@@ -156,7 +172,7 @@ class Model:
         values = list(self.graph.values)
         for index, value, shape in zip(self.graph.inputs, self.inputs, shapes, strict=True):
             check_shape(value, shape)
-            values[index] = replace(values[index], shape=tuple(shape))
+            values[index] = replace(values[index], shape=tuple(map(int, shape)))
         # Where a shape can't be known yet, TFLite propagates it itself.
         graph, misfits = with_known_shapes(replace(self.graph, values=tuple(values)))
         if new := misfits.keys() - with_known_shapes(self.graph)[1].keys():
@@ -199,21 +215,35 @@ class Model:
 
     def part(self, graph: Graph, callees: Sequence[Graph] = ()) -> Model:
         """A model of `graph`, which a backend runs as it does this one. It calls our graphs or `callees`."""
-        contents = Contents(
+        return Model.from_contents(self._contents_of_part(graph, callees), self.name)
+
+    def excerpt(self, graph: Graph, how: str | None = None) -> Model:
+        """A `part` made of this model's own ops and tensors. It shares them, and is written only on demand.
+
+        `how` tells it from any other excerpt, so that its identity needs no hash of its bytes.
+        """
+        return self._derived(self._contents_of_part(graph), how)
+
+    def _contents_of_part(self, graph: Graph, callees: Sequence[Graph] = ()) -> Contents:
+        return Contents(
             tuple(with_callees(callees or self.graphs, graph)),
             metadata=tuple(entry for entry in self.contents.metadata if entry[0] in _RUNTIME_METADATA),
             other_fields=self.contents.other_fields,
         )
-        return Model.from_contents(contents, self.name)
 
     def renamed(self, name: str) -> Model:
         model = object.__new__(Model)
         vars(model).update(vars(self), name=name)
         return model
 
-    def _derived(self, contents: Contents, how: str) -> Model:
-        model = Model.from_contents(contents, self.name)
-        model.identity = f"{self.identity}, {how}"
+    def _derived(self, contents: Contents, how: str | None) -> Model:
+        """`contents` come from a file that was verified, so they needn't be written and read again."""
+        model = object.__new__(Model)
+        model.name, model.files = self.name, {}
+        with _naming(self.name):
+            model._hold(contents)
+        if how is not None:
+            model.identity = f"{self.identity}, {how}"
         return model
 
     def _unnumbered(self) -> Contents:

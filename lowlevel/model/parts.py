@@ -21,6 +21,7 @@ NUMERIC_TYPES = frozenset(
 )
 # The types that only weights have, and the bits of one number. `Value.data` holds their raw bytes.
 NARROW_BITS = {"int2": 2, "int4": 4, "uint4": 4, "float8_e4m3fn": 8, "float8_e5m2": 8, "bfloat16": 16}
+_PAST_HALVES = 1 + 2.0**-50  # takes a half away from zero, which `rint` alone takes to an even number
 
 
 @dataclass(frozen=True)
@@ -37,21 +38,37 @@ class Quantization:
 
     def quantize(self, real: Array, dtype: str) -> Array:
         """Rounds halves away from zero, as TFLite does, and saturates. NaN is taken for zero."""
-        levels = self.levels(real, dtype)
+        levels = self.counts(real, dtype)
+        levels += self.aligned(real.ndim)[1]
         if (unknown := np.isnan(levels)).any():
             levels = np.where(unknown, np.clip(self.aligned(real.ndim)[1], *integer_range(dtype)), levels)
         return levels.astype(dtype)
 
-    def levels(self, real: Array, dtype: str) -> Array:
-        """What `quantize` gives, as a new array of float64 in which NaN stays."""
-        scale, zero_point = self.aligned(real.ndim)
-        levels, (least, most) = np.asarray(real / scale, np.float64), integer_range(dtype)
-        if 0 in self.scale:  # a channel that holds only zeros
-            levels = np.where(real == 0, 0, levels)
-        levels += np.copysign(0.5, levels)
-        np.trunc(levels, out=levels)
-        levels += zero_point
-        return np.asarray(levels.clip(float(least), float(most), out=levels))
+    def counts(self, real: Array, dtype: str, within: type[np.floating[Any]] = np.float64) -> Array:
+        """What `quantize` gives less the zero point, as a new array of floats in which NaN stays."""
+        per_step, least, most = self._counting(dtype, real.ndim if len(self.scale) > 1 else 0, within)
+        counts = np.asarray(np.multiply(real, per_step, dtype=within))
+        if self._has_zero_scale:  # a channel that holds only zeros
+            counts = np.where(real == 0, 0, counts)
+        np.rint(counts, out=counts)
+        return np.asarray(counts.clip(least, most, out=counts))
+
+    def _counting(self, dtype: str, rank: int, within: type[np.floating[Any]]) -> list[Array]:
+        """The steps in one unit, and the least and the greatest count."""
+        if (key := (dtype, rank, within)) not in self._countings:
+            scale, zero_point = self.aligned(rank)
+            ends = (float(end) - zero_point for end in integer_range(dtype))
+            with np.errstate(divide="ignore"):
+                self._countings[key] = [np.asarray(x, within) for x in (_PAST_HALVES / scale, *ends)]
+        return self._countings[key]
+
+    @cached_property
+    def _countings(self) -> dict[object, list[Array]]:
+        return {}
+
+    @cached_property
+    def _has_zero_scale(self) -> bool:
+        return 0 in self.scale
 
     def aligned(self, rank: int) -> tuple[Array, Array]:
         """The scales and zero points, to be broadcast against a tensor of this rank."""

@@ -12,6 +12,7 @@ from ....lowlevel.model.graph import Array
 from ....lowlevel.model.ops.indexing import gather_axes
 from ..formats import FloatFormat
 from ..intervals import hull, is_point, rising, unknown_where
+from ..matrix import Matrix
 from ..numbers import is_exact, lowest_or_highest
 from ..rounding import exact, storage_error
 from ..rule import BoundsRule, Interval, ResultRule, Rule, Traced
@@ -28,6 +29,9 @@ def _at(node: Traced, operands: Sequence[Interval], indices: Array) -> list[Inte
 def _gather(node: Traced, x: Array, indices: Array) -> Array:
     """TFLite stops at an index out of range, so whatever a backend gives there is left open."""
     axis, shared = gather_axes(node) if node.op.options else (0, 0)
+    if isinstance(x, Matrix):
+        outside = (indices < 0) | (indices >= x.shape[0])
+        return np.where(outside.reshape(-1, 1), np.nan, x.rows(indices)).reshape(node.output.shape)
     if not x.size:
         return np.zeros(node.output.shape, x.dtype)
     batches, extent = math.prod(x.shape[:shared]), x.shape[axis]
@@ -37,6 +41,10 @@ def _gather(node: Traced, x: Array, indices: Array) -> Array:
     if x.dtype.kind == "f" and (outside := (rows < 0) | (rows >= extent)).any():
         picked = np.where(outside[:, None, :, None], np.nan, picked)
     return picked.reshape(node.output.shape)
+
+
+def _table_of_rows(node: Traced) -> int | None:
+    return 0 if not node.op.options or gather_axes(node) == (0, 0) else None
 
 
 def _gather_nd(node: Traced, x: Array, indices: Array) -> Array:
@@ -226,8 +234,8 @@ def _first_axes(node: Traced) -> tuple[int, ...]:
 
 
 RULES = {
-    "GATHER": _on_indices(_gather, _picking(lambda node: gather_axes(node)[:1])),
-    "EMBEDDING_LOOKUP": _on_indices(_gather, _picking(lambda node: (0,))),
+    "GATHER": _on_indices(_gather, _picking(lambda node: gather_axes(node)[:1]), matrix=_table_of_rows),
+    "EMBEDDING_LOOKUP": _on_indices(_gather, _picking(lambda node: (0,)), matrix=_table_of_rows),
     "GATHER_ND": _on_indices(_gather_nd, _picking(_first_axes)),
     "HASHTABLE_LOOKUP": _on_indices(_hashtable_lookup, _hashtable_bounds, lacks=fills_with_zero_bytes),
     "ONE_HOT": _on_indices(_one_hot, _one_hot_bounds),

@@ -13,9 +13,10 @@ from ....lowlevel.model.graph import Array
 from ....lowlevel.model.ops import Role, Site, Window
 from .. import images
 from ..formats import FloatFormat
-from ..numbers import step_of
+from ..matrix import Matrix, squares
+from ..numbers import fits_single, step_of
 from ..partial_sums import detours, may_stray
-from ..rounding import PER_LIMIT, dequantizing_limit
+from ..rounding import PER_LIMIT, SIGMAS, dequantizing_limit
 from ..rule import Interval, Rule, Sums, Traced
 
 # Winograd's F(4×4, 3×3) against direct summation, and the fewest channels that it pays for.
@@ -64,6 +65,69 @@ def _error(
     form: FloatFormat,
     tiled: bool = False,
     by_row: bool = False,
+) -> Array | None:
+    if _is_lost_in_a_step(node, operands, result, form):
+        return None
+    if not is_dynamic_range(node):
+        return np.asarray(np.sqrt(_adding_variance(node, operands, result, form, tiled)))
+    variance = (
+        _widening_variance(node, operands, form, by_row)
+        if form.in_floats
+        else _narrowing_variance(node, operands, by_row)
+    )
+    if form.in_floats or form.is_half or tiled:
+        return np.asarray(np.sqrt(variance + _adding_variance(node, operands, result, form, tiled)))
+    # Each term's share of that is a million times what adding it in float32 can lose. A bias has no share.
+    count = _terms(node)
+    return np.asarray(
+        np.sqrt(variance + np.square(result) * (2 * _per_energy(count, form)) + form.smallest**2 * count)
+    )
+
+
+def _per_energy(count: int, form: FloatFormat, roundings: float = _DIRECT_ROUNDINGS) -> float:
+    return _PER_ADDITION * count * form.sum_unit**2 + roundings * form.unit**2
+
+
+def _is_lost_in_a_step(node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat) -> bool:
+    """Whether float32's error is a small part of a step, even on the largest numbers that the operands hold.
+
+    An integer kernel may miss by a whole step, and so a float one needs no allowance of its own.
+    """
+    data, weights = (node.values[index] for index in node.operands[:2])
+    if form.is_half or form.toward_zero or not all(map(fits_single, (data, weights, node.output))):
+        return False
+    count, term = _terms(node), step_of(data) * step_of(weights) * 255**2
+    peaks = [max(float(x.max(initial=0)), -float(x.min(initial=0))) for x in (result, *operands[2:])]
+    energy = count * term**2 + sum(peak**2 for peak in peaks)
+    return SIGMAS * math.sqrt(energy * _per_energy(count, form)) < step_of(node.output) / 4
+
+
+def _narrowing_variance(node: Traced, operands: Sequence[Array], by_row: bool) -> Array:
+    """Dynamic-range kernels round their input to 8 bits, on a scale that spans a row or a batch entry."""
+    data, weights = operands[:2]
+    x = data.reshape(-1, weights.shape[1] if by_row else data.size)
+    step = np.abs(x).max(axis=1, keepdims=True, initial=0, where=np.isfinite(x)) / 127
+    if isinstance(weights, Matrix) and x.all():
+        return np.asarray(step**2 / 12 * weights.squared.row_sums).reshape(node.output.shape)
+    return node.compute([np.where(x != 0, step**2 / 12, 0).reshape(data.shape), squares(weights)])[0]
+
+
+def _widening_variance(node: Traced, operands: Sequence[Array], form: FloatFormat, by_row: bool) -> Array:
+    """A kernel may take a weight as scale × stored + offset. The offset's error is the same in each term."""
+    data, weights = operands[:2]
+
+    def total(x: Array) -> Array:
+        if not by_row:
+            return node.compute([x, np.ones_like(weights)])[0]
+        sums: Array = x.reshape(-1, weights.shape[1]).sum(axis=1)
+        return sums.repeat(weights.shape[0]).reshape(node.output.shape)
+
+    limit = dequantizing_limit(node.values[node.operands[1]], form)
+    return np.asarray((PER_LIMIT * limit) ** 2 * (np.square(total(data)) + total(np.square(data))))
+
+
+def _adding_variance(
+    node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat, tiled: bool
 ) -> Array:
     """Partial sums wander at least as far as the terms' root sum of squares, however small the result is."""
     count, energy, roundings = _terms(node), _energy(node, operands, result), _DIRECT_ROUNDINGS
@@ -73,7 +137,7 @@ def _error(
         energy, roundings = _WINOGRAD**2 * energy, _WINOGRAD_ROUNDINGS
     variance = np.square(result)
     variance += energy
-    variance *= _PER_ADDITION * count * form.sum_unit**2 + roundings * form.unit**2
+    variance *= _per_energy(count, form, roundings)
     if may_stray(node, count / _WINOGRAD**2 if tiled else count, form):
         # `energy` stands for twice the mean square of the partial sums.
         beyond = np.maximum(2 * detours(node, operands, energy.dtype) - energy, 0)
@@ -82,27 +146,16 @@ def _error(
     variance += (
         np.minimum(energy, count * form.smallest**2) / 16 if form.is_half else form.smallest**2 * count
     )
-    if is_dynamic_range(node) and form.in_floats:
-        # A kernel may take a weight as scale × stored + offset. The offset's error is the same in each term.
-        ones, limit = np.ones_like(operands[1]), dequantizing_limit(node.values[node.operands[1]], form)
-        [total], [squares] = (node.compute([x, ones]) for x in (operands[0], np.square(operands[0])))
-        variance += (PER_LIMIT * limit) ** 2 * (np.square(total) + squares)
-    elif is_dynamic_range(node):
-        # Dynamic-range kernels round their input to 8 bits, on a scale that spans a row or a batch entry.
-        x = operands[0].reshape(-1, operands[1].shape[1] if by_row else operands[0].size)
-        step = np.abs(x).max(axis=1, keepdims=True, initial=0, where=np.isfinite(x)) / 127
-        rounding = np.where(x != 0, step**2 / 12, 0).reshape(operands[0].shape)
-        variance += node.compute([rounding, np.square(operands[1])])[0]
-    return np.asarray(np.sqrt(variance))
+    return np.asarray(variance)
 
 
 def _energy(node: Traced, operands: Sequence[Array], result: Array) -> Array:
     """The sum of the terms' squares. Nothing cancels in it, so float32 does wherever its range does."""
-    [energy] = node.compute([np.square(operand, dtype=np.float32) for operand in operands])
+    [energy] = node.compute([squares(operand, np.float32) for operand in operands])
     least, most = _FLOAT32_ENERGIES
     if energy.max(initial=0) < most and not np.any((energy < least) & (result != 0)):
         return energy
-    return node.compute([np.square(operand) for operand in operands])[0]
+    return node.compute([squares(operand) for operand in operands])[0]
 
 
 def _shifted(node: Traced, result: Array, shift: Array, weights: Array) -> Array | None:
@@ -118,7 +171,7 @@ def _shifted(node: Traced, result: Array, shift: Array, weights: Array) -> Array
     return moved
 
 
-def _conv_2d_error(node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat) -> Array:
+def _conv_2d_error(node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat) -> Array | None:
     window, (units, _, _, depth) = node.window, node.shape(1)
     plain = window.size == (3, 3) and window.stride == window.dilation == (1, 1)
     tiled = plain and min(units, depth) >= _WINOGRAD_CHANNELS and not step_of(node.output)
@@ -134,7 +187,7 @@ def _reach(node: Traced, error: Array, form: FloatFormat) -> Array:
 def _variance(node: Traced, operands: Sequence[Array], variances: Sequence[Array | None]) -> Array:
     total = np.zeros(())
     if variances[0] is not None:
-        total = node.compute([variances[0], np.square(operands[1])])[0]
+        total = node.compute([variances[0], squares(operands[1])])[0]
     if variances[1] is not None:
         total = total + node.compute([np.square(operands[0]), variances[1]])[0]
     return total
@@ -166,7 +219,9 @@ def _product(
 
 
 def _fully_connected(node: Traced, x: Array, weights: Array) -> Array:
-    return np.asarray(x.reshape(-1, weights.shape[1]) @ weights.T).reshape(node.output.shape)
+    rows, stacked = x.reshape(-1, weights.shape[1]), x.shape[: x.ndim - node.data.rank]
+    total = weights.times(rows) if isinstance(weights, Matrix) else np.asarray(rows @ weights.T)
+    return total.reshape(stacked + node.output.shape)
 
 
 def _batch_matmul(node: Traced, a: Array, b: Array) -> Array:
@@ -219,6 +274,8 @@ RULES = {
         _per_unit,
         _all_but_the_first,
         partial(_error, by_row=True),
+        stacks=True,
+        matrix=lambda node: 1,
         lacks=lambda node: "FULLY_CONNECTED with shuffled weights" if node.option("weights_format") else "",
     ),
     "BATCH_MATMUL": _product(

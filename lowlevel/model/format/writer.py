@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import struct
 from typing import Any
 
 import flatbuffers
@@ -16,6 +17,8 @@ _OF_QUANTIZATION = OTHER_FIELDS["QuantizationParametersT"]
 _LAST_BYTE_OPCODE = 127  # the older opcode field is one signed byte
 _ALIGNMENT = 16  # the schema's `force_align`, which SIMD kernels rely on
 _MOST_INSIDE = (2 << 30) - (64 << 20)  # a flatbuffer's offsets reach 2 GiB, and the graphs need some of that
+_LEFT_IN_PLACE_FROM = 1 << 18  # bytes of one buffer
+_OFFSET = struct.Struct("<I")
 
 
 class _Buffer:
@@ -24,15 +27,19 @@ class _Buffer:
     def __init__(self, data: Array | bytes = b"") -> None:
         numbers = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else np.ascontiguousarray(data)
         self.data, self.offset = numbers.reshape(-1).view(np.uint8), 0
+        self.field = 0  # for a vector that follows the rest: how far before their end its offset is
 
     def Pack(self, builder: Any) -> Any:
         api, vector = schema(), None
+        follows = len(self.data) >= _LEFT_IN_PLACE_FROM
         if len(self.data) and not self.offset:
-            builder.Prep(_ALIGNMENT, len(self.data))
-            vector = builder.CreateNumpyVector(self.data)
+            inside = self.data[:0] if follows else self.data
+            builder.Prep(_ALIGNMENT, len(inside))
+            vector = builder.CreateNumpyVector(inside)
         api.BufferStart(builder)
         if vector is not None:
             api.BufferAddData(builder, vector)
+            self.field = builder.Offset() if follows else 0
         if self.offset:
             api.BufferAddOffset(builder, self.offset)
             api.BufferAddSize(builder, len(self.data))
@@ -40,29 +47,36 @@ class _Buffer:
 
 
 def write(contents: Contents) -> list[memoryview]:
-    """The file in parts. Weights that stand behind the flatbuffer are not copied."""
+    """The file in parts. Large weights are parts of their own, and are not copied."""
     root = _root(contents)
     weights = [buffer for buffer in root.buffers if len(buffer.data)]
     _add_metadata(root, contents)  # TFLite reads it only from inside the flatbuffer
     if not contents.weights_outside and sum(len(buffer.data) for buffer in weights) <= _MOST_INSIDE:
-        return [_packed(root)]
+        return _packed(root)
     for buffer in weights:
         buffer.offset = 1  # the flatbuffer's length doesn't depend on the number
-    end, behind = len(_packed(root)), []
+    end, behind = sum(map(len, _packed(root))), []
     for buffer in weights:
         padding = -end % _ALIGNMENT
         behind += [memoryview(bytes(padding)), buffer.data.data]
         buffer.offset = end + padding
         end = buffer.offset + len(buffer.data)
-    return [_packed(root), *behind]
+    return [*_packed(root), *behind]
 
 
-def _packed(root: Any) -> memoryview:
-    inside = sum(len(each.data) for each in root.buffers if not each.offset)
-    # With room for the graphs and the scales, since a builder that runs out doubles its size.
-    builder = flatbuffers.Builder(min(inside + inside // 16 + 4096, _MOST_INSIDE))
+def _packed(root: Any) -> list[memoryview]:
+    """A vector may stand anywhere after the field that points to it, so the large ones come last."""
+    builder = flatbuffers.Builder(4096)
     builder.Finish(root.Pack(builder), file_identifier=b"TFL3")
-    return memoryview(builder.Bytes)[builder.Head() :]
+    tables = memoryview(builder.Bytes)[builder.Head() :]
+    parts, end = [tables], len(tables)
+    for buffer in root.buffers:
+        if buffer.field:
+            padding, field = -(end + _OFFSET.size) % _ALIGNMENT, len(tables) - buffer.field
+            _OFFSET.pack_into(tables, field, end + padding - field)
+            parts += [memoryview(bytes(padding) + _OFFSET.pack(len(buffer.data))), buffer.data.data]
+            end += padding + _OFFSET.size + len(buffer.data)
+    return parts
 
 
 def _root(contents: Contents) -> Any:

@@ -21,6 +21,7 @@ from liteprobe.lowlevel.model import GraphBuilder, Quantization
 from liteprobe.lowlevel.model.format import storage, writer
 from liteprobe.lowlevel.model.schema import schema
 from tests import models
+from tests.decoders import RandomDecoder
 
 WEIGHTS = np.arange(40, dtype="f4").reshape(5, 8)
 
@@ -163,3 +164,14 @@ def test_a_container_s_limit_is_read(tmp_path, groups, files):
 def test_ulimit_is_read(monkeypatch):
     monkeypatch.setattr(resource, "getrlimit", lambda kind: (1000 if kind == resource.RLIMIT_AS else -1, -1))
     assert system.usable_memory() == 1000
+
+
+def test_signatures_share_the_file_s_weights_and_a_backend_gets_them_whole(monkeypatch):
+    monkeypatch.setattr(writer, "_LEFT_IN_PLACE_FROM", 100)
+    source = RandomDecoder(int8=True).model()
+    file, decode = np.frombuffer(source.data, np.uint8), source.select("decode")
+    shared = sum(len(part) for part in decode.parts if np.shares_memory(np.asarray(part), file))
+    assert shared >= sum(value.nbytes for value in decode.graph.values if value.dtype == "int8")
+    for ours, read in zip(decode.graph.values, Model(decode.data).graph.values, strict=True):
+        assert np.array_equal(ours.data, read.data)
+    assert check(decode, "xnnpack", steps=1).ok
