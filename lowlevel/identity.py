@@ -95,6 +95,11 @@ CHIPS = {
 }
 
 
+def family_of(name: str) -> str | None:
+    """By a GPU's name in OpenCL or GL, as the delegates tell it."""
+    return next((family for family in _FAMILIES if family in name.lower()), None)
+
+
 def checked_name(text: str) -> str:
     """For the key `as`. It reads no file, since a baseline may name one that only another machine has."""
     if text.lower() in {**_FAMILIES, **CHIPS}:
@@ -133,4 +138,4 @@ def _the_gpu(clinfo: Any) -> Any:
     gpus = [device for device in devices if "GPU" in str(device["CL_DEVICE_TYPE"])]
     if not gpus:
         raise ValueError("it lists none")
-    return max(gpus, key=lambda gpu: any(family in str(gpu[_KEYS["name"]]).lower() for family in _FAMILIES))
+    return max(gpus, key=lambda gpu: bool(family_of(str(gpu[_KEYS["name"]]))))

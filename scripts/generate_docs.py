@@ -57,7 +57,9 @@ def catalogue() -> Iterator[str]:
     def row(entry: Entry) -> list[str]:
         words = f"{', '.join(entry.ops)}: {entry.description}" if entry.ops else entry.description
         rule = quoted([entry.rewrite] if entry.rewrite else [])
-        return [quoted([entry.id]), words, quoted(entry.backends), quoted([entry.case]), rule]
+        conditions = [f"for {' and '.join(entry.families)} GPUs"] * bool(entry.families)
+        where = ", ".join([quoted(entry.backends), *conditions, *["at fp16"] * entry.needs_half])
+        return [quoted([entry.id]), words, where, quoted([entry.case]), rule]
 
     releases = sorted({release for entry in ENTRIES for release in entry.releases})
     yield f"They were seen in {' and '.join(releases)}."

@@ -8,16 +8,20 @@ from enum import Enum
 from typing import Any
 
 from ...lowlevel.errors import UnsupportedError
+from ...lowlevel.identity import family_of
 from ...lowlevel.model import Graph
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners.spec import split
+from ..device.device import presented_as
+from ..hazards import Hazard
 from ..status import Status
 from .releases import outcomes_of
 from .suspect import Suspect
 
-GL, WEBGPU = ("gl",), ("webgpu",)
-LITERT = ("webgpu", "litert-gpu")  # two back ends of one accelerator
+GL, WEBGPU, OPENCL = ("gl",), ("webgpu",), ("litert-gpu",)
+LITERT = (*WEBGPU, *OPENCL)  # two back ends of one accelerator
 GPUS = (*GL, *LITERT)
+OTHER_GPUS = "other"  # stands for a family, where the GPU is of none that phones have
 
 Matcher = Callable[[Suspect], object]
 _Decorator = Callable[[Matcher], Matcher]
@@ -43,6 +47,9 @@ class Entry:
     matcher: Matcher
     ops: tuple[str, ...]  # none stands for any
     gives_nan: bool = False
+    families: tuple[str, ...] = ()  # of GPUs, whose kernels have it; none stands for all
+    needs_half: bool = False  # whether it shows only where tensors are fp16
+    hazard: Hazard | None = None  # of a fault that only the sanitizer is sure to show
     log: str | None = None  # of a refusal: a pattern in the delegate's own words
     rewrite: str | None = None  # the rule of `fix` that cures it
 
@@ -51,12 +58,25 @@ class Entry:
         """What its case gives on each stock release of LiteRT that was tried."""
         return outcomes_of(self.id, STATUS_OF[self.kind])
 
-    def applies_to(self, spec: str) -> bool:
-        """Not on a release that gets its case right, or refuses what was a fault."""
+    def spec_on(self, backend: str) -> str:
+        """The spec with which its case shows it."""
+        pairs = [f"as={family}" for family in self.families[:1]] + ["precision=fp16"] * self.needs_half
+        return ":".join(filter(None, (backend, ",".join(pairs))))
+
+    def applies_to(self, spec: str, device: str | None = None) -> bool:
+        """Not on a release that gets its case right, or refuses what was a fault.
+
+        Without `as` in the spec, or the name of the `device`, the GPU may be of any family.
+        """
         name, pairs = split(spec)
+        if name not in self.backends or (
+            self.needs_half and pairs.get("precision", "fp32").lower() == "fp32"
+        ):
+            return False
+        if self.families and (gpu := presented_as(spec) or device):
+            return (family_of(str(gpu)) or OTHER_GPUS) in self.families
         outcome = self.by_release.get(pairs.get("release", "")) if name in WEBGPU else None
-        is_gone = outcome in (Status.PASS, Status.UNSUPPORTED) and outcome != STATUS_OF[self.kind]
-        return name in self.backends and not is_gone
+        return outcome not in (Status.PASS, Status.UNSUPPORTED) or outcome == STATUS_OF[self.kind]
 
     def fits(self, graph: Graph, index: int, inputs: Sequence[Array] = ()) -> bool:
         op = graph.ops[index]

@@ -9,11 +9,14 @@ from ...lowlevel.model.calls import called
 from ...lowlevel.model.graph import Array
 from ..result import Result
 from ..status import WRONG_NUMBERS, Blame, Diagnosis, Status
+from .crashes import crash
 from .entry import Entry, Kind
-from .faults import crash, wrong
+from .families import by_family
+from .half import at_fp16
 from .refusals import refusal
+from .wrong import wrong
 
-FAULTS = (*wrong.entries, *crash.entries)
+FAULTS = (*wrong.entries, *by_family.entries, *at_fp16.entries, *crash.entries)
 ENTRIES = (*FAULTS, *refusal.entries)
 QUANTIZED_BORDER = next(fault for fault in FAULTS if fault.id == "quantized-border")
 
@@ -21,6 +24,7 @@ QUANTIZED_BORDER = next(fault for fault in FAULTS if fault.id == "quantized-bord
 def fitting(graph: Graph, index: int, backend: str, kind: Kind, inputs: Sequence[Array] = ()) -> list[Entry]:
     """For op `index` on a backend's spec, the likeliest first. A few need the graph's `inputs`."""
     candidates = (entry for entry in ENTRIES if entry.kind is kind and entry.applies_to(backend))
+    candidates = (entry for entry in candidates if entry.hazard is None)
     return [entry for entry in candidates if entry.fits(graph, index, inputs)]
 
 
@@ -32,7 +36,7 @@ def matches(
     `graphs` are a model's, and should hold only ops that were seen to fail. An op in a subgraph comes after
     those of the main graph, and its caller stands for it.
     """
-    faults = [fault for fault in FAULTS if fault.applies_to(result.backend) and _shows(fault, result)]
+    faults = [fault for fault in FAULTS if _shows(fault, result)]
     for fault in faults:
         yield from ((fault, index) for index in fault.fitting_ops(graphs[0], inputs)[:1])
     for index, op in enumerate(graphs[0].ops):
@@ -41,6 +45,10 @@ def matches(
 
 
 def _shows(fault: Entry, result: Result) -> bool:
+    if not fault.applies_to(result.backend, result.device):
+        return False
+    if fault.hazard is not None:
+        return any(finding.kind == fault.hazard for finding in result.sanitizer or ())
     if fault.kind is Kind.CRASH:
         return result.status == Status.CRASH and result.blame != Blame.RUNTIME
     if fault.gives_nan:

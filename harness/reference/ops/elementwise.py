@@ -12,7 +12,7 @@ import numpy as np
 from ....lowlevel.model import Value
 from ....lowlevel.model.graph import Array
 from ..formats import FloatFormat
-from ..intervals import corners, is_point, rising, turning_at, unknown_where
+from ..intervals import corners, hull, is_point, rising, turning_at, unknown_where
 from ..numbers import is_exact, step_of, to_numbers, to_stored
 from ..rounding import EXP_RANGE, dequantizing_limit, exact, log_error_near_one, rounded, ulps, within
 from ..rule import BoundsRule, ErrorRule, Interval, ResultRule, Rule, Traced
@@ -184,6 +184,10 @@ def _bitcast(node: Traced, x: Array) -> Array:
 
 def _bitcast_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     [result], unsure = node.compute([operands[0][0]]), ~is_point(operands[0])
+    if node.data.dtype.startswith("float") and result.dtype.kind in "iu" and result.shape == unsure.shape:
+        (low, high), [other] = operands[0], node.compute([operands[0][1]])
+        has_one_sign = (low > 0) | (high < 0)  # then the bits are in the order of the sizes
+        return [unknown_where(np.asarray(~has_one_sign), hull([result, other]), node.output.dtype)]
     if node.data.dtype.startswith("float"):  # a zero may have either sign
         unsure = np.asarray(unsure | (operands[0][0] == 0))
     if unsure.ndim > result.ndim:

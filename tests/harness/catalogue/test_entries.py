@@ -7,10 +7,11 @@ import pytest
 from liteprobe.harness import Result, check
 from liteprobe.harness.baseline.baseline import Baseline
 from liteprobe.harness.cases.selection import Selection, all_cases
-from liteprobe.harness.catalogue.entry import Kind
+from liteprobe.harness.catalogue.entry import STATUS_OF, Kind
 from liteprobe.harness.catalogue.matching import ENTRIES, FAULTS, fitting, matches
 from liteprobe.harness.delegation.offers import offer
 from liteprobe.harness.device.agent import Agent
+from liteprobe.harness.hazards import SanitizerFinding
 from liteprobe.harness.inputs.generate import Recipe, generate
 from liteprobe.harness.status import FAILURES, Blame, Diagnosis, Status
 from liteprobe.harness.verdict.output import OutputResult
@@ -31,7 +32,8 @@ def test_ids_are_unique():
 def showing(fault):
     """The fault's case, a result with its symptom, and the inputs."""
     model, ranges = case_of(fault).make()
-    result = Result("", fault.backends[0], Status.CRASH if fault.kind is Kind.CRASH else Status.FAIL)
+    found = [SanitizerFinding(fault.hazard, "", None, None, 1)] if fault.hazard else None
+    result = Result("", fault.spec_on(fault.backends[0]), STATUS_OF[fault.kind], sanitizer=found)
     result.outputs.append(OutputResult("", (), "float32", diagnosis=Diagnosis.NOT_FINITE))
     return model.graph, result, generate(model, Recipe(0, 0), ranges)
 
@@ -44,7 +46,8 @@ def test_a_known_fault_fits_its_case(fault):
     crash_of_tflite = Result("", result.backend, Status.CRASH, blame=Blame.RUNTIME)
     assert not list(matches([graph], crash_of_tflite, inputs))
     index = next(matches([graph], result, inputs))[1]
-    assert fitting(graph, index, f"{result.backend}:precision=fp16", fault.kind, inputs)[0] is fault
+    likeliest = fitting(graph, index, f"{fault.backends[0]}:precision=fp16", fault.kind, inputs)[:1]
+    assert likeliest == ([] if fault.hazard else [fault])
     assert fitting(graph, index, "cl", fault.kind, inputs) == []
 
 
@@ -54,6 +57,23 @@ def test_a_fault_is_not_named_on_a_release_that_has_cured_it():
     for release, named in (("2.3.0", [fault]), ("2.4.1", [])):
         on_release = replace(result, backend=f"webgpu:release={release}")
         assert [entry for entry, _ in matches([graph], on_release, inputs) if entry is fault] == named
+
+
+@pytest.mark.parametrize(
+    ("name", "backend", "device", "is_named"),
+    [
+        ("upscale-odd-side", "litert-gpu:as=adreno-650", "NVIDIA H100", True),
+        ("upscale-odd-side", "litert-gpu:as=mali", "NVIDIA H100", False),
+        ("upscale-odd-side", "litert-gpu", "QUALCOMM Adreno(TM) 740", True),
+        ("upscale-odd-side", "litert-gpu", "Mali-G78", False),
+        ("bitcast-half", "litert-gpu:precision=mixed", None, True),
+        ("bitcast-half", "litert-gpu", None, False),
+    ],
+)
+def test_a_fault_is_named_only_for_its_family_and_precision(name, backend, device, is_named):
+    graph, result, inputs = showing(next(fault for fault in FAULTS if fault.id == name))
+    named = matches([graph], replace(result, backend=backend, device=device), inputs)
+    assert [fault.id for fault, _ in named] == [name] * is_named
 
 
 def test_a_fault_in_a_subgraph_is_put_down_to_its_caller():

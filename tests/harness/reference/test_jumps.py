@@ -136,6 +136,17 @@ def test_a_shift_by_more_than_the_width_may_give_anything():
     assert verdict_of(model, spoil=lambda y: [y[0] + 1]).status == "fail"
 
 
+def test_the_bits_of_a_rounded_number_are_near_those_of_the_exact_one():
+    b = GraphBuilder()
+    model = b.model(b.op("BITCAST", b.input((8,)), outputs=[Value("bits", (8,), "int32")]))
+
+    def rounded(y):
+        return [y[0].view(np.float32).astype(np.float16).astype(np.float32).view(np.int32)]
+
+    assert verdict_of(model, spoil=rounded, precision="fp16").status == "pass"
+    assert verdict_of(model, spoil=lambda y: [y[0] >> 16], precision="fp16").status == "fail"
+
+
 def test_the_bits_of_a_zero_may_have_either_sign():
     b = GraphBuilder()
     x = b.op("RELU", b.input((8,)))

@@ -1,0 +1,36 @@
+"""Wrong results from the kernels that a delegate makes only for some families of GPUs."""
+
+from __future__ import annotations
+
+from ..hazards import Hazard
+from .entry import OPENCL, OTHER_GPUS, Kind, Section
+from .suspect import Suspect
+
+by_family = Section(Kind.WRONG)
+_TRANSPOSED = ("TRANSPOSE_CONV", "Convolution2DTransposeBias")
+
+
+@by_family(
+    "upscale-odd-side",
+    OPENCL,
+    "Convolution2DTransposeBias/1x9x8x3-to5-k2x2-s2x2",
+    *_TRANSPOSED,
+    families=("adreno", OTHER_GPUS),
+)
+def _(s: Suspect) -> object:
+    """With a 2×2 filter and stride, the last row or column of an odd side is never written. Not on NVIDIA."""
+    window = s.site.window
+    return window.size == window.stride == (2, 2) and any(side % 2 for side in window.output)
+
+
+@by_family(
+    "copy-without-wait",
+    OPENCL,
+    "TRANSPOSE_CONV/1x4x6x3-to5-k3x3-s2x2",
+    families=("powervr",),
+    hazard=Hazard.MISSING_WAIT,
+)
+def _(s: Suspect) -> object:
+    """Convolutions copy their weights to local memory and never wait for that, which OpenCL leaves undefined.
+    It takes `--sanitize` to show it."""
+    return s.op.name in ("CONV_2D", "DEPTHWISE_CONV_2D", "FULLY_CONNECTED", "BATCH_MATMUL", *_TRANSPOSED)
