@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from ...lowlevel.errors import UnsupportedError
 from ...lowlevel.model import Graph, Model, ops
+from ..inputs.decoders import Phase
 from ..inputs.subjects import Subject
 from ..oracle.expectations import Expectations
 from ..reference.evaluator import Evaluator
@@ -42,7 +43,15 @@ class EntryPoint:
     def subject_for(self, model: Model) -> Subject:
         """The same signature of a rewritten model, with the same inputs."""
         subject = self.truth.subject
-        part = model.select(next(iter(subject.model.signatures), None))
-        if any(value.dynamic_axes for value in part.inputs):
-            part = part.with_input_shapes([value.shape for value in subject.model.inputs])
-        return replace(subject, model=part)
+        part = _signature(model, subject.model)
+        if (decoder := subject.decoder) is not None:
+            prefill = Phase(decoder.prefill.key, _signature(model, decoder.prefill.model))
+            decoder = replace(decoder, source=model, prefill=prefill, decode=Phase(decoder.decode.key, part))
+        return replace(subject, model=part, decoder=decoder)
+
+
+def _signature(model: Model, like: Model) -> Model:
+    part = model.select(next(iter(like.signatures), None))
+    if any(value.dynamic_axes for value in part.inputs):
+        return part.with_input_shapes([value.shape for value in like.inputs])
+    return part

@@ -8,7 +8,11 @@ import numpy as np
 import pytest
 
 from liteprobe.harness import check, fix
+from liteprobe.harness.device.agent import Agent
+from liteprobe.harness.fixing.entries import EntryPoint
 from liteprobe.harness.fixing.latency import Latencies
+from liteprobe.harness.inputs.subjects import InputOptions, load_subjects
+from liteprobe.harness.oracle.expectations import Expectations
 from liteprobe.harness.rewrite import search
 from liteprobe.harness.rewrite.rule import rewrites
 from liteprobe.lowlevel import open_runner
@@ -17,6 +21,7 @@ from liteprobe.lowlevel.model import GraphBuilder, GraphEditor, Model, Quantizat
 from liteprobe.lowlevel.model.contents import Contents, Signature
 from tests import models
 from tests.conftest import TESTS
+from tests.decoders import RandomDecoder
 
 TO_FIX = TESTS / "cases" / "to_fix"
 REFUSED, WRONG = TO_FIX / "relu_0_to_1.tflite", TO_FIX / "tconv_same_odd.tflite"
@@ -120,6 +125,15 @@ def test_each_signature_and_the_metadata_survive(tmp_path):
     assert {result.signature: is_whole(result) for result in report.results} == {"clip": True, "spread": True}
     assert {each.subgraph for each in report.rewrites} == {0, 1}
     assert interface(Model.load(out)) == interface(source)
+
+
+def test_a_language_model_decodes_through_its_rewritten_signatures():
+    options, rewritten = InputOptions(), RandomDecoder(hidden=16).model()
+    with Expectations(load_subjects(RandomDecoder().model(), options)[-1], options, Agent()) as truth:
+        decoder = EntryPoint(1, truth, fixes_shape=False).subject_for(rewritten).decoder
+    assert decoder.source is rewritten
+    for phase in (decoder.prefill, decoder.decode):
+        assert phase.model.sha256 == rewritten.select(phase.key).sha256
 
 
 def test_a_bundle_is_written_back_with_its_other_members(tmp_path):
