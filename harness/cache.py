@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import hashlib
 import io
+import math
 import os
 import stat
 import tempfile
@@ -15,14 +16,14 @@ import zipfile
 from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
-from typing import IO, TypeAlias
+from typing import IO, Any, TypeAlias
 
 import numpy as np
 
 from ..bindings.files import writable_cache_root, write_atomically
 from ..lowlevel.errors import ClosedError, UsageError
 from ..lowlevel.model import Model
-from ..lowlevel.model.graph import Array
+from ..lowlevel.model.graph import Array, Shape
 
 Arrays: TypeAlias = Mapping[str, Array]
 
@@ -44,7 +45,7 @@ class Store:
         self._lock = threading.Lock()
         self._makers: dict[Hashable, threading.Lock] = {}
         self._held: dict[Hashable, Arrays] = {}
-        self._spilled: dict[Hashable, tuple[int, list[str]]] = {}
+        self._spilled: dict[Hashable, tuple[int, dict[str, tuple[Shape, np.dtype[Any]]]]] = {}
         self._room = in_memory
         self._file: IO[bytes] | None = None
         self._closed = False
@@ -76,9 +77,12 @@ class Store:
             raise ClosedError("the oracle is closed")
         if self._file is None or key not in self._spilled:
             return self._held.get(key)
-        offset, names = self._spilled[key]
+        offset, forms = self._spilled[key]
         self._file.seek(offset)
-        return {name: np.load(self._file) for name in names}
+        return {
+            name: np.fromfile(self._file, dtype, math.prod(shape)).reshape(shape)
+            for name, (shape, dtype) in forms.items()
+        }
 
     def _keep(self, key: Hashable, arrays: Arrays) -> None:
         if self._closed:
@@ -91,8 +95,8 @@ class Store:
                 self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
                 offset = self._file.seek(0, os.SEEK_END)
                 for array in arrays.values():
-                    np.save(self._file, array)
-                self._spilled[key] = offset, list(arrays)
+                    np.ascontiguousarray(array).tofile(self._file)
+                self._spilled[key] = offset, {name: (x.shape, x.dtype) for name, x in arrays.items()}
                 return
             except OSError:  # a board with a full or read-only disk still has its memory
                 pass

@@ -44,6 +44,19 @@ _KEPT_PIECES = 8  # traces, so that each backend's thread finds that of its piec
 
 
 @dataclass(frozen=True)
+class _Span:
+    """Steps that the reference runs together: all of a sequence, or one whose state is all in its inputs."""
+
+    steps: _Sequence
+    first: int
+    sequence: _Sequence = field(compare=False)
+
+    @property
+    def places(self) -> range:
+        return range(self.first, self.first + len(self.steps))
+
+
+@dataclass(frozen=True)
 class Sampling:
     """What to try a model on. `given` and `ranges` are by input position."""
 
@@ -158,13 +171,15 @@ class ComputedOracle(Oracle):
             if self._foreseen:
                 self._work_ahead([sequence(recipes[1])], self._foreseen)
             found = explore(
-                self.model, recipes, lambda recipe: self._truth(sequence(recipe), recipe in recipes)[-1]
+                self.model,
+                recipes,
+                lambda recipe: self._truth(sequence(recipe), self.steps - 1, recipe in recipes),
             )
             self._extras = [sequence(recipe) for recipe in found]
             self._sequences = [*map(sequence, recipes[: max(count - len(found), 2)]), *self._extras]
             if self._given:  # an output that depends on the given inputs alone must change too
                 self._sequences.append(sequence(Recipe(seed, count), True))
-        self._truth(self._sequences[0], True)  # shows what the reference lacks
+        self._truth(self._sequences[0], len(self._sequences[0]) - 1, True)  # shows what the reference lacks
 
     def __len__(self) -> int:
         return sum(map(len, self._sequences))
@@ -172,16 +187,15 @@ class ComputedOracle(Oracle):
     def inputs(self, sample: int) -> list[Array]:
         number, step = divmod(sample, self.steps)
         with _as_reference():
-            return self._inputs(self._sequences[number])[step]
+            return self._inputs(self._sequences[number], step)
 
     def is_extra(self, sample: int) -> bool:
         return self._sequences[sample // self.steps] in self._extras
 
     def inner(self, sample: int, wanted: Sequence[int]) -> list[Array]:
         """The real numbers in any values of the main graph."""
-        number, step = divmod(sample, self.steps)
         with _as_reference():
-            return self._run(self._inputs(self._sequences[number])[: step + 1], wanted)[-1]
+            return self._run(self._leading_to(sample), wanted)[-1]
 
     def bands(self, sample: int, precision: str) -> list[Band]:
         if to_nearest(precision) not in PRECISIONS:
@@ -190,8 +204,8 @@ class ComputedOracle(Oracle):
         with _as_reference():
             if self._tolerances is None and self._evaluator is not None:
                 self._work_ahead(self._sequences[number + 1 : number + 1 + _LOOK_AHEAD], precision)
-                return self._derived(self._sequences[number], precision)[step]
-            truths = zip(self._wanted, self._truth(self._sequences[number])[step], strict=True)
+                return self._derived(self._sequences[number], step, precision)
+            truths = zip(self._wanted, self._truth(self._sequences[number], step), strict=True)
         if self._tolerances is not None:
             return [user_band(graph.values[index], truth, *self._tolerances) for index, truth in truths]
         return [
@@ -217,10 +231,7 @@ class ComputedOracle(Oracle):
         return self._disk.get((self._tolerances, key), make, lambda: not self._asked_cpu)
 
     def _kept_for_samples(self, key: object, samples: Sequence[int], make: Callable[[], Arrays]) -> Arrays:
-        steps = [
-            (self._inputs(self._sequences[sample // self.steps]), sample % self.steps) for sample in samples
-        ]
-        return self._kept((self.model, steps, key), make)
+        return self._kept((self.model, list(map(self._leading_to, samples)), key), make)
 
     def _bands_of_piece(self, model: Model, inputs: Sequence[Array], precision: str) -> list[Band]:
         wanted, evaluator = judged_values(model.graph), self._evaluator_of_piece(model)
@@ -244,11 +255,29 @@ class ComputedOracle(Oracle):
                 self._ahead.submit(task)
 
     def _work_ahead(self, sequences: Sequence[_Sequence], precision: str) -> None:
-        for sequence in sequences[:_LOOK_AHEAD]:
-            self._begin((sequence, precision), partial(self._derived, sequence, precision))
+        def derive(sequence: _Sequence) -> None:
+            for step in range(1 if self.model.carries_state else len(sequence)):
+                self._derived(sequence, step, precision)
 
-    def _derived(self, sequence: _Sequence, precision: str) -> list[list[Band]]:
-        first_recipe, offered = sequence[0][0], self._sample_for_interior(sequence)
+        for sequence in sequences[:_LOOK_AHEAD]:
+            self._begin((sequence[0], precision), partial(derive, sequence))
+
+    def _span(self, sequence: _Sequence, step: int) -> _Span:
+        return (
+            _Span(sequence, 0, sequence)
+            if self.model.carries_state
+            else _Span((sequence[step],), step, sequence)
+        )
+
+    def _leading_to(self, sample: int) -> list[list[Array]]:
+        """The inputs of the steps that the reference needs for a sample, and then its own."""
+        number, step = divmod(sample, self.steps)
+        span = self._span(self._sequences[number], step)
+        return [self._inputs(span.sequence, place) for place in range(span.first, step + 1)]
+
+    def _derived(self, sequence: _Sequence, step: int, precision: str) -> list[Band]:
+        span, first_recipe = self._span(sequence, step), sequence[0][0]
+        offered = self._sample_for_interior(sequence) if span.places[-1] == len(sequence) - 1 else None
 
         def watch(index: int, truth: Array) -> None:
             if self._closed:
@@ -265,15 +294,15 @@ class ComputedOracle(Oracle):
                 inputs, precision, self._wanted, watch, Stage(name, "ops").advance
             )
             values = [self.model.graph.values[index] for index in self._wanted]
-            bands = [derived_band(*pair) for step in steps for pair in zip(values, step, strict=True)]
-            return self._with_notes(pack(bands))
+            # Each tensor's bounds are freed as soon as it has its band.
+            return self._with_notes(pack([derived_band(v, found.pop(0)) for found in steps for v in values]))
 
         def derive() -> Arrays:
-            inputs = self._inputs(sequence)
+            inputs = [self._inputs(sequence, place) for place in span.places]
             return self._kept((self.model, inputs, precision), partial(simulate, inputs))
 
-        bands = unpack(self._without_notes(self._store.get((precision, sequence), derive)))
-        return by_step(bands, len(sequence))
+        bands = unpack(self._without_notes(self._store.get((precision, span), derive)))
+        return by_step(bands, len(span.steps))[step - span.first]
 
     def _sample_for_interior(self, sequence: _Sequence) -> int | None:
         """Its last sample, if that one's inner tensors are likely to be asked for."""
@@ -282,23 +311,31 @@ class ComputedOracle(Oracle):
             return len(sequence) - 1
         return len(self) - 1 if all_cut and self._sequences[-1:] == [sequence] else None
 
-    def _inputs(self, sequence: _Sequence) -> list[list[Array]]:
-        def make() -> list[list[Array]]:
-            steps: list[list[Array]] = []
-            for recipe, varied in sequence:
-                inputs = self._make_inputs(recipe, varied)
-                if steps and self._fed_back:  # the reference's own outputs, so that each step stands alone
-                    before = steps if self.model.carries_state else steps[-1:]
-                    outputs = self._run(before, self.model.graph.outputs)[-1]
-                    for position, source in self._fed_back.items():
-                        inputs[position] = to_stored(self.model.inputs[position], outputs[source])
-                steps.append(inputs)
-            return steps
+    def _inputs(self, sequence: _Sequence, step: int, will_be_judged: bool = True) -> list[Array]:
+        def make(place: int) -> list[Array]:
+            inputs = self._make_inputs(*sequence[place])
+            if place and self._fed_back:  # the reference's own outputs, so that each step stands alone
+                if self.model.carries_state:
+                    outputs = self._run([stored(n) for n in range(place)], self.model.graph.outputs)[-1]
+                else:
+                    outputs = self._truth(sequence, place - 1, will_be_judged)
+                for position, source in self._fed_back.items():
+                    inputs[position] = to_stored(self.model.inputs[position], outputs[source])
+            return inputs
+
+        def stored(place: int) -> list[Array]:
+            return list(
+                self._store.get(("inputs", sequence[place]), lambda: _numbered([make(place)])).values()
+            )
 
         if not self.model.inputs or (self._dataset is not None and self.steps == 1):  # nothing worth keeping
-            return make()
-        stored = self._store.get(("inputs", sequence), lambda: _numbered(make()))
-        return by_step(list(stored.values()), len(sequence))
+            return make(step)
+        first = step
+        while self._fed_back and first and not self._store.holds(("inputs", sequence[first - 1])):
+            first -= 1
+        for place in range(first, step):  # in order, or a long sequence would recurse as deep
+            stored(place)
+        return stored(step)
 
     def _make_inputs(self, recipe: Recipe, varied: bool) -> list[Array]:
         if not varied and recipe.step < len(self._earlier):
@@ -318,19 +355,20 @@ class ComputedOracle(Oracle):
         values = [self.model.graph.values[index] for index in wanted]
         return [list(map(comparable, values, step)) for step in self._evaluator.run_steps(steps, wanted)]
 
-    def _truth(self, sequence: _Sequence, will_be_judged: bool = False) -> list[list[Array]]:
+    def _truth(self, sequence: _Sequence, step: int, will_be_judged: bool = False) -> list[Array]:
         if will_be_judged and self._foreseen:
-            return [[band.expected for band in step] for step in self._derived(sequence, self._foreseen)]
+            return [band.expected for band in self._derived(sequence, step, self._foreseen)]
+        span = self._span(sequence, step)
 
         def run(inputs: list[list[Array]]) -> Arrays:
             return self._with_notes(_numbered(self._run(inputs, self._wanted)))
 
         def make() -> Arrays:
-            inputs = self._inputs(sequence)
+            inputs = [self._inputs(sequence, place, will_be_judged) for place in span.places]
             return self._kept((self.model, inputs, "truth"), partial(run, inputs))
 
-        truth = self._without_notes(self._store.get(("truth", sequence), make))
-        return by_step(list(truth.values()), len(sequence))
+        truth = self._without_notes(self._store.get(("truth", span), make))
+        return by_step(list(truth.values()), len(span.steps))[step - span.first]
 
     def _with_notes(self, arrays: Arrays) -> Arrays:
         return {**arrays, "notes": np.array([*self._evaluator.notes] if self._evaluator else [], str)}

@@ -168,7 +168,9 @@ def _tensor(value: Value, buffers: list[Any], shared: dict[object, int]) -> Any:
     if value.quantization or value.blocks or not value.other_fields.keys().isdisjoint(_OF_QUANTIZATION):
         tensor.quantization = stored
     if value.quantization is not None:
-        stored.scale, stored.zeroPoint = list(value.quantization.scale), list(value.quantization.zero_point)
+        # As arrays, since the schema's code packs a list one number at a time.
+        stored.scale = np.array(value.quantization.scale, "<f4")
+        stored.zeroPoint = np.array(value.quantization.zero_point, "<i8")
         stored.quantizedDimension = value.quantization.axis
     return tensor
 
