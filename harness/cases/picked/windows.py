@@ -130,7 +130,9 @@ def _shared(base: _Layer) -> Iterator[Case]:
         ((1, 1), (2, 2)),
     ):
         for padding in ("SAME", "VALID"):
-            yield base.case(size=size, stride=stride, padding=padding, shape=(1, 9, 8, 3))
+            case = base.case(size=size, stride=stride, padding=padding, shape=(1, 9, 8, 3))
+            has_odd_side = (base.op, size, padding) == ("Convolution2DTransposeBias", (2, 2), "SAME")
+            yield replace(case, quick=has_odd_side)
     for shape in ((2, 5, 6, 4), (3, 5, 4, 5), (1, 1, 1, 4), (1, 2, 33, 3)):
         yield base.case(shape=shape)
     yield base.case(scale=1000)
