@@ -74,8 +74,13 @@ class Band:
 
     def ratios(self, actual: Array) -> Array:
         """Each element's error over its allowance: above 1 is wrong. Never NaN."""
+        operands = actual, self.expected, self.below, self.above
         with np.errstate(all="ignore"):
-            return in_tiles(_ratios, actual, self.expected, self.below, self.above)
+            if (places := _few_differences(actual, self.expected)) is None:
+                return in_tiles(_ratios, *operands)
+            ratios = np.zeros(actual.shape)
+            ratios.flat[places] = _ratios(*(x.flat[places] for x in operands))
+            return ratios
 
     def severity(self, actual: Array, ratios: Array) -> float:
         """The worse of the worst element and the norm, each over its limit."""
@@ -83,10 +88,11 @@ class Band:
         if self.norm_limit >= 1 or not 0 < worst < 1e100:
             return worst
         # Against the wider side: next to a clamp, the other has next to no room.
+        operands = [actual, self.expected, self.below, self.above, ratios]
+        if (places := _few_differences(actual, self.expected)) is not None:
+            operands = [x.flat[places] for x in operands]
         with np.errstate(all="ignore"):
-            mean = float(
-                in_tiles(_squared_shares, actual, self.expected, self.below, self.above, ratios).mean()
-            )
+            mean = float(in_tiles(_squared_shares, *operands).sum()) / ratios.size
         return max(worst, math.sqrt(mean) / self.norm_limit)
 
     def accepts(self, actual: Array) -> bool:
@@ -111,6 +117,14 @@ class Band:
         limit = Limit(str(arrays.get("overflow_limit", Limit.FLOAT.value))).value
         doubt, certain = str(arrays.get("doubt", "")), bool(arrays.get("overflow_is_certain", False))
         return cls(*sides, float(arrays["norm_limit"]), *overflow, doubt, limit, certain)
+
+
+def _few_differences(actual: Array, expected: Array) -> Array | None:
+    """Their flat indices, if a large tensor is exact in most places, as a cache or a quantized one is."""
+    if actual.size <= TILE or (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return None
+    differs = actual != expected
+    return np.flatnonzero(differs) if np.count_nonzero(differs) < actual.size / 16 else None
 
 
 def _finite(x: Array) -> Array:
@@ -189,6 +203,8 @@ def _allowances(value: Value, truth: Array, low: Array, high: Array) -> list[Arr
     # Where the output's own type overflows, infinity is the right answer and so is the largest number.
     known = np.isfinite(truth.astype(np.float32) if value.dtype == "float32" else truth)
     widths = []
+    if low.size > _SPOTS and known.all() and np.array_equal(low, truth) and np.array_equal(high, truth):
+        return [np.zeros(truth.shape, np.float32)] * 2
     for side in (difference(truth, low), difference(high, truth)):
         width = np.asarray(np.maximum(side, 0) * (1 + 1e-6), np.float32)
         width += (side > 0) * np.finfo(np.float32).tiny

@@ -54,7 +54,8 @@ def to_real(value: Value, stored: Array) -> Array:
     if stored.dtype.kind == "c":
         return np.stack([stored.real, stored.imag], axis=-1).astype(np.float64)
     if value.quantization is not None and step_of(value):
-        return value.quantization.dequantize(stored)
+        dequantize = value.quantization.dequantize
+        return dequantize(stored) if len(value.quantization.scale) > 1 else in_tiles(dequantize, stored)
     with np.errstate(invalid="ignore"):  # a signalling NaN
         return np.asarray(stored, np.float64)
 

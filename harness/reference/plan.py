@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
-from .numbers import is_exact
-from .rounding import exact
+from .numbers import is_exact, step_of
+from .rounding import exact, rounded
 from .rule import Traced
 
 # Bounds widen with every op that they pass, so a longer tail is simulated instead.
@@ -18,7 +18,10 @@ _LONGEST_RANDOM_CHAIN = 32
 class Needs:
     """Plain integers and booleans have no noisy runs: where they are in doubt, their bounds say so."""
 
-    def __init__(self, nodes: Sequence[Traced], wanted: Sequence[int]) -> None:
+    def __init__(
+        self, nodes: Sequence[Traced], wanted: Sequence[int], narrowing: Collection[Traced] = ()
+    ) -> None:
+        """The `narrowing` ops round their first operand to 8 bits, in a run at fp32."""
         self.bounded = dict.fromkeys(wanted, 0)  # the values that need bounds, and the tail behind each
         self.sampled: set[int] = set()  # the values whose noisy runs a later op reads
         self.sources: set[Traced] = set()  # the ops whose bounds come from the spread
@@ -27,6 +30,24 @@ class Needs:
         for node in reversed(nodes):
             self._add(node)
         self.drifting = _in_long_chains(nodes)  # the ops whose roundings may all go one way
+        # The ops whose own error is lost in that rounding, and whose noisy runs can be made in float32.
+        self.drowned = self._between(nodes, narrowing) if narrowing else set()
+
+    def _between(self, nodes: Sequence[Traced], narrowing: Collection[Traced]) -> set[Traced]:
+        """Whatever would magnify their error, it does the same to that of the narrowing op before them."""
+        behind: set[int] = set()
+        for node in nodes:
+            if node in narrowing or not behind.isdisjoint(node.operands):
+                behind.update(node.op.outputs)
+        found, exposed = set(), set[int]()  # the values whose noise reaches some bounds without narrowing
+        for node in filter(self.noisy.__contains__, reversed(nodes)):
+            if node in narrowing:
+                exposed.update(node.operands[1:])
+            elif node in self.sources or not exposed.isdisjoint(node.op.outputs):
+                exposed.update(node.operands)
+            elif behind.issuperset(node.op.outputs) and _errs_by_ulps(node):
+                found.add(node)
+        return found
 
     def _add(self, node: Traced) -> None:
         rule, outputs = node.rule, node.op.outputs
@@ -50,6 +71,14 @@ class Needs:
     def _bound(self, indices: Sequence[int], tail: int) -> None:
         for index in indices:
             self.bounded[index] = max(self.bounded.get(index, 0), tail)
+
+
+def _errs_by_ulps(node: Traced) -> bool:
+    """Not so SIN or LOG, whose errors are absolute, nor an op that jumps or writes anything but floats."""
+    rule, floats = node.rule, all(node.values[index].dtype == "float32" for index in node.op.outputs)
+    if not floats or rule.jumps or rule.opaque or any(step_of(node.values[i]) for i in node.operands):
+        return False
+    return rule.error in (exact, rounded) or rule.sums is not None or node.op.name in ("SOFTMAX", "LOGISTIC")
 
 
 def _in_long_chains(nodes: Sequence[Traced]) -> set[Traced]:

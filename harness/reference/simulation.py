@@ -134,9 +134,11 @@ class _Simulation:
     def __init__(self, trace: Trace, precision: str, wanted: Sequence[int]) -> None:
         self.trace, self.precision, self.wanted = trace, precision, wanted
         self.nodes, self.values, self.form = trace.needed(wanted), trace.values, FORMATS[precision]
-        self.plan, self.noise = Needs(self.nodes, wanted), Noise(self.form)
+        narrowing = set() if self.form.in_floats else set(filter(is_dynamic_range, self.nodes))
+        is_plain = not (self.form.is_half or self.form.toward_zero)
+        self.plan, self.noise = Needs(self.nodes, wanted, narrowing if is_plain else ()), Noise(self.form)
         quantized = any(step_of(node.output) for node in self.nodes)
-        coarse = quantized or (not self.form.in_floats and any(map(is_dynamic_range, self.nodes)))
+        coarse = quantized or bool(narrowing)
         self.has_biased_run = self.form.is_half or self.form.toward_zero or quantized
         self.spreads = _QUANTIZED_SPREADS if coarse else _SPREADS[to_nearest(precision)]
         size = sum(node.output.size for node in self.nodes)
@@ -241,7 +243,10 @@ class _Simulation:
             for cell in cells:
                 cell.sure = True
             return cells
-        errors = [self._error(node, index, truths, part) for index, part in zip(outputs, raw, strict=True)]
+        is_drowned = node in self.plan.drowned and node not in self.plan.carriers
+        errors = [
+            None if is_drowned else self._error(node, i, truths, x) for i, x in zip(outputs, raw, strict=True)
+        ]
         bounds = self._carry(node, operands, errors) if node in self.plan.carriers else []
         if node in self.plan.noisy:
             swings = self._swings(node, operands, raw, bounds)
@@ -252,7 +257,7 @@ class _Simulation:
                 before = max((c.open_share for c in operands), default=0.0)
                 cell.open_share = before + _open_share(node, cell)
         for index, cell, part, error in zip(outputs, cells, raw, errors, strict=True):
-            if error is not None:
+            if error is not None or (is_drowned and node.rule.error is not exact):
                 self._spoil(cell, part, error, self._format(index), node)
         if (steps := int32_sum_steps(node)) is not None:
             _spoil_wrapped(node, cells[0], raw[0], steps)
@@ -388,7 +393,7 @@ class _Simulation:
         is_source, outputs = node in self.plan.sources, node.op.outputs
         # A jump without a known height is all in its swing.
         steady = node.rule.jumps and node.rule.stair is None
-        dtype = np.float32 if _is_coarse(node) else self.noise.dtype
+        dtype = np.float32 if node in self.plan.drowned or _is_coarse(node) else self.noise.dtype
         if steady or not any(cell.noisy for cell in operands):
             runs: list[_Runs] = [[part] for part in raw]
         else:

@@ -16,7 +16,7 @@ from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
 from ..oracle.oracle import Oracle
 from ..reference.numbers import to_real
-from .output import OutputResult
+from .output import OutputResult, finite_part
 
 _WORST_FILES = 5
 
@@ -33,15 +33,15 @@ class _Tally:
     high: float = -math.inf
 
     def add(self, sample: int, expected: Array, actual: Array) -> None:
-        known = np.isfinite(expected)
-        if not known.any():
+        known, got = finite_part(expected, actual)
+        if not known.size:
             return
         with np.errstate(all="ignore"):
-            square = float(np.mean(np.square(actual[known] - expected[known])))
+            error = got - known
+            square = float(error @ error) / error.size
         self.squares[sample] = math.inf if math.isnan(square) else square
-        self.low = min(self.low, float(expected[known].min()))
-        self.high = max(self.high, float(expected[known].max()))
-        if _holds_scores(expected.shape) and known.all():
+        self.low, self.high = min(self.low, float(known.min())), max(self.high, float(known.max()))
+        if _holds_scores(expected.shape) and known.size == expected.size:
             # Quantized scores often tie, and any of the best is then right.
             chosen = np.take_along_axis(expected, np.argmax(actual, -1)[..., None], -1)[..., 0]
             agrees = (chosen == expected.max(-1)) & ~np.isnan(actual).any(-1)

@@ -36,8 +36,9 @@ class Evidence:
             expected = band.expected[known]
             self._low = min(self._low, float(expected.min()))
             self._high = max(self._high, float(expected.max()))
-            judged = ~band.unjudged(self.value)
-            self.has_poles |= bool(np.any(finite & ~judged))
+            unjudged = band.unjudged(self.value)
+            judged = ~unjudged if unjudged.any() else True  # a mask makes a maximum ten times as slow
+            self.has_poles |= bool(np.any(finite & unjudged))
             sides = (float(side.max(initial=0, where=judged)) for side in (band.below, band.above))
             self._widest = max(self._widest, *sides)
         if not self.rejects_zeros:
@@ -90,7 +91,7 @@ class Evidence:
 
     def _zeros_fail(self, band: Band) -> bool:
         """Both the number zero and zero bytes, which differ where there is a zero point."""
-        if band.accepts(np.zeros_like(band.expected)):
+        if band.accepts(np.broadcast_to(np.zeros((), band.expected.dtype), band.expected.shape)):
             return False
         if not step_of(self.value):
             return True

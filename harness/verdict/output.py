@@ -64,18 +64,30 @@ class OutputResult:
 
 def errors(band: Band, actual: Array) -> tuple[Array, Array]:
     """The expected numbers and the absolute errors, where the reference is finite. NaN errs by infinity."""
-    known = np.isfinite(band.expected)
-    expected = band.expected[known]
-    error = np.abs(actual[known] - expected)
-    return expected, np.where(np.isnan(error), np.inf, error)
+    expected, got = finite_part(band.expected, actual)
+    error = np.abs(got - expected)
+    return expected, np.where(np.isnan(error), np.inf, error) if np.isnan(error).any() else error
+
+
+def finite_part(expected: Array, actual: Array) -> tuple[Array, Array]:
+    """Both along one axis, where the expected number is finite."""
+    known = np.isfinite(expected)
+    return (expected.reshape(-1), actual.reshape(-1)) if known.all() else (expected[known], actual[known])
+
+
+def _differing(expected: Array, error: Array) -> tuple[Array, Array]:
+    """Without the errors of zero, if those are many, as in a cache that is handed on."""
+    wrong = error != 0
+    return (expected[wrong], error[wrong]) if np.count_nonzero(wrong) < error.size / 8 else (expected, error)
 
 
 def passing_tolerances(band: Band, actual: Array) -> tuple[float, float]:
     """The least atol and the least rtol that accept `actual`, each given alone."""
-    expected, error = errors(band, actual)
+    everywhere, error = errors(band, actual)
+    expected, error = _differing(everywhere, error)
     with np.errstate(all="ignore"):
-        relative = np.where(error > 0, error / (np.abs(expected) + rms(expected)), 0)
-    return float(error.max(initial=0)), float(relative.max(initial=0))
+        relative = error / (np.abs(expected) + rms(everywhere))
+    return float(error.max(initial=0)), float(np.fmax.reduce(relative, initial=0))
 
 
 def round_up(number: float) -> float:
@@ -95,8 +107,9 @@ def measure(value: Value, band: Band, actual: Array, ratios: Array, severity: fl
     if step := step_of(value):
         result.max_step_error = round(result.max_abs_error / step, 2)
     with np.errstate(all="ignore"):
-        result.max_rel_error = float((error / np.abs(expected))[expected != 0].max(initial=0))
-        got = actual[np.isfinite(band.expected)]
+        sizes, misses = _differing(expected, error)
+        result.max_rel_error = float((misses / np.abs(sizes)).max(initial=0, where=sizes != 0))
+        got = finite_part(band.expected, actual)[1]
         size, distance = np.linalg.norm(expected), np.linalg.norm(error)
         result.relative_l2 = float(distance / size) if distance else 0.0
         result.cosine = float(np.clip(got @ expected / (size * np.linalg.norm(got)), -1, 1))
@@ -105,9 +118,9 @@ def measure(value: Value, band: Band, actual: Array, ratios: Array, severity: fl
     miss = float(actual[at]) - float(band.expected[at])
     result.worst_error = abs(miss)
     result.worst_allowance = float((band.below if miss < 0 else band.above)[at])
-    bins = np.searchsorted(HISTOGRAM_EDGES[1:], ratios.reshape(-1))
-    counts = np.bincount(bins, minlength=len(HISTOGRAM_EDGES))
-    result.histogram = {"edges": list(HISTOGRAM_EDGES), "counts": counts.tolist()}
+    off = ratios[ratios > HISTOGRAM_EDGES[1]]
+    beyond = [ratios.size, *(int(np.count_nonzero(off > edge)) for edge in HISTOGRAM_EDGES[1:]), 0]
+    result.histogram = {"edges": list(HISTOGRAM_EDGES), "counts": (-np.diff(beyond)).tolist()}
     if severity > 1:
         result.heatmap = _heatmap(ratios)
     return result

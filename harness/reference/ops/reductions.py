@@ -18,6 +18,7 @@ from ..rule import ErrorRule, Interval, ResultRule, Rule, Sums, Traced
 from ..totals import accumulator_type, running_error, total_error
 
 _INT16_EXP_RANGE = 10
+_NARROW_LOGITS = 2.0  # between the ends of their bounds
 _PLACES_AT_ONCE = 256  # of a top k, each compared with every score that comes near
 
 
@@ -103,9 +104,11 @@ def mean_variance(node: Traced, operands: Sequence[Array], variances: Sequence[A
 
 
 def _softmax(node: Traced, x: Array) -> Array:
-    x = x * node.option("beta")
-    powers = np.exp(x - x.max(axis=-1, keepdims=True, initial=-np.inf))
-    return np.asarray(powers / powers.sum(axis=-1, keepdims=True))
+    powers = np.asarray(x * node.option("beta"))
+    powers -= powers.max(axis=-1, keepdims=True, initial=-np.inf)
+    np.exp(powers, out=powers)
+    powers /= powers.sum(axis=-1, keepdims=True)
+    return powers
 
 
 def _share_ulps(logits: Array, shares: Array, form: FloatFormat) -> Array:
@@ -139,7 +142,15 @@ def _log_share(own: Array, others: Array) -> Array:
 def _softmax_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     beta = node.option("beta")
     low, high = (end * beta for end in (operands[0] if beta >= 0 else operands[0][::-1]))
-    return [(np.exp(_log_share(low, high)), np.exp(_log_share(high, low)))]
+    if not (high - low).max(initial=0) < _NARROW_LOGITS:
+        return [(np.exp(_log_share(low, high)), np.exp(_log_share(high, low)))]
+    # What cancels in taking an element out of the total is nothing beside the other end that is put in.
+    top = high.max(axis=-1, keepdims=True, initial=-np.inf)
+    least, most = np.exp(low - top), np.exp(high - top)
+    gap = most - least
+    least /= most.sum(axis=-1, keepdims=True) - gap
+    gap += (most - gap).sum(axis=-1, keepdims=True)
+    return [(least, np.asarray(most / gap))]
 
 
 def _log_softmax(node: Traced, x: Array) -> Array:
