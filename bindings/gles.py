@@ -95,6 +95,29 @@ GL_BUFFER_UPDATE_BARRIER_BIT = 0x00000200
 GL_TEXTURE_FETCH_BARRIER_BIT = 0x00000008
 GL_ALL_BARRIER_BITS = 0xFFFFFFFF
 
+GL_ACTIVE_UNIFORMS = 0x8B86
+GL_SHADER_SOURCE_LENGTH = 0x8B88
+GL_SHADER_STORAGE_BLOCK = 0x92E6
+GL_ACTIVE_RESOURCES = 0x92F5
+GL_BUFFER_BINDING = 0x9302
+GL_TEXTURE_2D_ARRAY = 0x8C1A
+GL_TEXTURE_WIDTH = 0x1000
+GL_TEXTURE_HEIGHT = 0x1001
+GL_TEXTURE_DEPTH = 0x8071
+GL_INT = 0x1404
+GL_UNSIGNED_INT = 0x1405
+GL_FLOAT_VEC2 = 0x8B50
+GL_FLOAT_VEC3 = 0x8B51
+GL_FLOAT_VEC4 = 0x8B52
+GL_INT_VEC2 = 0x8B53
+GL_INT_VEC3 = 0x8B54
+GL_INT_VEC4 = 0x8B55
+GL_UNSIGNED_INT_VEC2 = 0x8DC6
+GL_UNSIGNED_INT_VEC3 = 0x8DC7
+GL_UNSIGNED_INT_VEC4 = 0x8DC8
+GL_IMAGE_2D = 0x904D
+GL_IMAGE_2D_ARRAY = 0x9053
+
 GL_SYNC_GPU_COMMANDS_COMPLETE = 0x9117
 GL_ALREADY_SIGNALED = 0x911A
 GL_TIMEOUT_EXPIRED = 0x911B
@@ -179,6 +202,23 @@ class Gles(Library):
     glUniform1f = Function(None, GLint, c_float)
     glDispatchCompute = Function(None, GLuint, GLuint, GLuint)
     glMemoryBarrier = Function(None, GLbitfield)
+
+    glGetAttachedShaders = Function(None, GLuint, GLsizei, POINTER(GLsizei), POINTER(GLuint))
+    glGetShaderSource = Function(None, GLuint, GLsizei, POINTER(GLsizei), c_char_p)
+    glGetActiveUniform = Function(
+        None, GLuint, GLuint, GLsizei, POINTER(GLsizei), POINTER(GLint), POINTER(GLenum), c_char_p
+    )
+    glGetUniformLocation = Function(GLint, GLuint, c_char_p)
+    glGetUniformfv = Function(None, GLuint, GLint, c_void_p)
+    glGetUniformiv = Function(None, GLuint, GLint, c_void_p)
+    glGetUniformuiv = Function(None, GLuint, GLint, c_void_p)
+    glGetProgramInterfaceiv = Function(None, GLuint, GLenum, GLenum, POINTER(GLint))
+    glGetProgramResourceiv = Function(
+        None, GLuint, GLenum, GLuint, GLsizei, POINTER(GLenum), GLsizei, POINTER(GLsizei), POINTER(GLint)
+    )
+    glGetTexLevelParameteriv = Function(None, GLenum, GLint, GLenum, POINTER(GLint))
+    glFramebufferTextureLayer = Function(None, GLenum, GLenum, GLuint, GLint, GLint)
+    glReadPixels = Function(None, GLint, GLint, GLsizei, GLsizei, GLenum, GLenum, c_void_p)
 
     glFenceSync = Function(GLsync, GLenum, GLbitfield)
     glDeleteSync = Function(None, GLsync)

@@ -6,7 +6,7 @@ import hashlib
 import importlib.util
 import os
 import tempfile
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from .errors import UnavailableError
@@ -28,10 +28,9 @@ _ANDROID_TARGETS = {
 }
 
 
-def build_program(name: str, folder: Path, platform: Platform, also: Sequence[Path] = ()) -> Path:
-    """A program from the C files in `folder`, and `also` these. It is built once for each state of them."""
-    link = _link_for_android if platform.android else _link_with_glibc
-    return _built(name, [*folder.iterdir(), *also], platform, link)
+def build_program(name: str, files: Iterable[Path], platform: Platform) -> Path:
+    """A program from the C files among these. It is built once for each state of them and the headers."""
+    return _built(name, [*files], platform, _link_for_android if platform.android else _link_with_glibc)
 
 
 def build_library(name: str, folder: Path, platform: Platform, also: Sequence[Path] = ()) -> Path:

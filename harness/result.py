@@ -16,7 +16,7 @@ from ..lowlevel.model import Graph
 from .agent.machine import environment
 from .backends import Backend
 from .hazards import SanitizerFinding
-from .status import FAILURES, Blame, Method, Problem, Status, Unproved
+from .status import FAILURES, Blame, Indication, Method, Problem, Status, Unproved
 from .verdict.output import OutputResult
 
 REPORT_FORMAT = 1
@@ -87,6 +87,13 @@ class UnprovedOp(Struct, frozen=True):
     index: int
     op: str
     cause: Unproved
+
+
+class SecondOpinion(Struct, frozen=True):
+    """The culprit's kernels on another driver, or with the optimizer off."""
+
+    driver: str
+    status: Status
 
 
 class Layer(Struct, frozen=True):
@@ -211,6 +218,8 @@ class Result:
     culprit: Culprit | None = None
     known_fault: str | None = None
     cause: str | None = None  # that it likely shares with other cases
+    evidence: Indication | None = None
+    second_opinions: list[SecondOpinion] | None = None  # empty where none could be had
     sanitizer: list[SanitizerFinding] | None = None  # empty where it ran and found nothing
     # What was refused
     fallback: Fallback = field(default_factory=Fallback)
@@ -246,7 +255,7 @@ class Result:
             if key in ("fallback", "timing", "fuzz"):  # their keys stand beside the others
                 document |= value or {}
             elif (
-                (key in ("unproved_ops", "sanitizer") and value == [])
+                (key in ("unproved_ops", "sanitizer", "second_opinions") and value == [])
                 or key in _ALWAYS
                 or (getattr(self, key) not in (None, [], "") and value is not False)
             ):  # here that is news

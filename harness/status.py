@@ -88,8 +88,17 @@ class Blame(Word):
     """Whose fault a failure is."""
 
     BACKEND = "backend"
+    DRIVER = "driver"  # the backend's kernels are right on another one
     RUNTIME = "runtime"  # TFLite's own kernels
     MODEL = "model"  # its numbers leave the precision's range, or a composite's decomposition is a stub
+
+
+class Indication(Word):
+    """Where the second opinions on a backend's failure point."""
+
+    DRIVER = "driver"
+    DELEGATE = "delegate"  # or whatever else makes the kernels
+    UNDECIDED = "undecided"
 
 
 class Pieces(Word):

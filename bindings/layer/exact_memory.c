@@ -2,8 +2,6 @@
  * each gets a buffer of its own size. */
 #include "layer.h"
 
-enum { ACCESS_FLAGS = 7 };
-
 static void check(int status) {
   if (!status) return;
   fprintf(stderr, "the layer can't give a tensor a buffer of its own: OpenCL status %d\n", status);
@@ -31,7 +29,7 @@ void **lend_exact_memory(const Launch *launch) {
   for (unsigned i = 0; i < launch->argument_count; i++) {
     void *memory = launch->arguments[i].memory;
 #define ASK(query) ask("clGetMemObjectInfo", memory, query)
-    if (!memory || ASK(CL_MEM_TYPE) != CL_MEM_OBJECT_BUFFER || !ASK(CL_MEM_ASSOCIATED_MEMOBJECT)) continue;
+    if (!memory || image_of(memory) || !ASK(CL_MEM_ASSOCIATED_MEMOBJECT)) continue;
     if (!(lent[i] = lent[first_with(launch, memory)])) {
       int status = 0;
       lent[i] = DRIVER(void *, clCreateBuffer, void *, uint64_t, size_t, void *, int *)(

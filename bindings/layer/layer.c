@@ -2,7 +2,7 @@
  * An agent calls OpenCL from one thread at a time, so there is no lock. */
 #include "layer.h"
 
-typedef struct Known { struct Known *next; void *object; unsigned room; Argument *arguments; } Known;
+typedef struct Known { struct Known *next; void *object; unsigned room; Argument *arguments; Image image; } Known;
 static Known *memories, *kernels;
 
 void *opencl_function(void *library, const char *name) {
@@ -40,7 +40,15 @@ static Known *entry(Known **list, void *object) {
   return *list = known;
 }
 
-static void *made(void *memory) { return memory ? entry(&memories, memory)->object : NULL; }
+static void *made(void *memory) {
+  if (memory) entry(&memories, memory)->image = (Image){0};
+  return memory;
+}
+
+const Image *image_of(void *memory) {
+  const Known *known = find(memories, memory);
+  return known && known->image.shape.type ? &known->image : NULL;
+}
 
 static void *create_buffer(void *context, uint64_t flags, size_t size, void *data, int *status) {
   return made(DRIVER(void *, clCreateBuffer, void *, uint64_t, size_t, void *, int *)(context, flags, size, data, status));
@@ -50,9 +58,19 @@ static void *create_sub_buffer(void *whole, uint64_t flags, unsigned type, void 
   return made(DRIVER(void *, clCreateSubBuffer, void *, uint64_t, unsigned, void *, int *)(whole, flags, type, region, status));
 }
 
-static void *create_image(void *context, uint64_t flags, void *format, void *shape, void *data, int *status) {
-  return made(DRIVER(void *, clCreateImage, void *, uint64_t, void *, void *, void *, int *)(
-      context, flags, format, shape, data, status));
+static void *create_image(void *context, uint64_t flags, uint32_t *format, ImageShape *shape, void *data, int *status) {
+  void *image = DRIVER(void *, clCreateImage, void *, uint64_t, void *, void *, void *, int *)(
+      context, flags, format, shape, data, status);
+  if (image) entry(&memories, image)->image = (Image){format[0], format[1], *shape};
+  return image;
+}
+
+static int build_program(void *program, unsigned count, void *devices, const char *options, void *notify, void *data) {
+  if (is_tracing()) trace_program(program, options);
+  int status = DRIVER(int, clBuildProgram, void *, unsigned, void *, const char *, void *, void *)(
+      program, count, devices, options, notify, data);
+  if (is_tracing() && !status) record(NULL, 0, "done");
+  return status;
 }
 
 static Argument *arguments_of(void *kernel, unsigned count) {
@@ -80,10 +98,12 @@ static int enqueue(void *queue, void *kernel, unsigned dimensions, const size_t 
                    const size_t *local, unsigned waits, void *events, void *event) {
   unsigned count = (unsigned)ask("clGetKernelInfo", kernel, CL_KERNEL_NUM_ARGS);
   Launch launch = {queue, kernel, dimensions, count, offset, global, local, arguments_of(kernel, count)};
+  long start = is_tracing() ? trace_launch(&launch) : 0;
   void **lent = getenv("LITEPROBE_LAYER_EXACT_MEMORY") ? lend_exact_memory(&launch) : NULL;
   int status = DRIVER(int, clEnqueueNDRangeKernel, void *, void *, unsigned, const size_t *, const size_t *, const size_t *,
                       unsigned, void *, void *)(queue, kernel, dimensions, offset, global, local, waits, events, event);
   if (lent) take_back_memory(&launch, lent);
+  if (is_tracing() && !status) trace_results(&launch, start, event != NULL);
   return status;
 }
 
@@ -93,7 +113,7 @@ void enableOpenCL(void) {}
 void *loadOpenCLPointer(const char *name) {
   static const struct { const char *name; void *function; } OWN[] = {
       {"clCreateBuffer", create_buffer}, {"clCreateSubBuffer", create_sub_buffer}, {"clCreateImage", create_image},
-      {"clSetKernelArg", set_argument},  {"clEnqueueNDRangeKernel", enqueue},
+      {"clSetKernelArg", set_argument},  {"clEnqueueNDRangeKernel", enqueue},       {"clBuildProgram", build_program},
   };
   void *found = driver_function(name);
   for (size_t i = 0; found && i < sizeof OWN / sizeof *OWN; i++)

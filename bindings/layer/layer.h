@@ -2,6 +2,7 @@
 #pragma once
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,8 +10,8 @@
 
 #pragma GCC visibility push(hidden)
 
-enum { CL_MEM_OBJECT_BUFFER = 0x10F0, CL_MEM_TYPE = 0x1100, CL_MEM_FLAGS, CL_MEM_SIZE };
-enum { CL_MEM_CONTEXT = 0x1106, CL_MEM_ASSOCIATED_MEMOBJECT, CL_KERNEL_NUM_ARGS = 0x1191 };
+enum { CL_MEM_FLAGS = 0x1101, CL_MEM_SIZE };
+enum { CL_MEM_CONTEXT = 0x1106, CL_MEM_ASSOCIATED_MEMOBJECT, CL_KERNEL_NUM_ARGS = 0x1191, ACCESS_FLAGS = 7 };
 
 /* The driver's own function. */
 void *driver_function(const char *name);
@@ -26,6 +27,17 @@ void *opencl_function(void *library, const char *name);
 const char *presented_library(void);
 void *presented(const char *name, void *found);
 
+typedef struct {
+  uint32_t type;
+  size_t width, height, depth, array_size, row_pitch, slice_pitch;
+  uint32_t mip_levels, samples;
+  void *buffer;
+} ImageShape;
+typedef struct { uint32_t order, type; ImageShape shape; } Image;
+
+/* As it was created, or NULL for a buffer. */
+const Image *image_of(void *memory);
+
 /* `value` is NULL for local memory. `memory` is the buffer or image that it names, if any. */
 typedef struct { size_t size; void *value, *memory; } Argument;
 typedef struct {
@@ -38,5 +50,12 @@ typedef struct {
 /* exact_memory.c. The second takes what the first gave, after the launch. */
 void **lend_exact_memory(const Launch *launch);
 void take_back_memory(const Launch *launch, void **lent);
+
+/* trace.c. `trace_results` takes the place in the file that `trace_launch` gave. */
+bool is_tracing(void);
+__attribute__((format(printf, 3, 4))) void record(const void *data, size_t size, const char *format, ...);
+void trace_program(void *program, const char *options);
+long trace_launch(const Launch *launch);
+void trace_results(const Launch *launch, long start, bool has_event);
 
 #pragma GCC visibility pop

@@ -6,6 +6,7 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 
+from ...bindings import layer
 from ...lowlevel.errors import MisuseError
 from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
@@ -64,6 +65,10 @@ class Requests:
     def _open(self, model: Array, name: str, backend: str, time_on: list[Array] | None) -> Message:
         self._close()
         options = caches.options_for(backend, self._cache_folder)
+        if (trace := os.environ.get(layer.TRACE)) and parse_spec(backend).name == "gl":
+            from ...lowlevel.tflite.gl_trace import trace_to
+
+            trace_to(trace)
         in_place = Model(model.data.toreadonly().cast("B"), name)
         self._session = Session(in_place, backend, options, time_on)
         return {"info": asdict(self._session.info), "seconds": self._session.start_seconds}

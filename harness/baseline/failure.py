@@ -89,7 +89,8 @@ class Failure:
         return cls(
             {f"out{position}": Damage.of(output) for position, output in wrong},
             frozenset(result.culprit.ops if result.culprit and not result.culprit.by_search else ()),
-            result.blame or Blame.BACKEND,
+            # Whether it can be traced to the driver depends on which others are installed.
+            Blame.BACKEND if result.blame in (None, Blame.DRIVER) else result.blame,
         )
 
     @classmethod

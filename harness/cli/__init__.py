@@ -23,6 +23,7 @@ _COMMANDS = {
     "check": "Check that backends compute what a model should.",
     "fix": "Rewrite a model so that backends run it whole and right.",
     "bisect": "Name the op at fault and write a small reproducer.",
+    "replay": "Run a reproducer's kernel on a driver, and judge it.",
     "record": "Save inputs and expected outputs, for `check --golden` elsewhere.",
     "conform": "Test a device without a model: an op sweep and driver checks.",
     "fuzz": "Look for faults with random graphs.",

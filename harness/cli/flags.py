@@ -53,7 +53,11 @@ def _folded(name: str, build: Callback, groups: Sequence[Flags]) -> Decorator:
 
 
 def _options(
-    on: Sequence[str], agent: str, tflite_lib: str | None, gl_delegate_lib: str | None, **rest: Any
+    on: Sequence[str],
+    agent: str = "auto",
+    tflite_lib: str | None = None,
+    gl_delegate_lib: str | None = None,
+    **rest: Any,
 ) -> Options:
     given = {name: path for name, path in (("tflite", tflite_lib), ("gl_delegate", gl_delegate_lib)) if path}
     if devices := remotes(on, agent, given):
@@ -217,6 +221,7 @@ DEVICE = {
     **_library("--tflite-lib", "tflite", "TFLite C library"),
     **_library("--gl-delegate-lib", "gl_delegate", "GL delegate"),
 }
+TARGETS = {key: DEVICE[key] for key in ("on", "timeout")}
 BASELINE = {
     **_flag("--baseline", "Known results: only changes fail.", metavar="FILE"),
     **_flag("--update-baseline", "Write this run's results into the baseline.", is_flag=True),

@@ -14,6 +14,7 @@ from ..jobs.runner import JobRunner
 from ..oracle.expectations import Expectations
 from ..oracle.oracle import NoReference
 from ..parity.check import check_subject
+from ..reduce.blame import with_second_opinions
 from ..reduce.culprits import each_layer, find_culprits
 from ..reduce.parts import Trials
 from ..result import Report, Result
@@ -44,6 +45,7 @@ def stages(
     try:
         if out is not None and culprits.reproduce is not None:
             yield (result := culprits.reproduce(out))
+        yield (result := with_second_opinions(result, trials))
         if layers:
             result = replace(result, layers=each_layer(trials))
     except NoReference as error:

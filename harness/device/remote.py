@@ -54,7 +54,7 @@ SOURCES = Path(caches.__file__).parent / "native"
 
 
 def build_agent(platform: Platform) -> Path:
-    return build_program("liteprobe-agent", SOURCES, platform)
+    return build_program("liteprobe-agent", SOURCES.iterdir(), platform)
 
 
 class Remote(Device):

@@ -22,6 +22,9 @@ VARIABLES = {
     "OCLGRIND_UNINITIALIZED": "0",
     "OCLGRIND_INTERACTIVE": "0",
 }
+# For kernels that were made for another driver's limits.
+AS_LARGE_AS_ANY = {"OCLGRIND_MAX_WGSIZE": "4096", "OCLGRIND_LOCAL_MEM_SIZE": str(1 << 22)}
+FAILED, TOO_LARGE = "Oclgrind failed, which says nothing of the backend", "too large for the sanitizer"
 _RUNTIMES = ("lib/oclgrind/liboclgrind-rt.so", "lib/liboclgrind-rt.so", "lib64/liboclgrind-rt.so")
 _FATAL = re.compile(r"^OCLGRIND FATAL ERROR.*\n(.*)", re.MULTILINE)
 _REPORT = re.compile(r"^(\S.*)\n\tKernel: .*\n((?:\t.*\n)*)", re.MULTILINE)
@@ -69,4 +72,4 @@ def in_words(findings: list[SanitizerFinding]) -> str:
         is_telling = finding.source and finding.kind != Hazard.MISSING_WAIT  # which shows at the kernel's end
         return f"“{finding.message}”" + (f" in `{finding.source}`" if is_telling else "")
 
-    return " and ".join(map(one, findings))
+    return f"the sanitizer found {' and '.join(map(one, findings))}"

@@ -69,8 +69,7 @@ class SanitizedAgent(Agent):
                 results += super().run_batch([run], route)
             self.findings = oclgrind.findings_in(self._log)  # also of the kernels that ran in the build
             if self.findings:
-                reason = f"the sanitizer found {oclgrind.in_words(self.findings)}"
-                raise Stopped(Status.FAIL, reason, self.stderr)
+                raise Stopped(Status.FAIL, oclgrind.in_words(self.findings), self.stderr)
         return results
 
     @property
@@ -106,12 +105,11 @@ class SanitizedAgent(Agent):
         return False
 
     def _too_slow(self, why: str) -> Stopped:
-        return Stopped(Status.INCONCLUSIVE, f"too large for the sanitizer: {why}; --timeout sets the limit")
+        return Stopped(Status.INCONCLUSIVE, f"{oclgrind.TOO_LARGE}: {why}; --timeout sets the limit")
 
 
 def _own_failure(what: str, stderr: str) -> Stopped:
-    reason = f"Oclgrind failed, which says nothing of the backend: {what}"
-    return EmulationFailed(Status.ERROR, reason, stderr)
+    return EmulationFailed(Status.ERROR, f"{oclgrind.FAILED}: {what}", stderr)
 
 
 def _work(model: Model) -> float:

@@ -12,6 +12,7 @@ from ..device.agent import Agent
 from ..parity.check import CheckedSubject
 from ..result import Result
 from ..status import FAILURES, WRONG_NUMBERS, Blame, Status
+from .blame import with_second_opinions
 from .culprits import find_culprits
 from .naming import with_names
 from .parts import OutOfTime, Part, Trials
@@ -30,17 +31,23 @@ def with_culprit(agent: Agent, checked: CheckedSubject, result: Result, may_cut:
     trials.aim()
     agent.timeout = min(timeout, seconds)  # a part can hang where the whole didn't
     try:
-        if result.culprit is not None and not trials.border_ops:
-            return with_names(result, _failing_pieces(checked, result.culprit.ops, trials), trials)
-        if not may_cut:
-            return result
-        if len(trials.cutter.ops) == 1 and not trials.border_ops:
-            return with_names(result, [(trials.cutter.part(trials.cutter.ops), result)], trials)
-        found = find_culprits(trials)
+        result = _searched(checked, result, trials, may_cut)
+        is_settled = result.known_fault or result.status == Status.ERROR  # no opinion would change the blame
+        return result if is_settled else with_second_opinions(result, trials)
     except (UnsupportedError, OutOfTime) as error:
         return result.noting(f"the search ended early: {error}")
     finally:
         agent.timeout = timeout
+
+
+def _searched(checked: CheckedSubject, result: Result, trials: Trials, may_cut: bool) -> Result:
+    if result.culprit is not None and not trials.border_ops:
+        return with_names(result, _failing_pieces(checked, result.culprit.ops, trials), trials)
+    if not may_cut:
+        return result
+    if len(trials.cutter.ops) == 1 and not trials.border_ops:
+        return with_names(result, [(trials.cutter.part(trials.cutter.ops), result)], trials)
+    found = find_culprits(trials)
     lead = f"{found.words}. In the whole model, " if found.words else ""
     return replace(found.result, reason=lead + result.reason)
 

@@ -34,6 +34,7 @@ def with_names(whole: Result, failures: Sequence[tuple[Part, Result]], trials: T
     """Each part is the fewest ops that fail together, and comes with its own result."""
     model = trials.expectations.subject.model
     for part, result in failures:
+        trials.failure = trials.failure or (part, result)
         with contextlib.suppress(NoReference, OutOfTime):  # in a subgraph; the caller stays the culprit
             if named := _named(model, 0, part, result, trials):
                 fault = whole.known_fault or (named.fault.id if named.fault else None)

@@ -117,6 +117,7 @@ class Trials:
         self.spec, self.stage, self.builds = Backend(whole.backend), "search", Counter[str]()
         self._between_floats = False  # whether 8-bit parts get float borders
         self._seen: dict[tuple[int, ...], Result | None] = {(): None}
+        self.failure: tuple[Part, Result] | None = None  # the first culprit's part, and its own result
 
     @cached_property
     def cutter(self) -> Cutter:

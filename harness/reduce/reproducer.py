@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import json
+import logging
 import os
 import re
 from collections.abc import Sequence
@@ -23,6 +24,7 @@ from ...lowlevel.model.constants import is_constant
 from ...lowlevel.model.graph import Array
 from ..backends import Backend
 from ..device.agent import DEFAULT_TIMEOUT, Stopped
+from ..kernels import reproducer as kernels
 from ..oracle.band import Band
 from ..oracle.golden import save_golden
 from ..parity.trial import runs
@@ -58,7 +60,8 @@ def check_folder(out: str | os.PathLike[str], model: Model | None = None) -> Non
 
 
 def our_files(folder: Path) -> list[Path]:
-    return sorted(path for path in folder.glob("*") if _OURS.fullmatch(path.name))
+    of_kernel = [path for path in folder.glob(f"{kernels.FOLDER}/*") if kernels.OURS.fullmatch(path.name)]
+    return sorted(path for path in folder.glob("*") if _OURS.fullmatch(path.name)) + of_kernel
 
 
 def write(out: str | os.PathLike[str], part: Part, result: Result, trials: Trials, finding: str) -> str:
@@ -87,6 +90,8 @@ def write(out: str | os.PathLike[str], part: Part, result: Result, trials: Trial
         # First, so that an interrupted folder is known as ours.
         write_atomically(folder / "README.md", _readme(part, result, trials, finding, bool(before)).encode())
         save_golden(oracle, model, folder / "golden.npz")
+        if why_not := kernels.write_kernel(folder, trials.agent, trials.spec, oracle, result):
+            logging.getLogger(__name__).warning("%s", why_not)
     write_atomically(folder / "model.tflite", bytes(model.data))
     for kind, group in arrays.items():
         for position, array in enumerate(group):
@@ -150,6 +155,7 @@ def _readme(part: Part, result: Result, trials: Trials, finding: str, has_steps:
         f"{_BEFORE if has_steps else ''}"
         "| tolerance_N | how far each element of output N may be from the expected one |\n"
         "| golden.npz | inputs, expected outputs and tolerances, for `liteprobe check --golden` |\n"
+        "| kernel/ | for a GPU's vendor, if it could be captured: the kernel alone, without TFLite |\n"
         "| report.json | the environment, the errors and what the driver printed |",
     ]
     return "\n\n".join("\n".join(map(printable, section.splitlines())) for section in lines) + "\n"

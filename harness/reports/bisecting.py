@@ -8,6 +8,9 @@ from collections.abc import Sequence
 from rich.console import Console
 from rich.table import Table
 
+from ...bindings.system import join_command
+from ..kernels.recording import SCRIPT
+from ..kernels.reproducer import FOLDER
 from ..reduce.reproducer import repeat_command
 from ..result import Layer, Report
 from ..status import FAILURES, Status
@@ -28,8 +31,22 @@ def show_bisection(console: Console, report: Report, timeout: float) -> None:
         show_fallback(console, result)
         show_refused_ops(console, result)
         if result.reproducer:
-            again = repeat_command(result.backend, timeout, os.path.dirname(result.reproducer), result.on)
+            folder = os.path.dirname(result.reproducer)
+            again = repeat_command(result.backend, timeout, folder, result.on)
             console.print(plain(f"Wrote a reproducer. To repeat it: {again}"), soft_wrap=True)
+            if os.path.exists(os.path.join(kernel := os.path.join(folder, FOLDER), SCRIPT)):
+                again = join_command(
+                    ["liteprobe", "replay", kernel, *(["--on", result.on] if result.on else [])]
+                )
+                console.print(plain(f"To repeat its kernel alone: {again}"), soft_wrap=True)
+
+
+def show_replay(console: Console, report: Report) -> None:
+    for result in report.findings:
+        where = " @ ".join(filter(None, (result.device or result.backend, result.on)))
+        title = plain(f"{result.label} on {where}: ", "bold")
+        console.print(title + status_text(result.status), soft_wrap=True)
+        indented(console, plain(result.reason))
 
 
 def _layers_table(layers: Sequence[Layer]) -> Table:

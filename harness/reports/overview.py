@@ -14,6 +14,8 @@ _GARBAGE = 0.5  # as a relative error
 _SMALL_EXCESS = 10  # times the tolerance
 _MOST_MODELS_NAMED = 2
 
+_FAULTS = {Blame.MODEL: "the model's fault", Blame.DRIVER: "the driver's fault", None: ""}
+
 
 def cell(result: Result) -> str:
     """The status, and whatever the status alone would hide."""
@@ -25,7 +27,7 @@ def qualifiers(result: Result) -> list[str]:
         count = len(result.unproved_ops or ())
         words = [_on_cpu(result), f"{count} op{'s' * (count > 1)} unproved" if count else ""]
     elif result.status in WRONG_NUMBERS:
-        words = [_how_wrong(result) or _on_cpu(result), "the model's fault" * (result.blame == Blame.MODEL)]
+        words = [_how_wrong(result) or _on_cpu(result), _FAULTS.get(result.blame, "")]
     else:
         words = ["advisory" * result.advisory]
     return list(filter(None, words))

@@ -50,11 +50,14 @@ ADRENO_PRELUDE = """
 /*__asm__*/ #define __volatile__(addresses_the_cache)
 """
 
+# A kernel that was captured with the emulation may be replayed on a driver that has half.
+HALF_END = "#endif /* LP_HAS_HALF */\n"
+
 
 @cache
 def half_prelude() -> str:
     lines = (f"/*{word}*/ {line}\n" for word, line in _half_functions())
-    return Path(__file__).with_name("half.cl").read_text() + "".join(lines)
+    return f"#ifndef LP_HAS_HALF\n{Path(__file__).with_name('half.cl').read_text()}{''.join(lines)}{HALF_END}"
 
 
 def _half_functions() -> Iterator[tuple[str, str]]:

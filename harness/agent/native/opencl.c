@@ -51,7 +51,7 @@ static void *open_driver(const char *path) {
 /* Takes the first library that has a device: a board often has a loader that knows no driver. */
 static bool find_devices(const Json *request) {
   EACH(candidate, list_at(request, "opencl")) {
-    const char *path = as_string(candidate);
+    const char *chosen = getenv("LITEPROBE_OPENCL_LIB"), *path = chosen && *chosen ? chosen : as_string(candidate);
     void *library = device_count || failure.stop ? NULL : open_driver(path);
     if (!library || !import_opencl(library)) continue;
     snprintf(library_path, sizeof library_path, "%s", path);

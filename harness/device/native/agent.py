@@ -102,7 +102,7 @@ class NativeAgent(Agent):
         return {
             "prefixes": machine.DRIVER_VARIABLES,
             "defaults": {pocl.SPECIALIZATION: "0"} if self._machine.tries_many_groups else {},
-            "overrides": {} if folder is None else dict.fromkeys(caches.VARIABLES, folder),
+            "overrides": {**(dict.fromkeys(caches.VARIABLES, folder) if folder else {}), **self.variables},
         }
 
     @contextlib.contextmanager

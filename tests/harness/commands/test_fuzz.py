@@ -32,6 +32,7 @@ def test_faults_are_found_shrunk_and_repeated_by_a_seed(cli, tmp_path):
     readme = (tmp_path / faults[0]["reproducer"]).with_name("README.md")
     [again] = [line for line in readme.read_text().splitlines() if line.startswith("    liteprobe check")]
     cli(*shlex.split(again)[1:], cwd=readme.parent, expect=1)
+    assert list(tmp_path.rglob("kernel/kernel_0.glsl"))
 
     repeated, *same = fuzzed(cli, *run, "--jobs", 1, "--baseline", known, expect=0)
     assert repeated == summary

@@ -44,6 +44,11 @@ def test_the_buried_nan_lane(cli, case, tmp_path):
     assert json.loads((out / "report.json").read_text())["environment"]["devices"]["gl"]
     [command] = [line for line in (out / "README.md").read_text().splitlines() if "liteprobe check m" in line]
     cli(*shlex.split(command)[1:], cwd=out, expect=1)
+    assert (result["blame"], result["second_opinions"][-1]) == (
+        "backend",
+        {"driver": "softpipe", "status": "fail"},
+    )
+    assert "nan for" in cli("replay", out / "kernel", expect=1).stdout
 
 
 def test_a_fault_from_exposing_a_tensor_is_found_where_the_model_has_it(case):
