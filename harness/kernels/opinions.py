@@ -14,12 +14,13 @@ from ..device.agent import Agent
 from ..device.device import Device
 from ..oracle.oracle import Oracle
 from ..result import Result, SecondOpinion
-from ..status import FAILURES, WRONG_NUMBERS, Blame, Indication, Status
+from ..status import FAILURES, WRONG_NUMBERS, Blame, Diagnosis, Indication, Status
 from .capture import APIS, NOT_OPTIMIZED, capture
 from .recording import OPENCL, Recording
 from .replay import Player, ReplayDriver, Replayed, player_on
 
 _SANITIZER_SECONDS, _OTHER_SECONDS = 20, 60
+_RELAXED = "-cl-fast-relaxed-math"
 
 
 @dataclass(frozen=True)
@@ -99,37 +100,45 @@ def with_opinions(result: Result, agent: Agent, oracle: Oracle, seen: Result) ->
         evidence = Indication.DELEGATE if result.known_fault else Indication.UNDECIDED
         unheard = replace(result, second_opinions=[], evidence=evidence)
         return unheard.noting(f"there is no second opinion on its kernels: {error}")
-    return _decided(result, home, opinions, sanitized)
+    return _decided(result, home, opinions, sanitized, _doubt(seen, home, recording))
 
 
 def worst_sample(result: Result) -> int:
     return next((output.sample or 0 for output in result.outputs if output.status in WRONG_NUMBERS), 0)
 
 
-def _decided(result: Result, home: Replayed, opinions: list[Opinion], sanitized: Replayed | None) -> Result:
+def _doubt(seen: Result, home: Replayed, recording: Recording) -> str:
+    """Why a driver may be within its rights to differ from the others."""
+    if home.status == Status.ERROR:
+        return "one driver may take a kernel that another is right to refuse"
+    is_relaxed = any(_RELAXED in launch.source.options for launch in recording.launches)
+    if is_relaxed and any(output.diagnosis == Diagnosis.NOT_FINITE for output in seen.outputs):
+        return f"{_RELAXED} lets a driver do anything with an infinity"
+    return ""
+
+
+def _decided(
+    result: Result, home: Replayed, opinions: list[Opinion], sanitized: Replayed | None, doubt: str
+) -> Result:
     heard = [(x.name, x.replayed.status, x.is_other_driver) for x in opinions]
     heard += [(sanitized.device or "Oclgrind", sanitized.status, True)] if sanitized else []
-    right = [name for name, status, _ in heard if status == Status.PASS]
+    right = " and on ".join(name for name, status, _ in heard if status == Status.PASS)
     # Another driver's error says only that it can't take this kernel.
-    alike = [name for name, status, is_other in heard if is_other and status == home.status]
+    same = (name for name, status, is_other in heard if is_other and status == home.status != Status.ERROR)
+    alike, evidence = " and on ".join(same), Indication.UNDECIDED
     if sanitized and sanitized.findings:
         evidence, why = Indication.DELEGATE, sanitized.reason
     elif alike and not right:
-        evidence, why = Indication.DELEGATE, f"the same kernels fail on {' and on '.join(alike)} too"
+        evidence, why = Indication.DELEGATE, f"the same kernels fail on {alike} too"
     elif result.known_fault:
         evidence, why = Indication.DELEGATE, "a known fault fits"
-    elif not right:
-        evidence, why = Indication.UNDECIDED, "no other driver here can run the same kernels"
+    elif doubt or not right:
+        why = doubt or "no other driver here can run the same kernels"
     elif alike:
-        evidence, why = (
-            Indication.UNDECIDED,
-            f"the same kernels are right on {right[0]}, but not on {alike[0]}",
-        )
-    elif home.status == Status.ERROR:
-        evidence, why = Indication.UNDECIDED, f"{right[0]} takes the kernel, but may allow more than it must"
+        why = f"the same kernels are right on {right}, but not on {alike}"
     else:
         clean = "the sanitizer finds nothing in them" if sanitized else "no sanitizer could run them"
-        evidence, why = Indication.DRIVER, f"the same kernels are right on {' and on '.join(right)}; {clean}"
+        evidence, why = Indication.DRIVER, f"the same kernels are right on {right}; {clean}"
     lead = {
         Indication.DRIVER: "the driver is at fault",
         Indication.DELEGATE: "the evidence points at the delegate",

@@ -5,6 +5,7 @@ import os
 import subprocess
 
 import numpy as np
+import pytest
 
 from liteprobe.harness import check
 from liteprobe.harness.backends import Backend
@@ -13,7 +14,8 @@ from liteprobe.harness.device.agents import agent_on
 from liteprobe.harness.device.remote import Remote
 from liteprobe.harness.inputs.subjects import Subject
 from liteprobe.harness.kernels.capture import capture
-from liteprobe.harness.kernels.opinions import with_opinions
+from liteprobe.harness.kernels.opinions import Opinion, _decided, with_opinions
+from liteprobe.harness.kernels.replay import Replayed
 from liteprobe.harness.result import Result
 from liteprobe.lowlevel.model import GraphBuilder, Model
 from tests import models
@@ -73,3 +75,24 @@ def test_a_build_that_fails_is_captured(layer):
 def test_webgpu_saves_its_shaders(case, tmp_path):
     bisect(Subject(Model.load(case("pad_rank3"))), "webgpu", tmp_path)
     assert {path.read_bytes()[:4] for path in tmp_path.glob("kernel/*.spv")} == {b"\x03\x02\x23\x07"}
+
+
+@pytest.mark.parametrize(
+    ("others", "more", "evidence"),
+    [
+        (["pass", "error"], {}, "driver"),
+        (["pass", "fail"], {}, "undecided"),
+        (["error"], {}, "undecided"),
+        (["pass"], {"doubt": "it may"}, "undecided"),
+        (["fail"], {}, "delegate"),
+        (["pass"], {"known_fault": "padding-lanes"}, "delegate"),
+        (["pass"], {"sanitized": Replayed("fail", "Oclgrind", "a race", findings=["race"])}, "delegate"),
+    ],
+)
+def test_only_clear_evidence_blames_the_driver(others, more, evidence):
+    failed = Result("model", "cl", "fail", blame="backend", known_fault=more.get("known_fault"))
+    opinions = [Opinion(status, Replayed(status, status, ""), True, None, None) for status in others]
+    result = _decided(
+        failed, Replayed("fail", "home", ""), opinions, more.get("sanitized"), more.get("doubt")
+    )
+    assert (result.evidence, result.blame) == (evidence, "driver" if evidence == "driver" else "backend")
