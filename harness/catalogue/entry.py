@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import Enum
 from typing import Any
 
@@ -14,7 +14,8 @@ from ...lowlevel.model.graph import Array
 from ...lowlevel.runners.spec import split
 from ..device.device import presented_as
 from ..hazards import Hazard
-from ..status import Status
+from ..result import Result
+from ..status import Blame, Status
 from .releases import outcomes_of
 from .suspect import Suspect
 
@@ -50,6 +51,7 @@ class Entry:
     families: tuple[str, ...] = ()  # of GPUs, whose kernels have it; none stands for all
     needs_half: bool = False  # whether it shows only where tensors are fp16
     hazard: Hazard | None = None  # of a fault that only the sanitizer is sure to show
+    driver: str = ""  # a part of a device's name, where the kernel is sound and that driver is to blame
     log: str | None = None  # of a refusal: a pattern in the delegate's own words
     rewrite: str | None = None  # the rule of `fix` that cures it
 
@@ -73,10 +75,16 @@ class Entry:
             self.needs_half and pairs.get("precision", "fp32").lower() == "fp32"
         ):
             return False
+        if self.driver not in (device or ""):
+            return False
         if self.families and (gpu := presented_as(spec) or device):
             return (family_of(str(gpu)) or OTHER_GPUS) in self.families
         outcome = self.by_release.get(pairs.get("release", "")) if name in WEBGPU else None
         return outcome not in (Status.PASS, Status.UNSUPPORTED) or outcome == STATUS_OF[self.kind]
+
+    def put_on(self, result: Result) -> Result:
+        """The result, as one that this fault explains."""
+        return replace(result, known_fault=self.id, blame=Blame.DRIVER if self.driver else result.blame)
 
     def fits(self, graph: Graph, index: int, inputs: Sequence[Array] = ()) -> bool:
         op = graph.ops[index]

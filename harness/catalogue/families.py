@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from ...lowlevel.cl import pocl
 from ..hazards import Hazard
 from .entry import OPENCL, OTHER_GPUS, Kind, Section
 from .suspect import Suspect
@@ -21,6 +22,20 @@ def _(s: Suspect) -> object:
     """With a 2×2 filter and stride, the last row or column of an odd side is never written. Not on NVIDIA."""
     window = s.site.window
     return window.size == window.stride == (2, 2) and any(side % 2 for side in window.output)
+
+
+@by_family(
+    "pocl-early-return",
+    OPENCL,
+    "TRANSPOSE_CONV/1x4x6x3-to5-k3x3-s2x2",
+    *_TRANSPOSED,
+    families=("powervr",),
+    driver=pocl.PLATFORM,
+)
+def _(s: Suspect) -> object:
+    """PoCL's fault, which no phone has: with its optimizer off, the first work item that returns after a
+    barrier ends its whole group. That spoils 3×3 and 4×4 filters with a stride of 2."""
+    return s.site.window.size in ((3, 3), (4, 4)) and s.site.window.stride == (2, 2)
 
 
 @by_family(

@@ -37,6 +37,7 @@ def matches(
     those of the main graph, and its caller stands for it.
     """
     faults = [fault for fault in FAULTS if _shows(fault, result)]
+    faults.sort(key=lambda fault: fault.hazard is None)  # the sanitizer's finding says most
     for fault in faults:
         yield from ((fault, index) for index in fault.fitting_ops(graphs[0], inputs)[:1])
     for index, op in enumerate(graphs[0].ops):

@@ -44,9 +44,12 @@ def _(s: Suspect) -> object:
     rewrite="valid-then-crop",
 )
 def _(s: Suspect) -> object:
-    """SAME padding is wrong where the stride doesn't divide the input."""
-    pairs = zip(s.site.data.shape[1:3], s.site.window.stride, strict=True)
-    return s.site.option("padding") == "SAME" and any(extent % stride for extent, stride in pairs)
+    """SAME padding is worked out from the input's size, so it can be wrong where the stride doesn't divide
+    that."""
+    window = s.site.window
+    sides = zip(s.site.data.shape[1:3], window.size, window.stride, strict=True)
+    taken = tuple(max(taps - 1 - (extent - 1) % step, 0) // 2 for extent, taps, step in sides)
+    return s.site.option("padding") == "SAME" and taken != window.pad
 
 
 @wrong("leaky-relu-alpha", GPUS, "LEAKY_RELU/alpha-2", "LEAKY_RELU", rewrite="leaky-relu-from-halves")

@@ -79,6 +79,5 @@ def _naming_the_op(result: Result, trial: Trial, stop: Stopped, agent: Agent) ->
 def with_known_fault(result: Result, model: Model, inputs: Sequence[Array]) -> Result:
     """`model` holds just the ops that went wrong, so a fault that fits is the likely one."""
     for fault, _ in matches(model.graphs, result, inputs):
-        noted = result.noting(f"it fits the known fault {fault.id}: {fault.description}")
-        return replace(noted, known_fault=fault.id)
+        return fault.put_on(result).noting(f"it fits the known fault {fault.id}: {fault.description}")
     return result

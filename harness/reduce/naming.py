@@ -37,8 +37,9 @@ def with_names(whole: Result, failures: Sequence[tuple[Part, Result]], trials: T
         trials.failure = trials.failure or (part, result)
         with contextlib.suppress(NoReference, OutOfTime):  # in a subgraph; the caller stays the culprit
             if named := _named(model, 0, part, result, trials):
-                fault = whole.known_fault or (named.fault.id if named.fault else None)
-                whole = replace(whole.noting(str(named)), known_fault=fault)
+                whole = whole.noting(str(named))
+                if named.fault is not None and whole.known_fault is None:
+                    whole = named.fault.put_on(whole)
     return whole
 
 

@@ -34,6 +34,7 @@ def showing(fault):
     model, ranges = case_of(fault).make()
     found = [SanitizerFinding(fault.hazard, "", None, None, 1)] if fault.hazard else None
     result = Result("", fault.spec_on(fault.backends[0]), STATUS_OF[fault.kind], sanitizer=found)
+    result = replace(result, device=fault.driver or None)
     result.outputs.append(OutputResult("", (), "float32", diagnosis=Diagnosis.NOT_FINITE))
     return model.graph, result, generate(model, Recipe(0, 0), ranges)
 
@@ -47,7 +48,7 @@ def test_a_known_fault_fits_its_case(fault):
     assert not list(matches([graph], crash_of_tflite, inputs))
     index = next(matches([graph], result, inputs))[1]
     likeliest = fitting(graph, index, f"{fault.backends[0]}:precision=fp16", fault.kind, inputs)[:1]
-    assert likeliest == ([] if fault.hazard else [fault])
+    assert likeliest == ([] if fault.hazard or fault.driver else [fault])
     assert fitting(graph, index, "cl", fault.kind, inputs) == []
 
 
@@ -66,6 +67,7 @@ def test_a_fault_is_not_named_on_a_release_that_has_cured_it():
         ("upscale-odd-side", "litert-gpu:as=mali", "NVIDIA H100", False),
         ("upscale-odd-side", "litert-gpu", "QUALCOMM Adreno(TM) 740", True),
         ("upscale-odd-side", "litert-gpu", "Mali-G78", False),
+        ("pocl-early-return", "litert-gpu:as=powervr", "NVIDIA H100", False),
         ("bitcast-half", "litert-gpu:precision=mixed", None, True),
         ("bitcast-half", "litert-gpu", None, False),
     ],
@@ -74,6 +76,15 @@ def test_a_fault_is_named_only_for_its_family_and_precision(name, backend, devic
     graph, result, inputs = showing(next(fault for fault in FAULTS if fault.id == name))
     named = matches([graph], replace(result, backend=backend, device=device), inputs)
     assert [fault.id for fault, _ in named] == [name] * is_named
+
+
+def test_the_same_padding_fault_fits_just_the_cases_that_have_it(request):
+    (fault,) = (entry for entry in FAULTS if entry.id == "transpose-conv-same")
+    baseline = Baseline.load(str(request.config.rootpath / "baselines/software.txt"))
+    for case in Selection(["ops/TRANSPOSE_CONV/", "type=float"]).cases():
+        outcome = baseline.expected(Result(case.id, "webgpu", Status.PASS))
+        if (status := outcome.status if outcome else Status.PASS) != Status.UNSUPPORTED:
+            assert bool(fault.fitting_ops(case.make()[0].graph)) == (status == Status.FAIL), case.id
 
 
 def test_a_fault_in_a_subgraph_is_put_down_to_its_caller():

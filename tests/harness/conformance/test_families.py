@@ -4,6 +4,9 @@ import json
 
 import pytest
 
+from liteprobe.harness import check
+from liteprobe.harness.cases.selection import Selection
+
 CONVOLUTION, BITCAST = "CONV_2D/2x8x8x3-to5-k3x3", "BITCAST/float/rank4"
 UPSCALE = "Convolution2DTransposeBias/1x9x8x3-to5-k2x2-s2x2"
 
@@ -23,3 +26,12 @@ def test_a_family_fails_only_with_its_known_faults(cli, family):
         ("fp16", f"ops/{BITCAST}"): "bitcast-half",
     }
     assert all(family in result["presented_as"].lower() for result in results)
+
+
+def test_what_pocl_does_to_a_sound_kernel_is_not_the_delegates_fault():
+    (case,) = Selection(["ops/TRANSPOSE_CONV/1x9x8x3-to5-k4x4-s2x2$"]).cases()
+    report = check(case.make()[0], ["litert-gpu:as=powervr", "litert-gpu:as=powervr,optimize=true"])
+    assert [(result.status, result.blame, result.known_fault) for result in report.results] == [
+        ("fail", "driver", "pocl-early-return"),
+        ("pass", None, None),
+    ]

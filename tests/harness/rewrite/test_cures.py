@@ -18,7 +18,9 @@ def test_each_entry_names_a_rule():
     assert {entry.rewrite for entry in ENTRIES} - names <= {None}
 
 
-@pytest.mark.parametrize("fault", [fault for fault in FAULTS if not fault.hazard], ids=lambda fault: fault.id)
+@pytest.mark.parametrize(
+    "fault", [fault for fault in FAULTS if not (fault.hazard or fault.driver)], ids=lambda fault: fault.id
+)
 def test_each_known_fault_is_cured(fault, tmp_path):
     model, ranges = case_of(fault).make()
     backend = "webgpu" if "webgpu" in fault.backends else fault.backends[0]
