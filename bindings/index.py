@@ -7,7 +7,6 @@ import hashlib
 import logging
 import os
 import re
-import ssl
 import sys
 import tempfile
 from logging.handlers import BufferingHandler
@@ -29,6 +28,8 @@ _UV_NAMES = {
 
 def fetch_wheel(release: str, tag: str, sha256: str | None) -> bytes:
     """The wheel of `name==version` with `tag` in its name. `sha256` may be cut, or the index's."""
+    import ssl
+
     import unearth
     from unearth.auth import MultiDomainBasicAuth
     from unearth.fetchers import PyPIClient

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from ...bindings.system import reuse_freed_memory
 
 _BLAS_THREADS = "OPENBLAS_NUM_THREADS"
+_OBJECTS_BETWEEN_COLLECTIONS = 20_000  # a trace makes many that last, and hardly any garbage
 
 
 @contextlib.contextmanager
@@ -34,6 +35,7 @@ def starting(with_agent: bool) -> Iterator[None]:
         yield
     finally:
         gc.freeze()
+        gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
         gc.enable()
         if ours:  # a backend's own BLAS must run as it would for its users
             del os.environ[_BLAS_THREADS]

@@ -30,7 +30,7 @@ from ..status import PRECISIONS, Method, Source
 from .activations import Activations
 from .band import Band, derived_band, fixed_band, pack, unpack, user_band
 from .cpu import RunOnCpu, values_on_cpu
-from .interior import ComputedInterior, needs_influence
+from .interior import ComputedInterior, has_small_tensors, needs_influence
 from .memory import check_memory, spare_threads
 from .oracle import NoReference, Oracle, judged_values
 
@@ -113,7 +113,7 @@ class ComputedOracle(Oracle):
         self._evaluator: Evaluator | None = Evaluator(model, self._cpu)  # None once `cpu` is the reference
         self._evaluator_of_piece = lru_cache(_KEPT_PIECES)(lambda piece: Evaluator(piece, self._cpu))
         self._foreseen = None if self._tolerances else foreseen
-        self._all_cut = not needs_influence(model)
+        self._all_cut, self._is_small = not needs_influence(model), has_small_tensors(model)
         self._activations, self._closed = Activations(model, self.inner), False
         self._spare_threads, self._begun = spare_threads(model, _LOOK_AHEAD), set[object]()
         self._ahead = ThreadPoolExecutor(self._spare_threads or 1)
@@ -277,13 +277,13 @@ class ComputedOracle(Oracle):
 
     def _derived(self, sequence: _Sequence, step: int, precision: str) -> list[Band]:
         span, first_recipe = self._span(sequence, step), sequence[0][0]
-        offered = self._sample_for_interior(sequence) if span.places[-1] == len(sequence) - 1 else None
+        offered = self._samples_for_interior(sequence)
 
-        def watch(index: int, truth: Array) -> None:
+        def watch(place: int, index: int, truth: Array) -> None:
             if self._closed:
                 raise ClosedError("the oracle is closed")
-            if offered is not None:
-                self._activations.offer(offered, index, truth)
+            if span.first + place in offered:
+                self._activations.offer(offered[span.first + place], index, truth)
 
         def simulate(inputs: list[list[Array]]) -> Arrays:
             assert self._evaluator is not None
@@ -304,12 +304,22 @@ class ComputedOracle(Oracle):
         bands = unpack(self._without_notes(self._store.get((precision, span), derive)))
         return by_step(bands, len(span.steps))[step - span.first]
 
-    def _sample_for_interior(self, sequence: _Sequence) -> int | None:
-        """Its last sample, if that one's inner tensors are likely to be asked for."""
-        (recipe, varied), all_cut = sequence[0], self._all_cut
-        if (self._foreseen or all_cut) and recipe.number == 0 and not varied:
-            return len(sequence) - 1
-        return len(self) - 1 if all_cut and self._sequences[-1:] == [sequence] else None
+    def _samples_for_interior(self, sequence: _Sequence) -> dict[int, int]:
+        """By step, those of its samples whose inner tensors are likely to be asked for."""
+        (recipe, varied), last = sequence[0], len(sequence) - 1
+        if self._sequences:
+            number = (
+                self._sequences.index(sequence)
+                if sequence in (self._sequences[0], *self._sequences[-2:])
+                else -1
+            )
+        else:  # these two keep their places, whatever is added
+            number = recipe.number if recipe.number < 2 and not varied else -1
+        first = number * self.steps
+        if number >= 0 and self._all_cut and self._is_small and len(self._sequences) <= Sampling.samples:
+            return {step: first + step for step in range(len(sequence))}
+        is_last = self._all_cut and self._sequences[-1:] == [sequence]
+        return {last: first + last} if is_last or (number == 0 and (self._foreseen or self._all_cut)) else {}
 
     def _inputs(self, sequence: _Sequence, step: int, will_be_judged: bool = True) -> list[Array]:
         def make(place: int) -> list[Array]:

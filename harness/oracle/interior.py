@@ -33,6 +33,12 @@ def needs_influence(model: Model) -> bool:
     return not any(map(step_of, model.graph.values))
 
 
+def has_small_tensors(model: Model) -> bool:
+    """Whether its pieces get more samples than two."""
+    sizes = [model.graph.values[index].size for index in model.graph.producers]
+    return sum(sizes) < _SMALL_TENSOR * len(sizes)
+
+
 class ComputedInterior(Interior):
     def __init__(
         self, whole: Oracle, activations: Activations, bands_of: BandsOf, kept: Kept, is_shared: bool
@@ -117,9 +123,7 @@ class ComputedInterior(Interior):
 
         Small tensors have so few numbers in a channel that a ReLU can shut it in both, so they get more.
         """
-        graph, count = self._whole.model.graph, len(self._whole)
-        sizes = [graph.values[index].size for index in graph.producers]
-        if count > 2 and sum(sizes) < _SMALL_TENSOR * len(sizes):
+        if (count := len(self._whole)) > 2 and has_small_tensors(self._whole.model):
             return [round(place) for place in np.linspace(0, count - 1, min(count, _MOST_PIECE_SAMPLES))]
         return self._ends[0] if len(self._ends) > 1 else 0, self._ends[-1]
 

@@ -11,7 +11,9 @@ from ..reference.matrix import is_read_in_strips
 
 _BYTES_PER_ELEMENT = 200  # of the largest tensor; measured, with its neighbours and their noisy copies
 _BYTES_PER_WEIGHT = 16  # of the op that has most: in float32, in float64, and squared
+_BYTES_PER_PORT = 32  # for each element of all inputs and outputs, such as a decoder's cache; measured
 _COPIES_OF_WEIGHTS = 2  # in the agent, as stored and as the backend lays them out. The file itself is mapped
+_MEMORY_PER_SPARE = 32  # working ahead only saves waiting, so it gets this small a part of the memory
 _ELEMENTS_WORTH_A_THREAD = 20_000  # in the mean tensor; below it, threads mostly wait for Python's lock
 
 
@@ -35,7 +37,8 @@ def spare_threads(model: Model, most: int) -> int:
     sizes, cores = [value.size for value in _computed(model)], os.cpu_count() or 1
     if cores == 1 or sum(sizes) <= _ELEMENTS_WORTH_A_THREAD * len(sizes):
         return 0
-    return min(most, max(usable_memory() - _for_weights(model), 0) // (2 * _for_one_op(model)[0]))
+    room = max(usable_memory() - _for_weights(model), 0) // _MEMORY_PER_SPARE
+    return min(most, room // _for_one_op(model)[0])
 
 
 def _computed(model: Model) -> list[Value]:
@@ -43,13 +46,19 @@ def _computed(model: Model) -> list[Value]:
 
 
 def _for_one_op(model: Model) -> tuple[int, Value | None]:
-    """The bytes that the most demanding tensor takes while it is worked on, and that tensor."""
+    """The bytes that the most demanding tensor takes while it is worked on, and that tensor.
+
+    The inputs and outputs count as one, since a run holds them all.
+    """
     needs = [(value.size * _BYTES_PER_ELEMENT, value) for value in _computed(model)]
     for op in model.graph.ops:
         site = ops.site(model.graph.values, op)
         weights = [site.values[index] for index in site.having(ops.Role.WEIGHTS)]
         if op.name != "FULLY_CONNECTED" or not all(map(is_read_in_strips, weights)):
             needs += [(value.size * _BYTES_PER_WEIGHT, value) for value in weights]
+    if ports := [*model.inputs, *model.outputs]:
+        largest = max(ports, key=lambda value: value.size)
+        needs.append((sum(value.size for value in ports) * _BYTES_PER_PORT, largest))
     return max(needs, key=lambda need: need[0], default=(0, None))
 
 

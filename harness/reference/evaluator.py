@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TypeAlias, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from ...lowlevel.model import Graph, Model, Value
-from ...lowlevel.model.graph import Array
+from ...lowlevel.model.graph import NUMERIC_TYPES, Array, Shape
 from .borrowed import RunOnCpu
 from .complexes import is_complex
 from .numbers import to_numbers
-from .simulation import Bounds, Tick, Watch, simulate
+from .simulation import Bounds, LazyInputs, Tick, simulate
 from .trace import Trace
 from .tracer import Tracer
 
 _Item = TypeVar("_Item")
 # The inputs of each run in a sequence, which starts from the model's first state.
 Steps: TypeAlias = Sequence[Sequence[Array]]
+_Shapes: TypeAlias = tuple[tuple[Shape, ...], ...]  # of those inputs
 
 _KEPT_TRACES = 4
 
@@ -29,7 +31,7 @@ _KEPT_TRACES = 4
 class _Traced:
     trace: Trace
     wanted: list[int]  # of every step, one after another
-    places: dict[int, int]  # of the main graph's values, in the last step
+    places: list[dict[int, int]]  # of the main graph's values, in each step
 
 
 class Evaluator:
@@ -45,7 +47,7 @@ class Evaluator:
         self._graphs, self._cpu = (graphs,) if isinstance(graphs, Graph) else graphs, cpu
         self.graph = self._graphs[0]
         self._unpacked: WeakKeyDictionary[Value, Array] = WeakKeyDictionary()
-        self._traces: dict[object, _Traced] = {}
+        self._traces: dict[tuple[tuple[int, ...], _Shapes], _Traced] = {}
         # What the runs so far have met: the ops that `cpu` supplied, and remarks on the model.
         self.borrowed: dict[str, None] = {}
         self.borrowed_ops: set[int] = set()
@@ -58,12 +60,13 @@ class Evaluator:
         """The outputs in float32, which takes half the time, for questions that rounding doesn't decide."""
         traced = self._traced([inputs], None)
         values = (self.graph.values[index] for index in self.graph.inputs)
-        held = dict(zip(traced.trace.inputs, map(_narrow_numbers, values, inputs), strict=True))
+        held = dict(zip(traced.trace.inputs, map(_narrow_numbers, values, inputs), strict=False))
         return traced.trace.run(held, traced.wanted, dtype=np.float32)
 
     def run_steps(self, steps: Steps, wanted: Sequence[int] | None = None) -> list[list[Array]]:
         traced = self._traced(steps, wanted)
-        return by_step(traced.trace.run(self._held(traced, steps), traced.wanted), len(steps))
+        held = {place: numbers() for place, numbers in self._held(traced, steps).items()}
+        return by_step(traced.trace.run(held, traced.wanted), len(steps))
 
     def bounds(
         self, inputs: Sequence[Array], precision: str, wanted: Sequence[int] | None = None
@@ -76,22 +79,23 @@ class Evaluator:
         steps: Steps,
         precision: str,
         wanted: Sequence[int] | None = None,
-        watch: Watch = lambda index, truth: None,
+        watch: Callable[[int, int, Array], object] = lambda step, index, truth: None,
         tick: Tick = lambda total: None,
     ) -> list[list[Bounds]]:
         """Errors that a step leaves in the state count in the steps after it.
 
-        `watch` sees the real values of the main graph that the last step computes on the way.
+        `watch` sees the real values of the main graph that each step computes on the way.
         """
         traced = self._traced(steps, wanted)
-        at_place: dict[int, list[int]] = {}
-        for index, place in traced.places.items():
-            if not is_complex(self.graph.values[index]):
-                at_place.setdefault(place, []).append(index)
+        at_place: dict[int, list[tuple[int, int]]] = {}
+        for step, places in enumerate(traced.places):
+            for index, place in places.items():
+                if not is_complex(self.graph.values[index]):
+                    at_place.setdefault(place, []).append((step, index))
 
         def tell(place: int, truth: Array) -> None:
-            for index in at_place.get(place, ()):
-                watch(index, truth)
+            for step, index in at_place.get(place, ()):
+                watch(step, index, truth)
 
         trace, count = traced.trace, len(traced.wanted)
         caveats = [
@@ -111,28 +115,41 @@ class Evaluator:
     def shaped(self, inputs: Sequence[Array]) -> Graph:
         """The main graph, with the shapes that its values have on these inputs."""
         traced, values = self._traced([inputs], None), list(self.graph.values)
-        for index, place in traced.places.items():
+        for index, place in traced.places[0].items():
             values[index] = replace(values[index], shape=traced.trace.values[place].shape)
         return replace(self.graph, values=tuple(values))
 
-    def _held(self, traced: _Traced, steps: Steps) -> dict[int, Array]:
+    def _held(self, traced: _Traced, steps: Steps) -> LazyInputs:
         stored = (pair for inputs in steps for pair in zip(self.graph.inputs, inputs, strict=True))
-        numbers = (to_numbers(self.graph.values[index], array) for index, array in stored)
-        return dict(zip(traced.trace.inputs, numbers, strict=True))
+        numbers = (partial(to_numbers, self.graph.values[index], array) for index, array in stored)
+        return dict(zip(traced.trace.inputs, numbers, strict=False))  # the trace may have more steps
 
     def _traced(self, steps: Steps, wanted: Sequence[int] | None) -> _Traced:
         wanted = tuple(self.graph.outputs if wanted is None else wanted)
         key = wanted, tuple(tuple(array.shape for array in inputs) for inputs in steps)
-        if (traced := self._traces.get(key)) is None:
-            tracer = Tracer(self._graphs, self._unpacked, self._cpu)
-            places = [place for inputs in steps for place in tracer.step(inputs, wanted)]
-            traced = _Traced(tracer.trace, places, tracer.places)
+        if (traced := self._traces.get(key) or self._holding(*key)) is None:
+            tracer, found, places = Tracer(self._graphs, self._unpacked, self._cpu), [], []
+            for inputs in steps:
+                found += tracer.step(inputs, wanted)
+                places.append(tracer.places)
+            traced = _Traced(tracer.trace, found, places)
             self.borrowed |= tracer.trace.borrowed
             self.borrowed_ops |= tracer.trace.borrowed_ops
             self.notes |= tracer.trace.notes
             if tracer.trace.general:
                 self._traces = dict([*self._traces.items(), (key, traced)][-_KEPT_TRACES:])
         return traced
+
+    def _holding(self, wanted: Sequence[int], shapes: _Shapes) -> _Traced | None:
+        """A trace that was made for other values or more steps, if it computes these on its way."""
+        values = [self.graph.values[index] for index in wanted]
+        if any(is_complex(value) or value.dtype not in NUMERIC_TYPES for value in values):
+            return None
+        for (_, held), traced in self._traces.items():
+            places = traced.places[: len(shapes)]
+            if held[: len(shapes)] == shapes and all(index in each for each in places for index in wanted):
+                return _Traced(traced.trace, [each[index] for each in places for index in wanted], places)
+        return None
 
 
 def _narrow_numbers(value: Value, stored: Array) -> Array:

@@ -19,6 +19,7 @@ _SCATTER = _TRUNCATION / math.sqrt(12 * 0.09)
 _DRIFT = 1.5  # in unit roundoffs: the worst rounding, with room for the limit on the errors' norm
 _ABOVE_MEDIAN = 4.0  # the mean of a variance's estimates is below this many medians, even from one run
 _KEY_MASK = 0x2545F491  # any odd number with mixed bits, so that zero gets noise too
+_PER_DRAW = math.sqrt(3) / 2**31
 _FACTORS_AT_ONCE = 1024
 _EXPONENT = 0x7F800000  # the bits of a float32 that hold it
 
@@ -41,7 +42,7 @@ class Noise:
 
     def amplitude(self, deviation: Array | float, dtype: DTypeLike) -> Array:
         """The factor that gives `draw` this standard deviation."""
-        return np.asarray(deviation * (math.sqrt(3) / 2**31), dtype)
+        return np.asarray(deviation * _PER_DRAW, dtype)
 
     def draw(self, keys: Array, dtype: DTypeLike, runs: int | None) -> Array:
         """Uniform over the range of int32. Several `runs` lie along a new first axis."""

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import TypeAlias
+from typing import Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from ...lowlevel.model.graph import Array, Value
 from ...lowlevel.model.ops import Role, Site
 from .formats import FloatFormat
+
+_Answer = TypeVar("_Answer")
 
 # The least and the greatest that each element can be. A NaN bound means that there is none.
 Interval: TypeAlias = tuple[Array, Array]
@@ -70,6 +72,13 @@ class Traced(Site):
 
     rule: Rule
     origin: int
+    _answers: dict[object, Any] = field(default_factory=dict, init=False, repr=False)
+
+    def fact(self, question: Callable[[Traced], _Answer]) -> _Answer:
+        """The answer to a question about the node alone, which each run of the trace would ask again."""
+        if question not in self._answers:
+            self._answers[question] = question(self)
+        return cast(_Answer, self._answers[question])
 
     @cached_property
     def operands(self) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ operands get bounds, and the hull of its outcomes goes on as bounds, or as noise
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial, reduce
@@ -45,6 +46,8 @@ from .trace import Caveat, Trace, walk
 
 # Is told each value and its truth, as that is computed.
 Watch: TypeAlias = Callable[[int, Array], object]
+# By value, what gives its numbers. The simulation empties it.
+LazyInputs: TypeAlias = dict[int, Callable[[], Array]]
 # Is told after each op how many there are in all.
 Tick: TypeAlias = Callable[[int], object]
 # One tensor in each noisy run, perhaps along the first axis of an array, or a single one for them all.
@@ -124,7 +127,7 @@ class _Cell:
 
 
 def simulate(
-    trace: Trace, inputs: dict[int, Array], precision: str, wanted: Sequence[int], watch: Watch, tick: Tick
+    trace: Trace, inputs: LazyInputs, precision: str, wanted: Sequence[int], watch: Watch, tick: Tick
 ) -> list[Bounds]:
     with np.errstate(all="ignore"):
         return _Simulation(trace, precision, wanted).run(inputs, watch, tick)
@@ -134,7 +137,9 @@ class _Simulation:
     def __init__(self, trace: Trace, precision: str, wanted: Sequence[int]) -> None:
         self.trace, self.precision, self.wanted = trace, precision, wanted
         self.nodes, self.values, self.form = trace.needed(wanted), trace.values, FORMATS[precision]
-        narrowing = set() if self.form.in_floats else set(filter(is_dynamic_range, self.nodes))
+        narrowing = (
+            set() if self.form.in_floats else {node for node in self.nodes if node.fact(is_dynamic_range)}
+        )
         is_plain = not (self.form.is_half or self.form.toward_zero)
         self.plan, self.noise = Needs(self.nodes, wanted, narrowing if is_plain else ()), Noise(self.form)
         quantized = any(step_of(node.output) for node in self.nodes)
@@ -146,26 +151,45 @@ class _Simulation:
         if size > _VAST and self.spreads == _SPREADS["fp32"]:
             self.runs = 2
 
-    def run(self, inputs: dict[int, Array], watch: Watch, tick: Tick) -> list[Bounds]:
-        cells = {index: self._enter(index, truth) for index, truth in inputs.items()}
-        for index, truth in inputs.items():
-            watch(index, truth)
+    def run(self, inputs: LazyInputs, watch: Watch, tick: Tick) -> list[Bounds]:
+        cells: dict[int, _Cell] = {}
+
+        def take(indices: Iterable[int]) -> None:
+            """Each input only when it is needed: in float64, a decoder's whole cache is large."""
+            for index in indices:
+                if (numbers := inputs.pop(index, None)) is not None:
+                    cells[index] = self._enter(index, numbers())
+                    watch(index, cells[index].truth)
+
+        small: dict[int, _Cell] = {}  # constants that are read again, as in each step of a recurrence
+        readers = Counter(index for node in self.nodes for index in node.operands)
 
         def read(index: int) -> _Cell:
-            return cells[index] if index in cells else self._enter(index, self.trace.constant(index))
+            if (cell := cells.get(index) or small.get(index)) is None:
+                cell = self._enter(index, self.trace.constant(index))
+                if cell.truth.size <= TILE and readers[index] > 2:
+                    small[index] = cell
+            return cell
 
         def operand(node: Traced, position: int) -> _Cell:
             matrix = self.trace.matrix(node, position) if node.rule.sums else None
             return read(node.operands[position]) if matrix is None else self._enter_matrix(matrix)
 
         for node in walk(self.nodes, cells, self.wanted):
+            take(node.operands)
             results = self._looked_up(node, cells) or self._step(
                 node, [operand(node, position) for position in range(len(node.operands))]
             )
             for index, cell in zip(node.op.outputs, results, strict=True):
                 cells[index] = cell
                 watch(index, cell.truth)
+            for index in node.operands:
+                readers[index] -= 1
+            for index in (*node.operands, *node.op.outputs):
+                if not readers[index] and index in cells:  # it is wanted, but only its bounds are
+                    cells[index].noisy, cells[index].stack, cells[index].biased = [], None, None
             tick(len(self.nodes))
+        take(list(inputs))
         results = [read(index) for index in self.wanted]
         return [
             Bounds(c.truth, *c.interval, c.simulated, c.spoiled, c.overflow, c.open_share, at_pole=c.at_pole)
@@ -201,7 +225,7 @@ class _Simulation:
     def _looked_up(self, node: Traced, cells: dict[int, _Cell]) -> list[_Cell] | None:
         """Rows of a constant table, at sure indices, are a constant themselves."""
         constants = self.trace.constants
-        if not self.trace.looks_up(node) or is_exact(node.output) or step_of(node.output):
+        if not node.fact(self.trace.looks_up) or is_exact(node.output) or step_of(node.output):
             return None
         if not all(
             index in constants or (cells[index].sure and not cells[index].overflow) for index in node.operands
@@ -218,7 +242,7 @@ class _Simulation:
 
     def _lookup_error(self, node: Traced) -> float:
         """A kernel that takes floats from a quantized table may dequantize them itself."""
-        if not self.trace.looks_up(node) or step_of(node.output):
+        if not node.fact(self.trace.looks_up) or step_of(node.output):
             return 0.0
         table = self.values[self.trace.packed.get(node.operands[0], node.operands[0])]
         return PER_LIMIT * dequantizing_limit(table, self.form) if step_of(table) else 0.0
@@ -230,10 +254,16 @@ class _Simulation:
             for index, part in zip(outputs, node.compute(truths), strict=True)
         ]
         cells = [_Cell(finish(node, index, part)) for index, part in zip(outputs, raw, strict=True)]
+        gated, simulated, at_pole = (
+            node.activation != "NONE" or node.rule.gates,
+            node in self.plan.sources,
+            False,
+        )
+        for c in operands:
+            gated, simulated, at_pole = gated or c.gated, simulated or c.simulated, at_pole or c.at_pole
         for cell in cells:
-            cell.gated = node.activation != "NONE" or node.rule.gates or any(c.gated for c in operands)
-            cell.simulated = node in self.plan.sources or any(c.simulated for c in operands)
-            cell.at_pole = any(c.at_pole for c in operands) or _meets_pole(node, cell.truth)
+            cell.gated, cell.simulated = gated, simulated
+            cell.at_pole = at_pole or _meets_pole(node, cell.truth)
         if overflow := _first_overflow(node, operands):
             masks = spoiled_results(node, truths, [c.spoiled for c in operands], overflow)
             for cell, mask in zip(cells, masks, strict=True):
@@ -259,7 +289,7 @@ class _Simulation:
         for index, cell, part, error in zip(outputs, cells, raw, errors, strict=True):
             if error is not None or (is_drowned and node.rule.error is not exact):
                 self._spoil(cell, part, error, self._format(index), node)
-        if (steps := int32_sum_steps(node)) is not None:
+        if (steps := node.fact(int32_sum_steps)) is not None:
             _spoil_wrapped(node, cells[0], raw[0], steps)
         return cells
 
@@ -268,8 +298,10 @@ class _Simulation:
 
     def _stays_sure(self, node: Traced, operands: list[_Cell], raw: list[Array]) -> bool:
         """Arithmetic on masks and counts is exact, which matters once one is multiplied by 10³⁸."""
+        if False in [cell.sure for cell in operands]:
+            return False
         rule, results = node.rule, [self.values[index] for index in node.op.outputs]
-        if any(cell.sure is False for cell in operands) or any(map(step_of, results)) or not operands:
+        if any(map(step_of, results)) or not operands:
             return False
         if (rule.leeway and rule.leeway(node)) or node.activation == "TANH":
             return False
@@ -357,8 +389,10 @@ class _Simulation:
     ) -> list[Array | None]:
         """How far each result moves, at most, if the jumps that are in doubt go the other way."""
         rule = node.rule
-        whole = [is_exact(self.values[index]) for index in node.operands]
-        unsure = any(is_whole and not cell.sure for is_whole, cell in zip(whole, operands, strict=True))
+        whole = node.fact(_whole_operands)
+        unsure = True in whole and any(
+            is_whole and not cell.sure for is_whole, cell in zip(whole, operands, strict=True)
+        )
         if rule.jumps:
             hulls = carried
         elif unsure or (rule.leeway and rule.leeway(node)):
@@ -393,7 +427,7 @@ class _Simulation:
         is_source, outputs = node in self.plan.sources, node.op.outputs
         # A jump without a known height is all in its swing.
         steady = node.rule.jumps and node.rule.stair is None
-        dtype = np.float32 if node in self.plan.drowned or _is_coarse(node) else self.noise.dtype
+        dtype = np.float32 if node in self.plan.drowned or node.fact(_is_coarse) else self.noise.dtype
         if steady or not any(cell.noisy for cell in operands):
             runs: list[_Runs] = [[part] for part in raw]
         else:
@@ -439,7 +473,7 @@ class _Simulation:
         alike = {i: _narrow(cell.copy(0), dtype) for i, cell in enumerate(operands) if not varying[i]}
         if together:
             return [*node.compute([_narrow(operands[0].stacked(), dtype), *alike.values()])]
-        if is_small and _broadcasts(node):
+        if is_small and node.fact(_broadcasts):
 
             def aligned(cell: _Cell) -> Array:
                 stack, gap = _narrow(cell.stacked(), dtype), node.output.rank - cell.truth.ndim
@@ -537,7 +571,7 @@ class _Simulation:
             cell.noisy.append(finish(node, index, part))
         if count and cell.noisy:
             cell.stack = stack = cell.noisy[0]
-            cell.noisy = list(stack) if truth.ndim else [stack[run, ...] for run in range(count)]
+            cell.noisy = [*stack] if truth.ndim else [stack[run, ...] for run in range(count)]
         return squares / self.runs
 
     def _inherited_variance(self, node: Traced, operands: list[_Cell]) -> Array | float:
@@ -560,10 +594,9 @@ class _Simulation:
         self, cell: _Cell, raw: Array, error: Array | None, form: FloatFormat, source: Traced | int
     ) -> None:
         """Marks the elements that may lie beyond the format's range, at an op or in a stored tensor."""
-        if (
-            not raw.size
-            or max(np.fmax.reduce(raw, axis=None), -np.fmin.reduce(raw, axis=None)) <= form.largest / 16
-        ):
+        if np.vdot(raw, raw) <= (form.largest / 16) ** 2:  # the quickest way to see that nothing comes near
+            return
+        if max(np.fmax.reduce(raw, axis=None), -np.fmin.reduce(raw, axis=None)) <= form.largest / 16:
             return
         size = np.abs(raw)
         if isinstance(source, Traced) and error is not None:
@@ -645,6 +678,10 @@ def _is_coarse(node: Traced) -> bool:
     return fits_single(node.output) and all(fits_single(node.values[i]) for i in node.operands[:2])
 
 
+def _whole_operands(node: Traced) -> list[bool]:
+    return [is_exact(node.values[index]) for index in node.operands]
+
+
 def _broadcasts(node: Traced) -> bool:
     """Whether the rule gives several runs at once, if each operand has them along a first axis."""
     return bool(node.definition.traits & Trait.ELEMENTWISE) and node.definition.name != "CAST"
@@ -664,13 +701,16 @@ def _open_share(node: Traced, cell: _Cell) -> float:
 
 def _meets_pole(node: Traced, result: Array) -> bool:
     """Whether the op gives an infinity that depends on the formula that a kernel uses."""
-    may = node.definition.traits & Trait.UNDEFINED_AT_ZERO or node.rule.sums or node.rule.opaque
-    return bool(may and np.isinf(result).any())
+    return node.fact(_has_poles) and bool(np.isinf(result).any())
+
+
+def _has_poles(node: Traced) -> bool:
+    return bool(node.definition.traits & Trait.UNDEFINED_AT_ZERO or node.rule.sums or node.rule.opaque)
 
 
 def _first_overflow(node: Traced, operands: list[_Cell]) -> Overflow | None:
     found = [c.overflow for c in operands if c.overflow and not (c.overflow.slight and node.rule.sums)]
-    return min(found, key=lambda overflow: overflow.slight, default=None)
+    return min(found, key=lambda overflow: overflow.slight) if found else None
 
 
 def _apart(x: Array, truth: Array) -> Array:

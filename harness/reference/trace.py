@@ -78,7 +78,7 @@ class Trace:
         found = []
         for position, index in enumerate(node.operands):
             if (numbers := held.get(index)) is None and (numbers := self.matrix(node, position)) is None:
-                numbers = self.compact(index) if self.looks_up(node) else self.constant(index, dtype)
+                numbers = self.compact(index) if node.fact(self.looks_up) else self.constant(index, dtype)
             found.append(numbers)
         return found
 

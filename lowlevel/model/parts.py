@@ -72,15 +72,21 @@ class Quantization:
 
     def aligned(self, rank: int) -> tuple[Array, Array]:
         """The scales and zero points, to be broadcast against a tensor of this rank."""
+        if len(self.scale) == 1:
+            return self._scalars
         # Old converters gave a per-channel bias the axis of its weights.
         trailing = max(rank - 1 - self.axis, 0)
-        shape = (-1, *[1] * trailing) if len(self.scale) > 1 else ()
+        shape = -1, *[1] * trailing
         scale, zero_point = self._arrays
         return scale.reshape(shape), zero_point.reshape(shape)
 
     @cached_property
     def largest_scale(self) -> float:
         return max(self.scale)
+
+    @cached_property
+    def _scalars(self) -> tuple[Array, Array]:
+        return np.array(self.scale[0]), np.array(self.zero_point[0])
 
     @cached_property
     def _arrays(self) -> tuple[Array, Array]:

@@ -1,7 +1,9 @@
-"""Spreads a benchmark over processes."""
+"""Spreads a benchmark over processes, and measures one."""
 
 import multiprocessing
 import os
+import subprocess
+import sys
 from concurrent.futures import ProcessPoolExecutor, as_completed
 
 
@@ -11,3 +13,13 @@ def run_all(jobs, function, calls):
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
         for future in as_completed([pool.submit(function, *call) for call in calls]):
             yield future.result()
+
+
+def cost_of(*arguments, **variables):
+    """Of Python with these arguments: the CPU seconds of all its processes, and the largest one's peak."""
+    quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
+    with subprocess.Popen([sys.executable, *arguments], env=os.environ | variables, **quiet) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise ChildProcessError(f"a run ended with {os.waitstatus_to_exitcode(status)}")
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024

@@ -1,19 +1,18 @@
-"""How `check` grows with ten times the samples, ops or pixels, and what `--help` costs.
+"""How `check` grows with ten times the samples, ops, pixels or weights, and what `--help` costs.
 
-python -m tests.benchmarks.scaling
+    python -m tests.benchmarks.scaling
+
+Times are CPU seconds. The start is what a check of a tiny model takes.
 """
 
-import os
-import statistics
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
-from liteprobe.lowlevel.model import GraphBuilder
+from liteprobe.lowlevel.model import GraphBuilder, Model
+from tests.benchmarks.processes import cost_of
+from tests.decoders import RandomDecoder
 
 
 def chain(layers, rows):
@@ -25,39 +24,39 @@ def chain(layers, rows):
     return builder.model(value)
 
 
-def measure(*command):
-    """Seconds, and the peak memory in MB of the largest process."""
-    started = time.perf_counter()
-    process = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
-        raise SystemExit(f"{' '.join(command)} ended with status {status}")
-    return time.perf_counter() - started, usage.ru_maxrss / 1024
+def decoder(hidden):
+    return Model.from_graph(RandomDecoder(4, 256, hidden, int8=True).graph(1, True)[0])
 
 
-def main():
-    liteprobe = str(Path(sys.executable).with_name("liteprobe"))
-    pairs = [
-        (measure(liteprobe, "--help")[0], measure(sys.executable, "-c", "import numpy")[0]) for _ in range(15)
-    ]
-    ours, numpy = (statistics.median(side) for side in zip(*pairs, strict=True))
-    print(f"--help takes {ours:.3f} s, {ours / numpy:.2f} times `import numpy`")
-    variants = {
-        "base": (8, 96, 3),
-        "10× samples": (8, 96, 30),
-        "10× ops": (80, 96, 3),
-        "10× pixels": (8, 960, 3),
+def main(folder):
+    path = Path(folder) / "model.tflite"
+    variables = {
+        "PYTHONDONTWRITEBYTECODE": "",
+        "PYTHONPYCACHEPREFIX": folder,
+        "LITEPROBE_EXPECTATIONS_MB": "0",
     }
-    base = None
-    with tempfile.TemporaryDirectory() as folder:
-        for name, (layers, rows, samples) in variants.items():
-            path = Path(folder) / "model.tflite"
-            path.write_bytes(chain(layers, rows).data)
-            seconds, memory = measure(liteprobe, "check", str(path), "-b", "xnnpack", f"--samples={samples}")
-            base = base or (seconds, memory)
-            time_ratio, memory_ratio = seconds / base[0], memory / base[1]
-            print(f"{name:12} {seconds:6.1f} s {time_ratio:5.1f}×  {memory:5.0f} MB {memory_ratio:4.1f}×")
+
+    def checked(model, samples=3):
+        path.write_bytes(model.data)
+        return cost_of(
+            "-m", "liteprobe.harness", "check", path, "-b", "xnnpack", f"--samples={samples}", **variables
+        )
+
+    start = min(checked(chain(1, 1))[0] for _ in range(3))
+    commands = ("-m", "liteprobe.harness", "--help"), ("-c", "import numpy")
+    ours, numpy = np.median([[cost_of(*each, **variables)[0] for each in commands] for _ in range(5)], axis=0)
+    print(f"a check starts in {start:.2f} s; --help takes {ours / numpy:.2f} times `import numpy`")
+    base = checked(chain(8, 96))
+    for name, (small, large) in {
+        "samples": (base, checked(chain(8, 96), 30)),
+        "ops": (base, checked(chain(80, 96))),
+        "pixels": (base, checked(chain(8, 960))),
+        "weights": (checked(decoder(4000)), checked(decoder(43000))),
+    }.items():
+        whole, net, memory = large[0] / small[0], (large[0] - start) / (small[0] - start), large[1] / small[1]
+        print(f"10× {name:8} {whole:4.1f}× the time, {net:4.1f}× less the start, {memory:4.1f}× the memory")
 
 
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as scratch:
+        main(scratch)

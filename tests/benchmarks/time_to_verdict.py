@@ -1,22 +1,23 @@
-"""How long `check -b xnnpack` takes, first and second, beside a plain script on Google's interpreter.
+"""The CPU time and memory of a first `check -b xnnpack`, beside a plain script on Google's interpreter.
 
-    python -m tests.benchmarks.time_to_verdict MODEL...
+    python -m tests.benchmarks.time_to_verdict MODEL... [--decoder LAYERS]... [--turns N] [--again] [--half]
 
-The script starts the interpreter twice, with and without XNNPACK, and runs four inputs on each.
-Each figure is the median of seven turns.
+The script starts the interpreter twice, with and without XNNPACK, and runs four inputs on each. A time is
+that of all processes, and the turns' median. A peak is that of the largest process, mapped files included.
 """
 
+import argparse
+import multiprocessing
 import os
 import shutil
-import subprocess
-import sys
 import tempfile
-import time
 from pathlib import Path
 
 import numpy as np
 
-TURNS = 7
+from tests.benchmarks.processes import cost_of
+from tests.decoders import RandomDecoder
+
 PLAIN = """
 import sys
 import numpy as np
@@ -31,39 +32,67 @@ for kernels in (Kernels.BUILTIN_WITHOUT_DEFAULT_DELEGATES, Kernels.BUILTIN):
         interpreter.invoke()
         [interpreter.get_tensor(tensor["index"]) for tensor in interpreter.get_output_details()]
 """
+# XNNPACK stands in for a backend at fp16, so that no driver's compiling or emulation counts.
+AS_HALF = """
+from dataclasses import replace
+from liteprobe.harness.cli import main, tuning
+
+with tuning.starting(True):
+    from liteprobe.harness.device.agent import Agent
+    from liteprobe.harness.oracle.expectations import Expectations
+opened, foresee = Agent.open, Expectations.foresee
+Agent.open = lambda *arguments: replace(opened(*arguments), precision="fp16")
+Expectations.foresee = lambda self, backends: foresee(self, [type(backends[0])("cpu")])
+main()
+"""
 
 
-def timed(*arguments, **variables):
-    """Seconds on the clock, and of the processors."""
-    before, started = os.times(), time.monotonic()
-    subprocess.run([sys.executable, *arguments], check=True, capture_output=True, env=os.environ | variables)
-    after = os.times()
-    return time.monotonic() - started, sum(after[2:4]) - sum(before[2:4])
+def write_decoder(path, layers):
+    """Of 67 MB for each layer and 131 MB besides, with a cache of 256 tokens."""
+    Path(path).write_bytes(RandomDecoder(layers, 2048, 8192, 16, 32000, 256, int8=True).model(decode=1).data)
 
 
-def measure(path, folder):
-    """The script, then two checks. All keep their bytecode, as an installed package does."""
-    compiled = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": os.path.join(folder, "bytecode")}
-    check = "-m", "liteprobe.harness", "check", path, "-b", "xnnpack"
+def measure(path, folder, again=False, half=False):
+    """The script and the checks. All keep their bytecode, as an installed package does."""
+    variables = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": os.path.join(folder, "bytecode")}
+    check, ours = ("check", path, "-b", "xnnpack"), variables | {"LITEPROBE_CACHE_DIR": folder}
     shutil.rmtree(os.path.join(folder, "expectations"), ignore_errors=True)
-    plain = timed("-c", PLAIN, path, **compiled)
-    return plain, *(timed(*check, LITEPROBE_CACHE_DIR=folder, **compiled) for _ in range(2))
+    costs = [cost_of("-c", PLAIN, path, **variables)]
+    costs += [cost_of("-m", "liteprobe.harness", *check, **ours) for _ in range(1 + again)]
+    return costs + [cost_of("-c", AS_HALF, *check, **ours) for _ in range(half)]
 
 
-def main(paths, folder):
+def main(args, folder):
+    for layers in args.decoder:  # in another process, since a child's peak starts from its parent's
+        args.models.append(os.path.join(folder, f"decoder_of_{layers}_layers.tflite"))
+        writer = multiprocessing.Process(target=write_decoder, args=(args.models[-1], layers))
+        writer.start()
+        writer.join()
     measure(Path(__file__).parents[1] / "cases" / "buried_control.tflite", folder)
-    print("| Model | Script | First check | Second check |\n|---|---|---|---|")
-    for path in paths:
-        plain, *checks = np.median([measure(path, folder) for _ in range(TURNS)], axis=0)
-        ratios = " | ".join(
-            f"{wall / plain[0]:.2f}× ({used / plain[1]:.1f}× in CPU)" for wall, used in checks
-        )
+    headings = ["Model", "File, MB", "Peak, MB", "Script, s", "Check, s", "÷ script"]
+    headings += ["Second check ÷ script"] * args.again + ["fp16 ÷ fp32"] * args.half
+    print("|", " | ".join(headings), "|\n" + "|---" * len(headings) + "|")
+    for path in args.models:
+        try:
+            turns = [measure(path, folder, args.again, args.half) for _ in range(args.turns)]
+        except ChildProcessError as error:
+            print(f"| {Path(path).stem} | {error} |", flush=True)
+            continue
+        (plain, _), (first, peak), *others = np.median(turns, axis=0)
+        bases = [plain] * args.again + [first] * args.half
+        cells = [f"{os.path.getsize(path) / 1e6:.1f}", f"{peak / 1e6:.0f}", f"{plain:.2f}", f"{first:.2f}"]
+        ratios = [first / plain, *(seconds / base for (seconds, _), base in zip(others, bases, strict=True))]
         print(
-            f"| {os.path.basename(path)} | {plain[0]:.2f} s ({plain[1]:.2f} s of CPU) | {ratios} |",
-            flush=True,
+            "|", " | ".join([Path(path).stem, *cells, *(f"{ratio:.1f}" for ratio in ratios)]), "|", flush=True
         )
 
 
 if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("models", nargs="*")
+    parser.add_argument("--decoder", type=int, action="append", default=[], help="add one with int8 weights")
+    parser.add_argument("--turns", type=int, default=5)
+    parser.add_argument("--again", action="store_true", help="time a second check, which finds the cache")
+    parser.add_argument("--half", action="store_true", help="time a check with fp16's tolerances and pieces")
     with tempfile.TemporaryDirectory() as scratch:
-        main(sys.argv[1:], scratch)
+        main(parser.parse_args(), scratch)

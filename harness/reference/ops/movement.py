@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -69,11 +70,15 @@ def _stablehlo_pad(node: Traced, x: Array, fill: Array) -> Array:
     )
 
 
-def _split_v(node: Traced, x: Array) -> list[Array]:
-    axis = node.integers(2)[0]
-    return np.split(
-        x, np.cumsum([node.values[index].shape[axis] for index in node.op.outputs[:-1]], dtype=int), axis
-    )
+def _cuts(node: Traced) -> list[tuple[slice, ...]]:
+    """Where each result of a split lies in its operand."""
+    axis = node.integers(0 if node.op.name == "SPLIT" else 2)[0] % node.data.rank
+    ends = [0, *accumulate(node.values[index].shape[axis] for index in node.op.outputs)]
+    return [(*[slice(None)] * axis, slice(start, stop)) for start, stop in pairwise(ends)]
+
+
+def _split(node: Traced, x: Array) -> list[Array]:
+    return [x[cut] for cut in node.fact(_cuts)]
 
 
 def _space_to_batch(node: Traced, x: Array) -> Array:
@@ -119,8 +124,8 @@ RULES = {
     "CONCATENATION": _move(
         lambda node, *xs: np.concatenate([np.atleast_1d(x) for x in xs], node.option("axis"))
     ),
-    "SPLIT": _move(lambda node, x: np.split(x, node.option("num_splits"), node.integers(0)[0])),
-    "SPLIT_V": _move(_split_v),
+    "SPLIT": _move(_split),
+    "SPLIT_V": _move(_split),
     "PACK": _move(lambda node, *xs: np.stack(xs, node.option("axis"))),
     "UNPACK": _move(lambda node, x: list(np.moveaxis(x, node.option("axis"), 0))),
     "PAD": _move(_pad),
@@ -141,8 +146,8 @@ RULES = {
     ),
     "MATRIX_SET_DIAG": _move(lambda node, x, diagonal: _with_diagonal(x, diagonal)),
     "TRANSPOSE": _move(lambda node, x: x.transpose(node.integers(1))),
-    "SLICE": _move(lambda node, x: x[movement.slice_index(node)]),
-    "STRIDED_SLICE": _move(lambda node, x: x[movement.strided_slice_index(node)]),
+    "SLICE": _move(lambda node, x: x[node.fact(movement.slice_index)]),
+    "STRIDED_SLICE": _move(lambda node, x: x[node.fact(movement.strided_slice_index)]),
     "DEPTH_TO_SPACE": _move(_depth_to_space),
     "SPACE_TO_DEPTH": _move(_space_to_depth),
 }

@@ -55,7 +55,7 @@ def int32_sum_steps(node: Traced) -> Array | None:
 
 def _terms(node: Traced) -> int:
     assert node.rule.sums is not None
-    return node.rule.sums.terms(node)
+    return node.fact(node.rule.sums.terms)
 
 
 def _error(
@@ -68,7 +68,7 @@ def _error(
 ) -> Array | None:
     if _is_lost_in_a_step(node, operands, result, form):
         return None
-    if not is_dynamic_range(node):
+    if not node.fact(is_dynamic_range):
         return np.asarray(np.sqrt(_adding_variance(node, operands, result, form, tiled)))
     variance = (
         _widening_variance(node, operands, form, by_row)
@@ -153,7 +153,9 @@ def _energy(node: Traced, operands: Sequence[Array], result: Array) -> Array:
     """The sum of the terms' squares. Nothing cancels in it, so float32 does wherever its range does."""
     [energy] = node.compute([squares(operand, np.float32) for operand in operands])
     least, most = _FLOAT32_ENERGIES
-    if energy.max(initial=0) < most and not np.any((energy < least) & (result != 0)):
+    if energy.max(initial=0) < most and (
+        energy.min(initial=1) >= least or not np.any(result[energy < least])
+    ):
         return energy
     return node.compute([squares(operand) for operand in operands])[0]
 
