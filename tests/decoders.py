@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from liteprobe.harness.device.agent import Agent
 from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization
 from liteprobe.lowlevel.model.contents import Contents, Signature
 
@@ -106,3 +107,14 @@ def with_misplaced_update(model, position):
             graphs[number] = b.graph(*graph.outputs)
             return Model.from_contents(replace(model.contents, graphs=tuple(graphs)), model.name)
     return model
+
+
+class AlteredAgent(Agent):
+    """Builds `alter(model)` on the real backend, and claims to have run all of the given model."""
+
+    def alter(self, model):
+        return model
+
+    def open(self, model, spec):
+        info = super().open(self.alter(model), spec)
+        return replace(info, delegated_ops=model.total_ops, total_ops=model.total_ops, cpu_ops=())

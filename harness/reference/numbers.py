@@ -42,6 +42,11 @@ def fits_single(value: Value) -> bool:
     return value.dtype in ("int8", "uint8", "int4") and _SINGLE_STEPS[0] < step_of(value) < _SINGLE_STEPS[1]
 
 
+def has_steps_by_channel(value: Value) -> bool:
+    """Whether its steps depend on an element's place."""
+    return value.quantization is not None and len(value.quantization.scale) > 1
+
+
 def is_exact(value: Value) -> bool:
     """Whether the tensor holds plain integers or booleans."""
     return ("int" in value.dtype or value.dtype == "bool") and not step_of(value)
@@ -55,7 +60,7 @@ def to_real(value: Value, stored: Array) -> Array:
         return np.stack([stored.real, stored.imag], axis=-1).astype(np.float64)
     if value.quantization is not None and step_of(value):
         dequantize = value.quantization.dequantize
-        return dequantize(stored) if len(value.quantization.scale) > 1 else in_tiles(dequantize, stored)
+        return dequantize(stored) if has_steps_by_channel(value) else in_tiles(dequantize, stored)
     with np.errstate(invalid="ignore"):  # a signalling NaN
         return np.asarray(stored, np.float64)
 
@@ -78,7 +83,7 @@ def to_stored(value: Value, real: Array) -> Array:
         return np.asarray(real[..., 0] + 1j * real[..., 1], value.dtype)
     if value.quantization is not None and step_of(value):
         quantize = partial(value.quantization.quantize, dtype=value.dtype)
-        return quantize(real) if len(value.quantization.scale) > 1 else in_tiles(quantize, real)
+        return quantize(real) if has_steps_by_channel(value) else in_tiles(quantize, real)
     with np.errstate(all="ignore"):
         return np.array(real, value.dtype, order="C")
 

@@ -11,22 +11,24 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from ...lowlevel.model.graph import Array, Value
+from ...lowlevel.model.graph import Array
 from ...lowlevel.model.ops import Role, Trait
+from .cell import Cell
 from .formats import FORMATS, FloatFormat, format_of, to_nearest
 from .intervals import unknown_where, widened
 from .matrix import Matrix, as_operand
 from .noise import Noise, deviation
-from .numbers import fits_single, is_exact, step_of
+from .noisy_runs import NoisyRuns, Runs, narrowed
+from .numbers import fits_single, has_steps_by_channel, is_exact, step_of
 from .ops.products import int32_sum_steps, is_dynamic_range
-from .overflow import Overflow, spoiled_results, wrapping_sums
+from .overflow import Overflow, spoiled_results
 from .plan import Needs
 from .rounding import (
     PER_LIMIT,
@@ -40,9 +42,11 @@ from .rounding import (
     table_error,
 )
 from .rule import Interval, Traced
+from .spoiling import first_overflow, spoil, spoil_wrapped
 from .storing import finish, on_steps
-from .tiles import TILE, in_tiles, pair_in_tiles
+from .tiles import TILE, pair_in_tiles
 from .trace import Caveat, Trace, walk
+from .widening import as_held, with_own_error
 
 # Is told each value and its truth, as that is computed.
 Watch: TypeAlias = Callable[[int, Array], object]
@@ -50,8 +54,6 @@ Watch: TypeAlias = Callable[[int, Array], object]
 LazyInputs: TypeAlias = dict[int, Callable[[], Array]]
 # Is told after each op how many there are in all.
 Tick: TypeAlias = Callable[[int], object]
-# One tensor in each noisy run, perhaps along the first axis of an array, or a single one for them all.
-_Runs: TypeAlias = list[Array] | Array
 
 # (elements that one run computes, runs): a small graph can afford a better estimate.
 _RUNS = ((100_000, 12), (1_000_000, 8), (math.inf, 4))
@@ -65,8 +67,6 @@ _DITHER = 0.1  # in steps: makes a quantized result that is near a half round ei
 _JUMP_MARGIN = 3.0
 # What the larger of a variance and its estimate from a few runs comes to, on average.
 _ESTIMATED = 1.2
-# Masks hold float32's largest number, and adding a score to one rounds back to it.
-_FP32_HEADROOM = 1 + 2.0**-12
 
 
 @dataclass(frozen=True)
@@ -82,48 +82,6 @@ class Bounds:
     open_share: float = 0.0  # of the elements, about: those whose bounds span both sides of a jump
     doubt: Caveat | None = None  # why nothing can be said of the tensor at all, its shape included
     at_pole: bool = False  # whether its infinities may be ones that a GPU needn't give, such as log 0
-
-
-@dataclass
-class _Cell:
-    """One tensor in every run."""
-
-    truth: Array
-    noisy: list[Array] = field(default_factory=list)
-    stack: Array | None = None  # the same as one array, for a small tensor
-    # The run whose errors all go one way: it truncates and flushes fp16, drifts along long chains of fp32,
-    # never rounds to steps, and takes every jump that is in doubt.
-    biased: Array | None = None
-    bounds: Interval | None = None
-    # Whether every backend holds exactly the truth. None, for an input or a constant, until someone asks.
-    sure: bool | None = False
-    simulated: bool = False
-    open_share: float = 0.0
-    gated: bool = False  # whether a clamp upstream lets errors through in some places only
-    at_pole: bool = False
-    spoiled: Array | None = None  # the elements that an overflow reaches
-    overflow: Overflow | None = None
-
-    def copy(self, run: int) -> Array:
-        return self.noisy[run] if self.noisy else self.truth
-
-    @property
-    def varies(self) -> bool:
-        """Whether the noisy runs differ from each other."""
-        return bool(self.noisy) and self.noisy[0] is not self.noisy[-1]
-
-    def stacked(self) -> Array:
-        return np.stack(self.noisy) if self.stack is None else self.stack
-
-    def spoil(self, beyond: Array, overflow: Overflow) -> None:
-        self.spoiled = beyond if self.spoiled is None else beyond | self.spoiled
-        # A number that is beyond the range says more than an earlier one that only comes close.
-        if self.overflow is None or self.overflow.slight or (self.overflow.close and not overflow.close):
-            self.overflow = overflow
-
-    @property
-    def interval(self) -> Interval:
-        return self.bounds or (self.truth, self.truth)
 
 
 def simulate(
@@ -150,9 +108,10 @@ class _Simulation:
         self.runs = next(runs for most, runs in _RUNS if size <= most)
         if size > _VAST and self.spreads == _SPREADS["fp32"]:
             self.runs = 2
+        self.runner = NoisyRuns(trace, self.runs)
 
     def run(self, inputs: LazyInputs, watch: Watch, tick: Tick) -> list[Bounds]:
-        cells: dict[int, _Cell] = {}
+        cells: dict[int, Cell] = {}
 
         def take(indices: Iterable[int]) -> None:
             """Each input only when it is needed: in float64, a decoder's whole cache is large."""
@@ -161,17 +120,17 @@ class _Simulation:
                     cells[index] = self._enter(index, numbers())
                     watch(index, cells[index].truth)
 
-        small: dict[int, _Cell] = {}  # constants that are read again, as in each step of a recurrence
+        small: dict[int, Cell] = {}  # constants that are read again, as in each step of a recurrence
         readers = Counter(index for node in self.nodes for index in node.operands)
 
-        def read(index: int) -> _Cell:
+        def read(index: int) -> Cell:
             if (cell := cells.get(index) or small.get(index)) is None:
                 cell = self._enter(index, self.trace.constant(index))
                 if cell.truth.size <= TILE and readers[index] > 2:
                     small[index] = cell
             return cell
 
-        def operand(node: Traced, position: int) -> _Cell:
+        def operand(node: Traced, position: int) -> Cell:
             matrix = self.trace.matrix(node, position) if node.rule.sums else None
             return read(node.operands[position]) if matrix is None else self._enter_matrix(matrix)
 
@@ -196,33 +155,33 @@ class _Simulation:
             for c in results
         ]
 
-    def _enter(self, index: int, truth: Array, source: int | None = None) -> _Cell:
+    def _enter(self, index: int, truth: Array, source: int | None = None) -> Cell:
         """An input or a constant as a backend holds it, or some rows of the constant `source`."""
         source = index if source is None else source
         value, form = self.values[source], self.form
         if is_exact(value):
-            return _Cell(truth, sure=True)
-        cell, held = _Cell(truth, sure=False if step_of(value) else None), truth
+            return Cell(truth, sure=True)
+        cell, held = Cell(truth, sure=False if step_of(value) else None), truth
         if form.is_half:
             # Beyond the range it stays about as it is, since the errors of later ops are relative to that.
             held = self.noise.held(truth)
             if index in self.plan.sampled:
                 cell.noisy, cell.biased = [held] * self.runs, self.noise.held_low(truth)
         if index in self.plan.bounded:
-            cell.bounds = _as_held(value, truth, held, form)
+            cell.bounds = as_held(value, truth, held, form)
         if form.is_half or value.dtype == "float64":
-            self._spoil(cell, truth, None, form, source)
+            spoil(self.trace, cell, truth, None, form, source)
         return cell
 
-    def _enter_matrix(self, matrix: Array) -> _Cell:
+    def _enter_matrix(self, matrix: Array) -> Cell:
         assert isinstance(matrix, Matrix)
-        cell = _Cell(matrix)
+        cell = Cell(matrix)
         if self.form.is_half:
             cell.noisy = [as_operand(replace(matrix, change=self.noise.held))] * self.runs
             cell.biased = as_operand(replace(matrix, change=self.noise.held_low))
         return cell
 
-    def _looked_up(self, node: Traced, cells: dict[int, _Cell]) -> list[_Cell] | None:
+    def _looked_up(self, node: Traced, cells: dict[int, Cell]) -> list[Cell] | None:
         """Rows of a constant table, at sure indices, are a constant themselves."""
         constants = self.trace.constants
         if not node.fact(self.trace.looks_up) or is_exact(node.output) or step_of(node.output):
@@ -247,13 +206,13 @@ class _Simulation:
         table = self.values[self.trace.packed.get(node.operands[0], node.operands[0])]
         return PER_LIMIT * dequantizing_limit(table, self.form) if step_of(table) else 0.0
 
-    def _step(self, node: Traced, operands: list[_Cell]) -> list[_Cell]:
+    def _step(self, node: Traced, operands: list[Cell]) -> list[Cell]:
         truths, outputs = [cell.truth for cell in operands], node.op.outputs
         raw = [
             part if is_exact(self.values[index]) else np.asarray(part, np.float64)
             for index, part in zip(outputs, node.compute(truths), strict=True)
         ]
-        cells = [_Cell(finish(node, index, part)) for index, part in zip(outputs, raw, strict=True)]
+        cells = [Cell(finish(node, index, part)) for index, part in zip(outputs, raw, strict=True)]
         gated, simulated, at_pole = (
             node.activation != "NONE" or node.rule.gates,
             node in self.plan.sources,
@@ -264,7 +223,7 @@ class _Simulation:
         for cell in cells:
             cell.gated, cell.simulated = gated, simulated
             cell.at_pole = at_pole or _meets_pole(node, cell.truth)
-        if overflow := _first_overflow(node, operands):
+        if overflow := first_overflow(node, operands):
             masks = spoiled_results(node, truths, [c.spoiled for c in operands], overflow)
             for cell, mask in zip(cells, masks, strict=True):
                 if mask.any():
@@ -288,15 +247,15 @@ class _Simulation:
                 cell.open_share = before + _open_share(node, cell)
         for index, cell, part, error in zip(outputs, cells, raw, errors, strict=True):
             if error is not None or (is_drowned and node.rule.error is not exact):
-                self._spoil(cell, part, error, self._format(index), node)
+                spoil(self.trace, cell, part, error, self._format(index), node)
         if (steps := node.fact(int32_sum_steps)) is not None:
-            _spoil_wrapped(node, cells[0], raw[0], steps)
+            spoil_wrapped(node, cells[0], raw[0], steps)
         return cells
 
     def _format(self, index: int) -> FloatFormat:
         return format_of(self.values[index], self.precision)
 
-    def _stays_sure(self, node: Traced, operands: list[_Cell], raw: list[Array]) -> bool:
+    def _stays_sure(self, node: Traced, operands: list[Cell], raw: list[Array]) -> bool:
         """Arithmetic on masks and counts is exact, which matters once one is multiplied by 10³⁸."""
         if False in [cell.sure for cell in operands]:
             return False
@@ -338,13 +297,13 @@ class _Simulation:
         sums = node.rule.sums if self.form.toward_zero else None
         return min(sums.terms(node), longest_sum(self.form)) if sums else 0
 
-    def _carry(self, node: Traced, operands: list[_Cell], errors: list[Array | None]) -> list[Interval]:
+    def _carry(self, node: Traced, operands: list[Cell], errors: list[Array | None]) -> list[Interval]:
         intervals = [cell.interval for cell in operands]
         bounds = node.rule.bounds(node, intervals)
         for position, (index, error) in enumerate(zip(node.op.outputs, errors, strict=True)):
             value = self.values[index]
             if error is not None:
-                with_error = partial(_with_error, self._format(index), node.rule.keeps_sign)
+                with_error = partial(with_own_error, self._format(index), node.rule.keeps_sign)
                 bounds[position] = pair_in_tiles(with_error, *bounds[position], error)
             elif is_exact(value) and node.definition.traits & Trait.ELEMENTWISE:
                 free = [
@@ -358,7 +317,7 @@ class _Simulation:
                 )
         return bounds
 
-    def _bound(self, node: Traced, index: int, cell: _Cell, interval: Interval) -> None:
+    def _bound(self, node: Traced, index: int, cell: Cell, interval: Interval) -> None:
         value, form = self.values[index], self._format(index)
         if is_exact(value):
             low, high = (finish(node, index, end) for end in interval)
@@ -381,11 +340,11 @@ class _Simulation:
 
         is_plain = not step and node.activation == "NONE"
         cell.bounds = (
-            stored(*interval) if is_plain or _by_channel(value) else pair_in_tiles(stored, *interval)
+            stored(*interval) if is_plain or has_steps_by_channel(value) else pair_in_tiles(stored, *interval)
         )
 
     def _swings(
-        self, node: Traced, operands: list[_Cell], raw: list[Array], carried: list[Interval]
+        self, node: Traced, operands: list[Cell], raw: list[Array], carried: list[Interval]
     ) -> list[Array | None]:
         """How far each result moves, at most, if the jumps that are in doubt go the other way."""
         rule = node.rule
@@ -417,11 +376,11 @@ class _Simulation:
     def _sample(
         self,
         node: Traced,
-        operands: list[_Cell],
+        operands: list[Cell],
         raw: list[Array],
         errors: list[Array | None],
         swings: list[Array | None],
-        cells: list[_Cell],
+        cells: list[Cell],
     ) -> list[Interval]:
         """Fills in the noisy runs. Returns the bounds that they give, if the op is a source."""
         is_source, outputs = node in self.plan.sources, node.op.outputs
@@ -429,13 +388,13 @@ class _Simulation:
         steady = node.rule.jumps and node.rule.stair is None
         dtype = np.float32 if node in self.plan.drowned or node.fact(_is_coarse) else self.noise.dtype
         if steady or not any(cell.noisy for cell in operands):
-            runs: list[_Runs] = [[part] for part in raw]
+            runs: list[Runs] = [[part] for part in raw]
         else:
-            runs = self._noisy_results(node, operands, raw, dtype)
+            runs = self.runner.results(node, operands, raw, dtype)
         biased = None
         if not steady and any(cell.biased is not None for cell in operands):
             ends = [cell.truth if cell.biased is None else cell.biased for cell in operands]
-            biased = node.compute([_narrow(x, dtype) for x in ends])
+            biased = node.compute([narrowed(x, dtype) for x in ends])
         bounds = []
         for position, (index, cell) in enumerate(zip(outputs, cells, strict=True)):
             if is_exact(self.values[index]):
@@ -453,56 +412,6 @@ class _Simulation:
                     width = width + 2 * np.abs(_apart(far, truth))
                 bounds.append((truth - width, truth + width))
         return bounds
-
-    def _noisy_results(
-        self, node: Traced, operands: list[_Cell], raw: list[Array], dtype: DTypeLike
-    ) -> list[_Runs]:
-        """For each result, before the op's own noise."""
-        varying = [cell.varies for cell in operands]
-        if not any(varying):
-            return [[part] for part in node.compute([_narrow(cell.copy(0), dtype) for cell in operands])]
-        is_small, stacks = self._is_small(node.op.outputs[0]), node.rule.stacks and not any(varying[1:])
-        together = stacks and (is_small or isinstance(operands[1].truth, Matrix))
-        weights = self._weights_for_shifts(node, operands) if dtype == np.float64 else None
-        if weights is not None and node.rule.sums and (shifted := node.rule.sums.shifted):
-            data = operands[0]
-            copies = [data.stacked()] if together else data.noisy
-            moved = [shifted(node, raw[0], np.asarray(x - data.truth), weights) for x in copies]
-            if len(found := [x for x in moved if x is not None]) == len(moved):
-                return [found[0] if together else found]
-        alike = {i: _narrow(cell.copy(0), dtype) for i, cell in enumerate(operands) if not varying[i]}
-        if together:
-            return [*node.compute([_narrow(operands[0].stacked(), dtype), *alike.values()])]
-        if is_small and node.fact(_broadcasts):
-
-            def aligned(cell: _Cell) -> Array:
-                stack, gap = _narrow(cell.stacked(), dtype), node.output.rank - cell.truth.ndim
-                return stack.reshape(self.runs, *[1] * gap, *cell.truth.shape) if gap else stack
-
-            return [
-                *node.compute([alike[i] if i in alike else aligned(cell) for i, cell in enumerate(operands)])
-            ]
-        by_run = [
-            node.compute(
-                [alike[i] if i in alike else _narrow(c.noisy[run], dtype) for i, c in enumerate(operands)]
-            )
-            for run in range(self.runs)
-        ]
-        return [list(parts) for parts in zip(*by_run, strict=True)]
-
-    def _is_small(self, index: int) -> bool:
-        """Whether its runs are best worked on as one array, since calling NumPy costs more than they do."""
-        value = self.values[index]
-        return value.size * self.runs <= TILE and not _by_channel(value)
-
-    def _weights_for_shifts(self, node: Traced, operands: list[_Cell]) -> Array | None:
-        """A product's constant float32 weights, if only its data has noise."""
-        if not node.rule.sums or not node.rule.sums.shifted or any(cell.noisy for cell in operands[1:]):
-            return None
-        if isinstance(operands[1].truth, Matrix):
-            return operands[1].truth
-        weights = self.trace.compact(node.operands[1]) if node.operands[1] in self.trace.constants else None
-        return weights if weights is not None and weights.dtype == np.float32 else None
 
     def _biased(
         self, node: Traced, truth: Array, moved: Array | None, error: Array | None, swing: Array | None
@@ -523,9 +432,9 @@ class _Simulation:
         self,
         node: Traced,
         index: int,
-        cell: _Cell,
+        cell: Cell,
         truth: Array,
-        runs: _Runs,
+        runs: Runs,
         error: Array | None,
         swing: Array | None,
         dtype: DTypeLike,
@@ -544,7 +453,7 @@ class _Simulation:
         keys = noise.keys(truth) if error is not None or sway is not None or dither else truth
         amplitude = None if error is None else noise.amplitude(error, dtype)
         squares = np.zeros(truth.shape if is_source else ())
-        count = self.runs if self._is_small(index) else None
+        count = self.runs if self.runner.is_small(index) else None
         if count:
             stack = np.broadcast_to(runs[0], (count, *truth.shape)) if len(runs) == 1 else np.asarray(runs)
             parts: Iterable[Array] = [stack]
@@ -574,7 +483,7 @@ class _Simulation:
             cell.noisy = [*stack] if truth.ndim else [stack[run, ...] for run in range(count)]
         return squares / self.runs
 
-    def _inherited_variance(self, node: Traced, operands: list[_Cell]) -> Array | float:
+    def _inherited_variance(self, node: Traced, operands: list[Cell]) -> Array | float:
         """What the operands' errors would give if they were independent: too low, but steady."""
         if node.rule.sums is None:
             return 0.0
@@ -590,88 +499,6 @@ class _Simulation:
                 variances[-1] = np.maximum(variances[-1], (step / self.spreads) ** 2)  # type: ignore[arg-type]
         return node.rule.sums.variance(node, [cell.truth for cell in operands], variances)
 
-    def _spoil(
-        self, cell: _Cell, raw: Array, error: Array | None, form: FloatFormat, source: Traced | int
-    ) -> None:
-        """Marks the elements that may lie beyond the format's range, at an op or in a stored tensor."""
-        if np.vdot(raw, raw) <= (form.largest / 16) ** 2:  # the quickest way to see that nothing comes near
-            return
-        if max(np.fmax.reduce(raw, axis=None), -np.fmin.reduce(raw, axis=None)) <= form.largest / 16:
-            return
-        size = np.abs(raw)
-        if isinstance(source, Traced) and error is not None:
-            size, sums = size + SIGMAS * error, source.rule.sums
-            if sums and sums.reach and form.sums_in_half:  # partial sums overflow before the total does
-                size = np.maximum(size, sums.reach(source, error, form))
-        for run in cell.noisy[:2]:
-            size = np.fmax(size, np.abs(run) + SIGMAS * np.abs(run - cell.truth))
-        if cell.bounds is not None:
-            size = np.fmax(size, np.maximum(-cell.bounds[0], cell.bounds[1]))
-        # An infinite constant counts in fp16, where drivers make it finite, or make NaN of it.
-        counts = np.isfinite(raw) if isinstance(source, Traced) or not form.is_half else ~np.isnan(raw)
-        beyond = np.asarray((size > form.largest * (1 if form.is_half else _FP32_HEADROOM)) & counts)
-        if not beyond.any():
-            return
-        figures = float(np.abs(raw[beyond]).max()), form.name, form.largest
-        if isinstance(source, Traced):
-            found = Overflow(source.origin, source.op.name, *figures)
-        else:
-            found = Overflow(None, self.values[source].name, *figures, source in self.trace.inputs)
-        cell.spoil(beyond, found)
-
-
-def _spoil_wrapped(node: Traced, cell: _Cell, raw: Array, steps: Array) -> None:
-    """Marks the elements whose integer sums may wrap around."""
-    # No run strays further than the result's whole range.
-    furthest = (
-        max(raw.max(initial=0), -raw.min(initial=0))
-        + 2 * step_of(node.output) * 256 ** np.dtype(node.output.dtype).itemsize
-    )
-    if furthest < steps.min() * 2**30:
-        return
-    reach = np.abs(raw)
-    for run in cell.noisy[:2]:
-        # The runs are rounded to the result's steps, which the sum is not.
-        reach = np.fmax(reach, np.abs(raw) + 2 * (np.abs(run - cell.truth) - step_of(node.output)))
-    if found := wrapping_sums(node, raw, reach, steps):
-        cell.spoil(*found)
-
-
-def _as_held(value: Value, truth: Array, held: Array, form: FloatFormat) -> Interval | None:
-    """The bounds of an input or a constant. None if a backend holds all of it exactly."""
-
-    def is_kept(truth: Array, held: Array) -> Array:
-        """An exponent of 2 must stay whole."""
-        size = np.abs(truth)
-        kept = (held == truth) & (size >= form.smallest) & (not step_of(value))
-        if form.is_half:
-            kept &= size <= form.largest
-        return np.asarray(kept | (size == 0) | (size == np.inf))
-
-    def bounds(truth: Array, kept: Array) -> Interval:
-        return widened((truth, truth), np.where(kept, 0, SIGMAS * storage_error(truth, form)), keep_sign=True)
-
-    kept = in_tiles(is_kept, truth, held)
-    return None if kept.all() else pair_in_tiles(bounds, truth, kept)
-
-
-def _with_error(form: FloatFormat, keeps_sign: bool, low: Array, high: Array, error: Array) -> Interval:
-    """The ends have their own errors, which differ much from the middle's where bounds are wide."""
-    size = np.fmax(np.abs(low), np.abs(high))
-    if not math.isfinite(size.sum()):
-        size = np.fmax(*(np.where(np.isinf(end), 0, np.abs(end)) for end in (low, high)))
-    error = np.fmax(error, storage_error(size, form))
-    if form.is_half:  # where the lesser end may be flushed, it can err more
-        error = np.fmax(
-            error, np.nan_to_num(storage_error(np.fmin(np.abs(low), np.abs(high)), form), posinf=0)
-        )
-    return widened((low, high), SIGMAS * error, keeps_sign)
-
-
-def _by_channel(value: Value) -> bool:
-    """Whether its steps depend on an element's place."""
-    return value.quantization is not None and len(value.quantization.scale) > 1
-
 
 def _is_coarse(node: Traced) -> bool:
     """Whether the op reads and writes such wide steps that its noisy runs lose nothing in float32."""
@@ -682,16 +509,7 @@ def _whole_operands(node: Traced) -> list[bool]:
     return [is_exact(node.values[index]) for index in node.operands]
 
 
-def _broadcasts(node: Traced) -> bool:
-    """Whether the rule gives several runs at once, if each operand has them along a first axis."""
-    return bool(node.definition.traits & Trait.ELEMENTWISE) and node.definition.name != "CAST"
-
-
-def _narrow(x: Array, dtype: DTypeLike) -> Array:
-    return x if isinstance(x, Matrix) or x.dtype.kind != "f" else np.asarray(x, dtype)
-
-
-def _open_share(node: Traced, cell: _Cell) -> float:
+def _open_share(node: Traced, cell: Cell) -> float:
     """The share of the op's results that may jump. Each jump is by a whole number, or more."""
     low, high = cell.interval
     if not low.size or not (node.rule.jumps or low.dtype.kind != "f"):
@@ -706,11 +524,6 @@ def _meets_pole(node: Traced, result: Array) -> bool:
 
 def _has_poles(node: Traced) -> bool:
     return bool(node.definition.traits & Trait.UNDEFINED_AT_ZERO or node.rule.sums or node.rule.opaque)
-
-
-def _first_overflow(node: Traced, operands: list[_Cell]) -> Overflow | None:
-    found = [c.overflow for c in operands if c.overflow and not (c.overflow.slight and node.rule.sums)]
-    return min(found, key=lambda overflow: overflow.slight) if found else None
 
 
 def _apart(x: Array, truth: Array) -> Array:

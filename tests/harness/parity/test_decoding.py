@@ -13,23 +13,12 @@ from liteprobe.harness.parity.check import check_subject
 from liteprobe.harness.status import Pieces, Status
 from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization
 from tests.benchmarks import faults
-from tests.decoders import RandomDecoder, with_misplaced_update
-
-
-class Altered(Agent):
-    """Builds `alter(model)` on `spec`'s real backend, and claims to have run the model that it was given."""
-
-    def alter(self, model):
-        return model
-
-    def open(self, model, spec):
-        info = super().open(self.alter(model), spec)
-        return replace(info, delegated_ops=model.total_ops, total_ops=model.total_ops, cpu_ops=())
+from tests.decoders import AlteredAgent, RandomDecoder, with_misplaced_update
 
 
 @pytest.fixture(scope="module")
 def agent():
-    with Altered() as opened:
+    with AlteredAgent() as opened:
         yield opened
 
 
