@@ -27,6 +27,7 @@ class Cell:
     simulated: bool = False
     open_share: float = 0.0
     gated: bool = False  # whether a clamp upstream lets errors through in some places only
+    tipped: bool = False  # whether rounding to 8 bits moves the attention of a softmax upstream
     at_pole: bool = False
     spoiled: Array | None = None  # the elements that an overflow reaches
     overflow: Overflow | None = None

@@ -56,6 +56,7 @@ class Rule:
     leeway: Callable[[Traced], bool] | None = None
     opaque: bool = False  # its bounds are a guess, so the noisy runs' spread is used where there is one
     gates: bool = False  # it lets errors through in some places only, as a ReLU does
+    tips: bool = False  # it gives rows of shares, which a little noise can move from one place to another
     keeps_sign: bool = False  # its rounding never turns a result that isn't negative into one that is
     tabulated: bool = False  # integer kernels approximate it, with a table or a series
     on_integers: bool = False  # `result` is also right for plain integers

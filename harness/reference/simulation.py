@@ -62,6 +62,9 @@ _VAST = 5_000_000
 # A spread from a few runs is an estimate, and errors have long tails. fp32 can afford a wide margin.
 _SPREADS = {"fp32": 24.0, "mixed": 10.0, "fp16": 8.0}
 _QUANTIZED_SPREADS = 8.0
+# Where 8-bit activations move this share of a row's attention, a few tokens of a trained model go their own
+# way altogether, which a few runs seldom see. The spread then gets a wider margin.
+_TIPPED_SHARE, _TIPPED_MARGIN = 0.1, 5.0
 _DITHER = 0.1  # in steps: makes a quantized result that is near a half round either way
 # A jump that may go either way is allowed this many times its first-order effect on what comes after.
 _JUMP_MARGIN = 3.0
@@ -101,7 +104,7 @@ class _Simulation:
         is_plain = not (self.form.is_half or self.form.toward_zero)
         self.plan, self.noise = Needs(self.nodes, wanted, narrowing if is_plain else ()), Noise(self.form)
         quantized = any(step_of(node.output) for node in self.nodes)
-        coarse = quantized or bool(narrowing)
+        coarse, self.narrows = quantized or bool(narrowing), bool(narrowing)
         self.has_biased_run = self.form.is_half or self.form.toward_zero or quantized
         self.spreads = _QUANTIZED_SPREADS if coarse else _SPREADS[to_nearest(precision)]
         size = sum(node.output.size for node in self.nodes)
@@ -222,6 +225,7 @@ class _Simulation:
             gated, simulated, at_pole = gated or c.gated, simulated or c.simulated, at_pole or c.at_pole
         for cell in cells:
             cell.gated, cell.simulated = gated, simulated
+            cell.tipped = self.narrows and any(c.tipped for c in operands)
             cell.at_pole = at_pole or _meets_pole(node, cell.truth)
         if overflow := first_overflow(node, operands):
             masks = spoiled_results(node, truths, [c.spoiled for c in operands], overflow)
@@ -408,9 +412,14 @@ class _Simulation:
                 floor = (0 if error is None else np.square(error)) + self._inherited_variance(node, operands)
                 gated = any(c.gated for c in operands)
                 width = self.spreads * deviation(observed, floor, gated, node.rule.sums is not None)
+                if cell.tipped:
+                    width = width * _TIPPED_MARGIN
                 if far is not None and far is not truth:
                     width = width + 2 * np.abs(_apart(far, truth))
                 bounds.append((truth - width, truth + width))
+            if node.rule.tips and self.narrows and not cell.tipped:
+                moved = (np.abs(run - cell.truth).sum(axis=-1).max(initial=0) / 2 for run in cell.noisy)
+                cell.tipped = any(share > _TIPPED_SHARE for share in moved)
         return bounds
 
     def _biased(

@@ -236,7 +236,7 @@ RULES = {
     "REDUCE_ALL": Rule(_reduced(np.all), exact, rising, on_integers=True),
     "REDUCE_PROD": Rule(_reduced(np.prod), _product_error, _product_bounds, on_integers=True),
     "CUMSUM": Rule(_cumsum, _cumsum_error, rising, sums=Sums(_length, sum_variance), on_integers=True),
-    "SOFTMAX": Rule(_softmax, _softmax_error, _softmax_bounds, tabulated=True),
+    "SOFTMAX": Rule(_softmax, _softmax_error, _softmax_bounds, tips=True, tabulated=True),
     "LOG_SOFTMAX": Rule(_log_softmax, _log_softmax_error, _log_softmax_bounds, tabulated=True),
     "ARG_MAX": _arg(1),
     "ARG_MIN": _arg(-1),

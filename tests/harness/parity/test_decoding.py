@@ -10,6 +10,8 @@ from liteprobe.harness.device.agent import Agent, Stopped
 from liteprobe.harness.inputs.subjects import InputOptions, load_subjects
 from liteprobe.harness.oracle.expectations import Expectations
 from liteprobe.harness.parity.check import check_subject
+from liteprobe.harness.reference import simulation
+from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.harness.status import Pieces, Status
 from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization
 from tests.benchmarks import faults
@@ -147,3 +149,21 @@ def test_a_backend_that_quantizes_in_any_op_keeps_the_wider_tolerance(agent, spe
         result = last_result(agent, dynamic_range(), alter, spec, Pieces.AUTO)
         assert (result.status, result.whole_resolution > 1e-2) == ("pass", True)
         assert any(agent.float_kernels.values()) == (alter is mixed)
+
+
+@pytest.mark.parametrize(
+    ("sharpness", "precision", "margin"), [(1, "fp32", 1), (99, "fp32", 5), (99, "fp32 in floats", 1)]
+)
+def test_only_attention_that_8_bits_can_tip_widens_the_margin(monkeypatch, sharpness, precision, margin):
+    b, rng = GraphBuilder(), np.random.default_rng(0)
+    weights = b.constant(rng.integers(-127, 128, (32, 32)), "int8", Quantization((2.0**-7,), (0,)))
+    scores = b.op("FULLY_CONNECTED", b.input((64, 32)), weights, -1, dtype="float32")
+    shares = b.op("SOFTMAX", b.op("MUL", scores, float(sharpness)))
+    evaluator, x = (
+        Evaluator(b.graph(b.op("FULLY_CONNECTED", shares, weights, -1, dtype="float32"))),
+        rng.random((64, 32), "f4"),
+    )
+    [usual] = evaluator.bounds([x], precision)
+    monkeypatch.setattr(simulation, "_TIPPED_MARGIN", 1)
+    [plain] = evaluator.bounds([x], precision)
+    assert np.allclose(usual.high - usual.truth, margin * (plain.high - plain.truth))
