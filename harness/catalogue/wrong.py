@@ -139,6 +139,12 @@ def _(s: Suspect) -> object:
     return any(s.site.integers(1)[:2])
 
 
+@wrong("pad-rank-3", LITERT, "PADV2/uint8/rank3", "PAD", "PADV2", rewrite="at-rank-4")
+def _(s: Suspect) -> object:
+    """At rank 3 with a first axis above 1, the result is nothing but padding."""
+    return len(s.shape()) == 3 and s.shape()[0] > 1
+
+
 @wrong(
     "blocks-batch",
     WEBGPU,
@@ -295,7 +301,7 @@ def _(s: Suspect) -> object:
     return s.is_along_spare_lanes()
 
 
-@wrong("arg-max-lanes", WEBGPU, "ARG_MAX/uint8/rank4.2", "ARG_MAX", rewrite="axis-as-width")
+@wrong("arg-max-lanes", LITERT, "ARG_MAX/uint8/rank4.2", "ARG_MAX", rewrite="axis-as-width")
 def _(s: Suspect) -> object:
     """It can give an index past the end of a last axis that isn't a multiple of 4 long."""
     return s.is_along_spare_lanes()
@@ -320,7 +326,7 @@ def _(s: Suspect) -> object:
     return s.is_binary() and s.site.data.dtype == "bool" and s.has_constant_data()
 
 
-@wrong("select-broadcast", WEBGPU, "SELECT_V2/int8/rank2", "SELECT_V2", rewrite="at-rank-4")
+@wrong("select-broadcast", LITERT, "SELECT_V2/int8/rank2", "SELECT_V2", rewrite="at-rank-4")
 def _(s: Suspect) -> object:
     """A condition of a lower rank is broadcast wrongly."""
     return 0 < len(s.shape(0)) < len(s.site.output.shape)
