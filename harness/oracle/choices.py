@@ -136,7 +136,10 @@ class _Ranking(Band):
 
     def unjudged(self, value: Value) -> Array:
         low, high = self.scores
-        return self.by_pick(np.asarray((np.isneginf(low) & np.isposinf(high)).all(axis=1)))
+        unbounded = (low == -np.inf) & (high == np.inf)
+        return self.by_pick(
+            np.asarray(unbounded.all(axis=1)) if unbounded.any() else np.zeros(len(low), bool)
+        )
 
     def ratios(self, actual: Array) -> Array:
         low, high = self.scores
@@ -144,12 +147,19 @@ class _Ranking(Band):
         valid = (picks >= 0) & (picks < low.shape[1]) & (picks == np.floor(picks))
         index = np.where(valid, picks, 0).astype(np.intp)
         # A pick must reach the least that its place can be, and be able to stay under the most.
-        least, most = (-np.sort(-end, axis=1)[:, : picks.shape[1]] for end in (low, high))
+        least, most = (_highest(end, picks.shape[1]) for end in (low, high))
         valid &= (np.take_along_axis(high, index, 1) >= least) & (np.take_along_axis(low, index, 1) <= most)
         order = np.argsort(index, axis=1, kind="stable")
         repeated = np.zeros(index.shape, bool)
         np.put_along_axis(repeated, order[:, 1:], np.diff(np.take_along_axis(index, order, 1)) == 0, 1)
         return np.where(valid & ~repeated, 0.0, np.inf).reshape(actual.shape)
+
+
+def _highest(rows: Array, count: int) -> Array:
+    """Of each row, the best first."""
+    if count == 1 and rows.size and not np.isnan(rows).any():
+        return np.take_along_axis(rows, rows.argmax(axis=1)[:, None], 1)  # quicker than `max` on short rows
+    return -np.sort(-rows, axis=1)[:, :count]
 
 
 def _settle_detections(

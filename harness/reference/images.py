@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -127,24 +128,47 @@ def _scales(shape: Shape, size: list[int], options: Mapping[str, Any]) -> Iterat
         yield axis, length, shape[axis] - corners, length - corners
 
 
-def resize_bilinear(x: Array, size: list[int], options: Mapping[str, Any], peak: bool = False) -> Array:
-    """With `peak`, the largest of the pixels around each position rather than their blend."""
-    half = 0.5 if options.get("half_pixel_centers") else 0.0
-    # The height comes last, when the image is largest, since whole rows are quick to take.
-    for axis, length, source, target in reversed(list(_scales(x.shape, size, options))):
-        position = np.clip((np.arange(length) + half) * source / target - half, 0, x.shape[axis] - 1)
-        before = np.floor(position).astype(np.intp)
-        extent = x.shape[axis]
-        following = x.take(np.arange(1, extent + 1), axis, mode="clip")
-        if peak:  # a position that is whole may round to either side
-            pairs = np.maximum(x, following)
-            triples = np.maximum(pairs, x.take(np.arange(-1, extent - 1), axis, mode="clip"))
-            x = np.concatenate([pairs, triples], axis).take(before + extent * (position == before), axis)
-        else:
-            rise = (following - x).take(before, axis)
-            rise *= (position - before).astype(x.dtype).reshape(-1, *[1] * (3 - axis))
-            x = np.add(rise, x.take(before, axis), out=rise)
+def _places(shape: Shape, size: list[int], options: Mapping[str, Any]) -> list[tuple[int, Array, Array]]:
+    """For width and height: the axis, the pixel before each position, and how far past it that is.
+
+    The height comes last, when the image is largest, since whole rows are quick to take.
+    """
+    half, found = 0.5 if options.get("half_pixel_centers") else 0.0, []
+    for axis, length, source, target in _scales(shape, size, options):
+        position = np.clip((np.arange(length) + half) * source / target - half, 0, shape[axis] - 1)
+        found.append((axis, np.floor(position).astype(np.intp), position - np.floor(position)))
+    return found[::-1]
+
+
+def _shifted(x: Array, axis: int, by: int) -> Array:
+    return x.take(np.arange(x.shape[axis]) + by, axis, mode="clip")
+
+
+def resize_bilinear(x: Array, size: list[int], options: Mapping[str, Any]) -> Array:
+    for axis, before, past in _places(x.shape, size, options):
+        rise = (_shifted(x, axis, 1) - x).take(before, axis)
+        rise *= past.astype(x.dtype).reshape(-1, *[1] * (3 - axis))
+        x = np.add(rise, x.take(before, axis), out=rise)
     return x
+
+
+def from_neighbours(
+    formula: Callable[[Array, Array], Array], x: Array, size: list[int], options: Mapping[str, Any]
+) -> Array:
+    """For each position of a bilinear resize, a formula of the highest and the lowest pixel around it."""
+    ends, spreads = [x, -x], []
+    for axis, before, past in _places(x.shape, size, options):
+        # A position that is whole may round to either side. Positions with the same pixels are done once.
+        kinds, of_position = np.unique(2 * before + (past == 0), return_inverse=True)
+        around = [kinds // 2, kinds // 2 + 1, kinds // 2 - kinds % 2]
+        ends = [
+            reduce(np.maximum, (end.take(pixels, axis, mode="clip") for pixels in around)) for end in ends
+        ]
+        spreads.append((of_position, axis))
+    result = formula(ends[0], -ends[1])
+    for of_position, axis in spreads:
+        result = result.take(of_position, axis)
+    return result
 
 
 def nearest_pixels(shape: Shape, size: list[int], options: Mapping[str, Any], bytewise: bool) -> list[Array]:

@@ -63,7 +63,7 @@ class NoisyRuns:
     def is_small(self, index: int) -> bool:
         """Whether its runs are best worked on as one array, since calling NumPy costs more than they do."""
         value = self.trace.values[index]
-        return value.size * self.runs <= TILE and not has_steps_by_channel(value)
+        return value.size * self.runs <= TILE // 2 and not has_steps_by_channel(value)
 
     def _weights_for_shifts(self, node: Traced, operands: list[Cell]) -> Array | None:
         """A product's constant float32 weights, if only its data has noise."""

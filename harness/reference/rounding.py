@@ -58,9 +58,8 @@ def within(limit: Callable[[Traced, Sequence[Array], Array, FloatFormat], Array 
     """
 
     def error(node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat) -> Array:
-        return np.asarray(
-            storage_error(result, form) + PER_LIMIT * limit(node, operands, np.abs(result), form)
-        )
+        allowed = np.asarray(limit(node, operands, np.abs(result), form))
+        return in_tiles(lambda y, most: storage_error(y, form) + PER_LIMIT * most, result, allowed)
 
     return error
 

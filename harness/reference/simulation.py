@@ -416,7 +416,7 @@ class _Simulation:
                     width = width * _TIPPED_MARGIN
                 if far is not None and far is not truth:
                     width = width + 2 * np.abs(_apart(far, truth))
-                bounds.append((truth - width, truth + width))
+                bounds.append((truth - width, truth + width) if width.ndim or width else (truth, truth))
             if node.rule.tips and self.narrows and not cell.tipped:
                 moved = (np.abs(run - cell.truth).sum(axis=-1).max(initial=0) / 2 for run in cell.noisy)
                 cell.tipped = any(share > _TIPPED_SHARE for share in moved)

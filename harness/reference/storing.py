@@ -9,7 +9,7 @@ import numpy as np
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.parts import integer_range
-from .numbers import fits_single, is_exact, step_of
+from .numbers import fits_single, has_steps_by_channel, is_exact, step_of
 from .rule import Traced
 from .tiles import in_tiles
 
@@ -25,7 +25,10 @@ ACTIVATIONS: dict[str, Callable[[Array], Array]] = {
 def finish(node: Traced, index: int, result: Array, rounded: bool = True) -> Array:
     """Applies the fused activation, then the range and the steps of the tensor that takes the result."""
     value = node.values[index]
-    result = np.asarray(ACTIVATIONS[node.activation](result))
+    activate = ACTIVATIONS[node.activation]
+    if step_of(value) and not has_steps_by_channel(value):
+        return in_tiles(lambda part: on_steps(value, np.asarray(activate(part)), rounded), result)
+    result = np.asarray(activate(result))
     if step_of(value):
         return on_steps(value, result, rounded)
     return result.astype(value.dtype, copy=False) if is_exact(value) else result  # integers wrap around
@@ -42,11 +45,7 @@ def on_steps(value: Value, real: Array, rounded: bool = True) -> Array:
         )
         return np.asarray(real.clip(low, high))
     within = np.float32 if real.dtype == np.float32 and fits_single(value) else np.float64
-
-    def nearest(x: Array) -> Array:
-        counts = grid.counts(x, value.dtype, within)
-        counts *= scale.astype(within)
-        counts += 0  # a negative zero is no step
-        return counts.astype(real.dtype, copy=False)
-
-    return nearest(real) if scale.ndim else in_tiles(nearest, real)
+    counts = grid.counts(real, value.dtype, within)
+    counts *= scale.astype(within)
+    counts += 0  # a negative zero is no step
+    return counts.astype(real.dtype, copy=False)

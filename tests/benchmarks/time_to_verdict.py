@@ -1,6 +1,6 @@
 """The CPU time and memory of a first `check -b xnnpack`, beside a plain script on Google's interpreter.
 
-    python -m tests.benchmarks.time_to_verdict MODEL... [--decoder LAYERS]... [--turns N] [--again] [--half]
+    python -m tests.benchmarks.time_to_verdict MODEL... [--decoder LAYERS]... [OPTIONS]
 
 The script starts the interpreter twice, with and without XNNPACK, and runs four inputs on each. A time is
 that of all processes, and the turns' median. A peak is that of the largest process, mapped files included.
@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
+from liteprobe.lowlevel.model import Model
 from tests.benchmarks.processes import cost_of
 from tests.decoders import RandomDecoder
 
@@ -47,9 +48,11 @@ main()
 """
 
 
-def write_decoder(path, layers):
-    """Of 67 MB for each layer and 131 MB besides, with a cache of 256 tokens."""
-    Path(path).write_bytes(RandomDecoder(layers, 2048, 8192, 16, 32000, 256, int8=True).model(decode=1).data)
+def write_decoder(path, layers, fed_back):
+    """Of 67 MB for each layer and 131 MB besides, with a cache of 256 tokens. A signature feeds that back."""
+    decoder = RandomDecoder(layers, 2048, 8192, 16, 32000, 256, int8=True)
+    model = decoder.model(decode=1) if fed_back else Model.from_graph(decoder.graph(1, True)[0])
+    Path(path).write_bytes(model.data)
 
 
 def measure(path, folder, again=False, half=False):
@@ -65,7 +68,7 @@ def measure(path, folder, again=False, half=False):
 def main(args, folder):
     for layers in args.decoder:  # in another process, since a child's peak starts from its parent's
         args.models.append(os.path.join(folder, f"decoder_of_{layers}_layers.tflite"))
-        writer = multiprocessing.Process(target=write_decoder, args=(args.models[-1], layers))
+        writer = multiprocessing.Process(target=write_decoder, args=(args.models[-1], layers, args.fed_back))
         writer.start()
         writer.join()
     measure(Path(__file__).parents[1] / "cases" / "buried_control.tflite", folder)
@@ -91,6 +94,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", nargs="*")
     parser.add_argument("--decoder", type=int, action="append", default=[], help="add one with int8 weights")
+    parser.add_argument("--fed-back", action="store_true", help="make each sample of it four steps")
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--again", action="store_true", help="time a second check, which finds the cache")
     parser.add_argument("--half", action="store_true", help="time a check with fp16's tolerances and pieces")

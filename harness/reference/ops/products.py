@@ -188,7 +188,16 @@ def _reach(node: Traced, error: Array, form: FloatFormat) -> Array:
 
 def _variance(node: Traced, operands: Sequence[Array], variances: Sequence[Array | None]) -> Array:
     total = np.zeros(())
-    if variances[0] is not None:
+    if (
+        variances[0] is not None
+        and isinstance(operands[1], Matrix)
+        and 0 < (top := variances[0].max()) < math.inf
+    ):
+        # Nothing cancels, and float32 takes half the time.
+        total = top * node.compute([np.asarray(variances[0] / top, np.float32), squares(operands[1])])[
+            0
+        ].astype(float)
+    elif variances[0] is not None:
         total = node.compute([variances[0], squares(operands[1])])[0]
     if variances[1] is not None:
         total = total + node.compute([np.square(operands[0]), variances[1]])[0]

@@ -14,7 +14,6 @@ from ..intervals import hull, rising
 from ..numbers import step_of
 from ..rounding import exact, storage_error, within
 from ..rule import Interval, Rule, Sums, Traced
-from ..tiles import in_tiles
 from ..totals import total_error
 from .reductions import mean_variance
 
@@ -41,12 +40,13 @@ def _average_error(node: Traced, operands: Sequence[Array], result: Array, form:
 @within
 def _bilinear_error(node: Traced, operands: Sequence[Array], y: Array, form: FloatFormat) -> Array:
     x, size, options = operands[0], node.integers(1), node.op.options
-    highest, deepest = (images.resize_bilinear(sign * x, size, options, True) for sign in (1, -1))
     # The position is a float32, or for integer kernels a multiple of a scale with 10 fraction bits.
     drift = 2 * U32 * sum(x.shape[1:3]) + (2.0**-12 * sum(size) if step_of(node.output) else 0)
-    return in_tiles(
-        lambda up, down: 3 * form.ulp * np.maximum(up, down) + drift * (up + down), highest, deepest
-    )
+
+    def limit(top: Array, bottom: Array) -> Array:
+        return np.asarray(3 * form.ulp * np.maximum(top, -bottom) + drift * (top - bottom))
+
+    return images.from_neighbours(limit, x, size, options)
 
 
 def _pixels(node: Traced) -> list[Array]:
