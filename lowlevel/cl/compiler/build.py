@@ -12,6 +12,7 @@ from .chain import Chain, Chaining, alone
 from .emit import NAME, Kernel, emit
 from .fuse import Group, fuse
 from .integers import stored_type
+from .large import with_large_kernels
 from .lower import lower
 from .nodes import Expr, NodeKind
 from .places import Allocation, Place, assign, dense
@@ -25,7 +26,7 @@ def compile_graph(graph: Graph, device: DeviceTraits, states: Sequence[Array] = 
     inputs, outputs = lower(graph, device)
     sharing = device.side_by_side and not device.serial
     if sharing:
-        outputs = for_chains(outputs)
+        outputs = with_large_kernels(for_chains(outputs), device)
     sides = zip((*inputs, *outputs), (*graph.inputs, *graph.outputs), strict=True)
     ports = {node: _in_memory(node, graph.values[index]) for node, index in sides}
     fed, given = len(inputs) - len(states), len(outputs) - len(states)

@@ -37,6 +37,7 @@ def _fit(chains: Sequence[Chain], device: DeviceTraits) -> bool:
     return (
         len(chains) <= _MOST_CHAINS
         and sum(len(chain.nodes) for chain in chains) <= MOST_NODES
+        and not any(chain.groups[0].is_alone for chain in chains)
         and not any(_is_large_map(chain, device) for chain in chains)
     )
 

@@ -54,7 +54,7 @@ def alone(group: Group) -> Chain:
 def _task(group: Group) -> Task:
     root, anchor = group.root, group.anchor
     task = Task(Steps.MAP, root.pixels, root.slices, later_loads=group.loads(root))
-    if anchor is None:
+    if anchor is None or anchor.alone:
         return task
     task = replace(task, loads=group.loads(anchor.inputs[0]))
     if anchor.section == "SOFTMAX":
@@ -129,6 +129,8 @@ class Chaining:
         followers = self.followers(chain)
         groups, links = (*chain.groups, *followers), list(chain.links)
         if not followers or len(groups) > _MOST_STAGES or sum(len(g.nodes) for g in groups) > MOST_NODES:
+            return None
+        if any(group.is_alone for group in groups):
             return None
         for group in followers:
             for node in dict.fromkeys(self.operands[group]):

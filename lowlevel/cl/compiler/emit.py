@@ -15,7 +15,7 @@ from .fuse import Group
 from .nodes import AXES, Expr, NodeKind
 from .places import Allocation, Place, sliced
 from .plan import DeviceTraits
-from .schedule import Schedule, in_steps, without_barriers
+from .schedule import Schedule, as_whole_kernel, in_steps
 from .templates import Callee, render
 from .tiling import Steps
 
@@ -94,7 +94,7 @@ class _Emitter:
 
     def kernel(self, chains: Sequence[Chain]) -> Kernel:
         (first, *others) = [group for chain in chains for group in chain.groups]
-        plan = None if others else without_barriers(first, self.device)
+        plan = None if others else as_whole_kernel(first, self.device)
         if plan is None:
             text, items, threads = self.chains(chains)
         else:
@@ -157,7 +157,7 @@ class _Emitter:
             }
         elif anchor.section == "BATCH_MATMUL":
             params |= {"patch": self.define(render("MATRIX_ROW", params)), "size_x": 1}
-        if plan.section == Steps.PRODUCT.value:
+        if plan.section in (Steps.PRODUCT.value, "BLOCKED_PRODUCT"):
             params["read_weights"] = render(
                 "RIGHT_MATRIX" if plan.weights is None else "PACKED_WEIGHTS", params
             )

@@ -22,6 +22,10 @@ class Group:
     anchor: Expr | None = None
     nodes: list[Expr] = field(default_factory=list)
 
+    @property
+    def is_alone(self) -> bool:
+        return self.anchor is not None and self.anchor.alone
+
     def loads(self, node: Expr) -> int:
         """Roughly how many loads one slice of `node` takes here, without those that go into the anchor."""
         if node is self.anchor:
@@ -100,6 +104,8 @@ def _merged(uses: list[_Use]) -> list[_Use]:
 
 
 def _can_inline(node: Expr, uses: list[_Use], is_tail: bool) -> bool:
+    if node.inlined:
+        return True
     if any(len(use.group.nodes) >= _MAX_NODES or use.copies > _MAX_COPIES for use in uses):
         return False
     if node.kind is NodeKind.VIEW:
@@ -113,7 +119,7 @@ def _can_inline(node: Expr, uses: list[_Use], is_tail: bool) -> bool:
 
 def _hand_down_place(node: Expr, places: dict[Expr, Place], device: DeviceTraits) -> bool:
     """Has the inputs of a reshape or a concatenation written straight into its memory, if they can be."""
-    if not node.shares_memory:
+    if not node.shares_memory or node.inlined:
         return False
     if len(set(node.inputs)) < len(node.inputs) or any(s in places or not s.inputs for s in node.inputs):
         return False

@@ -43,6 +43,8 @@ class Expr:
     raw: bool = False  # its lanes are integers, which only a buffer of 32-bit words keeps intact
     data: Array | None = None  # a constant's values, or a convolution's filter
     origin: str = ""  # the model's op
+    alone: bool = False  # an anchor whose kernel is a launch by itself
+    inlined: bool = False  # it follows from what its reader's kernel holds, so it can't be stored
 
     @property
     def size(self) -> int:

@@ -1,0 +1,136 @@
+// softmax(f(queries × keysᵀ)) × values, whose scores never reach global memory. The operands are the queries, the keys
+// and the values, each with a token in a row, and f as a function of `acc`.
+//
+// A work group takes `$tile` queries through the keys, `$block` at a time. A work item holds `$run` queries' scores
+// for four keys, and their sums for `$wide` slices. Whenever a row's peak rises, its sums so far are scaled down.
+
+// This work item's part of the next block of keys or values is on its way while it multiplies.
+//@ NEXT_KEYS
+#pragma unroll
+    for (int load = 0; load < $key_loads; ++load) {
+      const uint i = id + load * $threads, token = min(start + i / $in_slices, (uint)($keys - 1)), c = i % $in_slices * 4;
+      next[load] = keep($in1(n, y, token, c), LANES($in_channels, c), 0.0f);
+    }
+
+//@ ATTENTION
+__kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARAMS) {
+  __local float4 queries[$tile * $pitch], block[$block * $block_pitch], shares[$tile * ($columns + 1)];
+  __local float4 exchange[$tile * $columns / 4];
+  const uint id = get_local_id(0), member = id;
+//+ LINE_AND_COLUMN
+  const uint matrix = get_group_id(0) / $tiles, first = get_group_id(0) % $tiles * $tile;
+  const int n = matrix / $height, y = matrix % $height;
+  float4 acc = 0.0f, sum[$run][$wide], next[$key_loads > $value_loads ? $key_loads : $value_loads];
+  float peak[$run], total[$run];
+#pragma unroll
+  for (int r = 0; r < $run; ++r) {
+    peak[r] = -INFINITY, total[r] = 0.0f;
+#pragma unroll
+    for (int j = 0; j < $wide; ++j) sum[r][j] = 0.0f;
+  }
+  {
+    const uint start = 0;
+//+ NEXT_KEYS
+  }
+  for (uint i = id; i < $tile * $in_slices; i += $threads) {
+    const uint x = min(first + i / $in_slices, (uint)($width - 1)), c = i % $in_slices * 4;
+    queries[i / $in_slices * $pitch + i % $in_slices] = keep($in0(n, y, x, c), LANES($in_channels, c), 0.0f);
+  }
+
+#pragma nounroll
+  for (uint done = 0; done < $keys; done += $block) {
+// A work item's four keys lie `$columns` rows apart, so that its neighbours' are in other banks.
+#pragma unroll
+    for (int load = 0; load < $key_loads; ++load) {
+      const uint i = id + load * $threads, key = i / $in_slices;
+      if (key < $block) block[(key % 4 * $columns + key / 4) * $pitch + i % $in_slices] = next[load];
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+#pragma unroll
+    for (int load = 0; load < $value_loads; ++load) {
+      const uint i = id + load * $threads, token = done + i / $slices;
+      next[load] = token < $keys ? $in2(n, y, token, i % $slices * 4) : (float4)0.0f;
+    }
+    float4 score[$run];
+#pragma unroll
+    for (int r = 0; r < $run; ++r) score[r] = 0.0f;
+#pragma unroll $unrolled
+    for (int s = 0; s < $in_slices; ++s) {
+      const __local float4* key = block + column * $pitch + s;
+      const float4 k0 = key[0], k1 = key[$columns * $pitch], k2 = key[2 * $columns * $pitch], k3 = key[3 * $columns * $pitch];
+#pragma unroll
+      for (int r = 0; r < $run; ++r) {
+        const float4 q = queries[(r * $lines + line) * $pitch + s];
+        score[r] = score[r] + q.x * (float4)(k0.x, k1.x, k2.x, k3.x) + q.y * (float4)(k0.y, k1.y, k2.y, k3.y) +
+                   q.z * (float4)(k0.z, k1.z, k2.z, k3.z) + q.w * (float4)(k0.w, k1.w, k2.w, k3.w);
+      }
+    }
+#pragma unroll
+    for (int r = 0; r < $run; ++r) {
+      const int row = r * $lines + line, key = done + column * 4;
+      acc = score[r];
+      const float4 s = key < $keys ? keep($in3(n, y, min((int)first + row, $width - 1), key), LANES($keys, key), -INFINITY) : (float4)-INFINITY;
+      ((__local float*)exchange)[row * $columns + column] = fmax(fmax(s.x, s.y), fmax(s.z, s.w));
+      score[r] = s;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+#pragma unroll
+    for (int load = 0; load < $value_loads; ++load)
+      if (id + load * $threads < $block * $slices) block[id + load * $threads] = next[load];
+    {
+      const uint start = done + $block;
+//+ NEXT_KEYS
+    }
+#pragma unroll
+    for (int r = 0; r < $run; ++r) {
+      const int row = r * $lines + line;
+      float4 most = peak[r];
+#pragma unroll
+      for (int i = 0; i < $columns / 4; ++i) most = fmax(most, exchange[row * $columns / 4 + i]);
+// While all of a row's keys are masked, it has no peak to subtract.
+      const float higher = fmax(fmax(most.x, most.y), fmax(most.z, most.w)), base = higher == -INFINITY ? 0.0f : higher;
+      const float fading = exp((peak[r] - base) * $beta);
+      const float4 share = exp((score[r] - base) * $beta);
+      shares[row * ($columns + 1) + column] = share;
+      peak[r] = higher;
+      total[r] = total[r] * fading + (share.x + share.y + share.z + share.w);
+#pragma unroll
+      for (int j = 0; j < $wide; ++j) sum[r][j] *= fading;
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+
+#pragma unroll $unrolled
+    for (int s = 0; s < $columns; ++s) {
+      float4 v[4][$wide];
+#pragma unroll
+      for (int lane = 0; lane < 4; ++lane)
+#pragma unroll
+        for (int j = 0; j < $wide; ++j) v[lane][j] = block[(s * 4 + lane) * $slices + min((uint)j * $columns + column, (uint)($slices - 1))];
+#pragma unroll
+      for (int r = 0; r < $run; ++r) {
+        const float4 share = shares[(r * $lines + line) * ($columns + 1) + s];
+#pragma unroll
+        for (int j = 0; j < $wide; ++j) sum[r][j] = sum[r][j] + share.x * v[0][j] + share.y * v[1][j] + share.z * v[2][j] + share.w * v[3][j];
+      }
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+  }
+
+#pragma unroll
+  for (int r = 0; r < $run; ++r) ((__local float*)exchange)[(r * $lines + line) * $columns + column] = total[r];
+  barrier(CLK_LOCAL_MEM_FENCE);
+#pragma unroll
+  for (int r = 0; r < $run; ++r) {
+    const int row = r * $lines + line;
+    float4 totals = 0.0f;
+#pragma unroll
+    for (int i = 0; i < $columns / 4; ++i) totals += exchange[row * $columns / 4 + i];
+#pragma unroll
+    for (int j = 0; j < $wide; ++j) {
+      const int c = (j * $columns + column) * 4;
+      acc = sum[r][j] / (totals.x + totals.y + totals.z + totals.w);
+      if (first + row < $width && c < $channels) $write(n, y, first + row, c);
+    }
+  }
+}

@@ -1,0 +1,166 @@
+"""Full-size networks with random weights, for timing `cl` on heavy work.
+
+python -m tests.benchmarks.networks FOLDER [NAME...]
+"""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from liteprobe.lowlevel.model import GraphEditor, Model, Quantization, Value
+
+
+class Net(GraphEditor):
+    def __init__(self, quantized=False):
+        super().__init__()
+        self.rng, self.quantized = np.random.default_rng(0), quantized
+
+    def start(self, *shape):
+        return self.input(Value("x", shape))
+
+    def numbers(self, shape, size):
+        return self.rng.standard_normal(shape, np.float32) * np.float32(size)
+
+    def conv(self, x, channels, size=3, stride=1, activation="RELU", gain=2.0):
+        filters = self.numbers((channels, size, size, x.shape[3]), (gain / (size * size * x.shape[3])) ** 0.5)
+        options = {"stride_h": stride, "stride_w": stride, "fused_activation_function": activation}
+        return self.op("CONV_2D", x, filters, self.numbers(channels, 0.05), **options)
+
+    def depthwise(self, x, size, stride):
+        filters, bias = self.numbers((1, size, size, x.shape[3]), 1.4 / size), self.numbers(x.shape[3], 0.05)
+        return self.op("DEPTHWISE_CONV_2D", x, filters, bias, stride_h=stride, stride_w=stride)
+
+    def dense(self, x, units, gain=1.0, biased=True):
+        weights = self.numbers((units, x.shape[-1]), (gain / x.shape[-1]) ** 0.5)
+        if self.quantized:
+            scales = np.abs(weights).max(axis=1) / 127
+            grid = Quantization(tuple(scales.tolist()), (0,) * units)
+            weights = self.constant(np.rint(weights / scales[:, None]), "int8", grid)
+        bias = self.numbers(units, 0.05) if biased else None
+        return self.op(
+            "FULLY_CONNECTED", x, weights, bias, keep_num_dims=True, version=12 if self.quantized else 5
+        )
+
+    def pool(self, x):
+        return self.op("MAX_POOL_2D", x, filter_height=2, filter_width=2, stride_h=2, stride_w=2)
+
+    def doubled(self, x):
+        return self.op("RESIZE_BILINEAR", x, [2 * n for n in x.shape[1:3]], half_pixel_centers=True)
+
+    def swish(self, x):
+        return self.op("MUL", x, self.op("LOGISTIC", x))
+
+    def norm(self, x, centred=True):
+        last = [x.rank - 1]
+        x = self.op("SUB", x, self.op("MEAN", x, last, keep_dims=True)) if centred else x
+        power = self.op("MEAN", self.op("MUL", x, x), last, keep_dims=True)
+        scaled = self.op("MUL", x, self.op("RSQRT", self.op("ADD", power, [1e-5])))
+        scaled = self.op("MUL", scaled, 1 + self.numbers(x.shape[-1], 0.1))
+        return self.op("ADD", scaled, self.numbers(x.shape[-1], 0.1)) if centred else scaled
+
+    def attention(self, x, heads, causal=False, biased=True, cached=0):
+        """`cached` tokens come before these, and are constants."""
+        batch, tokens, width = x.shape
+
+        def split(past=0):
+            y = self.op(
+                "RESHAPE", self.dense(x, width, biased=biased), [batch, tokens, heads, width // heads]
+            )
+            y = self.op("TRANSPOSE", y, [0, 2, 1, 3])
+            before = self.numbers((batch, heads, past, width // heads), 1)
+            return self.op("CONCATENATION", before, y, axis=2) if past else y
+
+        scores = self.op("BATCH_MATMUL", split(), self.op("TRANSPOSE", split(cached), [0, 1, 3, 2]))
+        scores = self.op("MUL", scores, [(width // heads) ** -0.5])
+        if causal:
+            scores = self.op("ADD", scores, np.triu(np.full((1, 1, tokens, tokens), -1e4, np.float32), 1))
+        mixed = self.op("BATCH_MATMUL", self.op("SOFTMAX", scores, beta=1.0), split(cached))
+        merged = self.op("RESHAPE", self.op("TRANSPOSE", mixed, [0, 2, 1, 3]), list(x.shape))
+        return self.dense(merged, width, 0.3, biased)
+
+    def encoder(self, x, layers, heads):
+        for _ in range(layers):
+            x = self.op("ADD", x, self.attention(self.norm(x), heads))
+            hidden = self.op("GELU", self.dense(self.norm(x), 4 * x.shape[-1]))
+            x = self.op("ADD", x, self.dense(hidden, x.shape[-1], 0.3))
+        return self.norm(x)
+
+    def decoder(self, x, layers, heads, hidden):
+        for _ in range(layers):
+            y = self.attention(self.norm(x, centred=False), heads, causal=x.shape[1] > 1, biased=False)
+            x = self.op("ADD", x, y)
+            y = self.norm(x, centred=False)
+            y = self.op(
+                "MUL", self.swish(self.dense(y, hidden, biased=False)), self.dense(y, hidden, biased=False)
+            )
+            x = self.op("ADD", x, self.dense(y, x.shape[-1], 0.3, biased=False))
+        return self.norm(x, centred=False)
+
+
+def unet(n):
+    x, skips = n.start(1, 256, 256, 3), []
+    for channels in (32, 64, 128, 256):
+        skips.append(n.conv(n.conv(x, channels), channels))
+        x = n.pool(skips[-1])
+    x = n.conv(n.conv(x, 512), 512)
+    for skip in reversed(skips):
+        x = n.op("CONCATENATION", n.doubled(n.conv(x, skip.shape[3], 1)), skip, axis=3)
+        x = n.conv(n.conv(x, skip.shape[3]), skip.shape[3])
+    return n.conv(x, 2, 1, activation="NONE")
+
+
+def super_resolution(n):
+    x = first = n.conv(n.start(1, 128, 128, 3), 64)
+    for _ in range(8):
+        x = n.op("ADD", x, n.conv(n.conv(x, 64), 64, activation="NONE", gain=0.1))
+    x = n.op("ADD", first, n.conv(x, 64, activation="NONE", gain=1))
+    return n.op("DEPTH_TO_SPACE", n.conv(x, 12, activation="NONE"), block_size=2)
+
+
+def speech_encoder(n):
+    return n.encoder(n.dense(n.start(1, 1500, 80), 384), 4, 6)
+
+
+def language_256(n):
+    return n.decoder(n.start(1, 256, 576), 8, 9, 1536)
+
+
+def language_1(n):
+    return n.decoder(n.start(1, 1, 576), 8, 9, 1536)
+
+
+def efficientnet_b0(n):
+    x = n.swish(n.conv(n.start(1, 224, 224, 3), 32, stride=2, activation="NONE"))
+    stages = [(1, 16, 1, 1, 3), (6, 24, 2, 2, 3), (6, 40, 2, 2, 5), (6, 80, 3, 2, 3)]
+    for growth, channels, count, stride, size in (
+        *stages,
+        (6, 112, 3, 1, 5),
+        (6, 192, 4, 2, 5),
+        (6, 320, 1, 1, 3),
+    ):
+        for block in range(count):
+            y = x if growth == 1 else n.swish(n.conv(x, growth * x.shape[3], 1, activation="NONE"))
+            y = n.swish(n.depthwise(y, size, 1 if block else stride))
+            squeezed = n.conv(n.op("MEAN", y, [1, 2], keep_dims=True), x.shape[3] // 4, 1, activation="NONE")
+            gate = n.op("LOGISTIC", n.conv(n.swish(squeezed), y.shape[3], 1, activation="NONE"))
+            y = n.conv(n.op("MUL", y, gate), channels, 1, activation="NONE", gain=4)
+            x = n.op("ADD", x, y) if block else y
+    return n.dense(n.op("MEAN", n.swish(n.conv(x, 1280, 1, activation="NONE")), [1, 2]), 1000)
+
+
+TUNED_ON = (unet, super_resolution, speech_encoder, language_256, language_1, efficientnet_b0)
+
+
+def model_of(write, quantized=False):
+    net = Net(quantized)
+    net.outputs = [write(net)]
+    return Model.from_graph(net.graph(), write.__name__)
+
+
+if __name__ == "__main__":
+    folder, *names = sys.argv[1:]
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    for write in TUNED_ON:
+        if not names or write.__name__ in names:
+            Path(folder, f"{write.__name__}.tflite").write_bytes(model_of(write).data)
