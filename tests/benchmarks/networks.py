@@ -38,9 +38,7 @@ class Net(GraphEditor):
             grid = Quantization(tuple(scales.tolist()), (0,) * units)
             weights = self.constant(np.rint(weights / scales[:, None]), "int8", grid)
         bias = self.numbers(units, 0.05) if biased else None
-        return self.op(
-            "FULLY_CONNECTED", x, weights, bias, keep_num_dims=True, version=12 if self.quantized else 5
-        )
+        return self.op("FULLY_CONNECTED", x, weights, bias, keep_num_dims=True)
 
     def pool(self, x):
         return self.op("MAX_POOL_2D", x, filter_height=2, filter_width=2, stride_h=2, stride_w=2)
