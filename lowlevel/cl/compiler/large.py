@@ -16,6 +16,7 @@ from . import blocking, nodes
 from .blocking import Product
 from .nodes import Expr, NodeKind, ceil_div, in_order, patch_slices
 from .plan import DeviceTraits
+from .siblings import join_siblings
 
 # In multiplications. Below them, chains were as quick on an H100.
 FEWEST_IN_PRODUCT, FEWEST_IN_ATTENTION, FEWEST_FOR_WINOGRAD = 40_000_000, 10_000_000, 300_000_000
@@ -35,6 +36,7 @@ def with_large_kernels(outputs: Sequence[Expr], device: DeviceTraits) -> list[Ex
     """The same outputs. Inputs remain the nodes that they were."""
     outputs = _rewritten(outputs, lambda node, readers: _attention(node, readers, device))
     outputs = _rewritten(outputs, lambda node, _: _winograd(node, device))
+    join_siblings(outputs, _is_large)
     return _rewritten(outputs, lambda node, _: _blocked(node, device))
 
 
@@ -66,14 +68,15 @@ def _is_product(node: Expr) -> bool:
     return node.kind is NodeKind.ANCHOR and node.section in ("CONV_2D", "BATCH_MATMUL")
 
 
-def _blocked(node: Expr, device: DeviceTraits) -> Expr | None:
-    if not _is_product(node):
-        return None
+def _is_large(node: Expr) -> bool:
     product = product_of(node)
-    is_large = product.multiplications >= FEWEST_IN_PRODUCT and product.rows >= _FEWEST_ROWS
-    if not (is_large or node.params.get("stacked")) or not (
-        blocks := blocking.product_blocks(product, device)
-    ):
+    return product.multiplications >= FEWEST_IN_PRODUCT and product.rows >= _FEWEST_ROWS
+
+
+def _blocked(node: Expr, device: DeviceTraits) -> Expr | None:
+    if not (_is_product(node) and (_is_large(node) or node.params.get("stacked"))):
+        return None
+    if (blocks := blocking.product_blocks(product := product_of(node), device)) is None:
         return None
     reuse = (
         node.reads(0) * ceil_div(product.slices, blocks.band),

@@ -101,3 +101,10 @@ def test_attention_as_converters_write_it(kernels):
         "ATTENTION",
         "CONV_2D",
     ]
+
+
+def test_three_products_of_the_same_rows_are_one(kernels):
+    d = Draft(3)
+    x = d.input((1, 19, 10))
+    first, second, third = (dense(d, x, units) for units in (8, 12, 8))
+    assert kernels(d, d.op("MUL", first, third), d.op("NEG", second)) == ["CONV_2D"]
