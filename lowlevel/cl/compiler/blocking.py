@@ -59,7 +59,7 @@ class Blocks:
 
     @property
     def staged(self) -> int:
-        """The slices of one chunk of both operands. A pixel's are an odd number apart, for the banks' sake."""
+        """The slices of one chunk of both operands. Pixels are an odd number apart, for the banks' sake."""
         return self.tile * (self.chunk | 1) + self.chunk * 4 * self.band
 
     def groups(self, product: Product) -> int:
@@ -82,9 +82,9 @@ def product_choices(product: Product, device: DeviceTraits) -> Iterator[Blocks]:
         blocks = Blocks(lines, columns, run, wide, parts, steps)
         fits = 2 * blocks.staged <= _room(device) and run * wide <= _most_sums(device)
         is_filled = blocks.tile < 2 * product.rows and blocks.band < 2 * max(product.slices, 4)
-        if fits and is_filled and _FEWEST_THREADS <= blocks.threads <= most_threads(device):
-            if 2 <= blocks.chunk <= max(product.depth, 2) and blocks.threads * wide <= 2 * blocks.staged:
-                yield blocks
+        is_staged = 2 <= blocks.chunk <= max(product.depth, 2) and blocks.threads * wide <= 2 * blocks.staged
+        if fits and is_filled and is_staged and _FEWEST_THREADS <= blocks.threads <= most_threads(device):
+            yield blocks
 
 
 def product_cycles(product: Product, b: Blocks, device: DeviceTraits) -> float:

@@ -11,7 +11,7 @@ from tests.lowlevel.cl.test_chains import BACKENDS, ROUNDS, as_device, attention
 
 @pytest.fixture
 def kernels(as_device, monkeypatch):  # noqa: F811
-    """All counts as large, and is divided in a seeded way among those that fit. Gives the kernels' sections."""
+    """All counts as large, and is divided in any way that fits, by the seed. Gives the kernels' sections."""
     as_device(threads=128, local_memory=49152)
     for name in dir(large):
         if name.startswith("FEWEST_"):
