@@ -12,9 +12,9 @@ from liteprobe.lowlevel.model import GraphEditor, Model, Quantization, Value
 
 
 class Net(GraphEditor):
-    def __init__(self, quantized=False):
+    def __init__(self):
         super().__init__()
-        self.rng, self.quantized = np.random.default_rng(0), quantized
+        self.rng, self.quantized = np.random.default_rng(0), False
 
     def start(self, *shape):
         return self.input(Value("x", shape))
@@ -57,23 +57,20 @@ class Net(GraphEditor):
         scaled = self.op("MUL", scaled, 1 + self.numbers(x.shape[-1], 0.1))
         return self.op("ADD", scaled, self.numbers(x.shape[-1], 0.1)) if centred else scaled
 
-    def attention(self, x, heads, causal=False, biased=True, cached=0):
-        """`cached` tokens come before these, and are constants."""
+    def attention(self, x, heads, causal=False, biased=True):
         batch, tokens, width = x.shape
 
-        def split(past=0):
+        def split(order):
             y = self.op(
                 "RESHAPE", self.dense(x, width, biased=biased), [batch, tokens, heads, width // heads]
             )
-            y = self.op("TRANSPOSE", y, [0, 2, 1, 3])
-            before = self.numbers((batch, heads, past, width // heads), 1)
-            return self.op("CONCATENATION", before, y, axis=2) if past else y
+            return self.op("TRANSPOSE", y, order)
 
-        scores = self.op("BATCH_MATMUL", split(), self.op("TRANSPOSE", split(cached), [0, 1, 3, 2]))
+        scores = self.op("BATCH_MATMUL", split([0, 2, 1, 3]), split([0, 2, 3, 1]))
         scores = self.op("MUL", scores, [(width // heads) ** -0.5])
         if causal:
             scores = self.op("ADD", scores, np.triu(np.full((1, 1, tokens, tokens), -1e4, np.float32), 1))
-        mixed = self.op("BATCH_MATMUL", self.op("SOFTMAX", scores, beta=1.0), split(cached))
+        mixed = self.op("BATCH_MATMUL", self.op("SOFTMAX", scores, beta=1.0), split([0, 2, 1, 3]))
         merged = self.op("RESHAPE", self.op("TRANSPOSE", mixed, [0, 2, 1, 3]), list(x.shape))
         return self.dense(merged, width, 0.3, biased)
 
@@ -147,11 +144,58 @@ def efficientnet_b0(n):
     return n.dense(n.op("MEAN", n.swish(n.conv(x, 1280, 1, activation="NONE")), [1, 2]), 1000)
 
 
+def vgg(n):
+    x = n.start(1, 160, 160, 3)
+    for channels, count in ((48, 2), (96, 2), (192, 3), (384, 3)):
+        for _ in range(count):
+            x = n.conv(x, channels)
+        x = n.pool(x)
+    return n.dense(n.op("MEAN", x, [1, 2]), 100)
+
+
+def denoiser(n):
+    """Its image is no multiple of any tile, and its filters are 5×5."""
+    x = noisy = n.start(1, 150, 202, 3)
+    for _ in range(7):
+        x = n.conv(x, 40, 5)
+    return n.op("SUB", noisy, n.conv(x, 3, activation="NONE"))
+
+
+def convnext(n):
+    x = n.conv(n.start(1, 224, 224, 3), 96, 4, 4, "NONE")
+    for stage, count in enumerate((2, 2, 6, 2)):
+        x = n.conv(n.norm(x), 2 * x.shape[3], 2, 2, "NONE", 1) if stage else x
+        for _ in range(count):
+            y = n.op("GELU", n.conv(n.norm(n.depthwise(x, 7, 1)), 4 * x.shape[3], 1, activation="NONE"))
+            x = n.op("ADD", x, n.conv(y, x.shape[3], 1, activation="NONE", gain=0.3))
+    return n.dense(n.op("MEAN", x, [1, 2]), 1000)
+
+
+def image_decoder(n):
+    """As in latent diffusion: attention over all pixels, and then convolutions of a growing image."""
+    rows = n.op("RESHAPE", n.conv(n.start(1, 32, 32, 4), 256), [1, 1024, 256])
+    x = n.op("RESHAPE", n.op("ADD", rows, n.attention(n.norm(rows), 8)), [1, 32, 32, 256])
+    for channels in (192, 96, 48):
+        x = n.conv(n.doubled(x), channels, activation="NONE", gain=1)
+        x = n.op("ADD", x, n.conv(n.swish(n.norm(x)), channels, activation="NONE", gain=1))
+    return n.conv(x, 3, activation="NONE")
+
+
+def text_512(n):
+    return n.op("MEAN", n.encoder(n.start(1, 512, 768), 3, 12), [1])
+
+
+def language_int8(n):
+    n.quantized = True
+    return n.decoder(n.start(1, 1, 2048), 4, 16, 5632)
+
+
 TUNED_ON = (unet, super_resolution, speech_encoder, language_256, language_1, efficientnet_b0)
+HELD_OUT = (vgg, denoiser, convnext, image_decoder, text_512, language_int8)  # written after the tuning
 
 
-def model_of(write, quantized=False):
-    net = Net(quantized)
+def model_of(write):
+    net = Net()
     net.outputs = [write(net)]
     return Model.from_graph(net.graph(), write.__name__)
 
@@ -159,6 +203,6 @@ def model_of(write, quantized=False):
 if __name__ == "__main__":
     folder, *names = sys.argv[1:]
     Path(folder).mkdir(parents=True, exist_ok=True)
-    for write in TUNED_ON:
+    for write in (*TUNED_ON, *HELD_OUT):
         if not names or write.__name__ in names:
             Path(folder, f"{write.__name__}.tflite").write_bytes(model_of(write).data)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -12,8 +13,11 @@ from .plan import DeviceTraits
 from .tiling import SLICE_BYTES, most_threads
 
 _SPARE_SLICES = 16  # of local memory, left to the driver
-_MOST_LOCAL_BYTES = 49152  # a phone has two thirds of that, and fewer registers too
-_FEWEST_THREADS = 32
+_MOST_LOCAL_BYTES = 49152
+_MOST_SUMS = 8  # slices that a work item keeps in registers. Twice as many were no quicker
+_FEWEST_THREADS = 128  # where the device allows them
+_RESIDENT_THREADS = 512  # of a compute unit, whose waits overlap
+_WARP = 32
 
 
 @dataclass(frozen=True)
@@ -66,34 +70,41 @@ class Blocks:
         return product.matrices * ceil_div(product.rows, self.tile) * ceil_div(product.slices, self.band)
 
 
-def _room(device: DeviceTraits) -> int:
-    return min(device.local_memory, _MOST_LOCAL_BYTES) // SLICE_BYTES - _SPARE_SLICES
+def _fits(b: Blocks, slices: int, device: DeviceTraits) -> bool:
+    """With that much local memory."""
+    room = min(device.local_memory, _MOST_LOCAL_BYTES) // SLICE_BYTES - _SPARE_SLICES
+    is_of_size = min(_FEWEST_THREADS, most_threads(device)) <= b.threads <= most_threads(device)
+    return slices <= room and b.run * b.wide <= _MOST_SUMS and is_of_size
 
 
-def _most_sums(device: DeviceTraits) -> int:
-    """In slices, that a work item keeps in registers."""
-    return 16 if device.local_memory >= _MOST_LOCAL_BYTES else 8
+def _cycles(product: Product, b: Blocks, work: float, waits: float, device: DeviceTraits) -> float:
+    """`work` is what a warp costs its compute unit, and `waits` how long a work group takes by itself.
+
+    The callers' factors are a least-squares fit to 1,900 timed kernels of 17 shapes, on an H200.
+    """
+    each = ceil_div(b.groups(product), device.compute_units)
+    return math.hypot(each * work * b.threads / _WARP, ceil_div(each * b.threads, _RESIDENT_THREADS) * waits)
 
 
 def product_choices(product: Product, device: DeviceTraits) -> Iterator[Blocks]:
-    for lines, columns, (run, wide), parts, steps in itertools.product(
-        (4, 8, 16, 32), (4, 8, 16), ((4, 1), (8, 1), (4, 2), (8, 2)), (1, 2, 4, 8), (1, 2, 4, 8)
+    for lines, columns, run, wide, parts, steps in itertools.product(
+        (4, 8, 16, 32), (4, 8, 16), (4, 8), (1, 2), (1, 2, 4, 8), (1, 2, 4, 8)
     ):
-        blocks = Blocks(lines, columns, run, wide, parts, steps)
-        fits = 2 * blocks.staged <= _room(device) and run * wide <= _most_sums(device)
-        is_filled = blocks.tile < 2 * product.rows and blocks.band < 2 * max(product.slices, 4)
-        is_staged = 2 <= blocks.chunk <= max(product.depth, 2) and blocks.threads * wide <= 2 * blocks.staged
-        if fits and is_filled and is_staged and _FEWEST_THREADS <= blocks.threads <= most_threads(device):
-            yield blocks
+        b = Blocks(lines, columns, run, wide, parts, steps)
+        is_filled = b.tile < 2 * product.rows and b.band < 2 * max(product.slices, 4)
+        is_staged = 2 <= b.chunk <= max(product.depth, 2) and b.threads * wide <= 2 * b.staged
+        if is_filled and is_staged and _fits(b, 2 * b.staged, device):
+            yield b
 
 
 def product_cycles(product: Product, b: Blocks, device: DeviceTraits) -> float:
-    each, chunks = ceil_div(b.groups(product), device.compute_units), ceil_div(product.depth, b.chunk)
-    warps = b.threads / 32
-    multiplying = warps * b.steps * (4 * b.run * b.wide + 1.5 * (b.run + 4 * b.wide))
-    loading = b.staged * 0.5
-    waits = (chunks + 3) * (500 + b.steps * 16 * b.run * b.wide)
-    return max(each * chunks * (multiplying + loading), waits * ceil_div(each, 3))
+    chunks, sums = ceil_div(product.depth, b.chunk), b.run * b.wide
+    loads = ceil_div(b.tile * b.chunk, b.threads) + 4 * ceil_div(b.chunk * b.band, b.threads)
+    multiplying = b.steps * (5.4 * sums + 0.8 * (b.run + 4 * b.wide))
+    short_reads = 0.8 * b.chunk * b.band * _WARP / b.threads if b.band < 8 else 0  # of the weights' rows
+    work = chunks * (multiplying + 4 * loads + short_reads) + 9 * sums
+    waits = chunks * (56 + 9.6 * b.steps * sums + 57 * loads) + 500 * sums
+    return _cycles(product, b, work, waits, device)
 
 
 @lru_cache(maxsize=4096)
@@ -105,20 +116,18 @@ def product_blocks(product: Product, device: DeviceTraits) -> Blocks | None:
 def attention_choices(product: Product, key_slices: int, device: DeviceTraits) -> Iterator[Blocks]:
     """`product` is that of the shares and the values."""
     for lines, columns, run in itertools.product((4, 8, 16, 32), (8, 16), (1, 2, 3, 4, 5, 6, 8)):
-        b = Blocks(lines, columns, run, ceil_div(product.slices, columns))
-        pitch = key_slices | 1
-        needed = b.tile * (pitch + columns + 1 + columns // 4) + 4 * columns * max(pitch, product.slices)
-        fits = needed <= _room(device) and run * b.wide <= _most_sums(device)
-        is_shared = 4 * columns * max(key_slices, product.slices) <= _most_sums(device) * b.threads
-        if fits and is_shared and _FEWEST_THREADS <= b.threads <= most_threads(device):
+        b, pitch = Blocks(lines, columns, run, ceil_div(product.slices, columns)), key_slices | 1
+        block = 4 * columns * max(pitch, product.slices)
+        needed = block + b.tile * (pitch + columns + 1 + columns // 4)
+        if block <= 2 * _MOST_SUMS * b.threads and _fits(b, needed, device):  # a block waits in registers
             yield b
 
 
 def attention_cycles(product: Product, key_slices: int, b: Blocks, device: DeviceTraits) -> float:
-    each, turns = ceil_div(b.groups(product), device.compute_units), ceil_div(product.depth, b.columns)
-    multiplying = (key_slices + b.band) * (4 * b.run + 2 * (b.run + 4))
-    waits = 1000 + (key_slices + b.band) * 16 * b.run
-    return turns * max(each * b.threads / 32 * multiplying, waits)
+    turns, steps = ceil_div(product.depth, b.columns), key_slices + b.band
+    loads = sum(ceil_div(4 * b.columns * slices, b.threads) for slices in (key_slices, product.slices))
+    work, waits = steps * (5.7 * b.run + 6.8) + 7 * loads, 1050 + 26 * steps * b.run + 50 * loads
+    return _cycles(product, b, turns * work, turns * waits, device)
 
 
 @lru_cache(maxsize=4096)

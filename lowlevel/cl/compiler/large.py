@@ -18,12 +18,10 @@ from .nodes import Expr, NodeKind, ceil_div, in_order, patch_slices
 from .plan import DeviceTraits
 from .siblings import join_siblings
 
-# In multiplications. Below them, chains were as quick on an H100.
-FEWEST_IN_PRODUCT, FEWEST_IN_ATTENTION, FEWEST_FOR_WINOGRAD = 40_000_000, 10_000_000, 300_000_000
-FEWEST_WINOGRAD_CHANNELS, FEWEST_WINOGRAD_TILES = (
-    64,
-    16,
-)  # or the transforms, or the larger weights, cost more
+# In multiplications. Below them, chains were as quick on an H200.
+FEWEST_IN_PRODUCT, FEWEST_IN_ATTENTION, FEWEST_FOR_WINOGRAD = 100_000_000, 20_000_000, 300_000_000
+# With fewer, the transforms or the larger weights cost more than they save.
+FEWEST_WINOGRAD_CHANNELS, FEWEST_WINOGRAD_TILES = 32, 16
 _FEWEST_ROWS = 16
 _MOST_SCORE_OPS = 8  # between the first product of an attention and its softmax
 _SWAPPED = (0, 1, 3, 2)
