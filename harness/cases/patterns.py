@@ -64,6 +64,7 @@ def cases() -> Iterator[Case]:
     yield Case(
         "one-scale", "dynamic-range/depthwise", _depthwise_with_one_scale, quick=True, stored_as=DYNAMIC_RANGE
     )
+    yield from _family("upscale", (FLOAT,), {"3x3-to-odd-sides": _upscale_to_odd_sides})
 
 
 def _family(
@@ -290,3 +291,10 @@ def _sliding_window(d: Draft) -> Wire:
 def _depthwise_with_one_scale(d: Draft) -> Wire:
     stored = int8_weights(d, d.weights(1, 3, 3, 128, terms=9), None)
     return d.op("DEPTHWISE_CONV_2D", d.input((1, 5, 5, 128)), stored, d.weights(128, terms=9))
+
+
+def _upscale_to_odd_sides(d: Draft) -> Wire:
+    """As PyTorch's transposed convolution with a padding of 1 is, without output padding."""
+    weights, bias = d.weights(5, 3, 3, 4, terms=16), d.weights(5, terms=9)
+    size, x = [1, 9, 13, 5], d.input((1, 5, 7, 4))
+    return d.op("TRANSPOSE_CONV", size, weights, x, bias, padding="SAME", stride_h=2, stride_w=2, version=3)

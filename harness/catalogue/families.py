@@ -25,6 +25,22 @@ def _(s: Suspect) -> object:
 
 
 @by_family(
+    "upscale-overrun",
+    OPENCL,
+    "upscale/float/3x3-to-odd-sides",
+    *_TRANSPOSED,
+    families=("adreno", "powervr", OTHER_GPUS),
+    rewrite="valid-then-crop",
+)
+def _(s: Suspect) -> object:
+    """With a 3×3 filter, a stride of 2 and up to 8 channels out, it writes past the end of odd sides. In a
+    buffer that spoils the next row. In an image it is undefined, and NVIDIA's driver gives an error."""
+    window, (*_, units) = s.site.window, s.site.output.shape
+    is_thin = (window.size, window.stride, window.pad) == ((3, 3), (2, 2), (1, 1)) and units <= 8
+    return is_thin and any(side % 2 for side in window.output)
+
+
+@by_family(
     "pocl-early-return",
     OPENCL,
     "TRANSPOSE_CONV/1x4x6x3-to5-k3x3-s2x2",

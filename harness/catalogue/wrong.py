@@ -31,7 +31,7 @@ def _(s: Suspect) -> object:
 def _(s: Suspect) -> object:
     """DIV, RSQRT, LOG or POW leaves NaN in the spare lanes of a slice of four channels, and the next
     convolution or sum spreads it. POW, and LOG on webgpu, do so only on NVIDIA, and all of them
-    on litert-gpu only on PoCL."""
+    on litert-gpu only where tensors are buffers, as for Mali and on PoCL."""
     channels = (1, *s.site.output.shape)[-1]
     return ops.has(s.op, Trait.UNDEFINED_AT_ZERO) and channels % 4 != 0 and s.feeds_a_sum()
 
@@ -221,7 +221,7 @@ def _(s: Suspect) -> object:
     return s.computes_in("int16")
 
 
-@wrong("int32-operands", WEBGPU, "ADD/int32/rank2")
+@wrong("int32-operands", LITERT, "ADD/int32/rank2")
 def _(s: Suspect) -> object:
     """An elementwise int32 op with a fused activation or a constant operand is wrong."""
     special = s.op.activation != "NONE" or s.has_constant_data()
@@ -314,9 +314,10 @@ def _(s: Suspect) -> object:
     return at_run_time and s.computes_in("int8", "uint8") and len(s.shape(0)) != len(s.shape(1))
 
 
-@wrong("quantized-equal", WEBGPU, "EQUAL/int8/rank4")
+@wrong("quantized-equal", LITERT, "EQUAL/int8/rank4")
 def _(s: Suspect) -> object:
-    """A comparison tells a quantized number from the same number in another tensor."""
+    """A comparison tells a quantized number from the same number in another tensor. On litert-gpu it takes
+    fp16."""
     return ops.has(s.op, Trait.COMPARES) and s.site.data.quantization is not None
 
 
