@@ -7,6 +7,8 @@ import numpy as np
 from ...lowlevel.model.graph import Array
 from ...lowlevel.model.ops.detection import DetectorOptions
 
+_CANDIDATES_AT_ONCE = 512
+
 
 class Detector(DetectorOptions):
     """Boxes are (top, left, bottom, right)."""
@@ -47,14 +49,18 @@ class Detector(DetectorOptions):
     def _suppress(self, boxes: Array, scores: Array, most: int) -> list[int]:
         order = np.argsort(-scores, kind="stable")
         order, kept = order[scores[order] >= self.least_score], list[int]()
-        while order.size and len(kept) < most:
-            kept.append(int(order[0]))
-            order = order[1:][overlap(boxes[order[0]], boxes[order[1:]]) <= self.most_overlap]
+        while order.size and len(kept) < most:  # the best few of many thousands usually fill the list
+            left, order = order[:_CANDIDATES_AT_ONCE], order[_CANDIDATES_AT_ONCE:]
+            left = left[(overlap(boxes[kept][:, None], boxes[left]) <= self.most_overlap).all(axis=0)]
+            while left.size and len(kept) < most:
+                kept.append(int(left[0]))
+                left = left[1:][overlap(boxes[left[0]], boxes[left[1:]]) <= self.most_overlap]
         return kept
 
 
 def area(boxes: Array) -> Array:
-    return np.asarray(np.maximum(boxes[..., 2:] - boxes[..., :2], 0).prod(axis=-1))
+    height, width = (np.maximum(boxes[..., axis + 2] - boxes[..., axis], 0) for axis in (0, 1))
+    return np.asarray(height * width)
 
 
 def shared_area(a: Array, b: Array) -> Array:
