@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from ...lowlevel.model import Model, analysis
+from ...lowlevel.model import Graph, Model, analysis, ops
 from ...lowlevel.model.constants import is_constant
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners import RunnerInfo
@@ -21,7 +21,7 @@ from ..oracle.activations import numeric_ops
 from ..oracle.influence import CLEAR
 from ..oracle.oracle import SURELY, Oracle
 from ..reference.formats import IN_FLOATS, TOWARD_ZERO
-from ..reference.numbers import has_degenerate_scale, step_of
+from ..reference.numbers import fits_single, has_degenerate_scale, step_of
 from ..reference.overflow import SERIOUS_DAMAGE, Limit
 from ..status import WRONG_NUMBERS, Diagnosis, Doubt, Method, Pieces, Status, Unproved
 from ..text import listed
@@ -122,10 +122,17 @@ def _ops_needing_pieces(
 ) -> list[int]:
     """Those that no `sharp` output shows clearly and in full. The outputs are given by position."""
     graph = oracle.model.graph
+    if _has_integer_products(graph):  # little shows through their noise, and finding that out costs more
+        return list(among)
     outputs = [graph.outputs[position] for position in sharp]
     shown = set(analysis.ancestors(graph, outputs)) - partly_hidden(graph, outputs)
     influence = oracle.interior.influence(precision) if shown.intersection(among) else None
     return [index for index in among if index not in shown or (influence and influence[index] < CLEAR)]
+
+
+def _has_integer_products(graph: Graph) -> bool:
+    sites = (ops.site(graph.values, op) for op in graph.ops if op.outputs)
+    return any(site.having(ops.Role.WEIGHTS) and fits_single(site.output) for site in sites)
 
 
 class _Examiner:
