@@ -37,6 +37,8 @@ class DecodingReference:
         self.decoder, self.seed, self._cpu = decoder, seed, cpu
         self._tolerances = None if tolerances == (None, None) else tolerances
         self._store, self._turn = Store(), threading.Lock()
+        phases = decoder.prefill, decoder.decode
+        self.evaluators = {phase.key: Evaluator(phase.model, cpu) for phase in phases}  # of one step each
 
     def oracle(self, calls: Sequence[DecoderRun]) -> Oracle:
         """Its one sample has the logits of each call that gives some, and then the last cache."""

@@ -20,6 +20,7 @@ from ..oracle.decoding import DecoderRun, DecodingReference
 from ..reference.numbers import to_real
 from ..result import Decoding, Result
 from ..status import FAILURES, PRECISIONS, WRONG_NUMBERS, Blame, Status
+from ..verdict.cache_updates import Unwritten, stray_writes
 from ..verdict.judge import Verdict
 from ..verdict.rounding import DeviceJudge
 from .float_kernels import keeps_floats, probe_kernels
@@ -48,7 +49,7 @@ def with_decoding(
         where = f"at step {step}" if step else f"in the prompt, which {decoding.prefill} took"
         status, reason = (
             Status.FAIL,
-            f"through its own cache, it leaves the reference {where}: {wrong.reason}",
+            f"through its own cache, it leaves the reference {where}: {wrong}",
         )
     if result.status in FAILURES:
         return result.noting(reason)
@@ -78,10 +79,12 @@ class _Session:
         self._steps: list[DecoderRun] = []
         self._prompt_logits: list[Array] = []
         self._prompt_cache = self._decoder.decode.empty_cache()
+        self._misplaced: dict[int, str] = {}  # by step
+        self._unwritten: list[tuple[int, object, Unwritten]] = []  # with the step and the cache's name
         self.notes: list[str] = []
 
-    def decode(self, steps: int) -> tuple[Decoding, Verdict | None]:
-        """Also gives the verdict of the first wrong step."""
+    def decode(self, steps: int) -> tuple[Decoding, str | None]:
+        """Also says what is wrong in the first wrong step."""
         decoder, phase = self._decoder, self._decoder.decode
         prompt = decoder.prompt(steps, self._reference.seed)
         start = self._take_prompt(prompt[:, :-1])
@@ -91,7 +94,7 @@ class _Session:
         scores = phase.model.outputs[phase.logits]
         for position in range(start, start + steps):
             self._steps.append(DecoderRun(phase, position, tokens))
-            own, cache = self._run(self._steps[-1], cache)
+            own, cache = self._run(self._steps[-1], cache, len(self._steps))
             logits += own
             if phase.tokens is not None:
                 tokens = _rows(to_real(scores, own[0]))[:, : decoder.vocabulary].argmax(-1)[:, None]
@@ -100,7 +103,9 @@ class _Session:
         agrees = [
             _tops_agree(truth, to_real(scores, own)) for truth, own in zip(expected, logits, strict=True)
         ]
-        step, wrong = self._first_wrong(steps, verdict)
+        step, wrong = min(
+            [*self._misplaced.items(), *self._first_wrong(steps, verdict)], default=(None, None)
+        )
         if wrong is None and not all(seen.rejects_zeros for seen in verdict.evidence[: len(logits)]):
             self.notes.append("in decoding, rounding moves some logits so far that zeros would pass too")
         other = agrees.index(False) + 1 if False in agrees else None
@@ -118,7 +123,7 @@ class _Session:
             self.notes.append(f"{phase.key} was refused, so decoding began with an empty cache")
             return 0
         self._prompted = [DecoderRun(phase, 0, tokens)]
-        self._prompt_logits, self._prompt_cache = self._run(self._prompted[0], self._prompt_cache)
+        self._prompt_logits, self._prompt_cache = self._run(self._prompted[0], self._prompt_cache, 0)
         return int(tokens.shape[-1])
 
     def _open(self, phase: Phase) -> None:
@@ -126,15 +131,29 @@ class _Session:
         self._infos.append(self._agent.open(phase.model, self._spec))
         self._in_floats &= keeps_floats(self._agent, self._spec, phase.model, self._infos[-1])
 
-    def _run(self, call: DecoderRun, cache: dict[object, Array]) -> tuple[list[Array], dict[object, Array]]:
-        """The logits, if there are any, and the new cache."""
+    def _run(
+        self, call: DecoderRun, cache: dict[object, Array], step: int | None = None
+    ) -> tuple[list[Array], dict[object, Array]]:
+        """The logits, if there are any, and the new cache. With a `step`, its writes' places are judged."""
         phase = call.phase
-        outputs = self._agent.run(phase.inputs(call.start, call.tokens, cache, self._reference.seed))
+        inputs = phase.inputs(call.start, call.tokens, cache, self._reference.seed)
+        outputs = self._agent.run(inputs)
         forms = [(value.shape, value.dtype) for value in phase.model.outputs]
         if [(array.shape, array.dtype.name) for array in outputs] != forms:
             raise Stopped(Status.FAIL, f"{phase.key} gave outputs of other shapes or types than it declares")
+        if step is not None and not self._misplaced:
+            self._judge_places(step, phase, inputs, outputs)
         # A copy, since a view would keep the whole reply alive.
         return [] if phase.logits is None else [outputs[phase.logits].copy()], phase.cache_in(outputs)
+
+    def _judge_places(self, step: int, phase: Phase, inputs: list[Array], outputs: list[Array]) -> None:
+        for name, (entry, out) in phase.caches.items():
+            sources = self._reference.evaluators[phase.key].copied(inputs, entry, out)
+            update = phase.model.outputs[out], inputs[entry], outputs[out], sources
+            if words := stray_writes(*update, self._infos[-1].precision):
+                self._misplaced.setdefault(step, words)
+            elif unwritten := Unwritten.of(*update):
+                self._unwritten.append((step, name, unwritten))
 
     def _judge(
         self, steps: int, logits: Sequence[Array], cache: dict[object, Array]
@@ -146,12 +165,17 @@ class _Session:
         judge = DeviceJudge(oracle, coarsest, is_piece=True, in_floats=self._in_floats)
         judge.add(0, [*self._prompt_logits, *logits, *(cache[name] for name in calls[0].phase.caches)])
         bands = oracle.bands(0, judge.precision)[len(self._prompt_logits) :]
+        expected = dict(zip(calls[0].phase.caches, (band.expected for band in bands[steps:]), strict=True))
+        while self._unwritten:  # by the first call, which is for all steps
+            step, name, unwritten = self._unwritten.pop()
+            if words := unwritten.complaint(expected[name]):
+                self._misplaced.setdefault(step, words)
         return judge.verdict(), [band.expected for band in bands[:steps]]
 
-    def _first_wrong(self, steps: int, last: Verdict) -> tuple[int | None, Verdict | None]:
+    def _first_wrong(self, steps: int, last: Verdict) -> list[tuple[int, str]]:
         """Keeping each step's cache would take too much memory, so a search runs the steps again."""
         if last.status not in WRONG_NUMBERS:
-            return None, None
+            return []
         verdicts = {steps: last}
 
         def is_wrong(step: int) -> bool:
@@ -165,9 +189,9 @@ class _Session:
         # Most faults show at once, and the first steps are the cheapest.
         for step in range(0 if self._prompted else 1, min(2, steps)):
             if is_wrong(step):
-                return step, verdicts[step]
+                return [(step, verdicts[step].reason)]
         step = bisect_left(range(steps), True, min(2, steps), key=is_wrong)
-        return step, verdicts[step]
+        return [(step, verdicts[step].reason)]
 
 
 def _rows(scores: Array) -> Array:

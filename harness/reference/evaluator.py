@@ -14,6 +14,7 @@ from ...lowlevel.model import Graph, Model, Value
 from ...lowlevel.model.graph import NUMERIC_TYPES, Array, Shape
 from .borrowed import RunOnCpu
 from .complexes import is_complex
+from .moves import copied_from
 from .numbers import to_numbers
 from .simulation import Bounds, LazyInputs, Tick, simulate
 from .trace import Trace
@@ -111,6 +112,13 @@ class Evaluator:
             for bounds, each in zip(found, caveats, strict=False)
         ]
         return by_step(results, len(steps))
+
+    def copied(self, inputs: Sequence[Array], entry: int, out: int) -> Array:
+        """For each element of an output, the flat index of the input's that it is a copy of, or else −1."""
+        traced = self._traced([inputs], None)
+        return copied_from(
+            traced.trace, self._held(traced, [inputs]), traced.trace.inputs[entry], traced.wanted[out]
+        )
 
     def shaped(self, inputs: Sequence[Array]) -> Graph:
         """The main graph, with the shapes that its values have on these inputs."""

@@ -13,7 +13,7 @@ from liteprobe.harness.parity.check import check_subject
 from liteprobe.harness.reference import simulation
 from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.harness.status import Pieces, Status
-from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization
+from liteprobe.lowlevel.model import GraphBuilder, Model, Op, Quantization
 from tests.benchmarks import faults
 from tests.decoders import AlteredAgent, RandomDecoder, with_misplaced_update
 
@@ -167,3 +167,23 @@ def test_only_attention_that_8_bits_can_tip_widens_the_margin(monkeypatch, sharp
     monkeypatch.setattr(simulation, "_TIPPED_MARGIN", 1)
     [plain] = evaluator.bounds([x], precision)
     assert np.allclose(usual.high - usual.truth, margin * (plain.high - plain.truth))
+
+
+def without_last_update(model):
+    graph = model.graph
+    last = [op for op in graph.ops if op.name == "DYNAMIC_UPDATE_SLICE"][-1]
+    copy = Op("MAXIMUM", (last.inputs[0], last.inputs[0]), last.outputs)
+    return model.with_graphs([replace(graph, ops=tuple(copy if op is last else op for op in graph.ops))])
+
+
+@pytest.mark.parametrize(
+    ("alter", "step", "words"),
+    [
+        (lambda model: with_misplaced_update(model, 10), 3, "changed that the step only hands on"),
+        (lambda model: model if takes_a_prompt(model) else without_last_update(model), 1, "was written"),
+    ],
+)
+def test_the_place_of_an_update_is_judged_however_wide_its_tolerance_is(agent, decoder, alter, step, words):
+    result = last_result(agent, decoder, alter, atol=1e3)
+    assert (result.status, result.decoding.first_wrong_step) == ("fail", step)
+    assert words in result.reason
