@@ -35,7 +35,7 @@ class Product:
 
 
 @dataclass(frozen=True)
-class Blocks:
+class Blocking:
     """blocked.cl and attention.cl use the same names."""
 
     lines: int
@@ -70,14 +70,14 @@ class Blocks:
         return product.matrices * ceil_div(product.rows, self.tile) * ceil_div(product.slices, self.band)
 
 
-def _fits(b: Blocks, slices: int, device: DeviceTraits) -> bool:
+def _fits(b: Blocking, slices: int, device: DeviceTraits) -> bool:
     """With that much local memory."""
     room = min(device.local_memory, _MOST_LOCAL_BYTES) // SLICE_BYTES - _SPARE_SLICES
     is_of_size = min(_FEWEST_THREADS, most_threads(device)) <= b.threads <= most_threads(device)
     return slices <= room and b.run * b.wide <= _MOST_SUMS and is_of_size
 
 
-def _cycles(product: Product, b: Blocks, work: float, waits: float, device: DeviceTraits) -> float:
+def _cycles(product: Product, b: Blocking, work: float, waits: float, device: DeviceTraits) -> float:
     """`work` is what a warp costs its compute unit, and `waits` how long a work group takes by itself.
 
     The callers' factors are a least-squares fit to 1,900 timed kernels of 17 shapes, on an H200.
@@ -86,18 +86,18 @@ def _cycles(product: Product, b: Blocks, work: float, waits: float, device: Devi
     return math.hypot(each * work * b.threads / _WARP, ceil_div(each * b.threads, _RESIDENT_THREADS) * waits)
 
 
-def product_choices(product: Product, device: DeviceTraits) -> Iterator[Blocks]:
+def product_choices(product: Product, device: DeviceTraits) -> Iterator[Blocking]:
     for lines, columns, run, wide, parts, steps in itertools.product(
         (4, 8, 16, 32), (4, 8, 16), (4, 8), (1, 2), (1, 2, 4, 8), (1, 2, 4, 8)
     ):
-        b = Blocks(lines, columns, run, wide, parts, steps)
+        b = Blocking(lines, columns, run, wide, parts, steps)
         is_filled = b.tile < 2 * product.rows and b.band < 2 * max(product.slices, 4)
         is_staged = 2 <= b.chunk <= max(product.depth, 2) and b.threads * wide <= 2 * b.staged
         if is_filled and is_staged and _fits(b, 2 * b.staged, device):
             yield b
 
 
-def product_cycles(product: Product, b: Blocks, device: DeviceTraits) -> float:
+def product_cycles(product: Product, b: Blocking, device: DeviceTraits) -> float:
     chunks, sums = ceil_div(product.depth, b.chunk), b.run * b.wide
     loads = ceil_div(b.tile * b.chunk, b.threads) + 4 * ceil_div(b.chunk * b.band, b.threads)
     multiplying = b.steps * (5.4 * sums + 0.8 * (b.run + 4 * b.wide))
@@ -108,22 +108,22 @@ def product_cycles(product: Product, b: Blocks, device: DeviceTraits) -> float:
 
 
 @lru_cache(maxsize=4096)
-def product_blocks(product: Product, device: DeviceTraits) -> Blocks | None:
+def product_blocks(product: Product, device: DeviceTraits) -> Blocking | None:
     choices = product_choices(product, device)
     return min(choices, key=lambda blocks: product_cycles(product, blocks, device), default=None)
 
 
-def attention_choices(product: Product, key_slices: int, device: DeviceTraits) -> Iterator[Blocks]:
+def attention_choices(product: Product, key_slices: int, device: DeviceTraits) -> Iterator[Blocking]:
     """`product` is that of the shares and the values."""
     for lines, columns, run in itertools.product((4, 8, 16, 32), (8, 16), (1, 2, 3, 4, 5, 6, 8)):
-        b, pitch = Blocks(lines, columns, run, ceil_div(product.slices, columns)), key_slices | 1
+        b, pitch = Blocking(lines, columns, run, ceil_div(product.slices, columns)), key_slices | 1
         block = 4 * columns * max(pitch, product.slices)
         needed = block + b.tile * (pitch + columns + 1 + columns // 4)
         if block <= 2 * _MOST_SUMS * b.threads and _fits(b, needed, device):  # a block waits in registers
             yield b
 
 
-def attention_cycles(product: Product, key_slices: int, b: Blocks, device: DeviceTraits) -> float:
+def attention_cycles(product: Product, key_slices: int, b: Blocking, device: DeviceTraits) -> float:
     turns, steps = ceil_div(product.depth, b.columns), key_slices + b.band
     loads = sum(ceil_div(4 * b.columns * slices, b.threads) for slices in (key_slices, product.slices))
     work, waits = steps * (5.7 * b.run + 6.8) + 7 * loads, 1050 + 26 * steps * b.run + 50 * loads
@@ -131,6 +131,6 @@ def attention_cycles(product: Product, key_slices: int, b: Blocks, device: Devic
 
 
 @lru_cache(maxsize=4096)
-def attention_blocks(product: Product, key_slices: int, device: DeviceTraits) -> Blocks | None:
+def attention_blocks(product: Product, key_slices: int, device: DeviceTraits) -> Blocking | None:
     choices = attention_choices(product, key_slices, device)
     return min(choices, key=lambda b: attention_cycles(product, key_slices, b, device), default=None)

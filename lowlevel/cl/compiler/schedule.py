@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from ...model.graph import Array
-from .blocking import Blocks, Product
+from .blocking import Blocking, Product
 from .division import Share
 from .fuse import Group
 from .large import product_of
@@ -125,7 +125,7 @@ def _attention(node: Expr, device: DeviceTraits) -> Schedule:
     )
 
 
-def _sizes(blocks: Blocks, product: Product) -> dict[str, Any]:
+def _sizes(blocks: Blocking, product: Product) -> dict[str, Any]:
     tiles = ceil_div(product.rows, blocks.tile)
     return {**vars(blocks), "threads": blocks.threads, "tile": blocks.tile, "tiles": tiles}
 
