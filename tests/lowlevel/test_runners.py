@@ -165,7 +165,7 @@ def test_outputs_that_are_sized_while_running_are_read_afresh():
 
 
 def test_a_custom_op_is_named_until_it_is_registered():
-    (case,) = Selection(["TransposeBias/*"], quick=True).cases()
+    case, *_ = Selection(["TransposeBias/*"], quick=True).cases()
     known = case.make()[0]
     renamed = Model(known.data.replace(b"Convolution2DTransposeBias\0", b"Convolution2DTransposeMine\0"))
     with pytest.raises(UnsupportedError, match="unresolved custom op: Convolution2DTransposeMine"):

@@ -17,7 +17,7 @@ _OF_QUANTIZATION = OTHER_FIELDS["QuantizationParametersT"]
 _LAST_BYTE_OPCODE = 127  # the older opcode field is one signed byte
 _ALIGNMENT = 16  # the schema's `force_align`, which SIMD kernels rely on
 _MOST_INSIDE = (2 << 30) - (64 << 20)  # a flatbuffer's offsets reach 2 GiB, and the graphs need some of that
-_LEFT_IN_PLACE_FROM = 1 << 18  # bytes of one buffer
+_LEFT_IN_PLACE_FROM = 1 << 20  # bytes of one buffer
 _OFFSET = struct.Struct("<I")
 
 

@@ -45,6 +45,7 @@ EXAMPLES = {
     "fold-large-constants": [
         built([(99, 99)], lambda b, x: b.op("ADD", x, b.op("TILE", [[1.0, 2, 3]], [99, 33])))
     ],
+    "densify-weights": [case.make()[0] for case in all_cases() if case.op == "DENSIFY"],
     "copy-output": [built([(2, 3)], lambda b, x: (y := b.op("ABS", x), b.op("EXP", y)))],
     "distinct-operands": [built([(2, 3)], lambda b, x: b.op("PACK", x, x, values_count=2))],
     "lowest-op-version": [built([(2, 3)], lambda b, x: b.op("ADD", x, x, version=4))],
