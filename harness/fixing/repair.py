@@ -89,7 +89,7 @@ class Repair(ExitStack):
             first.revision.searches[entry.subgraph].record(Step(FIXED_SHAPE, trouble, ()), [])
         best, unequal = (first, "") if first.is_done else self._search(first)
         if best is first and shaped:  # the user has asked for that change, whether it helps or not
-            found = self._attempt(first.revision)
+            found = self._attempt(first.revision, first.revision.model())
             best, unequal = (found, "") if isinstance(found, Attempt) else (first, found.problem)
         if best is first and unequal:
             raise UsageError(f"no rewritten model is equal to it, so none was written: {unequal}")
@@ -102,9 +102,9 @@ class Repair(ExitStack):
         base, best, last, unequal = first.revision, first, first, ""
         for count in range(_MOST_CHECKS):
             revision = self._inquiry.settle(base)
-            if revision.model().sha256 == last.model.sha256:
+            if (model := revision.model()).sha256 == last.model.sha256:
                 last = replace(last, revision=revision)
-            elif isinstance(found := self._attempt(revision), Attempt):
+            elif isinstance(found := self._attempt(revision, model), Attempt):
                 last, unequal = found, ""
                 best = last if last.failures <= first.failures and last.cost < best.cost else best
             else:
@@ -127,7 +127,10 @@ class Repair(ExitStack):
             fewer_launches(revision.searches[entry.subgraph], Trouble(backend, Harm.SLOWER))
             for entry, backend in dict(slower).items()
         ]
-        lean = self._attempt(self._inquiry.settle(revision)) if any(saved) else None
+        if not any(saved):
+            return best
+        revision = self._inquiry.settle(revision)
+        lean = self._attempt(revision, revision.model())
         if not isinstance(lean, Attempt) or lean.failures - best.failures or lean.cost > best.cost:
             return best
         is_gain = all(self.latencies.is_slower(best.checks[key], lean.checks[key]) for key in slower)
@@ -159,8 +162,7 @@ class Repair(ExitStack):
         jobs = [(entry, backend) for entry in self._entries for backend in backends]
         return dict(zip(jobs, self._runner.each(check, jobs), strict=True))
 
-    def _attempt(self, revision: Revision) -> Attempt | _Unequal:
-        model = revision.model()
+    def _attempt(self, revision: Revision, model: Model) -> Attempt | _Unequal:
         _log.info("checking a rewritten model of %d ops", model.total_ops)
         expected = [
             self.enter_context(self._runner.expectations(e.subject_for(model))) for e in self._entries

@@ -10,14 +10,12 @@ from functools import lru_cache
 
 from .nodes import ceil_div
 from .plan import DeviceTraits
-from .tiling import SLICE_BYTES, most_threads
+from .tiling import WARP, local_slices, most_threads
 
-_SPARE_SLICES = 16  # of local memory, left to the driver
 _MOST_LOCAL_BYTES = 49152
 _MOST_SUMS = 8  # slices that a work item keeps in registers. Twice as many were no quicker
 _FEWEST_THREADS = 128  # where the device allows them
 _RESIDENT_THREADS = 512  # of a compute unit, whose waits overlap
-_WARP = 32
 
 
 @dataclass(frozen=True)
@@ -72,7 +70,7 @@ class Blocking:
 
 def _fits(b: Blocking, slices: int, device: DeviceTraits) -> bool:
     """With that much local memory."""
-    room = min(device.local_memory, _MOST_LOCAL_BYTES) // SLICE_BYTES - _SPARE_SLICES
+    room = local_slices(device, _MOST_LOCAL_BYTES)
     is_of_size = min(_FEWEST_THREADS, most_threads(device)) <= b.threads <= most_threads(device)
     return slices <= room and b.run * b.wide <= _MOST_SUMS and is_of_size
 
@@ -83,7 +81,7 @@ def _cycles(product: Product, b: Blocking, work: float, waits: float, device: De
     The callers' factors are a least-squares fit to 1,900 timed kernels of 17 shapes, on an H200.
     """
     each = ceil_div(b.groups(product), device.compute_units)
-    return math.hypot(each * work * b.threads / _WARP, ceil_div(each * b.threads, _RESIDENT_THREADS) * waits)
+    return math.hypot(each * work * b.threads / WARP, ceil_div(each * b.threads, _RESIDENT_THREADS) * waits)
 
 
 def product_choices(product: Product, device: DeviceTraits) -> Iterator[Blocking]:
@@ -101,7 +99,7 @@ def product_cycles(product: Product, b: Blocking, device: DeviceTraits) -> float
     chunks, sums = ceil_div(product.depth, b.chunk), b.run * b.wide
     loads = ceil_div(b.tile * b.chunk, b.threads) + 4 * ceil_div(b.chunk * b.band, b.threads)
     multiplying = b.steps * (5.4 * sums + 0.8 * (b.run + 4 * b.wide))
-    short_reads = 0.8 * b.chunk * b.band * _WARP / b.threads if b.band < 8 else 0  # of the weights' rows
+    short_reads = 0.8 * b.chunk * b.band * WARP / b.threads if b.band < 8 else 0  # of the weights' rows
     work = chunks * (multiplying + 4 * loads + short_reads) + 9 * sums
     waits = chunks * (56 + 9.6 * b.steps * sums + 57 * loads) + 500 * sums
     return _cycles(product, b, work, waits, device)

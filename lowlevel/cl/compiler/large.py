@@ -50,16 +50,10 @@ def _rewritten(outputs: Sequence[Expr], change: Callable[[Expr, Counter[Expr]], 
 
 
 def product_of(node: Expr) -> Product:
-    if node.section == "ATTENTION":
-        depth = ceil_div(node.params["keys"], 4)
-    else:
-        depth = (
-            node.inputs[0].slices
-            if node.data is None or node.params.get("stacked")
-            else patch_slices(node.data)
-        )
-    matrices = math.prod(node.shape[:2]) if node.data is None or node.params.get("stacked") else 1
-    return Product(matrices, node.pixels // matrices, node.slices, depth)
+    if node.data is not None and not node.params.get("stacked"):  # one filter serves all pixels
+        return Product(1, node.pixels, node.slices, patch_slices(node.data))
+    depth = ceil_div(node.params["keys"], 4) if node.section == "ATTENTION" else node.inputs[0].slices
+    return Product(math.prod(node.shape[:2]), node.shape[2], node.slices, depth)
 
 
 def _is_product(node: Expr) -> bool:

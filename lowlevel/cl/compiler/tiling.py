@@ -11,7 +11,7 @@ from .nodes import ceil_div
 from .plan import DeviceTraits
 
 SLICE_BYTES = 16  # four floats
-_WARP = 32  # work items that run in lockstep on NVIDIA's GPUs
+WARP = 32  # work items that run in lockstep on NVIDIA's GPUs
 _MOST_LOCAL_BYTES = 32768  # what OpenCL 1.2's full profile promises; more would leave fewer groups resident
 _SPARE_SLICES = 16  # of local memory, left to the driver
 _MOST_THREADS = 256  # of a work group: what most mobile GPUs allow
@@ -101,8 +101,8 @@ def most_threads(device: DeviceTraits) -> int:
     return 1 << (min(_MOST_THREADS, device.max_work_group).bit_length() - 1)
 
 
-def local_slices(device: DeviceTraits) -> int:
-    return min(device.local_memory, _MOST_LOCAL_BYTES) // SLICE_BYTES - _SPARE_SLICES
+def local_slices(device: DeviceTraits, most_bytes: int = _MOST_LOCAL_BYTES) -> int:
+    return min(device.local_memory, most_bytes) // SLICE_BYTES - _SPARE_SLICES
 
 
 def scratch_slices(steps: Steps, t: Tiling) -> int:
@@ -152,7 +152,7 @@ def tilings_of_share(
 
 
 def _whole_warps(busy: int, threads: int) -> int:
-    return min(threads, ceil_div(busy, _WARP) * _WARP)
+    return min(threads, ceil_div(busy, WARP) * WARP)
 
 
 def _product(
@@ -200,6 +200,6 @@ def _multiplying(task: Task, t: Tiling) -> Cost:
     step_waits = ceil_div(items, t.threads) * steps * (_STEP_WAIT + _STEP_WAIT_PER_PIXEL * t.run)
 
     staging = chunks * t.tile * t.chunk * (task.loads + 1) / _LOADS_PER_CYCLE
-    multiplying = ceil_div(items, _WARP) * steps * (_STEP_WORK + _STEP_WORK_PER_PIXEL * t.run)
+    multiplying = ceil_div(items, WARP) * steps * (_STEP_WORK + _STEP_WORK_PER_PIXEL * t.run)
     reading_weights = steps * (items * _SCATTERED_READS if task.scattered else t.parts * t.band)
     return Cost(staging_waits + step_waits, staging + multiplying + reading_weights)
