@@ -63,7 +63,13 @@ def catalogue() -> Iterator[str]:
 
     releases = sorted({release for entry in ENTRIES for release in entry.releases})
     yield f"They were seen in {' and '.join(releases)}."
-    for kind, title in ((Kind.WRONG, "Silently wrong"), (Kind.CRASH, "Crashes"), (Kind.REFUSAL, "Refusals")):
+    titles = {
+        Kind.WRONG: "Silently wrong",
+        Kind.CRASH: "Crashes",
+        Kind.ERROR: "Errors",
+        Kind.REFUSAL: "Refusals",
+    }
+    for kind, title in titles.items():
         yield f"## {title}"
         yield table(
             ["Name", "What happens", "On", "Case", "Rule of `fix`"],

@@ -32,9 +32,17 @@ class Kind(Enum):
     REFUSAL = "refusal"
     WRONG = "wrong"
     CRASH = "crash"
+    ERROR = "error"
 
 
-STATUS_OF = {Kind.REFUSAL: Status.UNSUPPORTED, Kind.WRONG: Status.FAIL, Kind.CRASH: Status.CRASH}
+STATUS_OF = {
+    Kind.REFUSAL: Status.UNSUPPORTED,
+    Kind.WRONG: Status.FAIL,
+    Kind.CRASH: Status.CRASH,
+    Kind.ERROR: Status.ERROR,
+}
+# NVIDIA's driver ends the queue after a write outside an image, and the next call gets that code.
+QUEUE_LOST = "clEnqueueMapBuffer failed with: -36"
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,8 @@ class Entry:
     hazard: Hazard | None = None  # of a fault that only the sanitizer is sure to show
     driver: str = ""  # a part of a device's name, where the kernel is sound and that driver is to blame
     log: str | None = None  # of a refusal: a pattern in the delegate's own words
+    error: str | None = None  # where it can stop a build or a run: a pattern in the words of that `error`
+    corrupts_heap: bool = False  # so that it can also crash
     rewrite: str | None = None  # the rule of `fix` that cures it
 
     @property

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ...lowlevel.cl import pocl
 from ..hazards import Hazard
-from .entry import OPENCL, OTHER_GPUS, Kind, Section
+from .entry import OPENCL, OTHER_GPUS, QUEUE_LOST, Kind, Section
 from .suspect import Suspect
 
 by_family = Section(Kind.WRONG)
@@ -30,6 +30,7 @@ def _(s: Suspect) -> object:
     "upscale/float/3x3-to-odd-sides",
     *_TRANSPOSED,
     families=("adreno", "powervr", OTHER_GPUS),
+    error=QUEUE_LOST,
     rewrite="valid-then-crop",
 )
 def _(s: Suspect) -> object:

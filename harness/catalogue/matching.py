@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Sequence
 
 from ...lowlevel.model import Graph
@@ -11,12 +12,13 @@ from ..result import Result
 from ..status import WRONG_NUMBERS, Blame, Diagnosis, Status
 from .crashes import crash
 from .entry import Entry, Kind
+from .errors import error
 from .families import by_family
 from .half import at_fp16
 from .refusals import refusal
 from .wrong import wrong
 
-FAULTS = (*wrong.entries, *by_family.entries, *at_fp16.entries, *crash.entries)
+FAULTS = (*wrong.entries, *by_family.entries, *at_fp16.entries, *crash.entries, *error.entries)
 ENTRIES = (*FAULTS, *refusal.entries)
 QUANTIZED_BORDER = next(fault for fault in FAULTS if fault.id == "quantized-border")
 
@@ -50,8 +52,13 @@ def _shows(fault: Entry, result: Result) -> bool:
         return False
     if fault.hazard is not None:
         return any(finding.kind == fault.hazard for finding in result.sanitizer or ())
-    if fault.kind is Kind.CRASH:
-        return result.status == Status.CRASH and result.blame != Blame.RUNTIME
+    if result.status == Status.ERROR:
+        said = f"{result.reason}\n{result.stderr or ''}"
+        return bool(fault.error and not result.problem and re.search(fault.error, said))
+    if result.status == Status.CRASH:
+        return (fault.kind is Kind.CRASH or fault.corrupts_heap) and result.blame != Blame.RUNTIME
+    if fault.kind is not Kind.WRONG:
+        return False
     if fault.gives_nan:
         return any(output.diagnosis == Diagnosis.NOT_FINITE for output in result.outputs)
     return result.status in WRONG_NUMBERS

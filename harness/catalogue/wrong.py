@@ -6,10 +6,12 @@ import math
 
 from ...lowlevel.model import ops
 from ...lowlevel.model.ops import Trait
-from .entry import GL, GPUS, LITERT, OPENCL, WEBGPU, Kind, Section
+from .entry import GL, GPUS, LITERT, OPENCL, QUEUE_LOST, WEBGPU, Kind, Section
 from .suspect import Suspect
 
 wrong = Section(Kind.WRONG)
+# What OpenCL compilers say of the accelerator's broken sources. WebGPU runs on without such a shader.
+_BAD_SYNTAX, _CLAMP_OF_INTEGERS, _FLOATS_AS_BYTES = "expected expression", "activation_min_link", "char4'"
 
 
 @wrong("quantized-border", OPENCL, "DEQUANTIZE/int8-input", rewrite="float-borders")
@@ -81,6 +83,7 @@ def _(s: Suspect) -> object:
     GPUS,
     "transposed-product/float/constant",
     "BATCH_MATMUL",
+    corrupts_heap=True,
     rewrite="matmul-by-fully-connected",
 )
 def _(s: Suspect) -> object:
@@ -147,14 +150,15 @@ def _(s: Suspect) -> object:
 
 @wrong(
     "blocks-batch",
-    WEBGPU,
+    LITERT,
     "DEPTH_TO_SPACE/2x3x2x16-block2",
     "DEPTH_TO_SPACE",
     "SPACE_TO_DEPTH",
+    error=_BAD_SYNTAX,
     rewrite="blocks-by-transpose",
 )
 def _(s: Suspect) -> object:
-    """A batch above 1 gives zeros."""
+    """For a batch above 1 the kernel's source has stray quotes, and doesn't compile. webgpu gives zeros."""
     return s.shape()[0] > 1
 
 
@@ -215,15 +219,17 @@ def _(s: Suspect) -> object:
     return True
 
 
-@wrong("int16-scales", LITERT, "ABS/int16/rank4", rewrite="in-floats")
+@wrong("int16-scales", LITERT, "ABS/int16/rank4", error=_CLAMP_OF_INTEGERS, rewrite="in-floats")
 def _(s: Suspect) -> object:
-    """int16 tensors are taken for plain integers, without their scales."""
+    """int16 tensors are taken for plain integers, without their scales. With a fused activation, the kernel
+    doesn't compile."""
     return s.computes_in("int16")
 
 
-@wrong("int32-operands", LITERT, "ADD/int32/rank2")
+@wrong("int32-operands", LITERT, "ADD/int32/rank2", error=f"{_CLAMP_OF_INTEGERS}|{_BAD_SYNTAX}")
 def _(s: Suspect) -> object:
-    """An elementwise int32 op with a fused activation or a constant operand is wrong."""
+    """An elementwise int32 op with a fused activation or a constant operand is wrong, or its kernel
+    doesn't compile."""
     special = s.op.activation != "NONE" or s.has_constant_data()
     return s.computes_in("int32") and ops.has(s.op, Trait.ELEMENTWISE) and special
 
@@ -253,10 +259,21 @@ def _(s: Suspect) -> object:
     return s.has_quantized_weights() and s.site.window.size == (1, 1) and max(s.site.window.stride) > 1
 
 
-@wrong("grouped-convolution", WEBGPU, "CONV_2D/float/rank4", "CONV_2D", rewrite="one-group-at-a-time")
+@wrong(
+    "grouped-convolution",
+    LITERT,
+    "CONV_2D/float/rank4",
+    "CONV_2D",
+    error="Failed to allocate 0 bytes",
+    corrupts_heap=True,
+    rewrite="one-group-at-a-time",
+)
 def _(s: Suspect) -> object:
-    """Some convolutions in groups give zeros."""
-    return s.shape(1)[3] != s.shape(0)[3]
+    """Unless a group's channels in and out are multiples of 4, its weights are copied to an empty array.
+    webgpu gives zeros and litert-gpu an error, and it can crash."""
+    (units, *_, width), channels = s.shape(1), s.shape(0)[3]
+    is_depthwise = width == 1 and units == channels
+    return 0 < width < channels and not is_depthwise and (width % 4 or units * width // channels % 4)
 
 
 @wrong(
@@ -276,10 +293,12 @@ def _(s: Suspect) -> object:
     LITERT,
     "FULLY_CONNECTED/dynamic-range/rank4",
     "FULLY_CONNECTED",
+    error=QUEUE_LOST,
     rewrite="at-rank-4",
 )
 def _(s: Suspect) -> object:
-    """With quantized weights, rows are wrong where the result has fewer axes."""
+    """With quantized weights, rows are wrong where the result has fewer axes. Some are written past its
+    end, for which NVIDIA's OpenCL gives an error."""
     return s.has_quantized_weights() and len(s.site.output.shape) < len(s.shape())
 
 
@@ -289,9 +308,10 @@ def _(s: Suspect) -> object:
     return True
 
 
-@wrong("top-k", LITERT, "TOPK_V2/float/rank4", "TOPK_V2", rewrite="top-k-in-rounds")
+@wrong("top-k", LITERT, "TOPK_V2/float/rank4", "TOPK_V2", error=_FLOATS_AS_BYTES, rewrite="top-k-in-rounds")
 def _(s: Suspect) -> object:
-    """It often picks the wrong elements. On SwiftShader it can also hang."""
+    """It often picks the wrong elements. On SwiftShader it can also hang. For a quantized vector, the
+    kernel doesn't compile."""
     return True
 
 
@@ -307,9 +327,9 @@ def _(s: Suspect) -> object:
     return s.is_along_spare_lanes()
 
 
-@wrong("quantized-broadcast", WEBGPU, "MINIMUM/uint8/rank2", rewrite="at-rank-4")
+@wrong("quantized-broadcast", LITERT, "MINIMUM/uint8/rank2", error=_FLOATS_AS_BYTES, rewrite="at-rank-4")
 def _(s: Suspect) -> object:
-    """Quantized run-time operands of different ranks give a shader that doesn't compile."""
+    """Quantized run-time operands of different ranks give a kernel that doesn't compile."""
     at_run_time = s.is_binary() and not s.has_constant_data()
     return at_run_time and s.computes_in("int8", "uint8") and len(s.shape(0)) != len(s.shape(1))
 
@@ -321,9 +341,9 @@ def _(s: Suspect) -> object:
     return ops.has(s.op, Trait.COMPARES) and s.site.data.quantization is not None
 
 
-@wrong("bool-constant", WEBGPU, "LOGICAL_AND/bool/rank4", rewrite="booleans-as-floats")
+@wrong("bool-constant", LITERT, "LOGICAL_AND/bool/rank4", error=_BAD_SYNTAX, rewrite="booleans-as-floats")
 def _(s: Suspect) -> object:
-    """A constant boolean operand is wrong."""
+    """A constant boolean operand is wrong, or its kernel doesn't compile."""
     return s.is_binary() and s.site.data.dtype == "bool" and s.has_constant_data()
 
 
@@ -343,6 +363,18 @@ def _(s: Suspect) -> object:
 def _(s: Suspect) -> object:
     """int32 gives a shader that doesn't compile."""
     return s.computes_in("int32")
+
+
+@wrong(
+    "update-first-axis",
+    LITERT,
+    "DYNAMIC_UPDATE_SLICE/int32/rank3",
+    "DYNAMIC_UPDATE_SLICE",
+    rewrite="update-by-selecting",
+)
+def _(s: Suspect) -> object:
+    """Below rank 4, the start along the first axis is lost, and the update lands at 0."""
+    return 0 < len(s.shape()) < 4 and s.shape(1)[0] < s.shape()[0]
 
 
 @wrong("one-hot-rank-3", LITERT, "one-hot/float/rank-3-indices", "ONE_HOT", rewrite="one-hot-by-comparing")

@@ -13,12 +13,20 @@ from liteprobe.harness.delegation.offers import offer
 from liteprobe.harness.device.agent import Agent
 from liteprobe.harness.hazards import SanitizerFinding
 from liteprobe.harness.inputs.generate import Recipe, generate
-from liteprobe.harness.status import FAILURES, Blame, Diagnosis, Status
+from liteprobe.harness.status import FAILURES, Blame, Diagnosis, Problem, Status
 from liteprobe.harness.verdict.output import OutputResult
 from liteprobe.lowlevel.runners.registry import BACKENDS
 from tests.harness.catalogue.helpers import IMAGE, made
 
 REFUSALS = [entry for entry in ENTRIES if entry.kind is Kind.REFUSAL]
+
+# As NVIDIA's driver and the delegate word them.
+ERRORS = {
+    "nan-declared-twice": 'error C1038: declaration of "nan" conflicts with previous declaration at 0(53)',
+    "one-program": "ConvertFromPHWC4: Output data size does not match expected size: 0 != 5",
+    "upscale-overrun": "buffer_handler_opencl.cc:122] clEnqueueMapBuffer failed with: -36",
+    "fully-connected-rows": "buffer_handler_opencl.cc:122] clEnqueueMapBuffer failed with: -36",
+}
 
 
 def case_of(entry):
@@ -34,7 +42,7 @@ def showing(fault):
     model, ranges = case_of(fault).make()
     found = [SanitizerFinding(fault.hazard, "", None, None, 1)] if fault.hazard else None
     result = Result("", fault.spec_on(fault.backends[0]), STATUS_OF[fault.kind], sanitizer=found)
-    result = replace(result, device=fault.driver or None)
+    result = replace(result, device=fault.driver or None, stderr=ERRORS.get(fault.id))
     result.outputs.append(OutputResult("", (), "float32", diagnosis=Diagnosis.NOT_FINITE))
     return model.graph, result, generate(model, Recipe(0, 0), ranges)
 
@@ -50,6 +58,16 @@ def test_a_known_fault_fits_its_case(fault):
     likeliest = fitting(graph, index, f"{fault.backends[0]}:precision=fp16", fault.kind, inputs)[:1]
     assert likeliest == ([] if fault.hazard or fault.driver else [fault])
     assert fitting(graph, index, "cl", fault.kind, inputs) == []
+
+
+@pytest.mark.parametrize("name", ERRORS)
+def test_an_error_is_named_only_with_the_faults_own_words(name):
+    (fault,) = (entry for entry in FAULTS if entry.id == name)
+    graph, result, inputs = showing(fault)
+    result = replace(result, status=Status.ERROR)
+    assert [entry for entry, _ in matches([graph], result, inputs)] == [fault]
+    assert not list(matches([graph], replace(result, stderr="error: out of registers"), inputs))
+    assert not list(matches([graph], replace(result, problem=Problem.INTERNAL), inputs))
 
 
 def test_a_fault_is_not_named_on_a_release_that_has_cured_it():
@@ -95,7 +113,7 @@ def test_a_fault_in_a_subgraph_is_put_down_to_its_caller():
 
 
 def test_each_backend_that_fails_a_known_faults_case_has_a_fault_named(request):
-    """A kernel that the driver rejects needs no name: its `error` has the compiler's words."""
+    """An `error` is left out, since a baseline lacks the words that it is named by."""
     baselines = [Baseline.load(str(path)) for path in (request.config.rootpath / "baselines").glob("*.txt")]
     named = {}
     for fault in FAULTS:

@@ -30,6 +30,7 @@ def test_a_kernel_that_does_not_compile_gives_the_compilers_first_error():
     model = made(lambda d, x: d.op("DEPTH_TO_SPACE", x, block_size=2), (2, 3, 2, 16))
     [result] = check(model, "litert-gpu:device=portable").results
     assert (result.status, result.reason) == ("error", "the driver rejects a kernel: expected expression")
+    assert result.known_fault == "blocks-batch"
 
 
 def test_int8_on_gl():
