@@ -12,11 +12,9 @@ from ..cases.selection import all_cases
 from ..catalogue.matching import QUANTIZED_BORDER
 from ..device.agent import Agent
 from ..oracle.expectations import Expectations
-from ..parity.borders import BetweenFloats
-from ..parity.check import CheckedSubject, check_case
-from ..parity.decision import Partial, result_of
-from ..parity.trial import try_confirmed
-from ..status import WRONG_NUMBERS, Status
+from ..parity.check import CheckedSubject, between_floats, check_case
+from ..parity.decision import Partial
+from ..status import WRONG_NUMBERS
 
 _NOTE = (
     "judged between a QUANTIZE and a DEQUANTIZE: with 8-bit inputs or outputs it is wrong, "
@@ -32,21 +30,11 @@ class BorderFault:
 
     def looked_past(self, agent: Agent, checked: CheckedSubject) -> CheckedSubject:
         """The case with float borders, if the fault is in its way. A case of the border itself stays."""
-        direct, backend, graph = checked.result, checked.trial.spec, checked.trial.model.graph
-        if direct.status not in WRONG_NUMBERS or direct.delegated_ops < direct.total_ops:
+        backend, graph = checked.trial.spec, checked.trial.model.graph
+        if not is_in_the_way(checked) or _is_the_border(graph) or not self._shows_on(agent, backend):
             return checked
-        is_in_the_way = QUANTIZED_BORDER.applies_to(backend) and QUANTIZED_BORDER.fitting_ops(graph)
-        if not is_in_the_way or _is_the_border(graph) or not self._shows_on(agent, backend):
-            return checked
-        oracle = BetweenFloats(checked.expectations.oracle())
-        trial = try_confirmed(agent, oracle.model, backend, lambda: oracle)
-        result = result_of(trial, Partial.IS_REFUSAL)
-        if result.status == Status.UNSUPPORTED or 0 < result.delegated_ops < result.total_ops:
-            return checked
-        result = replace(
-            result, model=direct.model, delegated_ops=direct.total_ops, total_ops=direct.total_ops
-        )
-        return CheckedSubject(checked.expectations, trial, result.noting(_NOTE))
+        again = between_floats(agent, checked)
+        return checked if again is None else replace(again, result=again.result.noting(_NOTE))
 
     def _shows_on(self, agent: Agent, backend: Backend) -> bool:
         """A library that has cured it must answer for its borders in every case."""
@@ -56,6 +44,14 @@ class BorderFault:
                 result = check_case(agent, backend, expectations, Partial.IS_REFUSAL).result
             self._seen[backend] = result.status in WRONG_NUMBERS
         return self._seen[backend]
+
+
+def is_in_the_way(checked: CheckedSubject) -> bool:
+    """Whether the fault could explain the wrong numbers of a graph that was delegated whole."""
+    result, trial = checked.result, checked.trial
+    if result.status not in WRONG_NUMBERS or result.delegated_ops < result.total_ops:
+        return False
+    return QUANTIZED_BORDER.applies_to(trial.spec) and bool(QUANTIZED_BORDER.fitting_ops(trial.model.graph))
 
 
 def _is_the_border(graph: Graph) -> bool:

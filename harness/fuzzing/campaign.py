@@ -14,10 +14,12 @@ from msgspec import structs
 from ...lowlevel.errors import UsageError
 from ...lowlevel.model import Graph
 from ..baseline.failure import worst_damage
+from ..catalogue.matching import QUANTIZED_BORDER
+from ..conformance.borders import is_in_the_way
 from ..inputs.subjects import InputOptions, Subject
 from ..jobs.runner import JobRunner
 from ..oracle.expectations import Expectations
-from ..parity.check import check_case
+from ..parity.check import between_floats, check_case
 from ..parity.decision import Partial
 from ..reduce import reproducer
 from ..reduce.parts import Trials
@@ -30,6 +32,7 @@ from .triage import TracedFault, triage
 
 SUMMARY = "fuzz"  # the model of a backend's summary
 _MOST_FEATURES_NAMED = 3
+_BORDER_FAULT = f"fuzz/{QUANTIZED_BORDER.id}"
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,10 @@ class Campaign:
             subject, options = Subject(grown.model, ranges=grown.ranges), InputOptions(seed=number)
             with Expectations(subject, options, runner.host_agent()) as expectations:
                 checked = check_case(agent, spec, expectations, Partial.IS_REFUSAL)
-                result, info = checked.result, checked.trial.info
+                # Once it has been found, that fault would only hide what the 8-bit ops do.
+                is_hidden = _BORDER_FAULT in self._experience.faults and is_in_the_way(checked)
+                again = between_floats(agent, checked) if is_hidden else None
+                result, info = (again or checked).result, checked.trial.info
                 left = info is not None and info.delegated_ops < info.total_ops
                 # LiteRT gives an error where it leaves a custom op to a CPU that lacks it.
                 status = Status.UNSUPPORTED if left and result.status == Status.ERROR else result.status
@@ -94,11 +100,12 @@ class Campaign:
                 elif status == Status.UNSUPPORTED:
                     grower.learn_refusals(grown, info.cpu_ops if info else None)
                 if status in FAILURES:
-                    fault = triage(grown, Trials(agent, expectations, result), self._experience.faults)
+                    trials = Trials(agent, expectations, result, between_floats=again is not None)
+                    fault = triage(grown, trials, self._experience.faults)
                     result = replace(
                         self._with_reproducer(fault, number), fuzz=FuzzFigures(graph_number=number)
                     )
-                    if fault.use is not None:
+                    if fault.use is not None and result.model != _BORDER_FAULT:
                         grower.observations.append((Fate.WRONG, fault.use))
                 else:  # the journal needn't keep more of it
                     result = Result(

@@ -14,7 +14,7 @@ from ..cases import GENERATORS, Draft, Wire, finished
 from ..cases.networks import grow
 from ..cases.number_types import FLOAT, NUMBER_TYPES, NumberType
 from ..cases.quantize import finished_graphs
-from ..catalogue.matching import FAULTS
+from ..catalogue.matching import FAULTS, QUANTIZED_BORDER
 from ..delegation.offers import Offers
 from ..device.agent import Agent
 from ..inputs.generate import Range
@@ -41,7 +41,8 @@ class Grower:
 
     def __init__(self, agent: Agent, spec: str, experience: Experience) -> None:
         self._agent, self._spec, self._experience = agent, spec, experience
-        self._avoided = [fault for fault in FAULTS if f"fuzz/{fault.id}" in experience.faults]
+        found = (fault for fault in FAULTS if f"fuzz/{fault.id}" in experience.faults)
+        self._avoided = [fault for fault in found if fault is not QUANTIZED_BORDER]  # floats get round it
         self.observations: list[Observation] = []
         self._stopped = False
 

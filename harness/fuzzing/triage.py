@@ -36,7 +36,7 @@ def triage(grown: Grown, trials: Trials, found_before: Collection[str]) -> Trace
         return _not_repeated(whole)
     part, made = cutter.part(ops), [index for op in ops for index in cutter.graph.ops[op].outputs]
     use = next(filter(None, map(grown.uses.get, made)), None)
-    name = _name(part, seen, use)
+    name = _name(part, _with_known_fault(seen, part, trials), use)
     if name in found_before:
         return TracedFault(replace(seen, model=name), use)
     if (confirmed := trials.confirmed(part)) is None:
@@ -44,7 +44,7 @@ def triage(grown: Grown, trials: Trials, found_before: Collection[str]) -> Trace
     is_sound = trials.is_sound(part)
     part, result = smallest(part, confirmed, trials) if is_sound else (part, confirmed)
     graph, working = part.model.graph, working_ops(part.model.graph)
-    result = with_known_fault(replace(result, notes=[]), part.model, part.inputs)
+    result = _with_known_fault(replace(result, notes=[]), part, trials)
     reason = f"{', then '.join(reproducer.spelled_out(graph, index) for index in working)}: {result.reason}"
     control = f"{trials.control} " + ("gets it right" if is_sound else "doesn't get it right either")
     named = replace(
@@ -53,10 +53,15 @@ def triage(grown: Grown, trials: Trials, found_before: Collection[str]) -> Trace
     return TracedFault(named, use, lambda folder: reproducer.write(folder, part, result, trials, reason))
 
 
+def _with_known_fault(result: Result, part: Part, trials: Trials) -> Result:
+    tried, inputs, _ = trials.as_tried(part)
+    return with_known_fault(result, part.model.part(tried), inputs)
+
+
 def _name(part: Part, result: Result, use: OpUse | None) -> str:
     """It is the same for the same fault in other graphs and runs, as far as that can be told."""
-    if known := with_known_fault(result, part.model, part.inputs).known_fault:
-        return f"fuzz/{known}"
+    if result.known_fault:
+        return f"fuzz/{result.known_fault}"
     op, number_type = (use.op, use.number_type) if use else (part.model.graph.ops[0].name, "any")
     kind = "wrong" if result.status in WRONG_NUMBERS else result.status
     return f"fuzz/{op}/{number_type}/{kind}" + ("-with-others" if len(part.ops) > 1 else "")

@@ -10,6 +10,7 @@ from ..oracle.expectations import Expectations
 from ..oracle.oracle import NoReference
 from ..result import Result
 from ..status import Pieces, Status
+from .borders import BetweenFloats
 from .coverage import examine, examine_whole
 from .decision import Partial, result_of, usual_blame
 from .decoding import with_decoding
@@ -49,6 +50,17 @@ def check_case(agent: Agent, spec: str, expectations: Expectations, partial: Par
     """For a generated graph, which is small enough to be judged as a whole."""
     trial = _try(agent, spec, expectations)
     return CheckedSubject(expectations, trial, result_of(trial, partial))
+
+
+def between_floats(agent: Agent, checked: CheckedSubject) -> CheckedSubject | None:
+    """A generated graph once more, with float borders. None if the backend doesn't take it whole then."""
+    direct, oracle = checked.result, BetweenFloats(checked.expectations.oracle())
+    trial = try_confirmed(agent, oracle.model, checked.trial.spec, lambda: oracle)
+    result = result_of(trial, Partial.IS_REFUSAL)
+    if result.status == Status.UNSUPPORTED or 0 < result.delegated_ops < result.total_ops:
+        return None
+    result = replace(result, model=direct.model, delegated_ops=direct.total_ops, total_ops=direct.total_ops)
+    return CheckedSubject(checked.expectations, trial, result)
 
 
 def judge_trial(agent: Agent, subject: Subject, trial: Trial, pieces: Pieces) -> Result:

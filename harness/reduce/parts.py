@@ -111,11 +111,16 @@ class Trials:
     """
 
     def __init__(
-        self, agent: Agent, expectations: Expectations, whole: Result, deadline: float = math.inf
+        self,
+        agent: Agent,
+        expectations: Expectations,
+        whole: Result,
+        deadline: float = math.inf,
+        between_floats: bool = False,
     ) -> None:
         self.agent, self.expectations, self.whole, self._deadline = agent, expectations, whole, deadline
         self.spec, self.stage, self.builds = Backend(whole.backend), "search", Counter[str]()
-        self._between_floats = False  # whether 8-bit parts get float borders
+        self._between_floats = between_floats  # whether 8-bit parts get float borders
         self._seen: dict[tuple[int, ...], Result | None] = {(): None}
         self.failure: tuple[Part, Result] | None = None  # the first culprit's part, and its own result
 

@@ -4,8 +4,15 @@ import statistics
 
 import pytest
 
+from liteprobe.harness.backends import Backend
+from liteprobe.harness.cases.selection import Selection
+from liteprobe.harness.commands.fuzz import fuzz
+from liteprobe.harness.fuzzing.campaign import FuzzOptions
 from liteprobe.harness.fuzzing.experience import Experience, Fate
 from liteprobe.harness.fuzzing.features import OpUse
+from liteprobe.harness.fuzzing.growing import Grower, Grown
+from liteprobe.harness.jobs.runner import JobRunner
+from liteprobe.harness.options import Options
 from liteprobe.harness.status import FAILURES
 
 
@@ -38,6 +45,26 @@ def test_faults_are_found_shrunk_and_repeated_by_a_seed(cli, tmp_path):
     assert repeated == summary
     assert [(fault["model"], fault["reason"]) for fault in same] == [
         (f["model"], f["reason"]) for f in faults
+    ]
+
+
+def test_once_the_border_fault_is_found_8_bit_ops_are_judged_between_floats(monkeypatch):
+    """The graphs are given, since random ones take minutes to get there. The first round has two."""
+    names = iter(["TRANSPOSE/int8/rank4"] * 3 + ["LEAKY_RELU/int8/rank4"])
+
+    def given(grower, seed, name):
+        (case,) = Selection([f"ops/{next(names)}$"]).cases()
+        model, ranges = case.make()
+        assert not any(fault.fitting_ops(model.graph) for fault in grower._avoided)
+        return Grown(model, ranges, {})
+
+    monkeypatch.setattr(Grower, "grow", given)
+    with JobRunner(Options(backends=(Backend("litert-gpu"),), jobs=1)) as runner:
+        summary, *faults = fuzz(runner, FuzzOptions(cases=4)).results
+    assert summary.fuzz.statuses == {"fail": 3, "pass": 1}
+    assert [(fault.model, fault.fuzz.hits) for fault in faults] == [
+        ("fuzz/quantized-border", 2),
+        ("fuzz/leaky-relu-alpha", 1),
     ]
 
 
