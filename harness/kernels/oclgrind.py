@@ -10,10 +10,11 @@ from pathlib import Path
 from ...lowlevel.errors import UnavailableError
 from ..hazards import Hazard, SanitizerFinding
 
+_REPAIRS = Path(__file__).with_suffix(".cl")
 VARIABLES = {
     "OCLGRIND_DATA_RACES": "1",
     # It can't run what clang makes of `restrict`, and gets 255 for true from optimized comparisons.
-    "OCLGRIND_BUILD_OPTIONS": "-Drestrict= -cl-opt-disable",
+    "OCLGRIND_BUILD_OPTIONS": f'-Drestrict= -cl-opt-disable -include "{_REPAIRS}"',
     "OCLGRIND_NUM_THREADS": "1",  # so that the first finding is always the same one
     # The user's own values of these would hide findings, or crash it.
     "OCLGRIND_MAX_ERRORS": "1000",

@@ -29,17 +29,29 @@ def test_a_slice_of_the_sweep_is_clean(cli):
     assert [(result["status"], result["sanitizer"]) for result in ran] == [("pass", [])] * 5
 
 
+@pytest.mark.parametrize("without_precompiled_header", ["0", "1"])
+def test_a_clamp_of_integers_by_scalars_is_no_false_alarm(without_precompiled_header, monkeypatch):
+    monkeypatch.setitem(oclgrind.VARIABLES, "OCLGRIND_DISABLE_PCH", without_precompiled_header)
+    builder = GraphBuilder()
+    model = builder.model(builder.op("SIGN", builder.input((1, 8), "int32")))
+    numbers = np.int32([[-7, 5, 0, -2, 9, 3, -1, 1]])
+    (result,) = check(model, "litert-gpu", inputs=numbers, sanitize=True).results
+    assert (result.status, result.sanitizer) == ("pass", [])
+
+
 def test_the_broadcast_product_reads_past_its_tensor():
     builder = GraphBuilder()
     product = builder.op("BATCH_MATMUL", builder.input((3, 4, 5)), builder.input((1, 5, 6)))
     (result,) = check(builder.model(product), "litert-gpu", sanitize=True).results
     assert (result.status, [finding.kind for finding in result.sanitizer]) == ("fail", ["invalid-access"])
+    assert result.known_fault == "matmul-batch-broadcast"
 
 
 def test_powervrs_convolution_never_waits_for_its_copy():
     (result,) = check(convolution(16), "litert-gpu:as=powervr", sanitize=True).results
     assert (result.status, result.blame) == ("fail", "backend"), result
     assert [finding.kind for finding in result.sanitizer] == ["missing-wait"]
+    assert result.known_fault == "copy-without-wait"
 
 
 def test_a_kernel_without_its_barriers_races(monkeypatch):
