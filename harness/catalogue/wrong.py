@@ -6,6 +6,7 @@ import math
 
 from ...lowlevel.model import ops
 from ...lowlevel.model.ops import Trait
+from ..hazards import Hazard
 from .entry import GL, GPUS, LITERT, OPENCL, QUEUE_LOST, WEBGPU, Kind, Section
 from .suspect import Suspect
 
@@ -403,6 +404,13 @@ def _(s: Suspect) -> object:
     source = s.graph.producers.get(s.op.inputs[0])
     masks = [] if source is None else [s.graph.values[i].data for i in s.graph.ops[source].inputs if i >= 0]
     return s.lowest() == -math.inf or any(mask is not None and (mask == -math.inf).any() for mask in masks)
+
+
+@wrong("softmax-overread", OPENCL, "SOFTMAX/int8/rank4.2", "SOFTMAX", hazard=Hazard.INVALID_ACCESS)
+def _(s: Suspect) -> object:
+    """On rows of more than 60, a work group's spare items read past the tensor before they return. Their
+    numbers aren't used, so it takes `--sanitize` to show it."""
+    return len(s.shape()) > 1 and s.shape()[-1] > 60
 
 
 @wrong(

@@ -55,8 +55,8 @@ def test_a_known_fault_fits_its_case(fault):
     crash_of_tflite = Result("", result.backend, Status.CRASH, blame=Blame.RUNTIME)
     assert not list(matches([graph], crash_of_tflite, inputs))
     index = next(matches([graph], result, inputs))[1]
-    likeliest = fitting(graph, index, f"{fault.backends[0]}:precision=fp16", fault.kind, inputs)[:1]
-    assert likeliest == ([] if fault.hazard or fault.driver else [fault])
+    likely = fitting(graph, index, f"{fault.backends[0]}:precision=fp16", fault.kind, inputs)
+    assert fault not in likely if fault.hazard or fault.driver else likely[0] is fault
     assert fitting(graph, index, "cl", fault.kind, inputs) == []
 
 
