@@ -16,6 +16,7 @@ from . import system
 from .errors import UnavailableError
 
 STDOUT = "/dev/stdout"
+_CHUNK_BYTES = 1 << 16  # to read a library whole takes longer than its checksum
 _MOST_LINKS = 40  # as in Linux
 
 
@@ -38,10 +39,11 @@ def cached_file(name: Path, make: Callable[[], bytes], doing: str = "") -> Path:
 
     `doing` is announced, for a step that takes a while.
     """
+    if _is_intact(path := cache_root().absolute() / name):
+        return path
     import filelock
 
-    root = cache_root() if _is_intact(cache_root() / name) else writable_cache_root()
-    step = doing or f"keeping {name.name}"
+    root, step = writable_cache_root(), doing or f"keeping {name.name}"
     if root is None:
         raise UnavailableError(f"{step} needs a writable folder: name one in LITEPROBE_CACHE_DIR")
     path = root.absolute() / name
@@ -61,9 +63,13 @@ def cached_file(name: Path, make: Callable[[], bytes], doing: str = "") -> Path:
 
 def _is_intact(path: Path) -> bool:
     try:
-        return Path(f"{path}.crc32").read_bytes() == b"%d" % zlib.crc32(path.read_bytes())
+        stored, found = Path(f"{path}.crc32").read_bytes(), 0
+        with open(path, "rb") as file:
+            while chunk := file.read(_CHUNK_BYTES):
+                found = zlib.crc32(chunk, found)
     except OSError:
         return False
+    return stored == b"%d" % found
 
 
 def announce(news: str) -> None:

@@ -166,7 +166,10 @@ class Remote(Device):
 
         def push() -> Runtime:
             contents = {path: Path(path).read_bytes() for path in runtime.files}
-            group = hashlib.sha256(b"".join(contents.values())).hexdigest()
+            whole = hashlib.sha256()
+            for data in contents.values():
+                whole.update(data)
+            group = whole.hexdigest()
             places = {path: self.store.push(Path(path).name, data, group) for path, data in contents.items()}
             return runtime.moved(places.__getitem__)
 
