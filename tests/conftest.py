@@ -1,13 +1,16 @@
 import ctypes
 import os
 import subprocess
-import sys
+from contextlib import closing
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from hypothesis import settings
 
+from liteprobe.bindings import system
 from liteprobe.harness.samples import fetch_samples
+from tests import forking
 
 TESTS = Path(__file__).parent
 
@@ -16,6 +19,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 # Tests patch the reference. What it gives then must neither come from the user's cache nor end up there.
 os.environ["LITEPROBE_EXPECTATIONS_MB"] = "0"
+# pytester moves the home folder, and with it the caches: its runs would compile everything anew.
+os.environ.setdefault("XDG_CACHE_HOME", os.path.expanduser("~/.cache"))
+# For xdist's workers: OpenBLAS's idle threads would spin on the other worker's core.
+os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "16")
 
 
 @pytest.hookimpl(wrapper=True)
@@ -90,13 +97,20 @@ def layer(compile_c, monkeypatch):
     return enter
 
 
+@pytest.fixture(scope="session", autouse=True)
+def starter():
+    with closing(forking.Starter()) as starter, pytest.MonkeyPatch.context() as patch:
+        patch.setattr(system, "start_apart", forking.forking_agents(lambda: starter.templates(forking.AGENT)))
+        yield starter
+
+
 @pytest.fixture(scope="session")
-def cli():
+def cli(starter):
     """Runs the command as a user would, and checks what holds for every run."""
 
-    def run(*arguments, expect=None, **options):
-        command = [sys.executable, "-m", "liteprobe.harness", *map(str, arguments)]
-        done = subprocess.run(command, capture_output=True, text=True, timeout=600, **options)
+    def run(*arguments, expect=None, cwd=None, env=None):
+        with mock.patch.dict(os.environ, env or {}):
+            done = starter.run_command([*map(str, arguments)], cwd, timeout=600)
         assert "Traceback" not in done.stderr, done.stderr
         assert "internal error" not in done.stderr, done.stderr
         assert expect is None or done.returncode == expect, done.stdout + done.stderr

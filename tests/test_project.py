@@ -1,5 +1,6 @@
 import ast
 import re
+import shlex
 import subprocess
 import sys
 import zipfile
@@ -175,7 +176,7 @@ def test_the_wheel_holds_every_file_and_runs_outside_the_checkout(tmp_path, case
 def test_a_skipped_test_fails_this_suite(pytester):
     pytester.makeconftest((ROOT / "tests/conftest.py").read_text())
     pytester.makepyfile("import pytest\ndef test_gpu(): pytest.skip('no driver')")
-    pytester.runpytest_subprocess().assert_outcomes(failed=1)
+    pytester.runpytest_subprocess("-o", f"pythonpath={shlex.quote(str(ROOT))}").assert_outcomes(failed=1)
 
 
 def test_the_tools_for_models_import_no_driver():

@@ -10,6 +10,7 @@ from liteprobe.harness.backends import named_backends
 from liteprobe.harness.commands.check import check_subjects
 from liteprobe.harness.device.remote import remotes
 from liteprobe.harness.inputs.subjects import Subject
+from liteprobe.harness.jobs import journal
 from liteprobe.harness.jobs.fleet import Fleet
 from liteprobe.harness.options import Options
 from liteprobe.lowlevel import Model
@@ -43,6 +44,12 @@ def test_a_precompiled_model_is_called_that(cli, tmp_path, op, chip, library):
     assert (" ".join(said.split()).count(command), "precompiled" in said, chip in said) == (1, True, True)
 
 
+@pytest.fixture
+def own_journals(tmp_path, monkeypatch):
+    """In a whole cache of its own, the native agent would be built and pushed anew."""
+    monkeypatch.setattr(journal, "cache_root", lambda: tmp_path / "cache")
+
+
 def resumed(backend, **options):
     """Runs until Ctrl-C, just after the first result. Returns whether that came from the run before."""
     options = Options(backends=named_backends(backend), resume=True, jobs=1, **options)
@@ -61,9 +68,9 @@ def resumed(backend, **options):
     ("name", "agent"),
     [("libmine.so", None), ("libmine.so", "python"), ("device:{}/libmine.so", "native")],
 )
+@pytest.mark.usefixtures("own_journals")
 def test_resume_starts_afresh_after_a_library_was_replaced(plugin, tmp_path, monkeypatch, name, agent):
     built = split(plugin("correct"))[1]["lib"]
-    monkeypatch.setenv("LITEPROBE_CACHE_DIR", str(tmp_path / "cache"))
     if "/" not in name:
         monkeypatch.setenv("LD_LIBRARY_PATH", str(tmp_path))
 
@@ -77,8 +84,8 @@ def test_resume_starts_afresh_after_a_library_was_replaced(plugin, tmp_path, mon
     assert not again()
 
 
-def test_resume_starts_afresh_with_another_version_of_the_driver(layer, tmp_path, monkeypatch):
-    monkeypatch.setenv("LITEPROBE_CACHE_DIR", str(tmp_path))
+@pytest.mark.usefixtures("own_journals")
+def test_resume_starts_afresh_with_another_version_of_the_driver(layer):
     layer("")
     assert [resumed("cl"), resumed("cl")] == [False, True]
     layer("other_driver")

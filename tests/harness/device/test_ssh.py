@@ -12,12 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from liteprobe.bindings.files import cache_root
 from liteprobe.harness import check
 from liteprobe.lowlevel.model import GraphBuilder
 from tests import models
 
-CACHE = str(cache_root())
 AGENTS = ["python", "native"]
 VERDICT = ("model", "backend", "status", "delegated_ops", "total_ops", "precision", "device", "cpu_ops")
 
@@ -164,8 +162,7 @@ def test_host_keys_are_checked(cli, ssh, model, monkeypatch):
 
 
 @pytest.fixture
-def project(pytester, monkeypatch):
-    monkeypatch.setenv("LITEPROBE_CACHE_DIR", CACHE)  # pytester moves the home folder
+def project(pytester):
     models.saved(models.add(), pytester.path)
     pytester.makepyfile("def test_it(backend, assert_parity): assert_parity('model.tflite', backend)")
     return pytester
