@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any
 
 from ..bindings.files import STDOUT, descriptor_of, try_writing
-from ..lowlevel.errors import UsageError
+from ..lowlevel.errors import UsageError, writing
 from .reports import kinds
 
 _LONGEST_NAME = 255  # bytes, on every common file system
@@ -48,14 +47,6 @@ def check_writable(path: str) -> None:
             raise UsageError(f"can't write {path}: {nearest} is not a folder")
     with writing(path):
         try_writing(nearest)
-
-
-@contextlib.contextmanager
-def writing(path: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise UsageError(f"can't write {path}: {error.strerror or error}") from None
 
 
 def check_apart(written: Iterable[str | None], read: Iterable[Any]) -> None:

@@ -1,5 +1,9 @@
 """The errors of the driver layer. Each message names the cause, and the fix where there is one."""
 
+import contextlib
+import os
+from collections.abc import Iterator
+
 from ..bindings.errors import LiteprobeError as LiteprobeError
 from ..bindings.errors import UnavailableError as UnavailableError
 
@@ -42,3 +46,12 @@ class WrongThreadError(MisuseError):
 
 class WrongContextError(MisuseError):
     """A call while an unrelated context is current."""
+
+
+@contextlib.contextmanager
+def writing(path: str | os.PathLike[str]) -> Iterator[None]:
+    """Makes a failure to write there a `UsageError` that names the place."""
+    try:
+        yield
+    except OSError as error:
+        raise UsageError(f"can't write {os.fspath(path)}: {error.strerror or error}") from None

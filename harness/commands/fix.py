@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ...bindings.files import write_atomically
-from ...lowlevel.errors import UsageError
+from ...lowlevel.errors import UsageError, writing
 from ...lowlevel.model import Model
 from ...lowlevel.model.format import bundles
 from ...lowlevel.model.graph import Array
@@ -27,7 +27,7 @@ from ..options import Options
 from ..oracle.cpu import CpuReference
 from ..oracle.golden import load_golden
 from ..oracle.memory import check_memory
-from ..places import check_apart, check_output, writing
+from ..places import check_apart, check_output
 from ..reports.kinds import FileKind
 from ..result import AppliedRewrite, Report, Result, file_of
 from ..status import Status

@@ -21,7 +21,7 @@ from typing import Any
 import numpy as np
 
 from ...bindings.files import write_atomically
-from ...lowlevel.errors import ModelError, UsageError
+from ...lowlevel.errors import ModelError, UsageError, writing
 from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
 from ..reference.evaluator import Evaluator
@@ -74,10 +74,8 @@ def save_golden(
         for index, piece in cut.items():
             _put(archive, f"piece/{index}/model", np.frombuffer(piece.model.data, np.uint8))
             _put_samples(archive, f"piece/{index}/", piece)
-    try:
+    with writing(path):
         write_atomically(path, buffer.getvalue())
-    except OSError as error:
-        raise UsageError(f"can't write {os.fspath(path)}: {error.strerror or error}") from None
 
 
 def _extras(oracle: Oracle) -> list[int]:

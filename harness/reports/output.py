@@ -9,7 +9,7 @@ import os
 import click
 
 from ...bindings.files import descriptor_of, write_atomically
-from ...lowlevel.errors import UsageError
+from ...lowlevel.errors import writing
 from ..result import Report
 from .kinds import FileKind, is_job_summary, kind_of
 
@@ -24,7 +24,7 @@ def render(kind: str, report: Report) -> str:
 def write(path: str, kind: str, report: Report) -> None:
     """A summary is added to a file that holds anything but an earlier summary."""
     data = render(kind, report).encode()
-    try:
+    with writing(path):
         if path == "-":
             click.echo(data, nl=False)  # as bytes, which no code page or line ending changes
         elif kind == "markdown" and _is_shared(path):
@@ -32,8 +32,6 @@ def write(path: str, kind: str, report: Report) -> None:
                 file.write(b"\n\n" + data if file.tell() else data)
         else:
             write_atomically(path, data)
-    except OSError as error:
-        raise UsageError(f"can't write {path}: {error.strerror}") from None
 
 
 def _is_shared(path: str) -> bool:

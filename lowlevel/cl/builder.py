@@ -9,7 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ...bindings.files import write_atomically
-from ..errors import ModelError, UsageError
+from ..errors import ModelError, UsageError, writing
 from ..gl.context import GlContext
 from ..model import Model
 from ..model.graph import Array
@@ -118,10 +118,8 @@ class ClBuilder:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         data = self.serialize()
-        try:
+        with writing(path):
             write_atomically(path, data)
-        except OSError as error:
-            raise UsageError(f"can't write {os.fspath(path)}: {error.strerror}") from None
 
     def _enter(self, environment: ClEnvironment, cache_dir: str | os.PathLike[str] | None) -> None:
         if not isinstance(environment, ClEnvironment):
