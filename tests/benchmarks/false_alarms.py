@@ -4,7 +4,6 @@ python -m tests.benchmarks.false_alarms MODEL... [-b SPEC]... [--pieces MODE]...
 """
 
 import argparse
-import json
 from collections import Counter, defaultdict
 from pathlib import Path
 
@@ -13,7 +12,7 @@ from liteprobe.harness.inputs.subjects import InputOptions, load_subjects
 from liteprobe.harness.result import builtins_of
 from liteprobe.harness.status import FAILURES
 from liteprobe.lowlevel import LiteprobeError
-from tests.benchmarks.processes import run_all
+from tests.benchmarks.processes import all_rows
 
 BACKENDS = (
     *("cpu", "xnnpack", "gl", "gl:io=ssbo", "cl", "webgpu"),
@@ -87,12 +86,7 @@ def main():
         for mode in args.pieces or ["auto"]
         for first in range(0, len(args.models), args.batch)
     ]
-    rows = []
-    for part in run_all(args.jobs, try_models, calls):
-        rows += part
-        if args.json:
-            Path(args.json).write_text(json.dumps(rows))
-    summarize(rows)
+    summarize(all_rows(args.jobs, try_models, calls, args.json))
 
 
 if __name__ == "__main__":

@@ -7,7 +7,6 @@ fault's size is the most that it moves that op's own result on any sample, over 
 """
 
 import argparse
-import json
 import zlib
 from pathlib import Path
 
@@ -23,7 +22,7 @@ from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.harness.reference.numbers import step_of
 from liteprobe.harness.status import WRONG_NUMBERS
 from tests.benchmarks import faults
-from tests.benchmarks.processes import run_all
+from tests.benchmarks.processes import all_rows
 
 COUNTED_FROM = 0.1
 
@@ -125,12 +124,7 @@ def main():
     calls = [
         (model, spec, args.each, args.seed) for spec in args.backends or ["xnnpack"] for model in args.models
     ]
-    rows = []
-    for part in run_all(args.jobs, try_model, calls):
-        rows += part
-        if args.json:
-            Path(args.json).write_text(json.dumps(rows))
-    summarize(rows)
+    summarize(all_rows(args.jobs, try_model, calls, args.json))
 
 
 if __name__ == "__main__":

@@ -1,10 +1,12 @@
 """Spreads a benchmark over processes, and measures one."""
 
+import json
 import multiprocessing
 import os
 import subprocess
 import sys
 from concurrent.futures import ProcessPoolExecutor, as_completed
+from pathlib import Path
 
 
 def run_all(jobs, function, calls):
@@ -13,6 +15,16 @@ def run_all(jobs, function, calls):
     with ProcessPoolExecutor(jobs, multiprocessing.get_context("spawn")) as pool:
         for future in as_completed([pool.submit(function, *call) for call in calls]):
             yield future.result()
+
+
+def all_rows(jobs, function, calls, path=None):
+    """Joins the lists that the calls give. `path` gets those so far as JSON, after each call."""
+    rows = []
+    for part in run_all(jobs, function, calls):
+        rows += part
+        if path:
+            Path(path).write_text(json.dumps(rows))
+    return rows
 
 
 def cost_of(*arguments, **variables):
