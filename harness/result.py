@@ -81,6 +81,7 @@ class Fallback(Struct, frozen=True, omit_defaults=True):
     cpu_ops: list[LeftOp] = []
     partitions: int | None = None
     cpu_share: float | None = None  # of the arithmetic
+    cpu_ops_forced: bool = False  # no rewrite would take any of them off the CPU
 
 
 class UnprovedOp(Struct, frozen=True):

@@ -16,6 +16,7 @@ from ..device.agent import Agent, Stopped
 from ..result import Fallback, LeftOp, Result
 from ..status import Status
 from .arithmetic import arithmetic
+from .forced import are_forced
 from .offers import Offers
 
 MOST_BUILDS = 200  # of single ops, for one graph
@@ -41,7 +42,9 @@ def with_fallback(
     work = [[arithmetic(graph, op) for op in graph.ops] for graph in model.graphs]
     if (total := sum(map(sum, work))) and len(left) == count:
         share = sum(work[op.subgraph][op.index] for op in left) / total
-    return replace(result, fallback=Fallback(left, partitions, share)), offers.earlier_crash
+    if forced := len(left) == count and are_forced(model, left):
+        left = [structs.replace(op, rewrite=None) for op in left]
+    return replace(result, fallback=Fallback(left, partitions, share, forced)), offers.earlier_crash
 
 
 def _in_subgraphs(agent: Agent, model: Model, spec: str, left: Sequence[int]) -> Iterator[LeftOp]:

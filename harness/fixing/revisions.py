@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from ...lowlevel.model import Graph, Model, Value, ops
 from ...lowlevel.model.edit import Node
+from ..delegation.forced import FIX_PREFIX
 from ..rewrite.borders import cpu_at_the_ends, float_borders
 from ..rewrite.search import Search
 from ..rewrite.troubles import CPU, Knowledge, Step
@@ -85,6 +86,7 @@ def _named(graph: Graph, own: Collection[Value]) -> Graph:
     blocks = [value.blocks for value in graph.values if value.blocks]
     kept = {*own, *(part for each in blocks for part in (each.scales, each.zero_points))}
     values = (
-        x if x in kept else replace(x, name=f"fix/{n}", stored_name=None) for n, x in enumerate(graph.values)
+        x if x in kept else replace(x, name=f"{FIX_PREFIX}{n}", stored_name=None)
+        for n, x in enumerate(graph.values)
     )
     return replace(graph, values=tuple(values))

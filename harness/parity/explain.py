@@ -12,9 +12,10 @@ from ..catalogue.logs import names_no_op
 from ..catalogue.matching import fitting, matches
 from ..catalogue.refusals import XNNPACK_RANK
 from ..delegation.fallback import MOST_BUILDS, with_fallback
+from ..delegation.forced import is_all_forced
 from ..delegation.offers import Offers, may_be_untold, offer
 from ..device.agent import Agent, Stopped
-from ..result import Result
+from ..result import Fallback, Result
 from ..status import Status
 from ..text import listed
 from .check import CheckedSubject
@@ -35,6 +36,8 @@ def explain(agent: Agent, checked: CheckedSubject) -> Result:
         result = _asked_again(result, trial, agent)
         if names_no_op(stop.reason) and not trial.refusal.words:
             result = _naming_the_op(result, trial, stop, agent)
+        if is_all_forced(model):
+            result = replace(result, fallback=Fallback(cpu_ops_forced=True), rewrite=None)
     return naming_precompiled(result, model)
 
 

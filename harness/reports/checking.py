@@ -156,7 +156,8 @@ def _might_be_fixed(result: Result) -> bool:
         return False
     is_partial = result.status == Status.UNSUPPORTED or result.delegated_ops < result.total_ops
     on_device = Backend(result.backend).traits.compiles and result.status != Status.UNAVAILABLE
-    return result.status in (Status.FAIL, Status.CRASH) or (on_device and is_partial)
+    has_room = on_device and is_partial and not result.fallback.cpu_ops_forced
+    return result.status in (Status.FAIL, Status.CRASH) or has_room
 
 
 def _needs_bisecting(result: Result) -> bool:

@@ -7,9 +7,10 @@ from dataclasses import replace
 
 from ...lowlevel.model import GraphEditor, Op, Value, ops
 from ...lowlevel.model.edit import Node
+from ..delegation.forced import LATE_VERSIONS
 from .patch import is_quantized
 from .rule import Rewrite
-from .rules.quantization import LATE_VERSIONS, in_floats
+from .rules.quantization import in_floats
 from .scope import only_computes
 from .search import Search
 from .troubles import Harm, Step, Trouble

@@ -9,6 +9,7 @@ import numpy as np
 from ....lowlevel.model import Quantization, Value, ops
 from ....lowlevel.model.constants import as_read, factors, real_numbers
 from ....lowlevel.model.ops import Role
+from ...delegation.forced import LATE_VERSIONS
 from ..patch import Declined, Patch, is_quantized
 from ..rule import Types, rewrites
 from .general import unchanged
@@ -148,10 +149,6 @@ def requantize_through_floats(edit: Patch, x: Value) -> Value:
     """It dequantizes, and quantizes again."""
     edit.require(is_quantized(x), "it reads floats")
     return edit.stored_like(edit.real(x), edit.result)
-
-
-# Stock runtimes have loaded these since TensorFlow 2.7, and Google's GPU delegates take none of them.
-LATE_VERSIONS = {"QUANTIZE": 3, "DEQUANTIZE": 5}
 
 
 @rewrites(*LATE_VERSIONS, types=Types.ANY)

@@ -3,6 +3,7 @@
 import json
 import shlex
 import zipfile
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -10,7 +11,6 @@ import pytest
 from liteprobe.harness import check, fix
 from liteprobe.harness.device.agent import Agent
 from liteprobe.harness.fixing.entries import EntryPoint
-from liteprobe.harness.fixing.latency import Latencies
 from liteprobe.harness.inputs.subjects import InputOptions, load_subjects
 from liteprobe.harness.oracle.expectations import Expectations
 from liteprobe.harness.rewrite import search
@@ -183,12 +183,54 @@ def test_the_report_claims_no_proof_in_float64_where_the_reference_lacks_the_mod
     assert "proved equal to its source on TFLite's own kernels" in done.stdout
 
 
-@pytest.mark.parametrize(("is_slower", "reshapes"), [(False, 3), (True, 0)])
-def test_reshapes_go_only_where_the_source_would_be_faster(is_slower, reshapes, monkeypatch, tmp_path):
-    monkeypatch.setattr(Latencies, "is_slower", lambda *_: is_slower)  # no test is timed
+@pytest.mark.parametrize(
+    ("software", "source_ms", "lean_ms", "reshapes"),
+    [(False, 1, 1.5, 0), (False, 3, 1.5, 3), (False, 1, 2.5, 3), (True, 1, 1.5, 3)],
+)
+def test_reshapes_go_only_where_that_gains_on_a_faster_source(
+    software, source_ms, lean_ms, reshapes, backend_with, tmp_path
+):
+    """The rewritten model takes 2 ms with its RESHAPEs. The agent times it, and its times are replaced."""
+
+    def open_model(self, model, spec, time_on=None):
+        names = [op.name for op in model.graph.ops]
+        self.ms = source_ms if "RELU_0_TO_1" in names else 2 if "RESHAPE" in names else lean_ms
+        return replace(Agent.open(self, model, spec, time_on), software=software)
+
+    def ask(self, request, *arguments, **fields):
+        reply = Agent.ask(self, request, *arguments, **fields)
+        return [0, self.ms / 1e3, 1 / self.ms] if request == "time" else reply  # only their median is right
+
+    backend_with(Agent, open=open_model, ask=ask)
     [result] = fix(models.reshaped_norm(then="RELU_0_TO_1"), "webgpu", tmp_path / "out.tflite").results
     assert is_whole(result)
     assert [op.name for op in Model.load(tmp_path / "out.tflite").graph.ops].count("RESHAPE") == reshapes
+    assert result.before.median_ms == pytest.approx(source_ms)
+
+
+def of_rank_5():
+    b = GraphBuilder()
+    return b.model(b.op("TANH", b.input((2, 2, 3, 2, 4))))
+
+
+@pytest.mark.parametrize(
+    ("source", "backend"),
+    [(of_rank_5(), "webgpu"), (models.image("int8"), "litert-gpu"), (models.add(), None)],
+)
+def test_check_suggests_fix_no_more_once_only_forced_ops_are_left(source, backend, plugin, cli, tmp_path):
+    backend, out = backend or plugin("wrong"), tmp_path / "out.tflite"
+    assert "liteprobe fix " in cli("check", models.saved(source, tmp_path), "-b", backend).stdout
+    [result] = fix(source, backend, out).results
+    assert (is_whole(result), result.to_json()["cpu_ops_forced"]) == (False, True)
+    assert "liteprobe fix" not in cli("check", out, "-b", backend).stdout
+
+
+def test_check_suggests_fix_again_for_a_backend_that_refuses_more(cli, tmp_path):
+    b = GraphBuilder()
+    x, y = b.input((1, 4, 6, 5)), b.input((1, 4, 6, 1))  # gl can't broadcast that
+    source = b.model(b.op("ADD", b.op("RELU_0_TO_1", x), y))
+    assert fix(source, "webgpu", tmp_path / "out.tflite").rewrites
+    assert "liteprobe fix " in cli("check", tmp_path / "out.tflite", "-b", "gl").stdout
 
 
 def rms_norm(b, x):
