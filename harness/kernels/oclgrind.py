@@ -16,6 +16,7 @@ VARIABLES = {
     # It can't run what clang makes of `restrict`, and gets 255 for true from optimized comparisons.
     "OCLGRIND_BUILD_OPTIONS": f'-Drestrict= -cl-opt-disable -include "{_REPAIRS}"',
     "OCLGRIND_NUM_THREADS": "1",  # so that the first finding is always the same one
+    "OCLGRIND_CONSTANT_MEM_SIZE": str(1 << 26),  # Adreno's convolutions take all their weights as constants
     # The user's own values of these would hide findings, or crash it.
     "OCLGRIND_MAX_ERRORS": "1000",
     "OCLGRIND_LOG": "",

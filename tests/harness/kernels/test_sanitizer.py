@@ -39,6 +39,13 @@ def test_a_clamp_of_integers_by_scalars_is_no_false_alarm(without_precompiled_he
     assert (result.status, result.sanitizer) == ("pass", [])
 
 
+def test_adrenos_weights_fit_in_constant_memory():
+    builder, weights = GraphBuilder(), np.random.default_rng(0).uniform(-1, 1, (8, 3, 3, 256))
+    model = builder.model(builder.op("CONV_2D", builder.input((1, 2, 2, 256)), weights, np.zeros(8)))
+    (result,) = check(model, "litert-gpu:as=adreno", sanitize=True).results
+    assert (result.status, result.sanitizer) == ("pass", [])
+
+
 def test_the_broadcast_product_reads_past_its_tensor():
     builder = GraphBuilder()
     product = builder.op("BATCH_MATMUL", builder.input((3, 4, 5)), builder.input((1, 5, 6)))
