@@ -112,7 +112,7 @@ def descriptor_of(path: str | os.PathLike[str]) -> int | None:
     return None
 
 
-def write_atomically(path: str | os.PathLike[str], data: bytes) -> None:
+def write_atomically(path: str | os.PathLike[str], data: bytes | memoryview) -> None:
     """Readers and concurrent writers see the old file or the new one, never a part of either.
 
     A file keeps its mode. A stream, a pipe or a device is written to, since a rename would replace it.

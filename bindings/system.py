@@ -82,7 +82,7 @@ def print_into(libc: Any, text: Any, template: bytes, arguments: int) -> None:
 # The machine
 
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_ARENA_MAX = -1, -3, -8  # from glibc's malloc.h
-_LARGEST_FROM_THE_HEAP, _KEPT_FREE = 32 << 20, 256 << 20
+_LARGEST_FROM_THE_HEAP, _KEPT_FREE = (32 << 20, 256 << 20), 1 << 30
 
 
 def processor_name() -> str:
@@ -104,7 +104,8 @@ def reuse_freed_memory() -> None:
     """glibc gives each large array new pages, and faulting those in takes as long as the arithmetic."""
     if mallopt := _glibc_function("mallopt"):
         mallopt(_M_ARENA_MAX, 1)  # a thread's own arena gives its memory back whatever the threshold
-        mallopt(_M_MMAP_THRESHOLD, _LARGEST_FROM_THE_HEAP)
+        for size in _LARGEST_FROM_THE_HEAP:  # before 2.35, it takes only the first
+            mallopt(_M_MMAP_THRESHOLD, size)
         mallopt(_M_TRIM_THRESHOLD, _KEPT_FREE)
 
 

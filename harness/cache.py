@@ -29,8 +29,9 @@ Arrays: TypeAlias = Mapping[str, Array]
 
 _IN_MEMORY = 2 << 20  # bytes: tiny models never touch the disk
 LIMIT_VARIABLE, _USUAL_MEGABYTES = "LITEPROBE_EXPECTATIONS_MB", 1024
-# An entry is kept if making it took this many seconds of the processor, and longer than reading it would.
-_WORTH_KEEPING, _BYTES_A_SECOND = 0.05, 200e6
+# An entry is kept if making it took this many seconds of the processor, and far longer than writing it.
+_WORTH_KEEPING, _BYTES_A_SECOND = 0.05, 25e6
+_GLANCE = 1009  # elements from one that is looked at to the next
 _DAMAGE = (OSError, zipfile.BadZipFile, ValueError, EOFError, NotImplementedError, RuntimeError)
 
 
@@ -45,7 +46,7 @@ class Store:
         self._lock = threading.Lock()
         self._makers: dict[Hashable, threading.Lock] = {}
         self._held: dict[Hashable, Arrays] = {}
-        self._spilled: dict[Hashable, tuple[int, dict[str, tuple[Shape, np.dtype[Any]]]]] = {}
+        self._spilled: dict[Hashable, tuple[int, dict[str, _Spilled]]] = {}
         self._room = in_memory
         self._file: IO[bytes] | None = None
         self._closed = False
@@ -79,10 +80,7 @@ class Store:
             return self._held.get(key)
         offset, forms = self._spilled[key]
         self._file.seek(offset)
-        return {
-            name: np.fromfile(self._file, dtype, math.prod(shape)).reshape(shape)
-            for name, (shape, dtype) in forms.items()
-        }
+        return {name: form.read(self._file) for name, form in forms.items()}
 
     def _keep(self, key: Hashable, arrays: Arrays) -> None:
         if self._closed:
@@ -94,14 +92,39 @@ class Store:
             try:
                 self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
                 offset = self._file.seek(0, os.SEEK_END)
-                for array in arrays.values():
-                    np.ascontiguousarray(array).tofile(self._file)
-                self._spilled[key] = offset, {name: (x.shape, x.dtype) for name, x in arrays.items()}
+                self._spilled[key] = offset, {name: _Spilled.of(x, self._file) for name, x in arrays.items()}
                 return
             except OSError:  # a board with a full or read-only disk still has its memory
                 pass
         self._room -= size
         self._held[key] = arrays
+
+
+@dataclasses.dataclass(frozen=True)
+class _Spilled:
+    """An array in a file. Of one that is nearly all zeros, as a cache's allowances are, only the rest."""
+
+    shape: Shape
+    dtype: np.dtype[Any]
+    count: int | None = None  # of the rest, whose places come first
+
+    @classmethod
+    def of(cls, array: Array, file: IO[bytes]) -> _Spilled:
+        flat = np.ascontiguousarray(array).reshape(-1)
+        if flat.dtype == np.float32 and np.count_nonzero(flat[::_GLANCE]) * _GLANCE * 8 < flat.size:
+            places = np.flatnonzero(flat.view(np.int32) != 0)
+            places.tofile(file)
+            flat[places].tofile(file)
+            return cls(array.shape, array.dtype, len(places))
+        flat.tofile(file)
+        return cls(array.shape, array.dtype)
+
+    def read(self, file: IO[bytes]) -> Array:
+        if self.count is None:
+            return np.fromfile(file, self.dtype, math.prod(self.shape)).reshape(self.shape)
+        flat, places = np.zeros(math.prod(self.shape), self.dtype), np.fromfile(file, np.intp, self.count)
+        flat[places] = np.fromfile(file, self.dtype, self.count)
+        return flat.reshape(self.shape)
 
 
 class DiskCache:
@@ -138,7 +161,7 @@ class DiskCache:
             with contextlib.suppress(OSError):
                 stored = io.BytesIO()
                 np.savez(stored, **arrays)  # type: ignore[arg-type]
-                write_atomically(path, stored.getvalue())
+                write_atomically(path, stored.getbuffer())
                 self._trim(self._folder)
         return arrays
 

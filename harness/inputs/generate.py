@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
 
@@ -134,21 +134,26 @@ def _pattern(shape: Shape, style: Style, rng: np.random.Generator) -> Array:
         rows, columns = (np.linspace(0, 1, n) for n in shape[-3:-1])
         for _ in range(6):
             (y, x), (height, width) = rng.uniform(0.2, 0.9, 2), rng.uniform(0.1, 0.4, 2)
-            inside = np.hypot((rows[:, None] - y) / height, (columns - x) / width) < 1
+            down, across = (rows - y) / height, (columns - x) / width
+            box = [slice(*np.searchsorted(offsets, (-1, 1))) for offsets in (down, across)]
+            inside = np.hypot(down[box[0], None], across[box[1]]) < 1
             colour = 0.6 * rng.random() + 0.4 * rng.random(shape[-1])
-            picture = np.where(inside[..., None], 0.8 * colour + 0.2 * _smooth(shape, rng), picture)
+            shaded = 0.8 * colour + 0.2 * _smooth(shape, rng, box)
+            np.copyto(picture[..., box[0], box[1], :], shaded, where=inside[..., None])
     # Some grain stays, or a kernel that reads the neighbouring pixel would go unnoticed.
-    return np.asarray(0.96 * picture + 0.04 * grain)
+    picture *= 0.96
+    grain *= 0.04
+    return np.asarray(np.add(picture, grain, out=grain))
 
 
-def _smooth(shape: Shape, rng: np.random.Generator) -> Array:
-    """A coarse random grid, interpolated. Channels are alike, as in a photograph."""
+def _smooth(shape: Shape, rng: np.random.Generator, box: Sequence[slice] = (slice(None),) * 2) -> Array:
+    """These rows and columns of a coarse random grid, interpolated. Channels are alike, as in a photo."""
     *batch, height, width, channels = shape
     knots = int(rng.integers(3, 9))
     grid = 0.7 * rng.random((*batch, knots, knots, 1)) + 0.3 * rng.random((*batch, knots, knots, channels))
     down, across = (
-        np.maximum(1 - np.abs(np.linspace(0, knots - 1, n)[:, None] - np.arange(knots)), 0)
-        for n in (height, width)
+        np.maximum(1 - np.abs(np.linspace(0, knots - 1, n)[part, None] - np.arange(knots)), 0)
+        for n, part in zip((height, width), box, strict=True)
     )
     return np.asarray(across @ np.einsum("hi,...ijc->...hjc", down, grid))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -16,13 +16,14 @@ from ..reference.formats import to_nearest
 from ..reference.numbers import difference, is_exact, step_of, to_real
 from ..reference.overflow import Limit
 from ..reference.simulation import Bounds
-from ..reference.tiles import TILE, in_tiles, pair_in_tiles
+from ..reference.tiles import in_tiles, pair_in_tiles, tiles_of
 
 # The RMS of the errors, as a share of allowances that come from a simulated spread.
 _NORM_LIMIT = 0.35
 # Drivers may saturate, so a number at the end of fp16 stands for infinity.
 _AS_GOOD_AS_INFINITE = 6e4
-_SPOTS = 1000
+_SPOTS, _MANY = 250, 4000
+_ABOVE_TINY = 1e-30  # from here on, adding float32's least normal number changes nothing
 
 
 @dataclass(frozen=True)
@@ -58,8 +59,23 @@ class Band:
     def high(self) -> Array:
         return in_tiles(lambda x, side: _finite(x) + side, self.expected, self.above)
 
+    @cached_property
+    def widest(self) -> float:
+        """Of the allowances."""
+        return float(np.maximum(self.below.max(initial=0), self.above.max(initial=0)))
+
+    @cached_property
+    def extent(self) -> tuple[float, float] | None:
+        """The least and the greatest expected number, if all are finite and there are any."""
+        if not self.expected.size:
+            return None
+        low, high = float(self.expected.min()), float(self.expected.max())
+        return (low, high) if math.isfinite(low) and math.isfinite(high) else None
+
     def unjudged(self, value: Value) -> Array:
         """The elements in which anything that the tensor can hold would pass."""
+        if not is_exact(value) and self.widest < math.inf:
+            return np.zeros(self.expected.shape, bool)
         if not is_exact(value):
             return np.asarray((self.below == np.inf) | (self.above == np.inf))
         whole_type = 1.0 if value.dtype == "bool" else 2.0 ** np.iinfo(value.dtype).bits - 1
@@ -76,35 +92,38 @@ class Band:
         """Each element's error over its allowance: above 1 is wrong. Never NaN."""
         operands = actual, self.expected, self.below, self.above
         with np.errstate(all="ignore"):
-            if (places := _few_differences(actual, self.expected)) is None:
+            if (places := few_differences(actual, self.expected)) is None:
                 return in_tiles(_ratios, *operands)
             ratios = np.zeros(actual.shape)
             ratios.flat[places] = _ratios(*(x.flat[places] for x in operands))
             return ratios
 
-    def severity(self, actual: Array, ratios: Array) -> float:
-        """The worse of the worst element and the norm, each over its limit."""
+    def severity(self, actual: Array, ratios: Array, exactly: bool = True) -> float:
+        """The worse of the worst element and the norm, each over its limit.
+
+        Unless it is wanted `exactly`, one that is below 1 may be given too low.
+        """
         worst = float(ratios.max(initial=0))
-        if self.norm_limit >= 1 or not 0 < worst < 1e100:
+        if self.norm_limit >= 1 or not (0 if exactly else self.norm_limit) < worst < 1e100:
             return worst
         # Against the wider side: next to a clamp, the other has next to no room.
         operands = [actual, self.expected, self.below, self.above, ratios]
-        if (places := _few_differences(actual, self.expected)) is not None:
+        if (places := few_differences(actual, self.expected)) is not None:
             operands = [x.flat[places] for x in operands]
         with np.errstate(all="ignore"):
-            mean = float(in_tiles(_squared_shares, *operands).sum()) / ratios.size
+            mean = sum(float(_squared_shares(*parts).sum()) for parts in tiles_of(*operands)) / ratios.size
         return max(worst, math.sqrt(mean) / self.norm_limit)
 
     def accepts(self, actual: Array) -> bool:
         if actual.shape != self.expected.shape:
             return False
-        if actual.size > TILE:  # most wrong tensors show it in a few elements
+        if actual.size > _MANY:  # most wrong tensors show it in a few elements
             spots = np.arange(0, actual.size, actual.size // _SPOTS | 1)
             some = (x.flat[spots] for x in (actual, self.expected, self.below, self.above))
             with np.errstate(all="ignore"):
                 if _ratios(*some).max() > 1:
                     return False
-        return self.severity(actual, self.ratios(actual)) <= 1
+        return self.severity(actual, self.ratios(actual), exactly=False) <= 1
 
     def to_arrays(self) -> dict[str, Array]:
         arrays = {item.name: getattr(self, item.name) for item in fields(Band)}
@@ -119,9 +138,14 @@ class Band:
         return cls(*sides, float(arrays["norm_limit"]), *overflow, doubt, limit, certain)
 
 
-def _few_differences(actual: Array, expected: Array) -> Array | None:
+def few_differences(actual: Array, expected: Array) -> Array | None:
     """Their flat indices, if a large tensor is exact in most places, as a cache or a quantized one is."""
-    if actual.size <= TILE or (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+    if actual.size <= _MANY or (actual.shape, actual.dtype) != (expected.shape, expected.dtype):
+        return None
+    if actual is expected:
+        return np.zeros(0, np.intp)
+    glance = slice(None, None, actual.size // _SPOTS | 1)
+    if np.count_nonzero(actual.flat[glance] != expected.flat[glance]) > _SPOTS / 8:
         return None
     differs = actual != expected
     return np.flatnonzero(differs) if np.count_nonzero(differs) < actual.size / 16 else None
@@ -134,7 +158,8 @@ def _finite(x: Array) -> Array:
 def _ratios(actual: Array, expected: Array, below: Array, above: Array) -> Array:
     error = difference(actual, expected)
     if math.isfinite(error.sum()):  # the same in a third of the time
-        return np.asarray(np.fmax(np.fmax(error / above, -error / below), 0) + 0)
+        ratios = np.asarray(np.fmax(error / above, -error / below))
+        return np.asarray(np.abs(np.fmax(ratios, 0) if math.isnan(ratios.sum()) else ratios))
     allowance = np.where(error < 0, below, above)
     huge = np.isinf(expected) & (actual * np.sign(expected) >= _AS_GOOD_AS_INFINITE)
     ratio = np.abs(error) / allowance
@@ -183,7 +208,7 @@ def derived_band(value: Value, bounds: Bounds) -> Band:
         # Few elements don't average out, and whole steps are not noise.
         limit = _NORM_LIMIT + (1 - _NORM_LIMIT) / math.sqrt(max(truth.size, 1))
         if step := step_of(value):
-            limit += step / max(_median(np.maximum(below, above)), step)
+            limit += step / max(_median_of_wider(below, above), step)
         limit = math.sqrt(limit**2 + bounds.open_share)  # the other side of a jump is at the very limit
     band = Band(truth, below, above, min(limit, 1.0))
     if (overflow := bounds.overflow) is None:
@@ -202,20 +227,29 @@ def _allowances(value: Value, truth: Array, low: Array, high: Array) -> list[Arr
     """How far the bounds lie from the truth. As float32, rounded up."""
     # Where the output's own type overflows, infinity is the right answer and so is the largest number.
     known = np.isfinite(truth.astype(np.float32) if value.dtype == "float32" else truth)
-    widths = []
-    if low.size > _SPOTS and known.all() and np.array_equal(low, truth) and np.array_equal(high, truth):
-        return [np.zeros(truth.shape, np.float32)] * 2
-    for side in (difference(truth, low), difference(high, truth)):
-        width = np.asarray(np.maximum(side, 0) * (1 + 1e-6), np.float32)
-        width += (side > 0) * np.finfo(np.float32).tiny
-        bounded = known & np.isfinite(side)
-        widths.append(width if bounded.all() else np.where(bounded, width, np.float32(np.inf)))
+    all_known, widths = known.all(), []
+    for larger, smaller in ((truth, low), (high, truth)):
+        if all_known and (places := few_differences(larger, smaller)) is not None:
+            widths.append(np.zeros(truth.shape, np.float32))
+            widths[-1].flat[places] = _width(difference(larger.flat[places], smaller.flat[places]))
+        else:
+            width = _width(difference(larger, smaller))
+            widths.append(width if all_known else np.where(known, width, np.float32(np.inf)))
     return widths
 
 
-def _median(x: Array) -> float:
+def _width(side: Array) -> Array:
+    width = np.asarray(side.astype(np.float32) * np.float32(1 + 1e-6))
+    if (least := width.min(initial=1)) > _ABOVE_TINY:
+        return width
+    if not least >= 0:
+        width = np.where(np.isfinite(side), np.maximum(width, 0), np.float32(np.inf))
+    return np.asarray(width + (side > 0) * np.finfo(np.float32).tiny)
+
+
+def _median_of_wider(below: Array, above: Array) -> float:
     """Of a sample, if there are many."""
-    return float(np.median(x.reshape(-1)[:: x.size // TILE | 1]))
+    return float(np.median(np.maximum(*(x.reshape(-1)[:: x.size // _MANY | 1] for x in (below, above)))))
 
 
 def fixed_band(

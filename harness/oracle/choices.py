@@ -207,7 +207,7 @@ class _Candidates:
     def __init__(self, detector: Detector, encodings: Band, scores: Band, anchors: Band) -> None:
         self.detector = detector
         least, most = detector.corner_bounds(encodings.low, encodings.high, anchors.expected)
-        self.boxes = least, detector.decode(encodings.expected, encodings.expected, anchors.expected), most
+        self.boxes = least, detector.decode(encodings.expected, anchors.expected), most
         self.scores = [
             detector.foreground(end) for end in (scores.low - 1e-6, scores.expected, scores.high + 1e-6)
         ]
@@ -217,17 +217,17 @@ class _Candidates:
         (least_box, middle, most_box), (low, _, high) = self.boxes, self.scores
         if np.any(np.diff(scores) > 0) or not np.isin(labels, np.arange(self.detector.classes)).all():
             return None
-        picks = []
+        picks, best = [], low.max(axis=1)
         for box, label, score in zip(boxes, labels.astype(int), scores, strict=True):
-            fits = ((least_box <= box) & (box <= most_box)).all(axis=1)
-            fits &= (
-                (low[:, label] <= score) & (score <= high[:, label]) & (score >= self.detector.least_score)
-            )
+            near = np.flatnonzero((least_box[:, 0] <= box[0]) & (box[0] <= most_box[:, 0]))
+            fits = ((least_box[near] <= box) & (box <= most_box[near])).all(axis=1)
+            fits &= (low[near, label] <= score) & (score <= high[near, label])
             if not self.detector.per_class:
-                fits &= high[:, label] >= low.max(axis=1)
-            if not fits.any():
+                fits &= high[near, label] >= best[near]
+            if not fits.any() or not score >= self.detector.least_score:
                 return None
-            picks.append((int(np.where(fits, np.abs(middle - box).sum(axis=1), np.inf).argmin()), int(label)))
+            near = near[fits]
+            picks.append((int(near[np.abs(middle[near] - box).sum(axis=1).argmin()]), int(label)))
         return picks
 
     def could_give(self, picks: list[tuple[int, int]]) -> bool:
@@ -236,6 +236,12 @@ class _Candidates:
         missing = low > detector.least_score
         if len(picks) == detector.most:
             missing &= low > high[picks[-1]]
+        # Only these few of many thousand anchors play a part.
+        kept = np.union1d(np.flatnonzero(missing.any(axis=1)), [anchor for anchor, _ in picks]).astype(
+            np.intp
+        )
+        least_box, most_box, low, high, missing = (x[kept] for x in (least_box, most_box, low, high, missing))
+        picks = [(int(np.searchsorted(kept, anchor)), label) for anchor, label in picks]
         for place, (anchor, label) in enumerate(picks):
             rivals = [a for a, c in picks[:place] if c == label or not detector.per_class]
             surely, maybe = (

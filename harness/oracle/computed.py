@@ -40,6 +40,7 @@ _Sequence: TypeAlias = tuple[tuple[Recipe, bool], ...]
 # The first step meets no state, the second shows that it was written, and later ones that it is updated.
 USUAL_STEPS = 4
 _LOOK_AHEAD = 2  # sequences; each one in progress takes its own memory
+_WEIGHTS_WORTH_KEEPING = 10_000
 _KEPT_PIECES = 8  # traces, so that each backend's thread finds that of its piece for the next sample
 
 
@@ -242,6 +243,8 @@ class ComputedOracle(Oracle):
             return pack([derived_band(*pair) for pair in zip(values, bounds, strict=True)])
 
         with _as_reference():
+            if self._tolerances is None and _is_quick(model):
+                return unpack(derive())
             if self._tolerances is None:
                 return unpack(self._kept((model, list(inputs), precision), derive))
             truths = map(comparable, values, evaluator.run(inputs, wanted))
@@ -323,15 +326,15 @@ class ComputedOracle(Oracle):
 
     def _inputs(self, sequence: _Sequence, step: int, will_be_judged: bool = True) -> list[Array]:
         def make(place: int) -> list[Array]:
-            inputs = self._make_inputs(*sequence[place])
+            fed: dict[int, Array] = {}
             if place and self._fed_back:  # the reference's own outputs, so that each step stands alone
                 if self.model.carries_state:
                     outputs = self._run([stored(n) for n in range(place)], self.model.graph.outputs)[-1]
                 else:
                     outputs = self._truth(sequence, place - 1, will_be_judged)
                 for position, source in self._fed_back.items():
-                    inputs[position] = to_stored(self.model.inputs[position], outputs[source])
-            return inputs
+                    fed[position] = to_stored(self.model.inputs[position], outputs[source])
+            return self._make_inputs(*sequence[place], fed)
 
         def stored(place: int) -> list[Array]:
             return list(
@@ -347,12 +350,14 @@ class ComputedOracle(Oracle):
             stored(place)
         return stored(step)
 
-    def _make_inputs(self, recipe: Recipe, varied: bool) -> list[Array]:
+    def _make_inputs(self, recipe: Recipe, varied: bool, fed: Mapping[int, Array]) -> list[Array]:
         if not varied and recipe.step < len(self._earlier):
-            return list(self._earlier[recipe.step])
+            return [fed.get(position, array) for position, array in enumerate(self._earlier[recipe.step])]
         given = self._given if self._dataset is None else self._dataset.read(recipe.number)
 
         def make(position: int) -> Array:
+            if position in fed:
+                return fed[position]
             if position not in given:
                 return generate_one(self.model, position, recipe, self._ranges.get(position))
             return vary(self.model, position, given[position], recipe) if varied else given[position]
@@ -402,6 +407,12 @@ def _as_reference() -> Iterator[None]:
 def comparable(value: Value, numbers: Array) -> Array:
     """A result of the evaluator's, as a band holds it."""
     return to_real(value, numbers) if is_exact(value) else numbers
+
+
+def _is_quick(piece: Model) -> bool:
+    """Whether working its bands out takes hardly longer than hashing its inputs, to look for them."""
+    weights = sum(value.size for value in piece.graph.values if value.data is not None)
+    return len(piece.graphs) == 1 and weights < _WEIGHTS_WORTH_KEEPING
 
 
 def _rounds_activations(model: Model, index: int) -> bool:

@@ -13,24 +13,30 @@ _CANDIDATES_AT_ONCE = 512
 class Detector(DetectorOptions):
     """Boxes are (top, left, bottom, right)."""
 
-    def decode(self, centres: Array, sizes: Array, anchors: Array) -> Array:
-        """Takes the encodings twice, so that bounds on the corners can be had from bounds on them."""
-        centre = centres[0, :, :2] / self.scales[:2] * anchors[:, 2:] + anchors[:, :2]
-        half = 0.5 * np.exp(sizes[0, :, 2:4] / self.scales[2:]) * anchors[:, 2:]
-        return np.concatenate([centre - half, centre + half], axis=1)
+    def decode(self, encodings: Array, anchors: Array) -> Array:
+        centre, half = self._centres_and_halves(encodings, anchors)
+        return np.concatenate([centre - half, centre + half]).T
 
     def corner_bounds(self, low: Array, high: Array, anchors: Array) -> tuple[Array, Array]:
         """From bounds on the encodings, with room for the op's own rounding."""
-        corners = np.array([self.decode(a, b, anchors) for a in (low, high) for b in (low, high)])
-        rounding = 1e-5 * (1 + np.abs(corners).max(axis=(0, 2))[:, None])
-        return corners.min(axis=0) - rounding, corners.max(axis=0) + rounding
+        pairs = zip(*(self._centres_and_halves(end, anchors) for end in (low, high)), strict=True)
+        (first, last), (thin, wide) = ((np.minimum(*pair), np.maximum(*pair)) for pair in pairs)
+        least, most = np.concatenate([first - wide, first + thin]), np.concatenate([last - thin, last + wide])
+        rounding = 1e-5 * (1 + np.maximum(-least, most).max(axis=0))
+        return (least - rounding).T, (most + rounding).T
+
+    def _centres_and_halves(self, encodings: Array, anchors: Array) -> tuple[Array, Array]:
+        """With a row for each axis, since NumPy is slow along a short last one."""
+        codes = np.ascontiguousarray(encodings[0, :, :4].T) / np.reshape(self.scales, (4, 1))
+        places, sizes = np.split(np.ascontiguousarray(anchors.T), [2])
+        return codes[:2] * sizes + places, 0.5 * np.exp(codes[2:]) * sizes
 
     def foreground(self, scores: Array) -> Array:
         return scores[0, :, -self.classes :]
 
     def detect(self, encodings: Array, scores: Array, anchors: Array) -> list[Array]:
         """Boxes, classes, scores and their count, padded with zeros."""
-        boxes, scores = self.decode(encodings, encodings, anchors), self.foreground(scores)
+        boxes, scores = self.decode(encodings, anchors), self.foreground(scores)
         if self.per_class:
             found = [
                 (anchor, label)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from functools import reduce
 from typing import Any
 
@@ -11,7 +13,9 @@ import numpy as np
 from ...lowlevel.model.graph import Array, Shape
 from ...lowlevel.model.ops import Window
 
-_MOST_PATCH_ELEMENTS = 1 << 22
+_STRIP = 1 << 17  # elements, so that a strip's patches and results stay in the processor's cache
+_THIN = 4  # channels
+_FEWEST_PIXELS = 512  # in a strip of a product, which lays its weights out again each time
 
 
 def patches(x: Array, window: Window, fill: float = 0.0) -> Array:
@@ -23,7 +27,10 @@ def patches(x: Array, window: Window, fill: float = 0.0) -> Array:
     )
     if top or left or rows > height or columns > width:
         shape = batch, max(rows, top + height), max(columns, left + width), channels
-        padded = np.full(shape, fill, x.dtype)
+        padded = np.empty(shape, x.dtype)
+        padded[:, :top] = padded[:, top + height :] = padded[:, :, :left] = padded[:, :, left + width :] = (
+            fill
+        )
         padded[:, top : top + height, left : left + width] = x
         x = padded
     x = np.ascontiguousarray(x)
@@ -32,7 +39,42 @@ def patches(x: Array, window: Window, fill: float = 0.0) -> Array:
     (down, across), (skip_down, skip_across) = window.stride, window.dilation
     strides = x.shape[1] * row, down * row, across * pixel, skip_down * row, skip_across * pixel, item
     shape6 = batch, *window.output, *window.size, channels
-    return np.lib.stride_tricks.as_strided(x, shape6, strides, writeable=False)
+    return np.ndarray(shape6, x.dtype, x, 0, strides) if x.size else np.empty(shape6, x.dtype)
+
+
+def rows_read(window: Window, first: int, end: int) -> tuple[slice, Window]:
+    """For these rows of the result: those of the image, and the window that moves over them."""
+    top = first * window.stride[0] - window.pad[0]
+    bottom = top + (end - first - 1) * window.stride[0] + (window.size[0] - 1) * window.dilation[0] + 1
+    strip = replace(window, pad=(max(-top, 0), window.pad[1]), output=(end - first, window.output[1]))
+    return slice(max(top, 0), max(bottom, 0)), strip
+
+
+def _in_strips(
+    x: Array,
+    window: Window,
+    channels: int,
+    pixels: int,
+    compute: Callable[[Array, Array], object],
+    fill: float = 0.0,
+) -> Array:
+    """`compute` takes the patches of about so many pixels, and the place for their results."""
+    result = np.empty((len(x), *window.output, channels), x.dtype)
+    height, width = window.output
+    rows = max(pixels // max(width, 1), 1)
+    if rows >= height:
+        images = rows // max(height, 1)
+        for first in range(0, len(x), images):
+            compute(patches(x[first : first + images], window, fill), result[first : first + images])
+        return result
+    for first in range(0, height, rows):
+        read, strip = rows_read(window, first, min(first + rows, height))
+        for image in range(len(x)):
+            compute(
+                patches(x[image : image + 1, read], strip, fill),
+                result[image : image + 1, first : first + rows],
+            )
+    return result
 
 
 def conv_2d(x: Array, weights: Array, window: Window) -> Array:
@@ -42,28 +84,40 @@ def conv_2d(x: Array, weights: Array, window: Window) -> Array:
     if groups > 1:
         pairs = zip(np.split(x, groups, 3), np.split(weights, groups), strict=True)
         return np.concatenate([conv_2d(part, filters, window) for part, filters in pairs], 3)
-    view, matrix = patches(x, window), weights.reshape(len(weights), -1).T
-    result = np.empty((*view.shape[:3], len(weights)), x.dtype)
-    # Flattening the patches copies them, so a large image is done in strips.
-    rows = max(_MOST_PATCH_ELEMENTS // max(view[0, 0].size, 1), 1)
-    for image in range(len(view)):
-        for row in range(0, view.shape[1], rows):
-            strip = view[image, row : row + rows].reshape(-1, len(matrix))
-            np.matmul(strip, matrix, out=result[image, row : row + rows].reshape(-1, len(weights)))
-    return result
+    matrix = weights.reshape(len(weights), -1).T
+
+    def multiply(view: Array, result: Array) -> None:
+        count = math.prod(result.shape[:3])
+        if x.shape[3] <= _THIN and len(matrix) > x.shape[3]:  # copying a patch at a time would be slow
+            rows = view.transpose(3, 4, 5, 0, 1, 2).reshape(len(matrix), count).T
+        else:
+            rows = view.reshape(count, len(matrix))
+        np.matmul(rows, matrix, out=result.reshape(count, len(weights)))
+
+    return _in_strips(x, window, len(weights), max(_STRIP // max(*matrix.shape, 1), _FEWEST_PIXELS), multiply)
 
 
 def depthwise_conv_2d(x: Array, weights: Array, window: Window) -> Array:
     if (multiplier := weights.shape[3] // x.shape[3]) > 1:
         x = np.repeat(x, multiplier, axis=3)
-    view = patches(x, window)
-    if window.stride[1] > 1:
-        return np.asarray(np.einsum("bhwijc,ijc->bhwc", view, weights[0]))
-    # Columns and channels merge into one axis without a copy, which gives NumPy a long inner loop.
-    batch, height, width, *size, channels = view.shape
-    lines = view.transpose(0, 1, 3, 4, 2, 5).reshape(batch, height, *size, width * channels)
-    result: Array = np.einsum("bhijn,ijn->bhn", lines, np.tile(weights[0], width))
-    return result.reshape(batch, height, width, channels)
+    x, merges = np.asarray(x, np.result_type(x, weights)), window.stride[1] == 1
+    taps = np.tile(weights[0], window.output[1]) if merges else weights[0]
+
+    def multiply(view: Array, result: Array) -> object:
+        if not merges:
+            return np.einsum("bhwijc,ijc->bhwc", view, taps, out=result)
+        # Columns and channels merge into one axis without a copy, which gives NumPy a long inner loop.
+        batch, height, width, *size, channels = view.shape
+        lines = view.transpose(0, 1, 3, 4, 2, 5).reshape(batch, height, *size, width * channels)
+        return np.einsum("bhijn,ijn->bhn", lines, taps, out=result.reshape(batch, height, width * channels))
+
+    return _in_strips(x, window, x.shape[3], _pixels_in_a_strip(x, window), multiply)
+
+
+def _pixels_in_a_strip(x: Array, window: Window) -> int:
+    """It is high enough that few of its rows are also the next one's."""
+    reach = (window.size[0] - 1) * window.dilation[0]
+    return max(_STRIP // max(x.shape[3], 1), 4 * reach * window.output[1])
 
 
 def transpose_conv(x: Array, weights: Array, window: Window) -> Array:
@@ -118,7 +172,15 @@ def average_pool_2d(x: Array, window: Window) -> Array:
 
 
 def max_pool_2d(x: Array, window: Window) -> Array:
-    return np.asarray(patches(x, window, -np.inf).max(axis=(3, 4)))
+    def largest(view: Array, result: Array) -> None:
+        if result.size < math.prod(window.size):
+            view.max(axis=(3, 4), out=result)
+            return
+        result[...] = -np.inf
+        for i, j in np.ndindex(*window.size):  # quicker than a reduction along short axes
+            np.maximum(result, view[:, :, :, i, j], out=result)
+
+    return _in_strips(x, window, x.shape[3], _pixels_in_a_strip(x, window), largest, -np.inf)
 
 
 def _scales(shape: Shape, size: list[int], options: Mapping[str, Any]) -> Iterator[tuple[int, int, int, int]]:
@@ -146,9 +208,15 @@ def _shifted(x: Array, axis: int, by: int) -> Array:
 
 def resize_bilinear(x: Array, size: list[int], options: Mapping[str, Any]) -> Array:
     for axis, before, past in _places(x.shape, size, options):
-        rise = (_shifted(x, axis, 1) - x).take(before, axis)
-        rise *= past.astype(x.dtype).reshape(-1, *[1] * (3 - axis))
-        x = np.add(rise, x.take(before, axis), out=rise)
+        rises, shares = _shifted(x, axis, 1) - x, past.astype(x.dtype).reshape(-1, *[1] * (3 - axis))
+        result = np.empty((*x.shape[:axis], len(before), *x.shape[axis + 1 :]), x.dtype)
+        length = max(_STRIP * len(before) // max(result.size, 1), 1) if axis == 1 else max(len(before), 1)
+        for start in range(0, len(before), length):
+            part = slice(start, start + length)
+            rise = rises.take(before[part], axis)
+            rise *= shares[part]
+            np.add(rise, x.take(before[part], axis), out=result[(*[slice(None)] * axis, part)])
+        x = result
     return x
 
 

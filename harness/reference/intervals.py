@@ -24,7 +24,8 @@ def rising(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
 
 def corners(node: Traced, operands: Sequence[Sequence[Array]]) -> list[Interval]:
     """For an elementwise op that goes one way in each operand, whichever way that is."""
-    return [hull([node.compute(corner)[0] for corner in itertools.product(*operands)])]
+    distinct = [ends[:1] if all(end is ends[0] for end in ends) else ends for ends in operands]
+    return [hull([node.compute(corner)[0] for corner in itertools.product(*distinct)])]
 
 
 def turning_at(point: float) -> BoundsRule:
@@ -66,6 +67,7 @@ def scrambling(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
 
 def widened(interval: Interval, width: Array | float, keep_sign: bool = False) -> Interval:
     low, high = interval[0] - width, interval[1] + width
-    if keep_sign:  # or the square root of a square would have no bounds
-        low = np.where(interval[0] >= 0, np.maximum(low, 0), low)
+    # Without it, the square root of a square would have no bounds.
+    if keep_sign and (crossed := (interval[0] >= 0) & (low < 0)).any():
+        low = np.where(crossed, 0, low)
     return np.asarray(low), np.asarray(high)

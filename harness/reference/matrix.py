@@ -20,7 +20,8 @@ from ...lowlevel.model.graph import NARROW_BITS, Array, Quantization, Shape
 from .numbers import step_of
 
 _FEWEST_WEIGHTS = 1 << 16
-_STRIP_BYTES = 1 << 19
+_STRIP_BYTES = 1 << 18
+_FEW_ROWS = 4  # of data
 _MOST_STRIP_ROWS = 512  # however many rows of data there are to make a higher strip pay
 _LARGEST_WEIGHT = 1000.0  # far below the end of fp16, so that no weight overflows
 _FLOATS = ("float32", "float16", "bfloat16")
@@ -59,10 +60,18 @@ class Matrix:
 
     def times(self, x: Array) -> Array:
         """x @ self.T, in the type of `x`."""
-        columns = np.ascontiguousarray(x.T) if len(x) > 1 else x.T
-        product = np.empty((self.shape[0], len(x)), x.dtype)
-        for rows, strip in self._strips(len(x), x.dtype):
-            np.dot(strip, columns, out=product[rows])
+        if len(x) <= _FEW_ROWS:  # one at a time, since BLAS would first lay the strip out again
+            columns, by_row = (
+                np.ascontiguousarray(x)[..., None],
+                np.empty((len(x), self.shape[0], 1), x.dtype),
+            )
+            for rows, strip in self._strips(len(x), x.dtype):
+                np.matmul(strip, columns, out=by_row[:, rows])
+            product = by_row[..., 0].T
+        else:
+            columns, product = np.ascontiguousarray(x.T), np.empty((self.shape[0], len(x)), x.dtype)
+            for rows, strip in self._strips(len(x), x.dtype):
+                np.dot(strip, columns, out=product[rows])
         if self._scales is None:
             return np.ascontiguousarray(product.T)
         scales = np.square(self._scales) if self.is_squared else self._scales

@@ -1,8 +1,9 @@
-"""The random errors of the noisy runs, and the spread that they show."""
+"""The random errors of the noisy runs."""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
 from functools import cached_property
 
 import numpy as np
@@ -17,7 +18,6 @@ _TRUNCATION = 0.75  # the mean loss from rounding towards zero, in unit roundoff
 # `_TRUNCATION` of that, and rounding to the nearest has a variance of 0.09 n.
 _SCATTER = _TRUNCATION / math.sqrt(12 * 0.09)
 _DRIFT = 1.5  # in unit roundoffs: the worst rounding, with room for the limit on the errors' norm
-_ABOVE_MEDIAN = 4.0  # the mean of a variance's estimates is below this many medians, even from one run
 _KEY_MASK = 0x2545F491  # any odd number with mixed bits, so that zero gets noise too
 _PER_DRAW = math.sqrt(3) / 2**31
 _FACTORS_AT_ONCE = 1024
@@ -41,16 +41,30 @@ class Noise:
         return np.asarray((bits >> 10 if self._form.is_half else bits) ^ _KEY_MASK, np.int32)
 
     def amplitude(self, deviation: Array | float, dtype: DTypeLike) -> Array:
-        """The factor that gives `draw` this standard deviation."""
+        """The factor that gives `moved` this standard deviation."""
         return np.asarray(deviation * _PER_DRAW, dtype)
 
-    def draw(self, keys: Array, dtype: DTypeLike, runs: int | None) -> Array:
-        """Uniform over the range of int32. Several `runs` lie along a new first axis."""
+    def factors(self, runs: int | None, rank: int) -> Array:
+        """Times these, keys are uniform over int32. Several `runs` lie along a new first axis."""
         if len(self._factors) < (runs or 1):
             self._factors = self._rng.integers(-(2**31), 2**31, _FACTORS_AT_ONCE, np.int32) | 1
         factors, self._factors = self._factors[: runs or 1], self._factors[runs or 1 :]
-        factors = factors.reshape((runs,) + (1,) * keys.ndim if runs else ())
-        return np.asarray(np.multiply(keys, factors), dtype)
+        return factors.reshape((runs,) + (1,) * rank if runs else ())
+
+    def mark(self) -> Callable[[], None]:
+        """After each call of the function that it gives, the factors are those that come next now."""
+        state, factors = self._rng.bit_generator.state, self._factors
+
+        def rewind() -> None:
+            self._rng.bit_generator.state, self._factors = state, factors
+
+        return rewind
+
+    def moved(self, x: Array, keys: Array, factors: Array, amplitude: Array) -> Array:
+        """With noise added, in the type of `amplitude`."""
+        drawn = np.asarray(keys * factors, amplitude.dtype)
+        drawn *= amplitude
+        return np.asarray(np.add(drawn, x, out=drawn, casting="unsafe"))
 
     def held(self, x: Array) -> Array:
         """The nearest numbers of fp16, as float32. Those beyond its range stay there."""
@@ -85,31 +99,3 @@ def _nearest_half(x: Array) -> Array:
     power = np.asarray(x.view(np.int32) & _EXPONENT).view(np.float32).clip(2.0**-14, 2.0**15)
     power *= np.float32(1.5 * 2**13)
     return np.asarray(np.copysign(x + power - power, x))
-
-
-def deviation(observed: Array, floor: Array | float, gated: bool, inherits: bool) -> Array:
-    """A few runs say little about one element, so the steady `floor` is scaled up to fit its channel.
-
-    `inherits` says whether the floor holds the operands' errors as well as the op's own.
-    """
-    if not observed.size:
-        return observed
-
-    def by_channel(array: Array) -> Array:
-        many = array.ndim > 1 and array.size >= 8 * array.shape[-1]
-        return np.nan_to_num(array, posinf=0).reshape(-1, *array.shape[-1:] * many)
-
-    ratios = by_channel(np.asarray(observed / floor))
-    excess = ratios.mean(axis=0)
-    variance = np.maximum(observed, floor * np.maximum(excess, np.maximum(excess.mean() / 2, 1)))
-    if not inherits and ratios.any():
-        # Where a sum cancels, its own error vanishes and the inherited one doesn't. One such element lifts
-        # the mean a millionfold, far above both the worst error seen and the usual ratio.
-        usual = max(_ABOVE_MEDIAN * float(np.median(ratios[ratios > 0])), 1)
-        variance = np.minimum(variance, np.maximum(floor * usual, np.fmax.reduce(observed, axis=None)))
-    if gated:
-        # A ReLU that stayed shut in every run can open on a backend. Its element is then as noisy as the
-        # rest of the channel, or, where a few places carry nearly all the noise, as one of those.
-        rows = by_channel(np.asarray(variance))
-        variance = np.maximum(variance, np.maximum(rows.mean(axis=0), rows.max(axis=0) / 16))
-    return np.asarray(np.sqrt(variance))

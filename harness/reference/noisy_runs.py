@@ -14,11 +14,13 @@ from .cell import Cell
 from .matrix import Matrix
 from .numbers import has_steps_by_channel
 from .rule import Traced
-from .tiles import TILE
+from .tiles import FEW
 from .trace import Trace
 
 # One tensor in each noisy run, perhaps along the first axis of an array, or a single one for them all.
 Runs: TypeAlias = list[Array] | Array
+
+_TERMS_WORTH_NARROWING = 128  # with fewer, converting costs what the quicker product saves
 
 
 @dataclass(frozen=True)
@@ -31,9 +33,16 @@ class NoisyRuns:
         varying = [cell.varies for cell in operands]
         if not any(varying):
             return [[part] for part in node.compute([narrowed(cell.copy(0), dtype) for cell in operands])]
-        is_small, stacks = self.is_small(node.op.outputs[0]), node.rule.stacks and not any(varying[1:])
-        together = stacks and (is_small or isinstance(operands[1].truth, Matrix))
-        weights = self._weights_for_shifts(node, operands) if dtype == np.float64 else None
+        is_small = self.is_small(node.op.outputs[0])
+        together = node.rule.stacks and True not in varying[1:]
+        if together and (not is_small or len(operands) == 1):
+            # A small result may be cut from a large operand, and a `Matrix` is unpacked once for all runs.
+            together = (
+                self.is_small(node.operands[0])
+                if len(operands) == 1
+                else isinstance(operands[1].truth, Matrix)
+            )
+        weights = self._weights_for_shifts(node, operands) if node.rule.sums and dtype == np.float64 else None
         if weights is not None and node.rule.sums and (shifted := node.rule.sums.shifted):
             data = operands[0]
             copies = [data.stacked()] if together else data.noisy
@@ -63,11 +72,17 @@ class NoisyRuns:
     def is_small(self, index: int) -> bool:
         """Whether its runs are best worked on as one array, since calling NumPy costs more than they do."""
         value = self.trace.values[index]
-        return value.size * self.runs <= TILE // 2 and not has_steps_by_channel(value)
+        return value.size * self.runs <= FEW // 2 and not has_steps_by_channel(value)
 
     def _weights_for_shifts(self, node: Traced, operands: list[Cell]) -> Array | None:
         """A product's constant float32 weights, if only its data has noise."""
-        if not node.rule.sums or not node.rule.sums.shifted or any(cell.noisy for cell in operands[1:]):
+        if (
+            not node.rule.sums
+            or not node.rule.sums.shifted
+            or node.fact(node.rule.sums.terms) < _TERMS_WORTH_NARROWING
+        ):
+            return None
+        if any(cell.noisy for cell in operands[1:]):
             return None
         if isinstance(operands[1].truth, Matrix):
             return operands[1].truth

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
@@ -68,6 +69,11 @@ def to_real(value: Value, stored: Array) -> Array:
 def to_numbers(value: Value, stored: Array) -> Array:
     """What the reference computes on: plain integers and booleans keep their type."""
     return np.asarray(stored, value.dtype) if is_exact(value) else to_real(value, stored)
+
+
+def is_finite(x: Array) -> bool:
+    """The quickest test for it. It may also say no to huge numbers."""
+    return math.isfinite(np.vdot(x, x) if x.flags.c_contiguous else x.sum())
 
 
 def difference(a: Array, b: Array) -> Array:

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Collection, Sequence
 
+from .formats import FloatFormat
 from .numbers import is_exact, step_of
+from .ops.products import is_dynamic_range
 from .rounding import exact, rounded
 from .rule import Traced
+from .trace import Trace
 
 # Bounds widen with every op that they pass, so a longer tail is simulated instead.
 _LONGEST_TAIL = 8
@@ -15,13 +19,24 @@ _LONGEST_TAIL = 8
 _LONGEST_RANDOM_CHAIN = 32
 
 
+def plan_for(trace: Trace, wanted: Sequence[int], form: FloatFormat) -> Needs:
+    """Every sample has the same."""
+    if (key := (tuple(wanted), form)) not in trace.plans:
+        trace.plans[key] = Needs(trace.needed(wanted), wanted, form)
+    plan: Needs = trace.plans[key]
+    return plan
+
+
 class Needs:
     """Plain integers and booleans have no noisy runs: where they are in doubt, their bounds say so."""
 
-    def __init__(
-        self, nodes: Sequence[Traced], wanted: Sequence[int], narrowing: Collection[Traced] = ()
-    ) -> None:
-        """The `narrowing` ops round their first operand to 8 bits, in a run at fp32."""
+    def __init__(self, nodes: Sequence[Traced], wanted: Sequence[int], form: FloatFormat) -> None:
+        self.nodes, self.wanted = nodes, wanted
+        self.readers = Counter(index for node in nodes for index in node.operands)
+        self.size = sum(node.output.size for node in nodes)  # the elements that one run computes
+        self.quantized = any(step_of(node.output) for node in nodes)
+        # The ops that round their first operand to 8 bits.
+        self.narrowing = {node for node in nodes if not form.in_floats and node.fact(is_dynamic_range)}
         self.bounded = dict.fromkeys(wanted, 0)  # the values that need bounds, and the tail behind each
         self.sampled: set[int] = set()  # the values whose noisy runs a later op reads
         self.sources: set[Traced] = set()  # the ops whose bounds come from the spread
@@ -31,7 +46,8 @@ class Needs:
             self._add(node)
         self.drifting = _in_long_chains(nodes)  # the ops whose roundings may all go one way
         # The ops whose own error is lost in that rounding, and whose noisy runs can be made in float32.
-        self.drowned = self._between(nodes, narrowing) if narrowing else set()
+        is_plain = not (form.is_half or form.toward_zero)
+        self.drowned = self._between(nodes, self.narrowing) if self.narrowing and is_plain else set()
 
     def _between(self, nodes: Sequence[Traced], narrowing: Collection[Traced]) -> set[Traced]:
         """Whatever would magnify their error, it does the same to that of the narrowing op before them."""

@@ -44,6 +44,9 @@ class Recorder:
         self.values.append(replace(value, variable=False) if value.variable else value)
         return len(self.values) - 1
 
+    def result(self, value: Value) -> int:
+        return self.add(value if value.data is None else replace(value, data=None))
+
     def input(self, value: Value, stored: Array) -> int:
         if value.dtype not in NUMERIC_TYPES:
             raise UnsupportedError(f"{value.dtype} tensors")
@@ -110,9 +113,9 @@ class Recorder:
                     replace(value, data=to_stored(value, numbers), sparsity=None), numbers
                 )
                 self.qualify([inputs[position]], self.guard(index, op.name))
-            elif (read := as_read(site, position)) is not value:
+            elif value.data is not None and (read := as_read(site, position)) is not value:
                 inputs[position] = self.constant(read)
-        return replace(op, inputs=tuple(inputs))
+        return op if tuple(inputs) == op.inputs else replace(op, inputs=tuple(inputs))
 
     def shape_results(self, op: Op) -> None:
         """Declared shapes are out of date once an input is resized."""
@@ -136,9 +139,9 @@ class Recorder:
         node = Traced(definition, op, self.values, RULES[op.name], self.origin)
         if lacking := self._lacking(node):
             raise Lacking(lacking)
-        if _is_ambiguous(node):
+        if (copies := _copies_bytes(node)) and _is_ambiguous(node):
             node = self._reread(node)
-        elif _has_a_scale_on_one_side(node):  # the bytes are copied, which is what CAST does with them
+        elif copies and is_exact(node.data) != is_exact(node.output):  # which is what CAST does with bytes
             source = node.having(ops.Role.DATA)[0]
             node = _reading(node, source, self.op("CAST", source, like=node.output))
         self.append(node)
@@ -162,7 +165,8 @@ class Recorder:
         self.trace.nodes.append(node)
         if not self.varying.isdisjoint(node.operands):
             self.varying.update(node.op.outputs)
-        self.qualify(node.op.outputs, self.caveats(node.op.inputs))
+        if self.trace.caveats:
+            self.qualify(node.op.outputs, self.caveats(node.op.inputs))
 
     def _lacking(self, node: Traced) -> str:
         computed = (
@@ -213,14 +217,8 @@ def _copies_bytes(node: Traced) -> bool:
     return bool(moves) and len(node.having(ops.Role.DATA)) == 1 and node.data.dtype == node.output.dtype
 
 
-def _has_a_scale_on_one_side(node: Traced) -> bool:
-    return _copies_bytes(node) and is_exact(node.data) != is_exact(node.output)
-
-
 def _is_ambiguous(node: Traced) -> bool:
     """Whether the operand's bytes mean other numbers in the result."""
-    if not _copies_bytes(node):
-        return False
     source, target = node.data.quantization, node.output.quantization
     if is_exact(node.data) and step_of(node.output):  # plain integers, which a GPU takes for real numbers
         return True

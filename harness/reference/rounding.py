@@ -14,7 +14,7 @@ from ...lowlevel.model.parts import NARROW_BITS
 from .formats import FloatFormat
 from .numbers import step_of
 from .rule import ErrorRule, Traced
-from .tiles import in_tiles
+from .tiles import TILE, in_tiles
 
 # The allowance, in standard deviations.
 SIGMAS = 8.0
@@ -58,8 +58,12 @@ def within(limit: Callable[[Traced, Sequence[Array], Array, FloatFormat], Array 
     """
 
     def error(node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat) -> Array:
-        allowed = np.asarray(limit(node, operands, np.abs(result), form))
-        return in_tiles(lambda y, most: storage_error(y, form) + PER_LIMIT * most, result, allowed)
+        def total(y: Array, most: Array | float) -> Array:
+            return np.asarray(storage_error(y, form) + PER_LIMIT * most)
+
+        if result.size > TILE and node.definition.traits & Trait.ELEMENTWISE:
+            return in_tiles(lambda y, *x: total(y, limit(node, x, np.abs(y), form)), result, *operands)
+        return in_tiles(total, result, np.asarray(limit(node, operands, np.abs(result), form)))
 
     return error
 

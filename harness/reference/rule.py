@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias, TypeVar, cast
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 
@@ -77,9 +77,10 @@ class Traced(Site):
 
     def fact(self, question: Callable[[Traced], _Answer]) -> _Answer:
         """The answer to a question about the node alone, which each run of the trace would ask again."""
-        if question not in self._answers:
-            self._answers[question] = question(self)
-        return cast(_Answer, self._answers[question])
+        answers = self._answers
+        if question not in answers:
+            answers[question] = question(self)
+        return answers[question]  # type: ignore[no-any-return]
 
     @cached_property
     def operands(self) -> tuple[int, ...]:
@@ -91,6 +92,10 @@ class Traced(Site):
     @cached_property
     def data(self) -> Value:
         return super().data
+
+    @cached_property
+    def output(self) -> Value:
+        return super().output
 
     @cached_property
     def activation(self) -> str:

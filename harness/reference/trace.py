@@ -49,6 +49,7 @@ class Trace:
     borrowed: dict[str, None] = field(default_factory=dict)  # the ops that `cpu` supplies
     borrowed_ops: set[int] = field(default_factory=set)  # and their positions in the main graph
     general: bool = True  # whether it holds for any inputs of the same shapes
+    plans: dict[object, Any] = field(default_factory=dict)  # of its simulations
     _matrices: dict[int, Matrix | None] = field(default_factory=dict)
 
     def constant(self, index: int, dtype: type[np.floating[Any]] = np.float64) -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 from ...lowlevel.errors import UnsupportedError
 from ...lowlevel.model import Graph, Op, Value, ops
 from ...lowlevel.model.analysis import ancestors
-from ...lowlevel.model.decompositions import Expansion, decompose
+from ...lowlevel.model.decompositions import DECOMPOSITIONS, Expansion, decompose
 from ...lowlevel.model.graph import NUMERIC_TYPES, Array
 from .borrowed import BorrowedOp, RunOnCpu
 from .complexes import Complexes, is_complex
@@ -40,6 +40,7 @@ class Tracer:
         self._initialized: set[int] = set()  # the subgraphs that CALL_ONCE has run
         self._stack: list[Graph] = []
         self._needed: dict[Graph, list[int]] = {}
+        self._expansions: dict[object, tuple[Op, Expansion | None]] = {}  # the op keeps its options alive
         self._turns = 0  # of all loops together
         self.places: dict[int, int] = {}  # where the latest step's values of the main graph are
 
@@ -87,10 +88,8 @@ class Tracer:
     def _op(self, op: Op, declared: Sequence[Value], operands: list[int]) -> tuple[list[int], dict[int, int]]:
         """The places of the op's results, and of the new content of each operand that it overwrites."""
         recorder, name = self._recorder, ops.definition(op).name
-        outputs, inner = (
-            tuple(recorder.add(replace(declared[index], data=None)) for index in side)
-            for side in (op.outputs, op.intermediates)
-        )
+        outputs = tuple(recorder.result(declared[index]) for index in op.outputs)
+        inner = tuple(recorder.result(declared[index]) for index in op.intermediates)
         bound = replace(op, inputs=tuple(operands), outputs=outputs, intermediates=inner)
         try:
             if name in _CONTROL:
@@ -118,7 +117,7 @@ class Tracer:
             shaped = True
         except ops.UnknownShapeError:
             shaped = False
-        if (expansion := decompose(self._values, op, self._graphs)) is not None:
+        if definition.name in DECOMPOSITIONS and (expansion := self._expansion(op)) is not None:
             return self._expand(op, expansion)
         if not shaped:
             raise Lacking(op.name)
@@ -127,10 +126,29 @@ class Tracer:
         self._recorder.apply(op)
         return list(op.outputs), {}
 
+    def _expansion(self, op: Op) -> Expansion | None:
+        """Each step of a sequence meets the same ops again."""
+        outer = Expansion.tensors_of(op)
+        forms = [
+            v if v.data is not None else (v.shape, v.dtype, v.quantization)
+            for v in map(self._values.__getitem__, outer)
+        ]
+        key = (
+            op.name,
+            id(op.options),
+            tuple(index < 0 or outer.index(index) - len(outer) for index in op.inputs),
+            *forms,
+        )
+        if key not in self._expansions:
+            self._expansions[key] = op, decompose(self._values, op, self._graphs, wide=True)
+        return self._expansions[key][1]
+
     def _expand(self, op: Op, expansion: Expansion) -> tuple[list[int], dict[int, int]]:
         graph, recorder = expansion.graph(), self._recorder
         wanted, count = [*expansion.results, *expansion.updates.values()], len(expansion.results)
-        places = self._run(graph, dict(enumerate(expansion.outer)), range(len(graph.ops)), wanted)
+        places = self._run(
+            graph, dict(enumerate(Expansion.tensors_of(op))), ancestors(graph, wanted, effects=True), wanted
+        )
         for index, role in ops.definition(op).operands(op):
             caveats = recorder.caveats([index])
             if role is ops.Role.TEMPLATE:  # a random tensor's shape isn't random

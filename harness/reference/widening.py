@@ -12,7 +12,7 @@ from .intervals import widened
 from .numbers import step_of
 from .rounding import SIGMAS, storage_error
 from .rule import Interval
-from .tiles import in_tiles, pair_in_tiles
+from .tiles import in_tiles, pair_in_tiles, tiles_of
 
 
 def as_held(value: Value, truth: Array, held: Array, form: FloatFormat) -> Interval | None:
@@ -27,15 +27,24 @@ def as_held(value: Value, truth: Array, held: Array, form: FloatFormat) -> Inter
         return np.asarray(kept | (size == 0) | (size == np.inf))
 
     def bounds(truth: Array, kept: Array) -> Interval:
-        return widened((truth, truth), np.where(kept, 0, SIGMAS * storage_error(truth, form)), keep_sign=True)
+        width = SIGMAS * storage_error(truth, form)
+        width = width * ~kept if math.isfinite(width.sum()) else np.where(kept, 0, width)  # `where` is slow
+        return widened((truth, truth), width, keep_sign=True)
 
+    if held is truth and not step_of(value) and all(_is_normal(part, form) for [part] in tiles_of(truth)):
+        return None
     kept = in_tiles(is_kept, truth, held)
     return None if kept.all() else pair_in_tiles(bounds, truth, kept)
 
 
+def _is_normal(x: Array, form: FloatFormat) -> bool:
+    """Whether all its numbers are, but for zeros."""
+    return bool(((x >= form.smallest) | (x <= -form.smallest) | (x == 0)).all())
+
+
 def with_own_error(form: FloatFormat, keeps_sign: bool, low: Array, high: Array, error: Array) -> Interval:
     """The ends have their own errors, which differ much from the middle's where bounds are wide."""
-    size = np.fmax(np.abs(low), np.abs(high))
+    size = np.abs(low) if low is high else np.fmax(np.abs(low), np.abs(high))
     if not math.isfinite(size.sum()):
         size = np.fmax(*(np.where(np.isinf(end), 0, np.abs(end)) for end in (low, high)))
     error = np.fmax(error, storage_error(size, form))

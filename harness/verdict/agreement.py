@@ -14,9 +14,10 @@ import numpy as np
 
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
+from ..oracle.band import Band
 from ..oracle.oracle import Oracle
 from ..reference.numbers import to_real
-from .output import OutputResult, finite_part
+from .output import OutputResult, errors
 
 _WORST_FILES = 5
 
@@ -32,15 +33,15 @@ class _Tally:
     low: float = math.inf
     high: float = -math.inf
 
-    def add(self, sample: int, expected: Array, actual: Array) -> None:
-        known, got = finite_part(expected, actual)
+    def add(self, sample: int, band: Band, actual: Array) -> None:
+        expected = band.expected
+        known = expected if band.extent else expected[np.isfinite(expected)]
         if not known.size:
             return
         with np.errstate(all="ignore"):
-            error = got - known
-            square = float(error @ error) / error.size
-        self.squares[sample] = math.inf if math.isnan(square) else square
-        self.low, self.high = min(self.low, float(known.min())), max(self.high, float(known.max()))
+            self.squares[sample] = sum(float(error @ error) for _, error in errors(band, actual)) / known.size
+        low, high = band.extent or (float(known.min()), float(known.max()))
+        self.low, self.high = min(self.low, low), max(self.high, high)
         if _holds_scores(expected.shape) and known.size == expected.size:
             # Quantized scores often tie, and any of the best is then right.
             chosen = np.take_along_axis(expected, np.argmax(actual, -1)[..., None], -1)[..., 0]
@@ -84,7 +85,7 @@ class Agreement:
         bands = self._oracle.bands(sample, self._precision)
         for position, actual in outputs.items():
             if position in self._tallies and actual.shape == bands[position].expected.shape:
-                self._tallies[position].add(sample, np.asarray(bands[position].expected, np.float64), actual)
+                self._tallies[position].add(sample, bands[position], actual)
 
     def annotate(self, outputs: Sequence[OutputResult]) -> None:
         """`outputs` has an entry for each of the model's."""

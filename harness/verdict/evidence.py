@@ -10,7 +10,7 @@ import numpy as np
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
 from ..oracle.band import Band
-from ..reference.numbers import step_of, to_real
+from ..reference.numbers import has_steps_by_channel, step_of, to_real
 from ..status import Doubt, Method
 
 # An output that stays below both is idle, and one above them that zeros would pass is swamped by noise.
@@ -30,16 +30,15 @@ class Evidence:
     _last: tuple[int, Array] | None = None
 
     def add(self, sample: int, band: Band) -> None:
-        finite = np.isfinite(band.expected)
-        if finite.any():
-            known = ... if finite.all() else finite
-            expected = band.expected[known]
+        if band.extent and band.widest < math.inf and not band.unjudged(self.value).any():
+            self._low, self._high = min(self._low, band.extent[0]), max(self._high, band.extent[1])
+            self._widest = max(self._widest, band.widest)
+        elif (finite := np.isfinite(band.expected)).any():
+            expected, unjudged = band.expected[finite], band.unjudged(self.value)
             self._low = min(self._low, float(expected.min()))
             self._high = max(self._high, float(expected.max()))
-            unjudged = band.unjudged(self.value)
-            judged = ~unjudged if unjudged.any() else True  # a mask makes a maximum ten times as slow
             self.has_poles |= bool(np.any(finite & unjudged))
-            sides = (float(side.max(initial=0, where=judged)) for side in (band.below, band.above))
+            sides = (float(side.max(initial=0, where=~unjudged)) for side in (band.below, band.above))
             self._widest = max(self._widest, *sides)
         if not self.rejects_zeros:
             self.rejects_zeros = self._zeros_fail(band)
@@ -95,7 +94,10 @@ class Evidence:
             return False
         if not step_of(self.value):
             return True
-        return not band.accepts(to_real(self.value, np.zeros(band.expected.shape, self.value.dtype)))
+        shape = band.expected.shape if has_steps_by_channel(self.value) else ()
+        return not band.accepts(
+            np.broadcast_to(to_real(self.value, np.zeros(shape, self.value.dtype)), band.expected.shape)
+        )
 
 
 @dataclass
@@ -114,7 +116,7 @@ class Unjudged:
         self.samples.add(sample)
         self.total += band.expected.size
         self.count += int(np.count_nonzero(band.unjudged(value)))
-        if actual is not None:
+        if actual is not None and not band.extent:
             nan = np.isnan(band.expected)
             self.nan += int(np.count_nonzero(nan))
             self.hidden += int(np.count_nonzero(nan & ~np.isnan(actual)))

@@ -75,7 +75,7 @@ class _Record:
     ruin: Ruin | None = None
     covered: CoveredDamage = field(default_factory=CoveredDamage)
     unjudged: Unjudged = field(default_factory=Unjudged)
-    last: tuple[int, Band, Array | None] | None = None
+    last: tuple[int, Band, Array] | None = None  # the output as stored
 
     def blank(self, status: Status = Status.PASS, reason: str = "") -> OutputResult:
         return OutputResult(self.value.name, self.value.shape, self.value.dtype, status, reason)
@@ -170,7 +170,7 @@ class Judge:
         unwritten = _poisoned(stored, ratios)
         if unwritten is not None:
             ratios = np.where(unwritten, np.inf, ratios)
-        severity = band.severity(actual, ratios)
+        severity = band.severity(actual, ratios, self._figures)
         (record.passed if severity <= 1 else record.failed).add(sample)
         stale = _not_fresh(record, sample, actual, unwritten) if severity > 1 else None
         record.not_fresh |= bool(stale)
@@ -192,7 +192,7 @@ class Judge:
             record.evidence.add(sample, band)
         elif band.overflow_limit != Limit.FLOAT:  # a sum that wraps around leaves the others as they are
             record.evidence.add(sample, band.without_overflowed())
-        record.last = sample, band, actual
+        record.last = sample, band, stored
 
     def _saw_overflow(self, position: int, sample: int, band: Band, actual: Array, ratios: Array) -> bool:
         """Whether elements behind a predicted overflow came out wrong, or without their finite number."""
@@ -252,8 +252,10 @@ def _poisoned(stored: Array, ratios: Array) -> Array | None:
         return None
     bits = f"u{stored.dtype.itemsize}"
     same = np.asarray(stored.view(bits) == np.asarray(poison_for(stored.dtype)).view(bits))
+    if not same.any():
+        return None
     if stored.dtype.kind == "f":
-        return same if same.any() else None
+        return same
     # An integer can have the poison's value by chance, or rightly.
     bad = ratios > 1
     convincing = same.all() or (stored.dtype.kind != "b" and bad.sum() >= 4 and same[bad].all())
@@ -271,7 +273,7 @@ def _not_fresh(
     _, band, before = record.last
     if band.accepts(actual) and not band.accepts(np.zeros_like(actual)):
         return Diagnosis.STALE, "stale: it is the result of the previous run's input"
-    if before is not None and record.passed and np.array_equal(before, actual):
+    if record.passed and np.array_equal(to_real(record.value, before), actual):
         return Diagnosis.STALE, "stale: it has not changed since the previous run"
     return None
 

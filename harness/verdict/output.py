@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,8 +11,9 @@ import numpy as np
 
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
-from ..oracle.band import Band, rms
+from ..oracle.band import Band, few_differences, rms
 from ..reference.numbers import step_of
+from ..reference.tiles import tiles_of
 from ..status import Diagnosis, Status
 
 HISTOGRAM_EDGES = (0.0, 1e-3, 3e-3, 1e-2, 3e-2, 0.1, 0.3, 1.0, 3.0, 10.0, 30.0, 100.0, 1e3)
@@ -62,32 +64,33 @@ class OutputResult:
     unjudged: int = 0  # elements in which anything would have passed, as where the reference has NaN
 
 
-def errors(band: Band, actual: Array) -> tuple[Array, Array]:
-    """The expected numbers and the absolute errors, where the reference is finite. NaN errs by infinity."""
-    expected, got = finite_part(band.expected, actual)
-    error = np.abs(got - expected)
-    return expected, np.where(np.isnan(error), np.inf, error) if np.isnan(error).any() else error
+def finite_tiles(band: Band, actual: Array) -> Iterator[tuple[Array, Array]]:
+    """The expected and the actual numbers along one axis, where the expected one is finite."""
+    for expected, got in tiles_of(band.expected, actual):
+        known = None if band.extent else np.isfinite(expected)
+        yield (expected.reshape(-1), got.reshape(-1)) if known is None else (expected[known], got[known])
 
 
-def finite_part(expected: Array, actual: Array) -> tuple[Array, Array]:
-    """Both along one axis, where the expected number is finite."""
-    known = np.isfinite(expected)
-    return (expected.reshape(-1), actual.reshape(-1)) if known.all() else (expected[known], actual[known])
+def errors(band: Band, actual: Array) -> Iterator[tuple[Array, Array]]:
+    """In tiles, the expected numbers and the absolute errors. NaN errs by infinity.
 
-
-def _differing(expected: Array, error: Array) -> tuple[Array, Array]:
-    """Without the errors of zero, if those are many, as in a cache that is handed on."""
-    wrong = error != 0
-    return (expected[wrong], error[wrong]) if np.count_nonzero(wrong) < error.size / 8 else (expected, error)
+    Errors of zero are left out if they are many, as in a cache that is handed on.
+    """
+    for expected, got in finite_tiles(band, actual):
+        if (places := few_differences(got, expected)) is not None:
+            expected, got = expected[places], got[places]
+        error = np.abs(np.subtract(got, expected, dtype=np.float64))
+        yield expected, np.where(np.isnan(error), np.inf, error) if np.isnan(error).any() else error
 
 
 def passing_tolerances(band: Band, actual: Array) -> tuple[float, float]:
     """The least atol and the least rtol that accept `actual`, each given alone."""
-    everywhere, error = errors(band, actual)
-    expected, error = _differing(everywhere, error)
+    atol, rtol, floor = 0.0, 0.0, rms(band.expected)
     with np.errstate(all="ignore"):
-        relative = error / (np.abs(expected) + rms(everywhere))
-    return float(error.max(initial=0)), float(np.fmax.reduce(relative, initial=0))
+        for expected, error in errors(band, actual):
+            atol = max(atol, float(error.max(initial=0)))
+            rtol = max(rtol, float(np.fmax.reduce(error / (np.abs(expected) + floor), initial=0)))
+    return atol, rtol
 
 
 def round_up(number: float) -> float:
@@ -99,27 +102,33 @@ def round_up(number: float) -> float:
 
 
 def measure(value: Value, band: Band, actual: Array, ratios: Array, severity: float) -> OutputResult:
-    expected, error = errors(band, actual)
     result = OutputResult(value.name, band.expected.shape, value.dtype, ratio=severity)
     if not ratios.size:
         return result
-    result.max_abs_error = float(error.max(initial=0))
-    if step := step_of(value):
-        result.max_step_error = round(result.max_abs_error / step, 2)
+    largest, relative, products, squares = 0.0, 0.0, np.zeros(3), np.float64(0)
     with np.errstate(all="ignore"):
-        sizes, misses = _differing(expected, error)
-        result.max_rel_error = float((misses / np.abs(sizes)).max(initial=0, where=sizes != 0))
-        got = finite_part(band.expected, actual)[1]
-        size, distance = np.linalg.norm(expected), np.linalg.norm(error)
-        result.relative_l2 = float(distance / size) if distance else 0.0
-        result.cosine = float(np.clip(got @ expected / (size * np.linalg.norm(got)), -1, 1))
+        for expected, error in errors(band, actual):
+            largest, squares = max(largest, float(error.max(initial=0))), squares + error @ error
+            relative = max(relative, float((error / np.abs(expected)).max(initial=0, where=expected != 0)))
+        for expected, got in finite_tiles(band, actual):
+            expected, got = np.asarray(expected, np.float64), np.asarray(got, np.float64)
+            products += expected @ expected, got @ got, got @ expected
+        size, own_size = np.sqrt(products[:2])
+        result.relative_l2 = float(np.sqrt(squares) / size) if squares else 0.0
+        result.cosine = float(np.clip(products[2] / (size * own_size), -1, 1))
+    result.max_abs_error, result.max_rel_error = largest, relative
+    if step := step_of(value):
+        result.max_step_error = round(largest / step, 2)
     result.bad_fraction = float(np.mean(ratios > 1))
     at = result.worst_index = tuple(int(i) for i in np.unravel_index(np.argmax(ratios), ratios.shape))
     miss = float(actual[at]) - float(band.expected[at])
     result.worst_error = abs(miss)
     result.worst_allowance = float((band.below if miss < 0 else band.above)[at])
-    off = ratios[ratios > HISTOGRAM_EDGES[1]]
-    beyond = [ratios.size, *(int(np.count_nonzero(off > edge)) for edge in HISTOGRAM_EDGES[1:]), 0]
+    edges = [edge for edge in HISTOGRAM_EDGES[1:] if edge < ratios[at]]
+    beyond = np.zeros(len(HISTOGRAM_EDGES) + 1, int)
+    beyond[0] = ratios.size
+    for [part] in tiles_of(ratios):
+        beyond[1 : len(edges) + 1] += np.array([np.count_nonzero(part > edge) for edge in edges], int)
     result.histogram = {"edges": list(HISTOGRAM_EDGES), "counts": (-np.diff(beyond)).tolist()}
     if severity > 1:
         result.heatmap = _heatmap(ratios)

@@ -21,6 +21,7 @@ NUMERIC_TYPES = frozenset(
 )
 # The types that only weights have, and the bits of one number. `Value.data` holds their raw bytes.
 NARROW_BITS = {"int2": 2, "int4": 4, "uint4": 4, "float8_e4m3fn": 8, "float8_e5m2": 8, "bfloat16": 16}
+UNLIMITED = -math.inf, math.inf
 _PAST_HALVES = 1 + 2.0**-50  # takes a half away from zero, which `rint` alone takes to an even number
 
 
@@ -34,7 +35,8 @@ class Quantization:
 
     def dequantize(self, stored: Array) -> Array:
         scale, zero_point = self.aligned(stored.ndim)
-        return np.asarray(np.subtract(stored, zero_point, dtype=np.float64) * scale)
+        real = np.asarray(np.subtract(stored, zero_point, dtype=np.float64))
+        return np.asarray(np.multiply(real, scale, out=real if len(self.scale) == 1 else None))
 
     def quantize(self, real: Array, dtype: str) -> Array:
         """Rounds halves away from zero, as TFLite does, and saturates. NaN is taken for zero."""
@@ -44,22 +46,35 @@ class Quantization:
             levels = np.where(unknown, np.clip(self.aligned(real.ndim)[1], *integer_range(dtype)), levels)
         return levels.astype(dtype)
 
-    def counts(self, real: Array, dtype: str, within: type[np.floating[Any]] = np.float64) -> Array:
-        """What `quantize` gives less the zero point, as a new array of floats in which NaN stays."""
-        per_step, least, most = self._counting(dtype, real.ndim if len(self.scale) > 1 else 0, within)
+    def counts(
+        self,
+        real: Array,
+        dtype: str,
+        within: type[np.floating[Any]] = np.float64,
+        limits: tuple[float, float] = UNLIMITED,
+    ) -> Array:
+        """What `quantize` gives less the zero point, as a new array of floats in which NaN stays.
+
+        The numbers are first clamped to `limits`.
+        """
+        per_step, least, most = self._counting(dtype, real.ndim if len(self.scale) > 1 else 0, within, limits)
         counts = np.asarray(np.multiply(real, per_step, dtype=within))
         if self._has_zero_scale:  # a channel that holds only zeros
             counts = np.where(real == 0, 0, counts)
         np.rint(counts, out=counts)
         return np.asarray(counts.clip(least, most, out=counts))
 
-    def _counting(self, dtype: str, rank: int, within: type[np.floating[Any]]) -> list[Array]:
+    def _counting(
+        self, dtype: str, rank: int, within: type[np.floating[Any]], limits: tuple[float, float]
+    ) -> list[Array]:
         """The steps in one unit, and the least and the greatest count."""
-        if (key := (dtype, rank, within)) not in self._countings:
+        if (key := (dtype, rank, within, limits)) not in self._countings:
             scale, zero_point = self.aligned(rank)
-            ends = (float(end) - zero_point for end in integer_range(dtype))
-            with np.errstate(divide="ignore"):
-                self._countings[key] = [np.asarray(x, within) for x in (_PAST_HALVES / scale, *ends)]
+            least, most = (float(end) - zero_point for end in integer_range(dtype))
+            with np.errstate(divide="ignore", over="ignore"):
+                per_step = _PAST_HALVES / scale
+                ends = [np.clip(np.rint(limit and limit * per_step), least, most) for limit in limits]
+                self._countings[key] = [np.asarray(x, within) for x in (per_step, *ends)]
         return self._countings[key]
 
     @cached_property

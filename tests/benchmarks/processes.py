@@ -27,11 +27,11 @@ def all_rows(jobs, function, calls, path=None):
     return rows
 
 
-def cost_of(*arguments, **variables):
+def cost_of(*arguments, codes=(0,), **variables):
     """Of Python with these arguments: the CPU seconds of all its processes, and the largest one's peak."""
     quiet = {"stdout": subprocess.DEVNULL, "stderr": subprocess.DEVNULL}
     with subprocess.Popen([sys.executable, *arguments], env=os.environ | variables, **quiet) as process:
         _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    if os.waitstatus_to_exitcode(status) not in codes:
         raise ChildProcessError(f"a run ended with {os.waitstatus_to_exitcode(status)}")
     return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * 1024

@@ -1,6 +1,6 @@
 """The CPU time and memory of a first `check -b xnnpack`, beside a plain script on Google's interpreter.
 
-    python -m tests.benchmarks.time_to_verdict MODEL... [--decoder LAYERS]... [OPTIONS]
+    python -m tests.benchmarks.time_to_verdict MODEL... [--decoder LAYERS]... [--picture ROWS]... [OPTIONS]
 
 The script starts the interpreter twice, with and without XNNPACK, and runs four inputs on each. A time is
 that of all processes, and the turns' median. A peak is that of the largest process, mapped files included.
@@ -15,7 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
-from liteprobe.lowlevel.model import Model
+from liteprobe.lowlevel.model import GraphBuilder, Model
 from tests.benchmarks.processes import cost_of
 from tests.decoders import RandomDecoder
 
@@ -55,13 +55,23 @@ def write_decoder(path, layers, fed_back):
     Path(path).write_bytes(model.data)
 
 
+def write_filter(path, height):
+    """Two 3×3 convolutions of a picture of 16:9."""
+    builder, rng = GraphBuilder(), np.random.default_rng(0)
+    value = builder.input((1, height, height * 16 // 9, 3))
+    for activation in ("RELU", "NONE"):
+        weights = rng.normal(0, 0.2, (3, 3, 3, 3))
+        value = builder.op("CONV_2D", value, weights, np.zeros(3), fused_activation_function=activation)
+    Path(path).write_bytes(builder.model(value).data)
+
+
 def measure(path, folder, again=False, half=False):
     """The script and the checks. All keep their bytecode, as an installed package does."""
     variables = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": os.path.join(folder, "bytecode")}
     check, ours = ("check", path, "-b", "xnnpack"), variables | {"LITEPROBE_CACHE_DIR": folder}
     shutil.rmtree(os.path.join(folder, "expectations"), ignore_errors=True)
     costs = [cost_of("-c", PLAIN, path, **variables)]
-    costs += [cost_of("-m", "liteprobe.harness", *check, **ours) for _ in range(1 + again)]
+    costs += [cost_of("-m", "liteprobe.harness", *check, codes=(0, 1), **ours) for _ in range(1 + again)]
     return costs + [cost_of("-c", AS_HALF, *check, **ours) for _ in range(half)]
 
 
@@ -71,6 +81,9 @@ def main(args, folder):
         writer = multiprocessing.Process(target=write_decoder, args=(args.models[-1], layers, args.fed_back))
         writer.start()
         writer.join()
+    for height in args.picture:
+        args.models.append(os.path.join(folder, f"picture_of_{height}_rows.tflite"))
+        write_filter(args.models[-1], height)
     measure(Path(__file__).parents[1] / "cases" / "buried_control.tflite", folder)
     headings = ["Model", "File, MB", "Peak, MB", "Script, s", "Check, s", "÷ script"]
     headings += ["Second check ÷ script"] * args.again + ["fp16 ÷ fp32"] * args.half
@@ -94,6 +107,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("models", nargs="*")
     parser.add_argument("--decoder", type=int, action="append", default=[], help="add one with int8 weights")
+    parser.add_argument(
+        "--picture", type=int, action="append", default=[], help="add a filter of this height"
+    )
     parser.add_argument("--fed-back", action="store_true", help="make each sample of it four steps")
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--again", action="store_true", help="time a second check, which finds the cache")

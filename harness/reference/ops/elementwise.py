@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,15 @@ from ..intervals import corners, hull, is_point, rising, turning_at, unknown_whe
 from ..numbers import is_exact, step_of, to_numbers, to_stored
 from ..rounding import EXP_RANGE, dequantizing_limit, exact, log_error_near_one, rounded, ulps, within
 from ..rule import BoundsRule, ErrorRule, Interval, ResultRule, Rule, Traced
+from ..tiles import in_tiles
 
 _GELU_MINIMUM = -0.752
 _CDF_REACH, _CDF_KNOTS = 9, 2048  # the table's half width, and its knots in each unit
 
 
 def _logistic(x: Array) -> Array:
-    return np.asarray(np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x))))
+    """Where the exponential overflows, the result is below the least normal number."""
+    return np.asarray(1 / (1 + np.exp(-x)))
 
 
 def _gelu(node: Traced, x: Array) -> Array:
@@ -206,7 +208,10 @@ def _of(function: Any) -> ResultRule:
 
 
 def _curve(result: ResultRule, error: ErrorRule, bounds: BoundsRule, **flags: Any) -> Rule:
-    return Rule(result, error, bounds, tabulated=True, **flags)
+    def tiled(node: Traced, *operands: Array) -> Array:
+        return in_tiles(partial(result, node), *operands)  # type: ignore[arg-type]
+
+    return Rule(tiled, error, bounds, tabulated=True, **flags)
 
 
 def _same(_: Traced, x: Array) -> Array:

@@ -19,6 +19,19 @@ def _move(result: ResultRule, lacks: Callable[[Traced], str] | None = None) -> R
     return Rule(result, exact, rising, on_integers=True, lacks=lacks)
 
 
+def _rearrangement(result: Callable[[Traced, Array, Shape], Array | list[Array]]) -> Rule:
+    """Of one operand. `result` also takes the extents of the axes in front, along which runs are stacked."""
+
+    def stacked(node: Traced, x: Array) -> Array | list[Array]:
+        return result(node, x, x.shape[: x.ndim - node.data.rank])
+
+    return Rule(stacked, exact, rising, on_integers=True, stacks=True)
+
+
+def _indexed(x: Array, runs: Shape, index: Sequence[slice | int | None]) -> Array:
+    return x[(*[slice(None)] * len(runs), *index)]
+
+
 def fills_with_zero_bytes(node: Traced) -> str:
     """For a kernel that takes a stored zero for a real one."""
     grid = node.output.quantization
@@ -77,8 +90,19 @@ def _cuts(node: Traced) -> list[tuple[slice, ...]]:
     return [(*[slice(None)] * axis, slice(start, stop)) for start, stop in pairwise(ends)]
 
 
-def _split(node: Traced, x: Array) -> list[Array]:
-    return [x[cut] for cut in node.fact(_cuts)]
+@_rearrangement
+def _split(node: Traced, x: Array, runs: Shape) -> list[Array]:
+    return [_indexed(x, runs, cut) for cut in node.fact(_cuts)]
+
+
+@_rearrangement
+def _unpack(node: Traced, x: Array, runs: Shape) -> list[Array]:
+    return list(np.moveaxis(x, len(runs) + node.option("axis") % node.data.rank, 0))
+
+
+@_rearrangement
+def _transpose(node: Traced, x: Array, runs: Shape) -> Array:
+    return x.transpose([*range(len(runs)), *(len(runs) + axis % node.data.rank for axis in node.integers(1))])
 
 
 def _space_to_batch(node: Traced, x: Array) -> Array:
@@ -115,7 +139,7 @@ def _reread_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]
 # No op of TFLite's: the same bytes under another scale, or else the same real numbers.
 REREAD = Rule(_reread, exact, _reread_bounds, leeway=lambda node: True, on_integers=True)
 
-_reshape = _move(lambda node, x: x.reshape(node.output.shape))
+_reshape = _rearrangement(lambda node, x, runs: x.reshape(runs + node.output.shape))
 
 RULES = {
     "RESHAPE": _reshape,
@@ -124,10 +148,10 @@ RULES = {
     "CONCATENATION": _move(
         lambda node, *xs: np.concatenate([np.atleast_1d(x) for x in xs], node.option("axis"))
     ),
-    "SPLIT": _move(_split),
-    "SPLIT_V": _move(_split),
+    "SPLIT": _split,
+    "SPLIT_V": _split,
     "PACK": _move(lambda node, *xs: np.stack(xs, node.option("axis"))),
-    "UNPACK": _move(lambda node, x: list(np.moveaxis(x, node.option("axis"), 0))),
+    "UNPACK": _unpack,
     "PAD": _move(_pad),
     "PADV2": _move(_pad),
     "MIRROR_PAD": _move(_mirror_pad),
@@ -145,9 +169,11 @@ RULES = {
         lambda node, x: _with_diagonal(np.zeros(node.output.shape, x.dtype), x), fills_with_zero_bytes
     ),
     "MATRIX_SET_DIAG": _move(lambda node, x, diagonal: _with_diagonal(x, diagonal)),
-    "TRANSPOSE": _move(lambda node, x: x.transpose(node.integers(1))),
-    "SLICE": _move(lambda node, x: x[node.fact(movement.slice_index)]),
-    "STRIDED_SLICE": _move(lambda node, x: x[node.fact(movement.strided_slice_index)]),
+    "TRANSPOSE": _transpose,
+    "SLICE": _rearrangement(lambda node, x, runs: _indexed(x, runs, node.fact(movement.slice_index))),
+    "STRIDED_SLICE": _rearrangement(
+        lambda node, x, runs: _indexed(x, runs, node.fact(movement.strided_slice_index))
+    ),
     "DEPTH_TO_SPACE": _move(_depth_to_space),
     "SPACE_TO_DEPTH": _move(_space_to_depth),
 }

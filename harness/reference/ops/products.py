@@ -18,6 +18,7 @@ from ..numbers import fits_single, step_of
 from ..partial_sums import detours, may_stray
 from ..rounding import PER_LIMIT, SIGMAS, dequantizing_limit
 from ..rule import Interval, Rule, Sums, Traced
+from ..tiles import TILE, in_tiles, tiles_of
 
 # Winograd's F(4×4, 3×3) against direct summation, and the fewest channels that it pays for.
 _WINOGRAD, _WINOGRAD_CHANNELS = 4.0, 8
@@ -29,7 +30,7 @@ _DIRECT_ROUNDINGS, _WINOGRAD_ROUNDINGS = 0.5, 3.0
 # Partial sums stay within this many times the terms' root sum of squares.
 _WANDER = 3
 _FLOAT32_ENERGIES = 1e-24, 1e36  # well inside its range, so that no term that matters is lost
-_TERMS_WORTH_NARROWING = 128  # with fewer, converting costs what the quicker product saves
+_DROWNING = 1000  # times a variance, beside which that one counts for nothing
 _LIFT = 2.0**40  # takes the noise of a flushed subnormal out of float32's own subnormals, which are slow
 
 
@@ -69,19 +70,30 @@ def _error(
     if _is_lost_in_a_step(node, operands, result, form):
         return None
     if not node.fact(is_dynamic_range):
-        return np.asarray(np.sqrt(_adding_variance(node, operands, result, form, tiled)))
+        return _root(_adding_variance(node, operands, result, form, tiled))
     variance = (
         _widening_variance(node, operands, form, by_row)
         if form.in_floats
         else _narrowing_variance(node, operands, by_row)
     )
-    if form.in_floats or form.is_half or tiled:
-        return np.asarray(np.sqrt(variance + _adding_variance(node, operands, result, form, tiled)))
+    if form.in_floats or form.is_half or (tiled and not _drowns_winograd(node, operands, variance, form)):
+        return _root(variance + _adding_variance(node, operands, result, form, tiled))
     # Each term's share of that is a million times what adding it in float32 can lose. A bias has no share.
-    count = _terms(node)
-    return np.asarray(
-        np.sqrt(variance + np.square(result) * (2 * _per_energy(count, form)) + form.smallest**2 * count)
-    )
+    per_square, flushed = 2 * _per_energy(_terms(node), form), form.smallest**2 * _terms(node)
+    return in_tiles(lambda y, known: np.sqrt(known + np.square(y) * per_square + flushed), result, variance)
+
+
+def _root(variance: Array) -> Array:
+    return np.asarray(np.sqrt(variance, out=variance))
+
+
+def _drowns_winograd(node: Traced, operands: Sequence[Array], variance: Array, form: FloatFormat) -> bool:
+    """Whether it is far above that error even on the largest numbers. It isn't where a patch is all zeros."""
+    data, weights, *bias = operands
+    energy = np.square(max(data.max(initial=0), -data.min(initial=0))) * squares(weights).sum(axis=(1, 2, 3))
+    energy += sum(np.square(each).reshape(-1) for each in bias)
+    most = _WINOGRAD**2 * energy * _per_energy(_terms(node), form, _WINOGRAD_ROUNDINGS)
+    return all((part >= least).all() for part, least in tiles_of(variance, _DROWNING * most))
 
 
 def _per_energy(count: int, form: FloatFormat, roundings: float = _DIRECT_ROUNDINGS) -> float:
@@ -106,10 +118,20 @@ def _narrowing_variance(node: Traced, operands: Sequence[Array], by_row: bool) -
     """Dynamic-range kernels round their input to 8 bits, on a scale that spans a row or a batch entry."""
     data, weights = operands[:2]
     x = data.reshape(-1, weights.shape[1] if by_row else data.size)
-    step = np.abs(x).max(axis=1, keepdims=True, initial=0, where=np.isfinite(x)) / 127
-    if isinstance(weights, Matrix) and x.all():
-        return np.asarray(step**2 / 12 * weights.squared.row_sums).reshape(node.output.shape)
-    return node.compute([np.where(x != 0, step**2 / 12, 0).reshape(data.shape), squares(weights)])[0]
+    peak = np.maximum(x.max(axis=1, keepdims=True, initial=0), -x.min(axis=1, keepdims=True, initial=0))
+    if not np.isfinite(peak).all():
+        peak = np.abs(x).max(axis=1, keepdims=True, initial=0, where=np.isfinite(x))
+    variance, rounded = np.square(peak / 127) / 12, x != 0
+    if isinstance(weights, Matrix) and rounded.all():
+        return np.asarray(variance * weights.squared.row_sums).reshape(node.output.shape)
+    if node.op.name == "CONV_2D" and data.size and data.shape[3] == weights.shape[3]:
+        # Where only whole pixels are zero, as in padding, one channel stands for all.
+        pixels = rounded.reshape(data.shape)[..., :1]
+        if np.array_equal(rounded.reshape(-1), pixels.repeat(data.shape[3])):
+            return images.conv_2d(
+                pixels * variance.item(), squares(weights).sum(3, keepdims=True), node.window
+            )
+    return node.compute([(rounded * variance).reshape(data.shape), squares(weights)])[0]
 
 
 def _widening_variance(node: Traced, operands: Sequence[Array], form: FloatFormat, by_row: bool) -> Array:
@@ -135,18 +157,20 @@ def _adding_variance(
         for size, pad in ((7, 1), (3, 0)), ((1, 7), (0, 3)):
             energy = images.max_pool_2d(energy, Window(size, (1, 1), (1, 1), pad, energy.shape[1:3]))
         energy, roundings = _WINOGRAD**2 * energy, _WINOGRAD_ROUNDINGS
-    variance = np.square(result)
-    variance += energy
-    variance *= _per_energy(count, form, roundings)
-    if may_stray(node, count / _WINOGRAD**2 if tiled else count, form):
-        # `energy` stands for twice the mean square of the partial sums.
-        beyond = np.maximum(2 * detours(node, operands, energy.dtype) - energy, 0)
-        variance += beyond * (_PER_ADDITION * count * form.sum_unit**2)
-    # Products too small for the format may be flushed.
-    variance += (
-        np.minimum(energy, count * form.smallest**2) / 16 if form.is_half else form.smallest**2 * count
-    )
-    return np.asarray(variance)
+    per_energy, flushed = _per_energy(count, form, roundings), count * form.smallest**2
+    strays = may_stray(node, count / _WINOGRAD**2 if tiled else count, form)
+
+    def total(result: Array, energy: Array, detour: Array) -> Array:
+        variance = np.square(result)
+        variance += energy
+        variance *= per_energy
+        if strays:  # `energy` stands for twice the mean square of the partial sums
+            variance += (2 * detour - energy).clip(0, math.inf) * (_PER_ADDITION * count * form.sum_unit**2)
+        # Products too small for the format may be flushed.
+        variance += energy.clip(0, flushed) / 16 if form.is_half else flushed
+        return np.asarray(variance)
+
+    return in_tiles(total, result, energy, detours(node, operands, energy.dtype) if strays else energy)
 
 
 def _energy(node: Traced, operands: Sequence[Array], result: Array) -> Array:
@@ -162,8 +186,6 @@ def _energy(node: Traced, operands: Sequence[Array], result: Array) -> Array:
 
 def _shifted(node: Traced, result: Array, shift: Array, weights: Array) -> Array | None:
     """float32 has the shift's effect to seven digits, in half the time that float64 takes for the whole."""
-    if _terms(node) < _TERMS_WORTH_NARROWING:
-        return None
     [effect] = node.compute([np.multiply(shift, _LIFT, out=shift).astype(np.float32), weights])
     if not np.isfinite(effect).all():
         return None
@@ -223,7 +245,9 @@ def _product(
     def result(node: Traced, x: Array, weights: Array, bias: Array | None = None) -> Array:
         total = multiply(node, x, weights)
         if bias is not None:
-            total += bias.reshape(-1)
+            total = total if total.size <= TILE else np.ascontiguousarray(total)
+            for part, addend in tiles_of(total, bias.reshape(-1)):
+                part += addend
         return total
 
     return Rule(result, error, bilinear_bounds, sums=Sums(terms, _variance, _reach, _shifted, axes), **flags)

@@ -19,11 +19,13 @@ DECOMPOSITIONS: Mapping[str, Decomposition] = {
 }
 
 
-def decompose(values: Sequence[Value], op: Op, graphs: Sequence[Graph] = ()) -> Expansion | None:
+def decompose(
+    values: Sequence[Value], op: Op, graphs: Sequence[Graph] = (), wide: bool = False
+) -> Expansion | None:
     """None if the op is as simple as it gets. Raises `OperandError` if its operands don't fit."""
     if (decomposition := DECOMPOSITIONS.get(ops.definition(op).name)) is None:
         return None
-    expansion = Expansion(values, op, graphs)
+    expansion = Expansion(values, op, graphs, wide)
     if (results := decomposition(expansion)) is None:
         return None
     expansion.finish(results)

@@ -17,12 +17,12 @@ class Expansion(GraphBuilder):
     """Its first values are the op's own tensors, and `outer` gives the number that each has outside.
 
     `results` are the values that take the place of the op's. `updates` maps each variable that the op
-    overwrites to its new content.
+    overwrites to its new content. A `wide` one prefers few large ops to many small ones.
     """
 
-    def __init__(self, values: Sequence[Value], op: Op, graphs: Sequence[Graph]) -> None:
+    def __init__(self, values: Sequence[Value], op: Op, graphs: Sequence[Graph], wide: bool = False) -> None:
         super().__init__()
-        self.outer = list(dict.fromkeys(i for i in (*op.inputs, *op.outputs, *op.intermediates) if i >= 0))
+        self.outer, self.wide = self.tensors_of(op), wide
         self.values, self.graphs = [values[index] for index in self.outer], graphs
         inner = {index: number for number, index in enumerate(self.outer)} | {-1: -1}
         sides = {
@@ -32,6 +32,10 @@ class Expansion(GraphBuilder):
         self.site = ops.site(self.values, replace(op, **sides))  # type: ignore[arg-type]
         self.results: list[int] = []
         self.updates: dict[int, int] = {}
+
+    @staticmethod
+    def tensors_of(op: Op) -> list[int]:
+        return list(dict.fromkeys(i for i in (*op.inputs, *op.outputs, *op.intermediates) if i >= 0))
 
     def operand(self, position: int) -> int:
         self.site.operand(position)

@@ -121,7 +121,32 @@ class _Lstm:
     def unrolled(self) -> int:
         biases = [self._bias(gate) if self.norms[gate] is None else None for gate in self.gates]
         driven = [_driven(self.e, self.way, *pair) for pair in zip(self.gates, biases, strict=True)]
-        return _unrolled(self.e, self.way, driven, self._step)
+        if (joined := self._joined_weights()) is None:
+            return _unrolled(self.e, self.way, driven, self._step)
+        driven.append(driven.pop(_CELL_GATE))
+        together = self.e.op("CONCATENATION", *driven, axis=-1)
+        return _unrolled(self.e, self.way, [together], partial(self._joint_step, joined))
+
+    def _joined_weights(self) -> int | None:
+        """For the last output, with the cell gate's at the end, if one product can give all four gates."""
+        e, first = self.e, self.way.weights
+        extras = [*self.norms, *(e.optional(first + 8 + gate) for gate in range(3))]
+        if not e.wide or self.integer or len(self.gates) < 4 or any(each is not None for each in extras):
+            return None
+        order = _INPUT_GATE, _FORGET_GATE, _OUTPUT_GATE, _CELL_GATE
+        weights = [e.site.operand(first + 4 + gate) for gate in order]
+        arrays = [w.data for w in weights if w.data is not None and w.dtype == "float32" and w.data.ndim == 2]
+        if len(arrays) < 4 or len({array.shape for array in arrays}) > 1:
+            return None
+        return e.constant(np.concatenate(arrays))
+
+    def _joint_step(self, weights: int, driven: int) -> int:
+        e, units = self.e, self.e.shape(weights)[0] // 4
+        total = e.op("ADD", driven, _times(e, self.hidden.now, weights))
+        gates, fresh = e.parts("SPLIT_V", total, [3 * units, units], np.int32(-1), num_splits=2)
+        admit, forget, show = e.parts("SPLIT", np.int32(-1), e.op("LOGISTIC", gates), num_splits=3)
+        self._update_cell(forget, admit, e.activated(fresh, self.activation))
+        return self._output(show)
 
     def _bias(self, gate: int) -> int:
         return self.e.operand(self.way.weights + 11 + gate)
@@ -163,9 +188,16 @@ class _Lstm:
             if _INPUT_GATE in driven
             else e.op("SUB", 1.0, forget)
         )
+        self._update_cell(forget, admit, fresh)
+        return self._output(self._gate(_OUTPUT_GATE, driven[_OUTPUT_GATE]))
+
+    def _update_cell(self, forget: int, admit: int, fresh: int) -> None:
+        e = self.e
         cell = e.op("ADD", e.op("MUL", forget, self.cell.now), e.op("MUL", admit, fresh))
         self.cell.set(self._clipped(cell, "cell_clip"))
-        show = self._gate(_OUTPUT_GATE, driven[_OUTPUT_GATE])
+
+    def _output(self, show: int) -> int:
+        e = self.e
         hidden = e.op("MUL", show, e.activated(self.cell.now, self.activation))
         if (projection := e.optional(self.way.weights + 15)) is not None:
             hidden = _rounded(e, hidden, self.intermediates[4] if self.integer else None)

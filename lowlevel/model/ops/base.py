@@ -157,8 +157,11 @@ class Site:
 
     def having(self, *roles: Role) -> list[int]:
         """The values of the operands with these roles, in the order of the roles."""
-        operands = self.definition.operands(self.op)
-        return [index for wanted in roles for index, role in operands if role is wanted and index >= 0]
+        return [index for wanted in roles for index, role in self._roles if role is wanted and index >= 0]
+
+    @cached_property
+    def _roles(self) -> list[tuple[int, Role]]:
+        return self.definition.operands(self.op)
 
     @property
     def data(self) -> Value:

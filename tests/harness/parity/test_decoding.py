@@ -10,7 +10,7 @@ from liteprobe.harness.device.agent import Agent, Stopped
 from liteprobe.harness.inputs.subjects import InputOptions, load_subjects
 from liteprobe.harness.oracle.expectations import Expectations
 from liteprobe.harness.parity.check import check_subject
-from liteprobe.harness.reference import simulation
+from liteprobe.harness.reference import sampling
 from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.harness.status import Pieces, Status
 from liteprobe.lowlevel.model import GraphBuilder, Model, Op, Quantization
@@ -164,7 +164,7 @@ def test_only_attention_that_8_bits_can_tip_widens_the_margin(monkeypatch, sharp
         rng.random((64, 32), "f4"),
     )
     [usual] = evaluator.bounds([x], precision)
-    monkeypatch.setattr(simulation, "_TIPPED_MARGIN", 1)
+    monkeypatch.setattr(sampling, "_TIPPED_MARGIN", 1)
     [plain] = evaluator.bounds([x], precision)
     assert np.allclose(usual.high - usual.truth, margin * (plain.high - plain.truth))
 
