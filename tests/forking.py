@@ -160,17 +160,24 @@ def _import_command():
     with starting(with_agent=False):
         for name in group.list_commands(None):
             group.get_command(None, name)
-        for name in ("liteprobe.harness.reports.html", "liteprobe.harness.device.native.agent", "PIL.Image"):
+        for name in (f"{COMMAND}.reports.html", f"{COMMAND}.device.native.agent", "PIL.Image", "psutil"):
             import_module(name)
+        _import_agent()
+        import_module(f"{COMMAND}.cache").fingerprint()  # it reads all the source, once
 
 
 def _import_agent():
+    from liteprobe.harness.agent.machine import environment
+    from liteprobe.lowlevel.model.schema import schema
     from liteprobe.lowlevel.runners.registry import BACKENDS, runner_class
 
     for name in BACKENDS:
         runner_class(name)
     for name in ("server", "checks.suite"):
         import_module(f"{AGENT}.{name}")
+    import_module("filelock")
+    schema()
+    environment()
 
 
 def _await_requests(requests):

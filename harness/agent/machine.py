@@ -6,6 +6,7 @@ import os
 import platform
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from functools import cache
 from importlib import metadata
 from typing import TYPE_CHECKING, Any
 
@@ -43,18 +44,23 @@ DRIVER_VARIABLES = (
 
 def environment() -> dict[str, Any]:
     """The machine as far as it can be told without loading a driver."""
+    return {
+        "platform": platform.platform(),
+        "python": platform.python_version(),
+        "packages": dict(_packages()),
+        "variables": {key: value for key, value in os.environ.items() if key.startswith(DRIVER_VARIABLES)},
+    }
+
+
+@cache
+def _packages() -> dict[str, str]:
     packages = {}
     for name in _PACKAGES:
         try:
             packages[name] = metadata.version(name)
         except metadata.PackageNotFoundError:
             continue
-    return {
-        "platform": platform.platform(),
-        "python": platform.python_version(),
-        "packages": packages,
-        "variables": {key: value for key, value in os.environ.items() if key.startswith(DRIVER_VARIABLES)},
-    }
+    return packages
 
 
 def _libraries() -> list[dict[str, Any]]:
