@@ -6,7 +6,7 @@ import json
 import math
 import struct
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import IO, Any, TypeAlias, TypeVar
 
@@ -15,7 +15,7 @@ import numpy as np
 from ...lowlevel.errors import LiteprobeError
 from ...lowlevel.model.graph import NUMERIC_TYPES, Array
 
-VERSION = 1
+VERSION = 2
 MAGIC = b"LPRB"
 MAX_JSON_BYTES = 16 << 20
 MAX_DATA_BYTES = 17 << 30  # the largest model, and its inputs
@@ -40,7 +40,7 @@ class ProtocolError(LiteprobeError):
 class Joined:
     """Bytes in parts, which arrive as one array."""
 
-    parts: Sequence[memoryview]
+    parts: list[memoryview]
 
 
 def encode(message: Mapping[str, Any]) -> Frame:

@@ -6,9 +6,13 @@ import os
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import asdict
 
+import numpy as np
+
 from ...bindings import layer
 from ...lowlevel.errors import MisuseError
 from ...lowlevel.model import Model
+from ...lowlevel.model.format.storage import part_of
+from ...lowlevel.model.format.verify import FileBytes
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners.registry import parse_spec, runner_class
 from . import caches, machine
@@ -62,15 +66,16 @@ class Requests:
         self._cache_folder = cache_folder
         return reply
 
-    def _open(self, model: Array, name: str, backend: str, time_on: list[Array] | None) -> Message:
+    def _open(
+        self, model: list[Array | Message], name: str, backend: str, time_on: list[Array] | None
+    ) -> Message:
         self._close()
         options = caches.options_for(backend, self._cache_folder)
         if (trace := os.environ.get(layer.TRACE)) and parse_spec(backend).name == "gl":
             from ...lowlevel.tflite.gl_trace import trace_to
 
             trace_to(trace)
-        in_place = Model(model.data.toreadonly().cast("B"), name)
-        self._session = Session(in_place, backend, options, time_on)
+        self._session = Session(Model(_joined(model), name), backend, options, time_on)
         return {"info": asdict(self._session.info), "seconds": self._session.start_seconds}
 
     def _run(self, route: str, runs: list[Message]) -> Iterator[Message]:
@@ -106,3 +111,23 @@ class Requests:
 def _describe(backend: str) -> Message:
     spec = parse_spec(backend)
     return {"device": runner_class(spec.name).describe(spec)}
+
+
+def _joined(segments: list[Array | Message]) -> FileBytes:
+    """A model's bytes. Each segment is some of them, or names their place in a file."""
+    if len(segments) == 1:
+        if not isinstance(only := segments[0], dict):
+            return only.data.toreadonly()
+        with open(only["file"], "rb") as file:
+            return part_of(file, only["start"], only["size"])
+    sizes = [segment["size"] if isinstance(segment, dict) else segment.size for segment in segments]
+    whole = np.empty(sum(sizes), np.uint8)
+    for segment, part in zip(segments, np.split(whole, np.cumsum(sizes[:-1], dtype=np.int64)), strict=True):
+        if not isinstance(segment, dict):
+            part[:] = segment
+            continue
+        with open(segment["file"], "rb") as file:
+            file.seek(segment["start"])
+            if file.readinto(part.data) != part.size:
+                raise OSError(f"{segment['file']} has become shorter")
+    return whole.data.toreadonly()

@@ -17,13 +17,14 @@ from ...lowlevel.model import Model
 from ...lowlevel.model.graph import Array
 from ...lowlevel.runners import RunnerInfo
 from ...lowlevel.runners.spec import join, split
-from ..agent.protocol import Joined, Message, ProtocolError, field, typed
+from ..agent.protocol import Message, ProtocolError, field, typed
 from ..agent.session import HOST
 from ..hazards import SanitizerFinding
 from ..status import PRECISIONS, Status
 from .connection import Connection, Ended, start_limit
 from .device import Device, DeviceError, presented_as
 from .driver_log import driver_failure
+from .segments import segments
 
 DEFAULT_TIMEOUT = 300.0
 _STOPS = (Status.UNSUPPORTED, Status.UNAVAILABLE, Status.ERROR)
@@ -154,7 +155,9 @@ class Agent:
 
     def ask(self, request: str, doing: str, read: Callable[[Message], _T], /, **fields: Any) -> _T:
         """Any request with one reply. `read` takes what is wanted from it, and checks that with `field`."""
-        with self._exchange(doing) as connection:
+        with self._exchange(doing) as connection, self.device.files() as file_of:
+            if isinstance(model := fields.get("model"), Model):
+                fields["model"] = segments(model.parts, file_of)
             connection.send({"request": request, **fields})
             return read(self._receive(connection))
 
@@ -216,9 +219,8 @@ class Agent:
             self.start_seconds = field(reply, "seconds", float | int)
             return typed(reply, "info", RunnerInfo)
 
-        data = Joined(model.parts)
         return self.ask(
-            "open", "building the model", read, model=data, name=model.name, backend=spec, time_on=time_on
+            "open", "building the model", read, model=model, name=model.name, backend=spec, time_on=time_on
         )
 
     def _believed(self, info: RunnerInfo) -> RunnerInfo:

@@ -14,11 +14,13 @@ from ...bindings.platforms import Platform
 from ...bindings.runtime import Runtime
 from ...lowlevel.errors import LiteprobeError, UnavailableError, UsageError
 from ...lowlevel.identity import Identity, identity_of
+from ...lowlevel.model.format.storage import MappedFile
 from ...lowlevel.runners.spec import join, split
 from ..agent import caches
 from .connection import Connection
 from .process import local_command
 from .runtimes import named_litert, names_litert, usual_runtime
+from .segments import Source
 from .software import local_stamp
 
 
@@ -80,6 +82,13 @@ class Device:
         """A folder for the drivers' caches, and a function that gives their size once they are written."""
         with tempfile.TemporaryDirectory(prefix=caches.FOLDER_PREFIX, ignore_cleanup_errors=True) as folder:
             yield folder, lambda: caches.settled_bytes(folder)
+
+    def files(self) -> contextlib.AbstractContextManager[Callable[[Source], str | None]]:
+        """Gives the path of a file with these bytes, which an agent can read until the block ends."""
+        return contextlib.nullcontext(lambda source: source.path if isinstance(source, MappedFile) else None)
+
+    def end_command(self) -> None:
+        """Removes what was only there for it."""
 
     def placed_libraries(self) -> dict[str, str]:
         """`libraries`, with paths that the agent can open."""

@@ -30,6 +30,8 @@ from .device import Device, DeviceError, with_profile
 from .facts import PYTHON_VARIABLE, Facts, find_facts, usual_pythons
 from .link import Link
 from .runtimes import named_litert, names_litert
+from .segments import Source
+from .sent import SentModels
 from .software import sites_of, stamp_script
 from .store import DeviceStore
 
@@ -64,6 +66,7 @@ class Remote(Device):
         super().__init__(libraries)
         self.link, self.target, self._wanted = Link.parse(target), target, agent
         self.store = DeviceStore(self.link)
+        self._models = SentModels(self.store)
         self.facts: Facts
         self._program: list[str] = []
         self._known: dict[object, Any] = {}
@@ -141,6 +144,12 @@ class Remote(Device):
         finally:
             with contextlib.suppress(DeviceError):
                 shell(f"rm -rf {quoted}")
+
+    def files(self) -> contextlib.AbstractContextManager[Callable[[Source], str | None]]:
+        return self._models.lending()
+
+    def end_command(self) -> None:
+        self._models.clear()
 
     def placed_libraries(self) -> dict[str, str]:
         return {name: self._place(path, _ENTRY_POINTS[name]) for name, path in self.libraries.items()}

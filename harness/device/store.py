@@ -35,7 +35,7 @@ class DeviceStore:
     """Any number of threads, and of hosts, may push at once."""
 
     def __init__(self, link: Link) -> None:
-        self._link, self._turn = link, threading.RLock()
+        self.link, self._turn = link, threading.RLock()
         self._folder = ""
 
     @property
@@ -47,16 +47,16 @@ class DeviceStore:
                 self._folder = said.rpartition(_MARK)[2].partition("\n")[0]
             return self._folder
 
-    def push(self, name: str, data: bytes, group: str = "") -> str:
+    def push(self, name: str, data: bytes | memoryview, group: str = "") -> str:
         """The file's path on the device. It gets that name only once it is whole.
 
-        Files of one `group`, which is a hash of them all, share a folder.
+        Files of one `group`, such as a hash of them all, share a folder.
         """
         digest = hashlib.sha256(data).hexdigest()
         with self._turn:
             folder = f"{self.folder}/{(group or digest)[:16]}"
             path, doing = f"{folder}/{name}", f"pushing {name}"
-            if self._link.run(_is_whole(shlex.quote(path), len(data), digest), doing).code:
+            if self.link.run(_is_whole(shlex.quote(path), len(data), digest), doing).code:
                 script = "; ".join(
                     (
                         f"umask 077; mkdir -p {shlex.quote(folder)} && cd {shlex.quote(folder)} || exit",
@@ -68,26 +68,26 @@ class DeviceStore:
                         f"chmod 700 $part && mv $part {shlex.quote(path)}",
                     )
                 )
-                self._checked(self._link.run(script, doing, self._chunks(name, data)), doing)
+                self._checked(self.link.run(script, doing, self._chunks(name, data)), doing)
             return path
 
     def shell(self, script: str, doing: str) -> Answer:
         """Raises `DeviceError`, in the device's own words, if the script fails."""
-        return self._checked(self._link.run(script, doing), doing)
+        return self._checked(self.link.run(script, doing), doing)
 
     def _checked(self, answer: Answer, doing: str) -> Answer:
         if answer.code:
             why = (answer.errors.strip().splitlines() or [f"exit code {answer.code}"])[-1]
             where = f" into {self._folder}" if self._folder else ""
-            raise DeviceError(f"{doing}{where} failed on {self._link.target}: {why}")
+            raise DeviceError(f"{doing}{where} failed on {self.link.target}: {why}")
         return answer
 
-    def _chunks(self, name: str, data: bytes) -> Iterator[bytes]:
-        what = f"pushing {name} ({len(data) // 1000:,} kB) to {self._link.target}"
+    def _chunks(self, name: str, data: bytes | memoryview) -> Iterator[bytes]:
+        what = f"pushing {name} ({len(data) // 1000:,} kB) to {self.link.target}"
         announce(what)
         told = time.monotonic()
         for start in range(0, len(data), _CHUNK):
-            yield data[start : start + _CHUNK]
+            yield bytes(data[start : start + _CHUNK])
             if time.monotonic() - told > _PROGRESS_SECONDS:
                 told = time.monotonic()
                 announce(f"{what}: {start / len(data):.0%}")

@@ -48,6 +48,7 @@ class Fleet:
         causes = [runner.cause for runner in self.runners if runner.cause is not None]
         with ExitStack() as stack:
             for runner in self.runners:
+                stack.callback(runner.options.device.end_command)
                 stack.callback(runner.close, keep_journal=kind is not None or bool(causes))
         if kind is None and causes:
             raise self._interruption or (

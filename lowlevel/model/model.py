@@ -49,7 +49,7 @@ class Model:
     @cached_property
     def parts(self) -> list[memoryview]:
         """The file's bytes. A model that was derived from another has that one's weights among them."""
-        return writer.write(self.contents)
+        return writer.write(self.contents, writer.SHARED_FROM)
 
     @cached_property
     def data(self) -> FileBytes:

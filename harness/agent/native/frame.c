@@ -1,6 +1,6 @@
 #include "frame.h"
 
-enum { VERSION = 1, ALIGNMENT = 16, MOST_JSON_BYTES = 16 << 20, CHUNK = 1 << 16 };
+enum { VERSION = 2, ALIGNMENT = 16, MOST_JSON_BYTES = 16 << 20, CHUNK = 1 << 16 };
 #define MOST_DATA_BYTES (sizeof(size_t) == 8 ? (uint64_t)17 << 30 : (uint64_t)1 << 30)
 
 /* Every platform of the agent is little-endian, like the frames. */

@@ -75,6 +75,7 @@ int fcntl(int descriptor, int command, ...);
 int close(int descriptor);
 int dup2(int from, int to);
 ssize_t read(int descriptor, void *data, size_t size);
+ssize_t pread64(int descriptor, void *data, size_t size, int64_t start);
 ssize_t write(int descriptor, const void *data, size_t size);
 int poll(struct pollfd *descriptors, nfds_t count, int milliseconds);
 int clock_gettime(int clock, struct timespec *now);

@@ -16,6 +16,7 @@ static const double SLOW = 0.05; /* seconds a run, past which waking up from ano
 static struct {
   const Engine *engine;
   Request request;
+  char *joined; /* the model's bytes, unless the request holds them */
   double latest_seconds, memory_before;
 } model;
 
@@ -65,6 +66,8 @@ static void close_model(const Json *unused) {
   if (model.engine) model.engine->close();
   model.engine = NULL;
   free_request(&model.request);
+  free(model.joined);
+  model.joined = NULL;
 }
 
 static bool write_inputs(const Json *inputs) {
@@ -88,6 +91,48 @@ static bool infer(const Json *inputs, bool resident) {
   return true;
 }
 
+static bool read_segment(const Json *segment, char *place, size_t size) {
+  const char *path = string_at(segment, "file");
+  double start = as_number(optional(segment, "start"));
+  int file = start >= 0 && start < 1e18 ? open(path, O_RDONLY) : -1;
+  size_t done = 0;
+  while (file >= 0 && done < size) {
+    ssize_t got = pread64(file, place + done, size - done, (int64_t)start + (int64_t)done);
+    if (got > 0) done += (size_t)got;
+    else if (!got || errno != EINTR) break;
+  }
+  if (file >= 0) close(file);
+  return done == size || fail("error", "the model can't be read from %s", path);
+}
+
+static size_t size_of(const Json *segment) {
+  return segment->kind == JSON_BYTES ? segment->bytes.size : size_at(segment, "size");
+}
+
+/* Turns the request's list of segments into the model's bytes. Each is some of them, or their place in a file. */
+static bool join_model(const Json *request) {
+  Json *segments = (Json *)optional(request, "model");
+  if (!segments) return true;
+  size_t total = 0;
+  EACH(segment, as_list(segments)) {
+    if (__builtin_add_overflow(total, size_of(segment), &total)) fail("error", "the model is too large");
+  }
+  if (failure.stop) return false;
+  if (segments->count == 1 && segments->first->kind == JSON_BYTES) {
+    segments->bytes = segments->first->bytes;
+  } else {
+    char *place = model.joined = allocate(total + 1, 1);
+    EACH(segment, segments) {
+      if (segment->kind == JSON_BYTES) memcpy(place, segment->bytes.data, segment->bytes.size);
+      else if (!read_segment(segment, place, size_of(segment))) return false;
+      place += size_of(segment);
+    }
+    segments->bytes = (Bytes){model.joined, total};
+  }
+  segments->kind = JSON_BYTES;
+  return true;
+}
+
 static void open_model(Request *request) {
   static const Engine *const engines[] = {&TFLITE, &LITERT, &OPENCL};
   close_model(NULL);
@@ -95,6 +140,11 @@ static void open_model(Request *request) {
     if (!strcmp(engines[i]->name, string_at(request->json, "engine"))) model.engine = engines[i];
   if (!model.engine) {
     fail("unavailable", "the agent has no such engine");
+    return;
+  }
+  if (!join_model(request->json)) {
+    model.engine = NULL;
+    close_model(NULL);
     return;
   }
   model.request = *request;

@@ -30,7 +30,7 @@ from ....lowlevel.runners.spec import Spec
 from ....lowlevel.tflite import plan as tflite_plan
 from ....lowlevel.tflite.interpreter import refusal
 from ....lowlevel.tflite.log import summarize
-from ...agent.protocol import Joined, Message, ProtocolError, field, typed
+from ...agent.protocol import Message, ProtocolError, field, typed
 from .machine import NativeMachine
 
 _NO_CACHE = "cache_dir has no effect: the native agent relies on the driver's own cache"
@@ -168,7 +168,7 @@ def model_fields(model: Model, varying: Sequence[int] | frozenset[int]) -> Messa
         return [{**port(graph.values[i]), "tensor": i, "varying": i in varying} for i in indices]
 
     return {
-        "model": Joined(model.parts),
+        "model": model,
         "inputs": listed(graph.inputs),
         "outputs": listed(graph.outputs),
     }

@@ -18,6 +18,7 @@ _LAST_BYTE_OPCODE = 127  # the older opcode field is one signed byte
 _ALIGNMENT = 16  # the schema's `force_align`, which SIMD kernels rely on
 _MOST_INSIDE = (2 << 30) - (64 << 20)  # a flatbuffer's offsets reach 2 GiB, and the graphs need some of that
 _LEFT_IN_PLACE_FROM = 1 << 20  # bytes of one buffer
+SHARED_FROM = 4 << 10  # the same, in a model that only shares another one's weights
 _OFFSET = struct.Struct("<I")
 
 
@@ -27,30 +28,32 @@ class _Buffer:
     def __init__(self, data: Array | bytes = b"") -> None:
         numbers = np.frombuffer(data, np.uint8) if isinstance(data, bytes) else np.ascontiguousarray(data)
         self.data, self.offset = numbers.reshape(-1).view(np.uint8), 0
+        self.follows = False  # whether its data comes after the tables
         self.field = 0  # for a vector that follows the rest: how far before their end its offset is
 
     def Pack(self, builder: Any) -> Any:
         api, vector = schema(), None
-        follows = len(self.data) >= _LEFT_IN_PLACE_FROM
         if len(self.data) and not self.offset:
-            inside = self.data[:0] if follows else self.data
+            inside = self.data[:0] if self.follows else self.data
             builder.Prep(_ALIGNMENT, len(inside))
             vector = builder.CreateNumpyVector(inside)
         api.BufferStart(builder)
         if vector is not None:
             api.BufferAddData(builder, vector)
-            self.field = builder.Offset() if follows else 0
+            self.field = builder.Offset() if self.follows else 0
         if self.offset:
             api.BufferAddOffset(builder, self.offset)
             api.BufferAddSize(builder, len(self.data))
         return api.BufferEnd(builder)
 
 
-def write(contents: Contents) -> list[memoryview]:
-    """The file in parts. Large weights are parts of their own, and are not copied."""
+def write(contents: Contents, apart_from: int | None = None) -> list[memoryview]:
+    """The file in parts. Weights of so many bytes, or else large ones, are parts of their own, not copies."""
     root = _root(contents)
     weights = [buffer for buffer in root.buffers if len(buffer.data)]
     _add_metadata(root, contents)  # TFLite reads it only from inside the flatbuffer
+    for buffer in root.buffers:
+        buffer.follows = len(buffer.data) >= (apart_from or _LEFT_IN_PLACE_FROM)
     if not contents.weights_outside and sum(len(buffer.data) for buffer in weights) <= _MOST_INSIDE:
         return _packed(root)
     for buffer in weights:

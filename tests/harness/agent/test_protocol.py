@@ -24,7 +24,7 @@ ROOT = Path(__file__).parents[3]
 ONES = [np.ones(models.SHAPE, "float32")] * 2
 
 
-def framed(text, data=b"", version=1):
+def framed(text, data=b"", version=2):
     header = struct.pack("<4sIIIQ", b"LPRB", version, len(text), zlib.crc32(text + data), len(data))
     return io.BytesIO(header + text + data)
 
@@ -70,10 +70,10 @@ def test_an_array_must_be_numbers_that_are_there(array):
 @pytest.mark.parametrize(
     ("frame", "words"),
     [
-        (framed(b"{}", version=2), "speaks protocol 2"),
+        (framed(b"{}", version=1), "speaks protocol 1"),
         (framed(b"[]"), "no JSON object"),
         (framed(b"[" * 100_000), "malformed"),
-        (io.BytesIO(struct.pack("<4sIIIQ", b"LPRB", 1, 2, 0, 2**60)), "claims"),
+        (io.BytesIO(struct.pack("<4sIIIQ", b"LPRB", 2, 2, 0, 2**60)), "claims"),
     ],
 )
 def test_a_bad_frame_is_named(frame, words):

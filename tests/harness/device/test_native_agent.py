@@ -42,7 +42,7 @@ def test_32_bit_arm_needs_the_users_own_library():
 
 
 def frame(text, data=b""):
-    return struct.pack("<4sIIIQ", b"LPRB", 1, len(text), zlib.crc32(text + data), len(data)) + text + data
+    return struct.pack("<4sIIIQ", b"LPRB", 2, len(text), zlib.crc32(text + data), len(data)) + text + data
 
 
 def malformed_frames(seed, count):
@@ -56,7 +56,8 @@ def malformed_frames(seed, count):
             "defaults": {"A": "b"},
             "overrides": {},
         },
-        {**opening, **model_fields(model, model.graph.varying)},
+        {**opening, **model_fields(model, model.graph.varying), "model": [np.frombuffer(model.data, "u1")]},
+        {**opening, "model": [ones[0], {"file": __file__, "start": 3, "size": 100}]},
         {"request": "run", "route": "host", "runs": [{"inputs": ones, "reset": True}]},
         {"request": "time", "route": "resident", "runs": 3, "seconds": 1e-3},
         {"request": "opencl_devices", "opencl": ["/missing"], "queries": [1, 2]},

@@ -167,7 +167,7 @@ def test_ulimit_is_read(monkeypatch):
 
 
 def test_signatures_share_the_file_s_weights_and_a_backend_gets_them_whole(monkeypatch):
-    monkeypatch.setattr(writer, "_LEFT_IN_PLACE_FROM", 100)
+    monkeypatch.setattr(writer, "SHARED_FROM", 100)
     source = RandomDecoder(int8=True).model()
     file, decode = np.frombuffer(source.data, np.uint8), source.select("decode")
     shared = sum(len(part) for part in decode.parts if np.shares_memory(np.asarray(part), file))
