@@ -19,7 +19,8 @@ _TRANSPOSED = ("TRANSPOSE_CONV", "Convolution2DTransposeBias")
     families=("adreno", OTHER_GPUS),
 )
 def _(s: Suspect) -> object:
-    """With a 2×2 filter and stride, the last row or column of an odd side is never written. Not on NVIDIA."""
+    """With a 2×2 filter and stride, the last row or column of an odd side is never written. The kernel that
+    is made for NVIDIA's GPUs is right."""
     window = s.site.window
     return window.size == window.stride == (2, 2) and any(side % 2 for side in window.output)
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 
+import numpy as np
+
 from ...lowlevel.model import ops
 from ...lowlevel.model.ops import Trait
 from ..hazards import Hazard
@@ -139,14 +141,25 @@ def _(s: Suspect) -> object:
 
 @wrong("pad-first-axis", LITERT, "PAD/6x8x4-by1.1.0.0.0.0", "PAD", "PADV2", "MIRROR_PAD", rewrite="at-rank-4")
 def _(s: Suspect) -> object:
-    """Padding along the first axis is wrong."""
-    return any(s.site.integers(1)[:2])
+    """Padding along the first axis is wrong, except at rank 4 with a batch above 1."""
+    return any(s.site.integers(1)[:2]) and (len(s.shape()) != 4 or s.shape()[0] == 1)
 
 
 @wrong("pad-rank-3", LITERT, "PADV2/uint8/rank3", "PAD", "PADV2", rewrite="at-rank-4")
 def _(s: Suspect) -> object:
     """At rank 3 with a first axis above 1, the result is nothing but padding."""
     return len(s.shape()) == 3 and s.shape()[0] > 1
+
+
+@wrong("pad-value-digits", LITERT, "PADV2/float/rank4", "PADV2", rewrite="pad-by-concatenation")
+def _(s: Suspect) -> object:
+    """The number goes into the kernel's source with six decimals, so 1e-7 becomes 0."""
+    number = s.site.operand(2).data
+    return (
+        number is not None
+        and number.dtype == np.float32
+        and np.float32(f"{number.item():.6f}") != number.item()
+    )
 
 
 @wrong(
