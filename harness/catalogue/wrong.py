@@ -237,7 +237,7 @@ def _(s: Suspect) -> object:
 def _(s: Suspect) -> object:
     """int16 tensors are taken for plain integers, without their scales. With a fused activation, the kernel
     doesn't compile."""
-    return s.computes_in("int16")
+    return s.computes_in("int16") and not ops.has(s.op, Trait.MOVES)
 
 
 @wrong("int32-operands", LITERT, "ADD/int32/rank2", error=f"{_CLAMP_OF_INTEGERS}|{_BAD_SYNTAX}")
@@ -375,8 +375,8 @@ def _(s: Suspect) -> object:
 
 @wrong("pad-int32", WEBGPU, "PAD/int32/rank4.2", "PAD", rewrite="pad-by-concatenation")
 def _(s: Suspect) -> object:
-    """int32 gives a shader that doesn't compile."""
-    return s.computes_in("int32")
+    """int32 and int16 give a shader that doesn't compile."""
+    return s.computes_in("int32", "int16")
 
 
 @wrong(
