@@ -45,7 +45,10 @@ DEVICE_QUERIES = (
     cl.CL_DEVICE_OPENCL_C_VERSION,
     cl.CL_DEVICE_MAX_WORK_ITEM_SIZES,
     cl.CL_DEVICE_LOCAL_MEM_TYPE,
+    cl.CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV,
 )
+_OPTIONAL_QUERIES = (cl.CL_DEVICE_HALF_FP_CONFIG, cl.CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV)  # of extensions
+_AMPERE = 8  # the first of NVIDIA's compute capabilities that has the instructions in tensor_cores.cl
 _discovery = threading.Lock()  # drivers start up inside the first query, and not all of them guard it
 
 
@@ -77,6 +80,7 @@ class ClDevice:
     language_version: str
     max_work_items: tuple[int, ...]
     local_memory_type: str
+    tensor_cores: bool = False
 
     @property
     def api(self) -> OpenCL:
@@ -160,7 +164,7 @@ def describe_device(api: OpenCL, raw: int) -> ClDevice:
         try:
             return bytes(query_list(api, "clGetDeviceInfo", c_char, raw, name))
         except ClError:
-            if name == cl.CL_DEVICE_HALF_FP_CONFIG:  # only a device with fp16 need know it
+            if name in _OPTIONAL_QUERIES:
                 return b""
             raise
 
@@ -210,6 +214,7 @@ def device_from(answers: Mapping[int, bytes], platform: str, raw: int, library: 
         language_version=text(cl.CL_DEVICE_OPENCL_C_VERSION),
         max_work_items=tuple(int.from_bytes(items[i * width :][:width], "little") for i in range(3)),
         local_memory_type=memory_types.get(number(cl.CL_DEVICE_LOCAL_MEM_TYPE), "CL_NONE"),
+        tensor_cores=platform == "NVIDIA CUDA" and number(cl.CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) >= _AMPERE,
     )
 
 

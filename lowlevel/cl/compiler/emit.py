@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ...model.graph import Array
-from . import frame
+from . import frame, large
 from .chain import Chain
 from .fuse import Group
 from .nodes import AXES, Expr, NodeKind
@@ -18,6 +18,7 @@ from .plan import DeviceTraits
 from .schedule import Schedule, as_whole_kernel, in_steps
 from .templates import Callee, render
 from .tiling import Steps
+from .weights import READERS
 
 NAME = "KERNEL"  # stands for the kernel's name until identical kernels have been merged
 _C_TYPES = {
@@ -94,7 +95,10 @@ class _Emitter:
 
     def kernel(self, chains: Sequence[Chain]) -> Kernel:
         (first, *others) = [group for chain in chains for group in chain.groups]
-        plan = None if others else as_whole_kernel(first, self.device)
+        if first.anchor is not None and first.anchor.alone:
+            plan: Schedule | None = large.schedule(first.anchor, self.device)
+        else:
+            plan = None if others else as_whole_kernel(first, self.device)
         if plan is None:
             text, items, threads = self.chains(chains)
         else:
@@ -150,17 +154,15 @@ class _Emitter:
             return params
         params |= {**anchor.params, **{f"in{i}": self.callee(s) for i, s in enumerate(anchor.inputs)}}
         if plan.weights is not None:
-            params |= {
-                "patch": self.define(render("PATCH", params)),
-                "weights": f"({_CONSTANTS} + {self.add_constant(plan.weights)})",
-                "stored": plan.weight_form,
-            }
+            weights = f"({_CONSTANTS} + {self.add_constant(plan.weights)})"
+            params |= {"weights": weights, "stored": plan.weight_form}
+        if anchor.section == "CONV_2D":
+            params["patch"] = self.define(render("PATCH", params))
         elif anchor.section == "BATCH_MATMUL":
             params |= {"patch": self.define(render("MATRIX_ROW", params)), "size_x": 1}
         if plan.section in (Steps.PRODUCT.value, "BLOCKED_PRODUCT"):
-            params["read_weights"] = render(
-                "RIGHT_MATRIX" if plan.weights is None else "PACKED_WEIGHTS", params
-            )
+            reader = "RIGHT_MATRIX" if plan.weights is None else READERS[plan.weight_form]
+            params["read_weights"] = render(reader, params)
         return params
 
     def computes(self, node: Expr) -> bool:

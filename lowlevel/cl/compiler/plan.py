@@ -19,6 +19,7 @@ class DeviceTraits:
     precision: str = "fp32"
     side_by_side: bool = False  # fewer launches, at the price of larger kernels to compile
     max_image: tuple[int, int] | None = None  # set when intermediate tensors are to be images
+    tensor_cores: bool = False  # NVIDIA's, where the precision lets products be of halves
     shares_memory: bool = True  # among tensors. An overrun then doesn't show
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from . import nodes
@@ -12,15 +13,25 @@ from .nodes import AXES, Expr, NodeKind, in_order
 _FEWEST_BLOCK_PRODUCTS = 64
 
 
+def rewritten(outputs: Sequence[Expr], change: Callable[[Expr, Counter[Expr]], Expr | None]) -> list[Expr]:
+    """`change` gets each node with its new inputs, and how often those are read. It may give a replacement."""
+    ordered, new, readers = in_order(outputs), dict[Expr, Expr](), Counter[Expr]()
+    reads = Counter([*outputs, *(source for node in ordered for source in dict.fromkeys(node.inputs))])
+    for old in ordered:
+        node = replace(old, inputs=tuple(new[source] for source in old.inputs)) if old.inputs else old
+        new[old] = change(node, readers) or node
+        readers[new[old]] = reads[old]
+    return [new[output] for output in outputs]
+
+
 def for_chains(outputs: Sequence[Expr]) -> list[Expr]:
     """The same outputs. Inputs remain the nodes that they were."""
-    new: dict[Expr, Expr] = {}
     sums: set[Expr] = set()  # products and reductions, and the elementwise ops after them
-    for old in in_order(outputs):
-        node = replace(old, inputs=tuple(new[source] for source in old.inputs)) if old.inputs else old
+
+    def change(node: Expr, _: Counter[Expr]) -> Expr:
         if node.section == "RESHAPE":
-            node = _reshaped(node.inputs[0], node)
-            node.origin = node.origin or old.origin
+            origin, node = node.origin, _reshaped(node.inputs[0], node)
+            node.origin = node.origin or origin
         elif node.section == "BATCH_MATMUL":
             node = _by_work_groups(node)
         elif node.kind is NodeKind.ELEMENTWISE and (early := _before_reshape(node, sums)):
@@ -31,9 +42,10 @@ def for_chains(outputs: Sequence[Expr]) -> list[Expr]:
         )
         if follows or node.kind is NodeKind.ANCHOR or node.section in ("REDUCE", "BATCH_MATMUL"):
             sums.add(node)
-        new[old] = node
+        return node
+
     results: list[Expr] = []
-    for node in (new[output] for output in outputs):
+    for node in rewritten(outputs, change):
         # Each output has memory of its own, which some launch must write.
         results.append(nodes.copy(node) if node in results or not node.inputs else node)
     return results

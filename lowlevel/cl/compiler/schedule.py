@@ -12,14 +12,12 @@ from typing import Any
 import numpy as np
 
 from ...model.graph import Array
-from .blocking import Blocking, Product
 from .division import Share
 from .fuse import Group
-from .large import product_of
 from .nodes import Expr, ceil_div, patch_slices
-from .packing import narrowest
 from .plan import DeviceTraits
 from .tiling import SLICE_BYTES, Steps, Task, most_threads
+from .weights import in_bands, stored
 
 _MAP_THREADS = 128  # until the launch is tuned
 _MOST_UNROLLED_STEPS = 4  # of a product
@@ -43,8 +41,6 @@ class Schedule:
 def as_whole_kernel(group: Group, device: DeviceTraits) -> Schedule | None:
     """For a launch of this group alone, unless it needs the frame of a chain."""
     root, anchor = group.root, group.anchor
-    if anchor is not None and anchor.alone:
-        return _LARGE[anchor.section](anchor, device)
     if anchor is None:
         if device.serial:
             return Schedule("MAP_ROWS", {}, items=root.shape[0] * root.shape[1])
@@ -74,85 +70,8 @@ def in_steps(anchor: Expr | None, task: Task, share: Share, bands: int, device: 
     }
     if anchor.data is None:
         return Schedule(task.steps.value, params)
-    weights = _packed(anchor.data, chunks * tiling.chunk, bands if share.split else 1, tiling.band * 4)
-    return Schedule(task.steps.value, params, *_stored(weights, anchor, device))
-
-
-def _blocked(node: Expr, device: DeviceTraits) -> Schedule:
-    product, b, stacked = product_of(node), node.params["blocks"], node.params.get("stacked", False)
-    bands, chunks = ceil_div(product.slices, b.band), ceil_div(product.depth, b.chunk)
-    rows = max(rows for rows in (1, 2, 4, 8) if rows <= b.run and rows * b.wide * b.threads <= 2 * b.staged)
-    in_half = device.precision == "fp16" and node.data is not None and not stacked
-    params = {
-        **_sizes(b, product),
-        "band": b.band,
-        "bands": bands,
-        "chunk": b.chunk,
-        "chunks": chunks,
-        "depth": product.depth,
-        "pitch": b.chunk | 1,
-        "staged": b.staged,
-        "scratch": 2 * b.staged,
-        "rows": rows,
-        "span": product.rows,
-        "stacked": stacked,
-        "patch_loads": ceil_div(b.tile * b.chunk, b.threads),
-        "weight_loads": ceil_div(b.chunk * b.band, b.threads),
-        "sums": "half4" if in_half else "float4",
-    }
-    plan = Schedule("BLOCKED_PRODUCT", params, items=b.groups(product) * b.threads, group=b.threads)
-    if node.data is None:
-        return plan
-    matrices = node.data[:, None] if stacked else [node.data]
-    weights = np.stack([_packed(matrix, chunks * b.chunk, bands, b.band * 4) for matrix in matrices])
-    stored, form = (weights, "FLOAT") if stacked else _stored(weights, node, device)
-    return replace(plan, weights=stored, weight_form=form)
-
-
-def _attention(node: Expr, device: DeviceTraits) -> Schedule:
-    product, b, key_slices = product_of(node), node.params["blocks"], node.inputs[0].slices
-    params = {
-        **_sizes(b, product),
-        "block": 4 * b.columns,
-        "pitch": key_slices | 1,
-        "block_pitch": max(key_slices | 1, node.slices),
-        "key_loads": ceil_div(4 * b.columns * key_slices, b.threads),
-        "value_loads": ceil_div(4 * b.columns * node.slices, b.threads),
-        "unrolled": _MOST_UNROLLED_STEPS,
-    }
-    return Schedule(
-        "ATTENTION", params, items=product.matrices * params["tiles"] * b.threads, group=b.threads
-    )
-
-
-def _sizes(blocks: Blocking, product: Product) -> dict[str, Any]:
-    tiles = ceil_div(product.rows, blocks.tile)
-    return {**vars(blocks), "threads": blocks.threads, "tile": blocks.tile, "tiles": tiles}
-
-
-def _transform(node: Expr, device: DeviceTraits) -> Schedule:
-    together = min(most_threads(device) // 8, device.local_memory // (2 * 36 * SLICE_BYTES))
-    groups, threads = ceil_div(node.params["tiles"] * node.slices, together), 6 * together
-    return Schedule(
-        node.section, {"together": together, "threads": threads}, items=groups * threads, group=threads
-    )
-
-
-_LARGE = {
-    "CONV_2D": _blocked,
-    "BATCH_MATMUL": _blocked,
-    "ATTENTION": _attention,
-    "WINOGRAD_IN": _transform,
-    "WINOGRAD_OUT": _transform,
-}
-
-
-def _packed(filters: Array, depth: int, bands: int, width: int) -> Array:
-    """The order that convolution.cl describes, with `depth` slices and `width` channels to a band."""
-    channels, outputs = filters.shape[2:]
-    padded = np.pad(filters, ((0, 0), (0, 0), (0, -channels % 4), (0, bands * width - outputs)))
-    matrix = padded.reshape(-1, bands, width)
-    return np.pad(matrix, ((0, depth * 4 - len(matrix)), (0, 0), (0, 0))).transpose(1, 0, 2)
+    weights = in_bands(anchor.data, chunks * tiling.chunk, bands if share.split else 1, tiling.band * 4)
+    return Schedule(task.steps.value, params, *stored(weights, anchor, device))
 
 
 def _serial_convolution(node: Expr, filters: Array, device: DeviceTraits) -> Schedule | None:
@@ -166,17 +85,8 @@ def _serial_convolution(node: Expr, filters: Array, device: DeviceTraits) -> Sch
     if tile < 1:
         return None
     params = {"depth": depth, "wide": wide, "spans": spans, "span": span, "tile": tile}
-    weights = _packed(filters, depth, spans * span, wide)
-    stored, form = (
+    weights = in_bands(filters, depth, spans * span, wide)
+    numbers, form = (
         (weights.astype(np.int8), "INT8") if node.params.get("whole_weights") else (weights, "FLOAT")
     )
-    return Schedule("CONV_2D_SERIAL", params, stored, form, items=ceil_div(node.pixels, tile) * spans)
-
-
-def _stored(weights: Array, node: Expr, device: DeviceTraits) -> tuple[Array, str]:
-    """In the fewest bits that hold them."""
-    if node.params.get("whole_weights"):
-        return narrowest(weights.astype(np.int8))
-    if device.precision != "fp32" and np.abs(weights).max() <= np.finfo(np.float16).max:
-        return weights.astype(np.float16), "HALF"
-    return weights, "FLOAT"
+    return Schedule("CONV_2D_SERIAL", params, numbers, form, items=ceil_div(node.pixels, tile) * spans)

@@ -29,7 +29,11 @@ def _sections() -> dict[str, str]:
         name: re.sub(r"^ *//(?!\+).*\n", "", text, flags=re.MULTILINE).rstrip()
         for name, text in found.items()
     }
-    return {name: re.sub(r"//\+ (\w+)", lambda pasted: bare[pasted[1]], text) for name, text in bare.items()}
+
+    def whole(name: str) -> str:
+        return re.sub(r"//\+ (\w+)", lambda pasted: whole(pasted[1]), bare[name])
+
+    return {name: whole(name) for name in bare}
 
 
 def render(section: str, params: Mapping[str, Any] | None = None) -> str:

@@ -12,22 +12,40 @@
       next[load] = keep($in1(n, y, token, c), LANES($in_channels, c), 0.0f);
     }
 
+//@ OWN_QUERIES
+  const uint matrix = get_group_id(0) / $tiles, first = get_group_id(0) % $tiles * $tile;
+  const int n = matrix / $height, y = matrix % $height;
+//+ NO_SUMS
+  float peak[$run], total[$run];
+#pragma unroll
+  for (int r = 0; r < $run; ++r) peak[r] = -INFINITY, total[r] = 0.0f;
+
+//@ SCORE
+      const float4 s = key < $keys ? keep($in3(n, y, min((int)first + row, $width - 1), key), LANES($keys, key), -INFINITY) : (float4)-INFINITY;
+
+// The row's peak becomes `higher`. While all of its keys are masked, it has no peak to subtract.
+//@ FADE
+      const float base = higher == -INFINITY ? 0.0f : higher, fading = exp((peak[r] - base) * $beta);
+      peak[r] = higher, total[r] *= fading;
+#pragma unroll
+      for (int j = 0; j < $wide; ++j) sum[r][j] *= fading;
+
+//@ WRITE_ROW
+#pragma unroll
+    for (int j = 0; j < $wide; ++j) {
+      const int x = first + r * $lines + line, c = (j * $columns + column) * 4;
+      acc = sum[r][j] / whole;
+      if (x < $width && c < $channels) $write(n, y, x, c);
+    }
+
 //@ ATTENTION
 __kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARAMS) {
   __local float4 queries[$tile * $pitch], block[$block * $block_pitch], shares[$tile * ($columns + 1)];
   __local float4 exchange[$tile * $columns / 4];
   const uint id = get_local_id(0), member = id;
 //+ LINE_AND_COLUMN
-  const uint matrix = get_group_id(0) / $tiles, first = get_group_id(0) % $tiles * $tile;
-  const int n = matrix / $height, y = matrix % $height;
-  float4 acc = 0.0f, sum[$run][$wide], next[$key_loads > $value_loads ? $key_loads : $value_loads];
-  float peak[$run], total[$run];
-#pragma unroll
-  for (int r = 0; r < $run; ++r) {
-    peak[r] = -INFINITY, total[r] = 0.0f;
-#pragma unroll
-    for (int j = 0; j < $wide; ++j) sum[r][j] = 0.0f;
-  }
+//+ OWN_QUERIES
+  float4 next[$key_loads > $value_loads ? $key_loads : $value_loads];
   {
     const uint start = 0;
 //+ NEXT_KEYS
@@ -69,7 +87,7 @@ __kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARA
     for (int r = 0; r < $run; ++r) {
       const int row = r * $lines + line, key = done + column * 4;
       acc = score[r];
-      const float4 s = key < $keys ? keep($in3(n, y, min((int)first + row, $width - 1), key), LANES($keys, key), -INFINITY) : (float4)-INFINITY;
+//+ SCORE
       ((__local float*)exchange)[row * $columns + column] = fmax(fmax(s.x, s.y), fmax(s.z, s.w));
       score[r] = s;
     }
@@ -88,15 +106,11 @@ __kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARA
       float4 most = peak[r];
 #pragma unroll
       for (int i = 0; i < $columns / 4; ++i) most = fmax(most, exchange[row * $columns / 4 + i]);
-// While all of a row's keys are masked, it has no peak to subtract.
-      const float higher = fmax(fmax(most.x, most.y), fmax(most.z, most.w)), base = higher == -INFINITY ? 0.0f : higher;
-      const float fading = exp((peak[r] - base) * $beta);
+      const float higher = fmax(fmax(most.x, most.y), fmax(most.z, most.w));
+//+ FADE
       const float4 share = exp((score[r] - base) * $beta);
       shares[row * ($columns + 1) + column] = share;
-      peak[r] = higher;
-      total[r] = total[r] * fading + (share.x + share.y + share.z + share.w);
-#pragma unroll
-      for (int j = 0; j < $wide; ++j) sum[r][j] *= fading;
+      total[r] += share.x + share.y + share.z + share.w;
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
@@ -126,11 +140,7 @@ __kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARA
     float4 totals = 0.0f;
 #pragma unroll
     for (int i = 0; i < $columns / 4; ++i) totals += exchange[row * $columns / 4 + i];
-#pragma unroll
-    for (int j = 0; j < $wide; ++j) {
-      const int c = (j * $columns + column) * 4;
-      acc = sum[r][j] / (totals.x + totals.y + totals.z + totals.w);
-      if (first + row < $width && c < $channels) $write(n, y, first + row, c);
-    }
+    const float whole = totals.x + totals.y + totals.z + totals.w;
+//+ WRITE_ROW
   }
 }

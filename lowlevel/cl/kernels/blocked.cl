@@ -8,14 +8,7 @@
 //@ LINE_AND_COLUMN
   const uint column = member / 2 % $columns, line = member / (2 * $columns) * 2 + member % 2;
 
-//@ BLOCKED_PRODUCT
-__kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARAMS) {
-  __local float4 scratch[$scratch];
-  const uint id = get_local_id(0), team = id / ($lines * $columns), member = id % ($lines * $columns);
-//+ LINE_AND_COLUMN
-  const uint own_band = get_group_id(0) % $bands, turn = get_group_id(0) / $bands;
-  const uint section = $span == $pixels ? 0 : turn / $tiles;
-  const uint first = section * $span + (turn - section * $tiles) * $tile, end = (section + 1) * $span;
+//@ NO_SUMS
   float4 acc = 0.0f;
   $sums sum[$run][$wide];
 #pragma unroll
@@ -23,16 +16,54 @@ __kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARA
 #pragma unroll
     for (int j = 0; j < $wide; ++j) sum[r][j] = ($sums)0;
 
+//@ OWN_BLOCK
+  __local float4 scratch[$scratch];
+  const uint id = get_local_id(0), team = id / ($lines * $columns), member = id % ($lines * $columns);
+  const uint own_band = get_group_id(0) % $bands, turn = get_group_id(0) / $bands;
+  const uint section = $span == $pixels ? 0 : turn / $tiles;
+  const uint first = section * $span + (turn - section * $tiles) * $tile, end = (section + 1) * $span;
+//+ NO_SUMS
+
+//@ NEXT_PATCH
+#pragma unroll
+      for (int load = 0; load < $patch_loads; ++load) {
+        const uint i = min(id + load * $threads, (uint)($tile * $chunk - 1)), pixel = min(first + i / $chunk, end - 1);
+        const uint k = chunk * $chunk + i % $chunk, tap = $depth == $in_slices ? 0 : k / $in_slices;
+        patch[load] = $depth % $chunk == 0 || k < $depth ? $patch(pixel, tap / $size_x, tap % $size_x, (k - tap * $in_slices) * 4) : (float4)0.0f;
+      }
+
+// The sums go through local memory, `$rows` of each work item's at a time. So the teams' can be added, and the ops
+// that are fused behind are compiled once. Their lanes are swapped on the way: in the weights' order, each sum would
+// share its bank of NVIDIA's registers with the weight that goes into it.
+//@ WRITE_SUMS
+#pragma nounroll
+  for (uint round = 0; round * $rows < $run; ++round) {
+#pragma unroll
+    for (int r = 0; r < $run; ++r)
+#pragma unroll
+      for (int j = 0; j < $wide; ++j)
+        if (r / $rows == round) scratch[((team * $rows + r % $rows) * $lines + line) * $band + j * $columns + column] = convert_float4(sum[r][j]).$order;
+    barrier(CLK_LOCAL_MEM_FENCE);
+#pragma unroll 2
+    for (uint i = id; i < $rows * $lines * $band; i += $threads) {
+      const uint row = round * $rows * $lines + i / $band, pixel = first + row, c = (own_band * $band + i % $band) * 4;
+      acc = scratch[i].$order;
+#pragma unroll
+      for (int other = 1; other < $parts; ++other) acc += scratch[other * $rows * $lines * $band + i].$order;
+      if (row < $tile && pixel < end && c < $channels) $write(pixel / ($width * $height), pixel / $width % $height, pixel % $width, c);
+    }
+    barrier(CLK_LOCAL_MEM_FENCE);
+  }
+
+//@ BLOCKED_PRODUCT
+__kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARAMS) {
+//+ OWN_BLOCK
+//+ LINE_AND_COLUMN
 #pragma nounroll
   for (uint chunk = 0; chunk <= $chunks; ++chunk) {
     float4 patch[$patch_loads], weights[$weight_loads][4];
     if (chunk < $chunks) {
-#pragma unroll
-      for (int load = 0; load < $patch_loads; ++load) {
-        const uint i = min(id + load * $threads, (uint)($tile * $chunk - 1)), pixel = min(first + i / $chunk, end - 1);
-        const uint k = chunk * $chunk + i % $chunk, tap = k / $in_slices;
-        patch[load] = $depth % $chunk == 0 || k < $depth ? $patch(pixel, tap / $size_x, tap % $size_x, k % $in_slices * 4) : (float4)0.0f;
-      }
+//+ NEXT_PATCH
 #pragma unroll
       for (int load = 0; load < $weight_loads; ++load) {
         const uint i = id + load * $threads, step = i / $band, slice = i % $band, part = 0, row = 0;
@@ -82,24 +113,5 @@ $read_weights
     }
     barrier(CLK_LOCAL_MEM_FENCE);
   }
-
-// The sums go through local memory, `$rows` of each work item's at a time. So the teams' can be added, and the ops
-// that are fused behind are compiled once.
-#pragma nounroll
-  for (uint round = 0; round < $run / $rows; ++round) {
-#pragma unroll
-    for (int r = 0; r < $run; ++r)
-#pragma unroll
-      for (int j = 0; j < $wide; ++j)
-        if (r / $rows == round) scratch[((team * $rows + r % $rows) * $lines + line) * $band + j * $columns + column] = convert_float4(sum[r][j]);
-    barrier(CLK_LOCAL_MEM_FENCE);
-#pragma unroll 2
-    for (uint i = id; i < $rows * $lines * $band; i += $threads) {
-      const uint pixel = first + round * $rows * $lines + i / $band, c = (own_band * $band + i % $band) * 4;
-      acc = scratch[i];
-      for (int other = 1; other < $parts; ++other) acc += scratch[other * $rows * $lines * $band + i];
-      if (pixel < end && c < $channels) $write(pixel / ($width * $height), pixel / $width % $height, pixel % $width, c);
-    }
-    barrier(CLK_LOCAL_MEM_FENCE);
-  }
+//+ WRITE_SUMS
 }

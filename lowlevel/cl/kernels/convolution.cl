@@ -19,7 +19,8 @@
 #define READ_FLOAT(width, p) (*(p))
 #define READ_HALF(width, p) vloada_half4(0, (const __global half*)(p))
 #define READ_INT8(width, p) convert_float##width(*(p))
-#define READ_INT4(width, p) convert_float4((int4)((int)*(p)) << (int4)(28, 24, 20, 16) >> 28)
+#define READ_INT4(width, p) NIBBLES(*(p))
+#define NIBBLES(word) convert_float4((int4)((int)(word)) << (int4)(28, 24, 20, 16) >> 28)
 
 // One slice of a patch, where n is the output pixel, y and x are the tap, and c is the channel.
 //@ PATCH
@@ -36,11 +37,21 @@
                    pixel % $width, c), LANES($in_channels, c), 0.0f);
 
 // The weights that join one slice of the patch to one output slice, as a row for each lane of the former.
-//@ PACKED_WEIGHTS
+//@ REAL_WEIGHTS
       const __global FOUR_$stored* w = (const __global FOUR_$stored*)$weights +
           (((band * $chunks + chunk) * $chunk + part) * 4 * $band + slice) + step * 4 * $band;
       const float4 r0 = READ_$stored(4, w), r1 = READ_$stored(4, w + $band);
       const float4 r2 = READ_$stored(4, w + 2 * $band), r3 = READ_$stored(4, w + 3 * $band);
+
+// The same for whole numbers, whose sixteen lie together so that one read brings them.
+//@ INT8_WEIGHTS
+      const uint4 w = ((const __global uint4*)$weights + ((band * $chunks + chunk) * $chunk + part) * $band + slice)[step * $band];
+      const float4 r0 = convert_float4(as_char4(w.x)), r1 = convert_float4(as_char4(w.y));
+      const float4 r2 = convert_float4(as_char4(w.z)), r3 = convert_float4(as_char4(w.w));
+
+//@ INT4_WEIGHTS
+      const uint2 w = ((const __global uint2*)$weights + ((band * $chunks + chunk) * $chunk + part) * $band + slice)[step * $band];
+      const float4 r0 = NIBBLES(w.x), r1 = NIBBLES(w.x >> 16), r2 = NIBBLES(w.y), r3 = NIBBLES(w.y >> 16);
 
 // The same from a tensor. Reads past its edge are moved inside, and then count as zeros or go unused.
 //@ RIGHT_MATRIX

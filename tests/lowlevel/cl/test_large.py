@@ -1,38 +1,76 @@
-"""The kernels for large products, Winograd's transforms and attention, on small awkward shapes."""
+"""The kernels for large products, Winograd's transforms and attention, on small awkward shapes.
+
+They run on the driver at hand, and under Oclgrind, which checks each access. There a stand-in takes the place of
+NVIDIA's tensor cores.
+"""
+
+from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from liteprobe.bindings.opencl import OpenCL
 from liteprobe.harness.cases import Draft, finished
-from liteprobe.lowlevel.cl.compiler import blocking, large, schedule
+from liteprobe.harness.kernels import oclgrind
+from liteprobe.lowlevel.cl import ClEnvironment, builder, device
+from liteprobe.lowlevel.cl.compiler import large, templates
+from liteprobe.lowlevel.cl.compiler.large import attention as long_attention
+from liteprobe.lowlevel.cl.compiler.large import products, subpixel, winograd
 from tests.lowlevel.cl.support import assert_matches_tflite
-from tests.lowlevel.cl.test_chains import BACKENDS, ROUNDS, as_device, attention, dense  # noqa: F401
+from tests.lowlevel.cl.test_chains import BACKENDS, ROUNDS, attention, dense
+
+MIXED = "cl:precision=mixed"
 
 
 @pytest.fixture
-def kernels(as_device, monkeypatch):  # noqa: F811
+def sanitized(monkeypatch, tmp_path):
+    """An environment on Oclgrind, which must find nothing."""
+    log = tmp_path / "log"
+    for name, value in {**oclgrind.VARIABLES, **oclgrind.AS_LARGE_AS_ANY, "OCLGRIND_LOG": str(log)}.items():
+        monkeypatch.setenv(name, value)
+    sections, shared = templates._sections(), "(PARAMS) {\n  __local uint lanes[6 * $threads];"
+    monkeypatch.setitem(sections, "TENSOR_CORES", Path(__file__).with_name("tensor_cores.cl").read_text())
+    for name in ("TENSOR_PRODUCT", "TENSOR_ATTENTION"):
+        monkeypatch.setitem(sections, name, sections[name].replace("(PARAMS) {", shared))
+    with ClEnvironment(*device._devices_of(OpenCL.get(oclgrind.runtime()))) as environment:
+        yield environment
+    assert not log.read_text()
+
+
+@pytest.fixture
+def kernels(monkeypatch):
     """All counts as large, and is divided in any way that fits, by the seed. Gives the kernels' sections."""
-    as_device(threads=128, local_memory=49152)
-    for name in dir(large):
-        if name.startswith("FEWEST_"):
-            monkeypatch.setattr(large, name, 1)
-    sections, rng = [], np.random.default_rng(0)
+    sections, rng, choose, schedule = [], np.random.default_rng(0), builder.choose_target, large.schedule
 
     def any_of(choices):
         return lambda *task: rng.choice(list(choices(*task)))
 
-    def noting(node, device, schedules=dict(schedule._LARGE)):  # noqa: B006
-        sections.append(node.section)
-        return schedules[node.section](node, device)
+    def noting(*arguments):
+        plan = schedule(*arguments)
+        sections.append(plan.section)
+        return plan
 
-    monkeypatch.setattr(blocking, "product_blocks", any_of(blocking.product_choices))
-    monkeypatch.setattr(blocking, "attention_blocks", any_of(blocking.attention_choices))
-    monkeypatch.setattr(schedule, "_LARGE", dict.fromkeys(schedule._LARGE, noting))
+    monkeypatch.setattr(large, "schedule", noting)
+    monkeypatch.setattr(subpixel, "FEWEST_MULTIPLICATIONS", 1)
+    for module in (products, winograd, long_attention):
+        monkeypatch.setattr(module, "FEWEST_MULTIPLICATIONS", 1)
+        monkeypatch.setattr(module, "quickest", any_of(module.choices))
 
-    def run(d, *outputs, backend="cl"):
+    def run(d, *outputs, backend="cl", cl=None, launches=0):
+        """`launches` is how many Winograd's method takes, or 0 to go without it."""
         nonlocal rng
         rng = d.rng
-        assert_matches_tflite(finished(d, *outputs), d.sample(), backend, BACKENDS[backend])
+
+        def choose_gpu(*arguments):
+            target, notes = choose(*arguments)
+            limits = {"compute_units": 64, "max_work_group": 360 if launches == 1 else 128, "local_memory": 49152}
+            tensor_cores = backend == MIXED and (target.tensor_cores or cl is not None)
+            return replace(target, serial=False, tensor_cores=tensor_cores, **limits), notes
+
+        monkeypatch.setattr(builder, "choose_target", choose_gpu)
+        monkeypatch.setattr(winograd, "_quickest_way", lambda *_: launches)
+        assert_matches_tflite(finished(d, *outputs), d.sample(), backend, BACKENDS[backend], cl=cl)
         return sections
 
     return run
@@ -43,13 +81,67 @@ def conv(d, x, channels, size, **options):
     return d.op("CONV_2D", x, filters, d.numbers(channels), **options)
 
 
+def strided_convolution(d):
+    x = d.op("ABS", d.input((d.between(1, 2), d.between(9, 12), d.between(5, 9), d.between(3, 21))))
+    y = conv(d, x, d.between(5, 50), d.pick(1, 2, 3), stride_h=2, stride_w=1, dilation_w_factor=d.pick(1, 2))
+    return d.op("TANH", y)
+
+
+def three_by_three(d):
+    x = d.input((d.between(1, 2), d.between(13, 18), d.between(13, 18), d.between(9, 21)))
+    return conv(d, x, d.between(9, 40), 3, padding=d.pick("SAME", "VALID"), fused_activation_function="RELU6")
+
+
+def first_keys_masked(d):
+    queries, keys, depth, key_heads = d.between(17, 40), d.between(110, 150), d.between(7, 24), d.pick(1, 2)
+    query, key = d.input((1, queries, 2, depth)), d.input((1, keys, key_heads, depth))
+    mask = np.where(np.tri(queries, keys, 66, dtype=bool), -np.inf, 0).astype(np.float32)
+    return attention(d, query, key, d.input((1, keys, key_heads, d.between(5, 40))), mask)
+
+
+KINDS = [
+    (strided_convolution, "cl", 0, ["BLOCKED_PRODUCT"]),
+    (three_by_three, "cl", 1, ["WINOGRAD"]),
+    (three_by_three, "cl", 3, ["WINOGRAD_IN", "BLOCKED_PRODUCT", "WINOGRAD_OUT"]),
+    (first_keys_masked, "cl", 0, ["ATTENTION"]),
+]
+
+
 @pytest.mark.parametrize("seed", range(ROUNDS))
-@pytest.mark.parametrize("backend", ["cl", "cl:precision=mixed"])
-def test_a_convolution_with_ops_before_and_behind_it(backend, seed, kernels):
+@pytest.mark.parametrize(
+    ("write", "backend", "launches", "expected"), [*KINDS, (three_by_three, "cl:storage=texture", 1, ["WINOGRAD"])]
+)
+def test_on_the_driver(write, backend, launches, expected, seed, kernels):
     d = Draft([seed, *backend.encode()])
-    x = d.op("ABS", d.input((d.between(1, 2), d.between(9, 14), d.between(9, 14), d.between(3, 21))))
-    y = conv(d, x, d.between(5, 70), d.pick(1, 2, 3), stride_h=2, stride_w=1, dilation_w_factor=d.pick(1, 2))
-    assert kernels(d, d.op("TANH", y), backend=backend) == ["CONV_2D"]
+    assert kernels(d, write(d), backend=backend, launches=launches) == expected
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+def test_a_convolution_of_halves(seed, kernels):
+    d = Draft(seed)
+    assert kernels(d, strided_convolution(d), backend=MIXED) in (["BLOCKED_PRODUCT"], ["TENSOR_PRODUCT"])
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.parametrize(
+    ("write", "backend", "launches", "expected"),
+    [*KINDS, (strided_convolution, MIXED, 0, ["TENSOR_PRODUCT"]), (first_keys_masked, MIXED, 0, ["TENSOR_ATTENTION"])],
+)
+def test_under_the_sanitizer(write, backend, launches, expected, seed, kernels, sanitized):
+    d = Draft([seed, 1])
+    assert kernels(d, write(d), backend=backend, cl=sanitized, launches=launches) == expected
+
+
+@pytest.mark.parametrize("seed", range(ROUNDS))
+@pytest.mark.parametrize("padding", ["SAME", "VALID"])
+def test_a_transposed_convolution_is_a_plain_one(padding, seed, kernels):
+    d = Draft([seed, len(padding)])
+    x, size, stride = d.input((2, 5, 6, 7)), (d.between(2, 5), d.between(3, 4)), (2, d.between(1, 3))
+    beyond = [max(k - s, 0) * (padding == "VALID") for k, s in zip(size, stride, strict=True)]
+    shape = [2, 5 * stride[0] + beyond[0], 6 * stride[1] + beyond[1], d.pick(5, 8)]
+    filters, strides = d.weights(shape[3], *size, 7, terms=28), {"stride_h": stride[0], "stride_w": stride[1]}
+    y = d.op("TRANSPOSE_CONV", shape, filters, x, d.numbers(shape[3]), padding=padding, version=3, **strides)
+    assert kernels(d, y) == ["BLOCKED_PRODUCT"]
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
@@ -59,35 +151,15 @@ def test_a_product_of_two_tensors(adj_y, seed, kernels):
     rows, depth, columns = d.between(17, 70), d.between(9, 50), d.between(9, 70)
     right = d.input((1, 3, columns, depth) if adj_y else (2, 1, depth, columns))
     assert kernels(d, d.op("BATCH_MATMUL", d.input((2, 3, rows, depth)), right, adj_y=adj_y)) == [
-        "BATCH_MATMUL"
+        "BLOCKED_PRODUCT"
     ]
-
-
-@pytest.mark.parametrize("seed", range(ROUNDS))
-@pytest.mark.parametrize(("backend", "padding"), [("cl", "SAME"), ("cl:storage=texture", "VALID")])
-def test_winograd(backend, padding, seed, kernels):
-    d = Draft([seed, *backend.encode()])
-    x = d.input((d.between(1, 2), d.between(13, 18), d.between(13, 18), d.between(9, 21)))
-    y = conv(d, x, d.between(9, 40), 3, padding=padding, fused_activation_function="RELU6")
-    assert kernels(d, y, backend=backend) == ["WINOGRAD_IN", "CONV_2D", "WINOGRAD_OUT"]
-
-
-@pytest.mark.parametrize("seed", range(ROUNDS))
-@pytest.mark.parametrize(("masked", "key_heads"), [(-np.inf, 3), (None, 1)])
-def test_attention_with_its_first_keys_masked(masked, key_heads, seed, kernels):
-    d = Draft([seed, key_heads])
-    queries, keys, depth = d.between(17, 40), d.between(110, 150), d.between(7, 40)
-    query, key = d.input((2, queries, 3, depth)), d.input((2, keys, key_heads, depth))
-    mask = masked and np.where(np.tri(queries, keys, 66, dtype=bool), masked, 0).astype(np.float32)
-    value = d.input((2, keys, key_heads, d.between(5, 70)))
-    assert kernels(d, attention(d, query, key, value, mask)) == ["ATTENTION"]
 
 
 def test_scores_that_are_an_output_are_written(kernels):
     d = Draft(1)
     scores = d.op("BATCH_MATMUL", d.input((2, 18, 9)), d.input((2, 9, 21)))
     mixed = d.op("BATCH_MATMUL", d.op("SOFTMAX", scores), d.input((2, 21, 10)))
-    assert kernels(d, mixed, scores) == ["BATCH_MATMUL", "BATCH_MATMUL"]
+    assert kernels(d, mixed, scores) == ["BLOCKED_PRODUCT"] * 2
 
 
 def test_attention_as_converters_write_it(kernels):
@@ -99,7 +171,7 @@ def test_attention_as_converters_write_it(kernels):
     shares = d.op("RESHAPE", d.op("SOFTMAX", scores, beta=2.0), [6, 18, 21])
     assert kernels(d, dense(d, d.op("BATCH_MATMUL", shares, d.input((6, 21, 10))), 7)) == [
         "ATTENTION",
-        "CONV_2D",
+        "BLOCKED_PRODUCT",
     ]
 
 
@@ -107,4 +179,4 @@ def test_three_products_of_the_same_rows_are_one(kernels):
     d = Draft(3)
     x = d.input((1, 19, 10))
     first, second, third = (dense(d, x, units) for units in (8, 12, 8))
-    assert kernels(d, d.op("MUL", first, third), d.op("NEG", second)) == ["CONV_2D"]
+    assert kernels(d, d.op("MUL", first, third), d.op("NEG", second)) == ["BLOCKED_PRODUCT"]

@@ -3,18 +3,20 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from . import nodes
-from .nodes import Expr, NodeKind, in_order
+from .. import nodes
+from ..nodes import Expr, NodeKind, in_order
+from .blocking import FEWEST_ROWS
+from .products import is_large
 
-_FEWEST = 3  # two are often a gate and its values, which one kernel multiplies as it writes the second
+_FEWEST = 2
 
 
-def join_siblings(outputs: Sequence[Expr], is_large: Callable[[Expr], bool]) -> None:
+def join_siblings(outputs: Sequence[Expr]) -> None:
     """Their readers get a part of the wider result each."""
     ordered = in_order(outputs)
     readers: defaultdict[Expr, list[Expr]] = defaultdict(list)
@@ -27,7 +29,7 @@ def join_siblings(outputs: Sequence[Expr], is_large: Callable[[Expr], bool]) -> 
             families[node.inputs, node.shape[:3], repr(node.params)].append(node)
     parts: dict[Expr, Expr] = {}
     for family in families.values():
-        if len(family) >= _FEWEST and is_large(joined := _side_by_side(family)):
+        if len(family) >= _FEWEST and _pays(joined := _side_by_side(family)):
             ordered.append(joined)
             while (following := _followers(family, readers)) and not any(f in outputs for f in following):
                 operands = (
@@ -43,6 +45,10 @@ def join_siblings(outputs: Sequence[Expr], is_large: Callable[[Expr], bool]) -> 
             }
     for node in ordered:
         node.inputs = tuple(parts.get(source, source) for source in node.inputs)
+
+
+def _pays(joined: Expr) -> bool:
+    return is_large(joined) or joined.pixels < FEWEST_ROWS
 
 
 def _side_by_side(family: Sequence[Expr]) -> Expr:
