@@ -22,7 +22,6 @@ from .inference import ClInference, item_at
 from .objects import ObjectDef, TensorDef
 from .options import ClOptions, choose_target
 from .planning import Planner
-from .program import ClKernel
 from .serialization import Built
 from .ties import TieSite, choose_tie
 from .tuning import tune
@@ -154,7 +153,7 @@ class ClBuilder:
         programs, limits = self.environment.programs, []
         program, entry = programs.get(plan.source, self._cache_dir, self.notes)
         for name in kernels:
-            with ClKernel(program, name) as kernel:
+            with program.kernel(name) as kernel:
                 limits.append(kernel.max_work_group)
         allowed = dict(zip(kernels, limits, strict=True))
         if any(0 < allowed.get(step.kernel, 0) < step.group for step in plan.launches):

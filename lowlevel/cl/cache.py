@@ -13,7 +13,7 @@ from .calls import ClError
 from .container import Format
 from .context import ClContext
 from .device import ClDevice
-from .program import ClProgram
+from .parts import ClParts
 
 FORMAT = Format("liteprobe OpenCL cache", b"LPCLPROG", 1)
 _MOST_OPEN = 64  # a long-lived environment may see any number of models and shapes
@@ -26,7 +26,7 @@ class CacheEntry:
     key: str
     binary: bytes = b""
     tuning: dict[str, dict[str, int]] = field(default_factory=dict)  # work-group sizes by usage and kernel
-    program: ClProgram | None = None
+    program: ClParts | None = None
 
 
 def pack(device: str, entries: list[CacheEntry]) -> bytes:
@@ -64,7 +64,7 @@ class ProgramCache:
         parts = [self._context.device.identity, self._options, source]
         return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
 
-    def get(self, source: str, folder: Path | None, notes: list[str]) -> tuple[ClProgram, CacheEntry]:
+    def get(self, source: str, folder: Path | None, notes: list[str]) -> tuple[ClParts, CacheEntry]:
         key = self.key(source)
         with self._lock:
             if key not in self._entries and folder is not None:
@@ -72,12 +72,12 @@ class ProgramCache:
             entry = self._entries[key] = self._entries.pop(key, CacheEntry(key))
             if entry.program is None and entry.binary:
                 try:
-                    entry.program = ClProgram(self._context, entry.binary, self._options)
+                    entry.program = ClParts(self._context, entry.binary, self._options)
                 except ClError as error:
                     notes.append(f"a cached OpenCL program was rebuilt, since the driver refused it: {error}")
                     entry.binary, entry.tuning = b"", {}
             if entry.program is None:
-                entry.program = ClProgram(self._context, source, self._options)
+                entry.program = ClParts(self._context, source, self._options)
                 self.compiled += 1
             opened = [other.key for other in self._entries.values() if other.program is not None]
             if len(opened) > _MOST_OPEN:

@@ -48,7 +48,8 @@ DEVICE_QUERIES = (
     cl.CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV,
 )
 _OPTIONAL_QUERIES = (cl.CL_DEVICE_HALF_FP_CONFIG, cl.CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV)  # of extensions
-_AMPERE = 8  # the first of NVIDIA's compute capabilities that has the instructions in tensor_cores.cl
+NVIDIA = "NVIDIA CUDA"  # a platform
+_AMPERE = 8  # a compute capability
 _discovery = threading.Lock()  # drivers start up inside the first query, and not all of them guard it
 
 
@@ -80,7 +81,7 @@ class ClDevice:
     language_version: str
     max_work_items: tuple[int, ...]
     local_memory_type: str
-    tensor_cores: bool = False
+    ptx: bool  # whether it is one of the GPUs that nvidia.cl is for
 
     @property
     def api(self) -> OpenCL:
@@ -214,7 +215,7 @@ def device_from(answers: Mapping[int, bytes], platform: str, raw: int, library: 
         language_version=text(cl.CL_DEVICE_OPENCL_C_VERSION),
         max_work_items=tuple(int.from_bytes(items[i * width :][:width], "little") for i in range(3)),
         local_memory_type=memory_types.get(number(cl.CL_DEVICE_LOCAL_MEM_TYPE), "CL_NONE"),
-        tensor_cores=platform == "NVIDIA CUDA" and number(cl.CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) >= _AMPERE,
+        ptx=platform == NVIDIA and number(cl.CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV) >= _AMPERE,
     )
 
 

@@ -20,7 +20,8 @@ from .calls import ClError
 from .compiler.plan import Launch, Plan, Port, Scratch
 from .environment import ClEnvironment
 from .memory import ClBuffer, ClImage, ClMemory
-from .program import ClKernel, ClProgram
+from .parts import ClParts
+from .program import ClKernel
 from .queue import NO_EVENTS, ClPinnedMemory, ClQueue
 
 
@@ -65,7 +66,7 @@ class _PortMemory:
 class ClExecutor(Handle):
     """Runs a plan. Its owner holds `turn` around `bind` and `enqueue`; the rest take it themselves."""
 
-    def __init__(self, environment: ClEnvironment, plan: Plan, program: ClProgram) -> None:
+    def __init__(self, environment: ClEnvironment, plan: Plan, program: ClParts) -> None:
         environment.check_open()
         self.plan, self.queue = plan, environment.queue
         self.turn = threading.RLock()
@@ -175,12 +176,12 @@ class ClExecutor(Handle):
             return ClImage(self.queue.context, *scratch.extent, scratch.dtype)
         return ClBuffer(self.queue.context, scratch.nbytes)
 
-    def _kernel(self, program: ClProgram, launch: Launch, memory: Sequence[ClMemory]) -> ClKernel:
+    def _kernel(self, program: ClParts, launch: Launch, memory: Sequence[ClMemory]) -> ClKernel:
         arguments = [memory[number] for number in launch.memory]
         if data := launch.constants:
             if data not in self._constants:
                 self._constants[data] = self.own(ClBuffer(self.queue.context, np.frombuffer(data, np.uint8)))
             arguments.append(self._constants[data])
-        kernel = self.own(ClKernel(program, launch.kernel))
+        kernel = self.own(program.kernel(launch.kernel))
         kernel.set_arguments(*arguments)
         return kernel

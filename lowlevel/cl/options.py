@@ -90,7 +90,7 @@ def choose_target(
         precision=precision,
         side_by_side=options.usage == "sustained",
         max_image=device.max_image if images else None,
-        tensor_cores=device.tensor_cores and precision != "fp32",
+        ptx=device.ptx,
         shares_memory=not device.sanitizes,
     )
     return target, notes

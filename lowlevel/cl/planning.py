@@ -52,8 +52,9 @@ class Planner:
         if not self.device.subnormals and render("INTEGER_PRELUDE") in plan.source:
             self._require_integers()
         fixed = {step.kernel: step.group for step in plan.launches if not step.tunable and step.group > 1}
-        limits = self.group_limits(plan, list(fixed)) if fixed else ()
-        for allowed, group in zip(limits, fixed.values(), strict=True):
+        if target.ptx or not fixed:  # NVIDIA fits a kernel to its work group, yet always answers 256
+            return plan
+        for allowed, group in zip(self.group_limits(plan, list(fixed)), fixed.values(), strict=True):
             if 0 < allowed < group:
                 notes.append(
                     f"work groups are limited to {allowed}, the most that the driver allows a kernel"

@@ -33,6 +33,10 @@ class ClProgram(ClObject):
                 raise UnavailableError(problem)
             raise ClError("clBuildProgram", status, log[:4000])
 
+    @property
+    def kernel_names(self) -> list[str]:
+        return query_text(self.api, "clGetProgramInfo", self.raw, cl.CL_PROGRAM_KERNEL_NAMES).split(";")
+
     def binary(self) -> bytes:
         """Empty if the driver gives none."""
         devices = list(query_list(self.api, "clGetProgramInfo", c_void_p, self.raw, cl.CL_PROGRAM_DEVICES))

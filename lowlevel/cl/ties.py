@@ -20,7 +20,6 @@ from .executor import ClExecutor, grid
 from .memory import ClBuffer, ClImage, ClMemory
 from .objects import TensorDef
 from .options import ClOptions, choose_target
-from .program import ClKernel
 
 
 @dataclass(frozen=True)
@@ -193,7 +192,7 @@ class ConvertingTie(Tie):
         target, _ = choose_target(self.queue.context.device, ClOptions())
         source, self.launch = compile_copy(*((outer, inner) if site.is_input else (inner, outer)), target)
         program, entry = programs.get(source, site.cache_dir, site.notes)
-        self.kernel = site.executor.own(ClKernel(program, self.launch.kernel))
+        self.kernel = site.executor.own(program.kernel(self.launch.kernel))
         self.group = min(self.launch.group, self.kernel.max_work_group)
         self.unsaved = entry if site.cache_dir else None
 

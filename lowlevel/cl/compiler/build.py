@@ -108,8 +108,8 @@ def _link(
     ]
     if any(node.raw for chains in bundles for one in chains for node in one.nodes):
         parts.append(render("INTEGER_PRELUDE"))  # an embedded profile may lack long, and can do without it
-    if any(node.params.get("tensor_cores") for chains in bundles for one in chains for node in one.nodes):
-        parts += [render("TENSOR_CORES"), render("FRAGMENTS")]
+    if device.tensor_cores:
+        parts += map(render, ("WHOLE_HALVES", "TENSOR_CORES", "FRAGMENTS"))
     if any(block.memory.extent for block in numbers):
         parts.append(render("SAMPLER"))
     return "\n".join([*parts, *(text.replace(NAME, name) for text, name in names.items())]), tuple(launches)

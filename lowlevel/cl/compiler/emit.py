@@ -21,6 +21,7 @@ from .tiling import Steps
 from .weights import READERS
 
 NAME = "KERNEL"  # stands for the kernel's name until identical kernels have been merged
+KERNEL_START = "#define MEMORY "
 _C_TYPES = {
     "float32": "float",
     "float16": "half",
@@ -33,6 +34,7 @@ _C_TYPES = {
 _OPERANDS = ("a", "b", "third", "fourth")  # as elementwise sections name them
 _EXTENTS = ("batch", "height", "width", "channels")
 _CONSTANTS = "constants"
+_FETCHED_BYTES = range(64 << 10, 8 << 20)  # fewer stay in the cache, and more are bound by bandwidth
 _WIDEST_VECTOR_BYTES = 64  # float16, which is 16 floats
 
 
@@ -112,7 +114,7 @@ class _Emitter:
         if self.constants:
             declared[_CONSTANTS] = "const __global float* restrict"
         lines = [
-            f"#define MEMORY {', '.join(f'{kind} {name}' for name, kind in declared.items())}",
+            f"{KERNEL_START}{', '.join(f'{kind} {name}' for name, kind in declared.items())}",
             f"#define PARAMS MEMORY{'' if plan else ', __local float4* scratch'}",
             f"#define ARGS {', '.join(declared)}{'' if plan else ', scratch'}",
             *self.functions,
@@ -140,7 +142,10 @@ class _Emitter:
                 stages[-1].append(params)
             start += division.groups
         scratch = max(division.scratch for division in divisions)
-        return frame.kernel(NAME, stages, threads, scratch), start * threads, threads
+        items, opening = start * threads, ""
+        if self.device.ptx and len(self.constants) in _FETCHED_BYTES:
+            opening = render("FETCH_CONSTANTS", {"floats": len(self.constants) // 4, "items": items}) + "\n"
+        return frame.kernel(NAME, stages, threads, scratch, opening), items, threads
 
     def prepare(
         self, group: Group, plan: Schedule, where: Mapping[str, Any], stored: bool = True

@@ -16,10 +16,10 @@ def steps_of(task: Task) -> tuple[str, ...]:
     return ("finish",) if task.steps is Steps.MAP else ("gather", "merge", "finish")
 
 
-def kernel(name: str, chains: Sequence[Sequence[Stage]], threads: int, scratch: int) -> str:
+def kernel(name: str, chains: Sequence[Sequence[Stage]], threads: int, scratch: int, opening: str) -> str:
     """All chains take their first stages together, then their second, and so on."""
     turns = [[chain[i] for chain in chains if i < len(chain)] for i in range(max(map(len, chains)))]
-    stages = f"\n{render('BARRIER')}\n".join(map(_turn, turns))
+    stages = opening + f"\n{render('BARRIER')}\n".join(map(_turn, turns))
     return render(
         "CHAINS", {"kernel": name, "threads": threads, "scratch": max(scratch, 1), "stages": stages}
     )

@@ -19,8 +19,13 @@ class DeviceTraits:
     precision: str = "fp32"
     side_by_side: bool = False  # fewer launches, at the price of larger kernels to compile
     max_image: tuple[int, int] | None = None  # set when intermediate tensors are to be images
-    tensor_cores: bool = False  # NVIDIA's, where the precision lets products be of halves
+    ptx: bool = False  # whether kernels may use nvidia.cl
     shares_memory: bool = True  # among tensors. An overrun then doesn't show
+
+    @property
+    def tensor_cores(self) -> bool:
+        """They multiply halves."""
+        return self.ptx and self.precision != "fp32"
 
 
 @dataclass(frozen=True)

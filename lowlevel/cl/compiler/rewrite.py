@@ -14,7 +14,7 @@ _FEWEST_BLOCK_PRODUCTS = 64
 
 
 def rewritten(outputs: Sequence[Expr], change: Callable[[Expr, Counter[Expr]], Expr | None]) -> list[Expr]:
-    """`change` gets each node with its new inputs, and how often those are read. It may give a replacement."""
+    """`change` may replace each node. It gets it with its new inputs, and how often those are read."""
     ordered, new, readers = in_order(outputs), dict[Expr, Expr](), Counter[Expr]()
     reads = Counter([*outputs, *(source for node in ordered for source in dict.fromkeys(node.inputs))])
     for old in ordered:

@@ -6,7 +6,7 @@ timing, so a model gives the same bits every time it is built.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np

@@ -7,10 +7,12 @@
 // This work item's part of the next block of keys or values is on its way while it multiplies.
 //@ NEXT_KEYS
 #pragma unroll
-    for (int load = 0; load < $key_loads; ++load) {
-      const uint i = id + load * $threads, token = min(start + i / $in_slices, (uint)($keys - 1)), c = i % $in_slices * 4;
-      next[load] = keep($in1(n, y, token, c), LANES($in_channels, c), 0.0f);
-    }
+    for (int load = 0; load < $key_loads; ++load)
+#pragma unroll
+      for (int lane = 0; lane < 4; ++lane) {
+        const uint i = id + load * $threads, token = min(start + i / $in_slices * 4 + lane, (uint)($keys - 1)), c = i % $in_slices * 4;
+        if (i < $columns * $in_slices) next[load * 4 + lane] = keep($in1(n, y, token, c), LANES($in_channels, c), 0.0f);
+      }
 
 //@ OWN_QUERIES
   const uint matrix = get_group_id(0) / $tiles, first = get_group_id(0) % $tiles * $tile;
@@ -40,12 +42,13 @@
 
 //@ ATTENTION
 __kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARAMS) {
-  __local float4 queries[$tile * $pitch], block[$block * $block_pitch], shares[$tile * ($columns + 1)];
+  __local float4 queries[$tile * $pitch], block[$block_slices], shares[$tile * ($columns + 1)];
   __local float4 exchange[$tile * $columns / 4];
   const uint id = get_local_id(0), member = id;
 //+ LINE_AND_COLUMN
 //+ OWN_QUERIES
-  float4 next[$key_loads > $value_loads ? $key_loads : $value_loads];
+  float4 next[4 * $key_loads > $value_loads ? 4 * $key_loads : $value_loads];
+  const __local float4 *own_queries = queries + line * $pitch, *own_keys = block + column, *own_shares = shares + line * ($columns + 1);
   {
     const uint start = 0;
 //+ NEXT_KEYS
@@ -57,11 +60,16 @@ __kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARA
 
 #pragma nounroll
   for (uint done = 0; done < $keys; done += $block) {
-// A work item's four keys lie `$columns` rows apart, so that its neighbours' are in other banks.
+// The keys are transposed on the way, so that both products have the same form.
 #pragma unroll
     for (int load = 0; load < $key_loads; ++load) {
-      const uint i = id + load * $threads, key = i / $in_slices;
-      if (key < $block) block[(key % 4 * $columns + key / 4) * $pitch + i % $in_slices] = next[load];
+      const uint i = id + load * $threads;
+      const float4 k0 = next[load * 4], k1 = next[load * 4 + 1], k2 = next[load * 4 + 2], k3 = next[load * 4 + 3];
+      __local float4* to = block + i % $in_slices * ($block + 1) + i / $in_slices;
+      if (i < $columns * $in_slices) {
+        to[0] = (float4)(k0.x, k1.x, k2.x, k3.x), to[$columns] = (float4)(k0.y, k1.y, k2.y, k3.y);
+        to[2 * $columns] = (float4)(k0.z, k1.z, k2.z, k3.z), to[3 * $columns] = (float4)(k0.w, k1.w, k2.w, k3.w);
+      }
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 #pragma unroll
@@ -74,13 +82,12 @@ __kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARA
     for (int r = 0; r < $run; ++r) score[r] = 0.0f;
 #pragma unroll $unrolled
     for (int s = 0; s < $in_slices; ++s) {
-      const __local float4* key = block + column * $pitch + s;
-      const float4 k0 = key[0], k1 = key[$columns * $pitch], k2 = key[2 * $columns * $pitch], k3 = key[3 * $columns * $pitch];
+      const __local float4* key = own_keys + s * ($block + 1);
+      const float4 k0 = key[0], k1 = key[$columns], k2 = key[2 * $columns], k3 = key[3 * $columns];
 #pragma unroll
       for (int r = 0; r < $run; ++r) {
-        const float4 q = queries[(r * $lines + line) * $pitch + s];
-        score[r] = score[r] + q.x * (float4)(k0.x, k1.x, k2.x, k3.x) + q.y * (float4)(k0.y, k1.y, k2.y, k3.y) +
-                   q.z * (float4)(k0.z, k1.z, k2.z, k3.z) + q.w * (float4)(k0.w, k1.w, k2.w, k3.w);
+        const float4 q = own_queries[r * $lines * $pitch + s];
+        score[r] = score[r] + q.x * k0 + q.y * k1 + q.z * k2 + q.w * k3;
       }
     }
 #pragma unroll
@@ -120,10 +127,10 @@ __kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARA
 #pragma unroll
       for (int lane = 0; lane < 4; ++lane)
 #pragma unroll
-        for (int j = 0; j < $wide; ++j) v[lane][j] = block[(s * 4 + lane) * $slices + min((uint)j * $columns + column, (uint)($slices - 1))];
+        for (int j = 0; j < $wide; ++j) v[lane][j] = (block + min((uint)j * $columns + column, (uint)($slices - 1)))[(s * 4 + lane) * $slices];
 #pragma unroll
       for (int r = 0; r < $run; ++r) {
-        const float4 share = shares[(r * $lines + line) * ($columns + 1) + s];
+        const float4 share = own_shares[r * $lines * ($columns + 1) + s];
 #pragma unroll
         for (int j = 0; j < $wide; ++j) sum[r][j] = sum[r][j] + share.x * v[0][j] + share.y * v[1][j] + share.z * v[2][j] + share.w * v[3][j];
       }

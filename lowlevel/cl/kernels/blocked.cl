@@ -33,8 +33,7 @@
       }
 
 // The sums go through local memory, `$rows` of each work item's at a time. So the teams' can be added, and the ops
-// that are fused behind are compiled once. Their lanes are swapped on the way: in the weights' order, each sum would
-// share its bank of NVIDIA's registers with the weight that goes into it.
+// that are fused behind are compiled once.
 //@ WRITE_SUMS
 #pragma nounroll
   for (uint round = 0; round * $rows < $run; ++round) {
@@ -42,14 +41,14 @@
     for (int r = 0; r < $run; ++r)
 #pragma unroll
       for (int j = 0; j < $wide; ++j)
-        if (r / $rows == round) scratch[((team * $rows + r % $rows) * $lines + line) * $band + j * $columns + column] = convert_float4(sum[r][j]).$order;
+        if (r / $rows == round) scratch[((team * $rows + r % $rows) * $lines + line) * $band + j * $columns + column] = convert_float4(sum[r][j]);
     barrier(CLK_LOCAL_MEM_FENCE);
 #pragma unroll 2
     for (uint i = id; i < $rows * $lines * $band; i += $threads) {
       const uint row = round * $rows * $lines + i / $band, pixel = first + row, c = (own_band * $band + i % $band) * 4;
-      acc = scratch[i].$order;
+      acc = scratch[i];
 #pragma unroll
-      for (int other = 1; other < $parts; ++other) acc += scratch[other * $rows * $lines * $band + i].$order;
+      for (int other = 1; other < $parts; ++other) acc += scratch[other * $rows * $lines * $band + i];
       if (row < $tile && pixel < end && c < $channels) $write(pixel / ($width * $height), pixel / $width % $height, pixel % $width, c);
     }
     barrier(CLK_LOCAL_MEM_FENCE);

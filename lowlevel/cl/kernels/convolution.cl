@@ -17,7 +17,7 @@
 #define MANY_FLOAT(width) float##width
 #define MANY_INT8(width) char##width
 #define READ_FLOAT(width, p) (*(p))
-#define READ_HALF(width, p) vloada_half4(0, (const __global half*)(p))
+#define READ_HALF(width, p) GET4_HALF((const __global half*)(p))
 #define READ_INT8(width, p) convert_float##width(*(p))
 #define READ_INT4(width, p) NIBBLES(*(p))
 #define NIBBLES(word) convert_float4((int4)((int)(word)) << (int4)(28, 24, 20, 16) >> 28)

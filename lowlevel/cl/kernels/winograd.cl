@@ -30,7 +30,8 @@
 #pragma unroll
   for (int i = 0; i < 6; ++i) {
     d[i] = (SUM(6 + i) + sign * SUM(12 + i)) + power * (SUM(18 + i) + sign * SUM(24 + i));
-    if (row % 3 == 0) d[i] += SUM(row * 10 + i);
+    if (row == 0) d[i] += SUM(i);
+    if (row == 3) d[i] += SUM(30 + i);
   }
   const float4 e[4] = {d[0] + (d[1] + d[2]) + (d[3] + d[4]),
                        (d[1] - d[2]) + 2.0f * (d[3] - d[4]),
@@ -51,7 +52,9 @@ __kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARA
   __local float4 scratch[$scratch];
   const uint id = get_local_id(0), column = id % $columns, line = id / $columns % $lines, place = id / ($columns * $lines);
   const uint own_band = get_group_id(0) % $bands, first = get_group_id(0) / $bands * $tile;
-  const uint member = id % ($tile * $steps), side = id / ($tile * $steps), tile = min(first + member / $steps, (uint)($tiles - 1));
+// Where one of four schedulers has a warp more than the others, its warps are `$spared` the transforms.
+  const uint helper = !$spared ? id : id / 32 % 4 ? id - 32 - id / 128 * 32 : $threads;
+  const uint member = helper % ($tile * $steps), side = helper / ($tile * $steps), tile = min(first + member / $steps, (uint)($tiles - 1));
 //+ WINOGRAD_CORNER
 //+ NO_SUMS
   const __global float4* weights = (const __global float4*)$weights + (own_band * $chunks * $steps * 4 * $wide * 36 + place) * $columns + column;
@@ -86,7 +89,8 @@ __kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARA
 #pragma unroll
       for (int k = 0; k < $steps * 2; ++k)
 #pragma unroll
-        for (int j = 0; j < $wide; ++j) next[k][j] = weights[(((turn - 1) * $steps * 2 + k) * $wide + j) * 36 * $columns];
+        for (int j = 0; j < $wide; ++j) next[k][j] = weights[(k * $wide + j) * 36 * $columns];
+      weights += $steps * 2 * $wide * 36 * $columns;
     }
 
     if (turn >= 2) {
@@ -114,14 +118,14 @@ __kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARA
     for (int r = 0; r < $run; ++r)
 #pragma unroll
       for (int j = 0; j < $wide; ++j)
-        if (r / $rows == round) scratch[((place * $rows + r % $rows) * $lines + line) * $band + j * $columns + column] = sum[r][j].$order;
+        if (r / $rows == round) scratch[((place * $rows + r % $rows) * $lines + line) * $band + j * $columns + column] = sum[r][j];
     barrier(CLK_LOCAL_MEM_FENCE);
 #pragma nounroll
     for (uint task = id; task < 4 * $rows * $lines * $band; task += $threads) {
       const uint item = task % ($rows * $lines * $band), row = task / ($rows * $lines * $band);
       const uint tile = first + round * $rows * $lines + item / $band, c = (own_band * $band + item % $band) * 4;
       if (tile >= min(first + $tile, (uint)$tiles) || c >= $channels) continue;
-#define SUM(place) scratch[(place) * $rows * $lines * $band + item].$order
+#define SUM(place) (scratch + item)[(place) * $rows * $lines * $band]
 //+ WINOGRAD_BACKWARD
     }
     barrier(CLK_LOCAL_MEM_FENCE);

@@ -12,16 +12,14 @@ INLINE uint2 halves(float4 v) {
 INLINE float4 mma_m16n8k16(__local uint* lanes, float4 c, uint2 upper, uint2 lower, uint2 weights) {
   const uint id = get_local_id(0), group = id % 32 / 4, member = id % 4;
   __local uint* own = lanes + id * 6;
-  own[0] = upper.x, own[1] = lower.x, own[2] = upper.y, own[3] = lower.y, own[4] = weights.x, own[5] = weights.y;
+  own[0] = upper.x, own[1] = upper.y, own[2] = lower.x, own[3] = lower.y, own[4] = weights.x, own[5] = weights.y;
   barrier(CLK_LOCAL_MEM_FENCE);
+  // Four neighbours hold the 16 terms of a row of the left matrix, of the row 8 further down, and of a column of the right.
   const __local half* warp = (const __local half*)(lanes + id / 32 * 32 * 6);
-#pragma nounroll
-  for (uint k = 0; k < 16; ++k) {
-    const uint holder = k % 8 / 2, a = (group * 4 + holder) * 12 + k / 8 * 4 + k % 2;
-    const uint b = (member * 2 * 4 + holder) * 12 + 8 + k / 8 * 2 + k % 2;
-    const float2 rows = (float2)(vload_half(a, warp), vload_half(a + 2, warp));
-    const float2 columns = (float2)(vload_half(b, warp), vload_half(b + 4 * 12, warp));
-    c += rows.xxyy * columns.xyxy;
+  for (uint holder = 0; holder < 4; ++holder) {
+    const float8 rows = vload_half8(0, warp + (group * 4 + holder) * 12);
+    const float4 even = vload_half4(2, warp + (member * 8 + holder) * 12), odd = vload_half4(2, warp + (member * 8 + 4 + holder) * 12);
+    c += (float4)(dot(rows.lo, even), dot(rows.lo, odd), dot(rows.hi, even), dot(rows.hi, odd));
   }
   barrier(CLK_LOCAL_MEM_FENCE);
   return c;

@@ -9,7 +9,7 @@ import pytest
 
 from liteprobe.lowlevel.cl import ClBuilder, ClEnvironment, ClOptions, ObjectDef, cache, serialization
 from liteprobe.lowlevel.cl.executor import ClExecutor
-from liteprobe.lowlevel.cl.program import ClProgram
+from liteprobe.lowlevel.cl.parts import ClParts
 from liteprobe.lowlevel.errors import ModelError
 from liteprobe.lowlevel.handle import live_handles
 from liteprobe.lowlevel.runners.registry import open_runner
@@ -155,12 +155,12 @@ def test_a_foreign_serialized_model_is_an_error(env, layer, tmp_path):
 def test_the_stored_samples_still_open(env):
     """A real binary fits one machine only, so they hold none, and the model runs from its source text."""
     built, entry = serialization.decode((FORMATS / "doubling_v1.lpclm").read_bytes(), "sample")
-    with ClExecutor(env, built.plan, ClProgram(env.context, built.plan.source)) as executor:
+    with ClExecutor(env, built.plan, ClParts(env.context, built.plan.source, "")) as executor:
         np.testing.assert_array_equal(executor.infer([X])[0], 2 * X + 1)
     assert cache.unpack((FORMATS / "doubling_v1.lpcl").read_bytes()) == (built.device, [entry])
 
 
 def test_the_stored_sample_of_format_2_opens_with_its_state(env):
     built, _ = serialization.decode((FORMATS / "running_sum_v2.lpclm").read_bytes(), "sample")
-    with ClExecutor(env, built.plan, ClProgram(env.context, built.plan.source)) as executor:
+    with ClExecutor(env, built.plan, ClParts(env.context, built.plan.source, "")) as executor:
         assert [executor.infer([np.float32([1, 2])])[0].tolist() for _ in range(2)] == [[11, 22], [12, 24]]

@@ -1,7 +1,7 @@
 """The kernels for large products, Winograd's transforms and attention, on small awkward shapes.
 
-They run on the driver at hand, and under Oclgrind, which checks each access. There a stand-in takes the place of
-NVIDIA's tensor cores.
+They run on the driver at hand, and under Oclgrind, which checks each access. There a stand-in takes
+the place of NVIDIA's tensor cores.
 """
 
 from dataclasses import replace
@@ -42,9 +42,14 @@ def sanitized(monkeypatch, tmp_path):
 def kernels(monkeypatch):
     """All counts as large, and is divided in any way that fits, by the seed. Gives the kernels' sections."""
     sections, rng, choose, schedule = [], np.random.default_rng(0), builder.choose_target, large.schedule
+    is_slow = False  # Oclgrind is, so it gets the smallest work groups
 
     def any_of(choices):
-        return lambda *task: rng.choice(list(choices(*task)))
+        def pick(*task):
+            found = sorted(choices(*task), key=lambda b: b.threads * b.run * b.wide * b.steps)
+            return rng.choice(found[: 3 if is_slow else None])
+
+        return pick
 
     def noting(*arguments):
         plan = schedule(*arguments)
@@ -59,14 +64,18 @@ def kernels(monkeypatch):
 
     def run(d, *outputs, backend="cl", cl=None, launches=0):
         """`launches` is how many Winograd's method takes, or 0 to go without it."""
-        nonlocal rng
-        rng = d.rng
+        nonlocal rng, is_slow
+        rng, is_slow = d.rng, cl is not None
 
         def choose_gpu(*arguments):
             target, notes = choose(*arguments)
-            limits = {"compute_units": 64, "max_work_group": 360 if launches == 1 else 128, "local_memory": 49152}
-            tensor_cores = backend == MIXED and (target.tensor_cores or cl is not None)
-            return replace(target, serial=False, tensor_cores=tensor_cores, **limits), notes
+            limits = {
+                "compute_units": 64,
+                "max_work_group": 360 if launches == 1 else 128,
+                "local_memory": 49152,
+            }
+            ptx = target.ptx or backend != MIXED or cl is not None
+            return replace(target, serial=False, ptx=ptx, **limits), notes
 
         monkeypatch.setattr(builder, "choose_target", choose_gpu)
         monkeypatch.setattr(winograd, "_quickest_way", lambda *_: launches)
@@ -81,22 +90,31 @@ def conv(d, x, channels, size, **options):
     return d.op("CONV_2D", x, filters, d.numbers(channels), **options)
 
 
-def strided_convolution(d):
-    x = d.op("ABS", d.input((d.between(1, 2), d.between(9, 12), d.between(5, 9), d.between(3, 21))))
-    y = conv(d, x, d.between(5, 50), d.pick(1, 2, 3), stride_h=2, stride_w=1, dilation_w_factor=d.pick(1, 2))
+def strided_convolution(d, size=3):
+    x = d.op("ABS", d.input((size // 2 + 1, d.between(9, 12), d.between(4, 6), d.between(3, 7 * size))))
+    y = conv(
+        d, x, d.between(5, 17 * size), d.pick(1, 2, 3), stride_h=2, stride_w=1, dilation_w_factor=d.pick(1, 2)
+    )
     return d.op("TANH", y)
 
 
-def three_by_three(d):
-    x = d.input((d.between(1, 2), d.between(13, 18), d.between(13, 18), d.between(9, 21)))
-    return conv(d, x, d.between(9, 40), 3, padding=d.pick("SAME", "VALID"), fused_activation_function="RELU6")
+def three_by_three(d, size=3):
+    x = d.input((size // 2 + 1, d.between(11, 14), d.between(11, 14), d.between(9, 7 * size + 3)))
+    return conv(
+        d, x, d.between(9, 13 * size), 3, padding=d.pick("SAME", "VALID"), fused_activation_function="RELU6"
+    )
 
 
-def first_keys_masked(d):
-    queries, keys, depth, key_heads = d.between(17, 40), d.between(110, 150), d.between(7, 24), d.pick(1, 2)
-    query, key = d.input((1, queries, 2, depth)), d.input((1, keys, key_heads, depth))
-    mask = np.where(np.tri(queries, keys, 66, dtype=bool), -np.inf, 0).astype(np.float32)
-    return attention(d, query, key, d.input((1, keys, key_heads, d.between(5, 40))), mask)
+def first_keys_masked(d, size=3):
+    queries, keys, depth = (
+        d.between(17, 9 * size + 12),
+        d.between(35 * size, 45 * size),
+        d.between(5, 8 * size),
+    )
+    heads, key_heads = size // 2 + 1, d.between(1, size // 2 + 1)
+    query, key = d.input((1, queries, heads, depth)), d.input((1, keys, key_heads, depth))
+    mask = np.where(np.tri(queries, keys, keys - queries - 2, dtype=bool), -np.inf, 0).astype(np.float32)
+    return attention(d, query, key, d.input((1, keys, key_heads, d.between(5, 13 * size))), mask)
 
 
 KINDS = [
@@ -109,7 +127,8 @@ KINDS = [
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
 @pytest.mark.parametrize(
-    ("write", "backend", "launches", "expected"), [*KINDS, (three_by_three, "cl:storage=texture", 1, ["WINOGRAD"])]
+    ("write", "backend", "launches", "expected"),
+    [*KINDS, (three_by_three, "cl:storage=texture", 1, ["WINOGRAD"])],
 )
 def test_on_the_driver(write, backend, launches, expected, seed, kernels):
     d = Draft([seed, *backend.encode()])
@@ -125,11 +144,15 @@ def test_a_convolution_of_halves(seed, kernels):
 @pytest.mark.parametrize("seed", range(ROUNDS))
 @pytest.mark.parametrize(
     ("write", "backend", "launches", "expected"),
-    [*KINDS, (strided_convolution, MIXED, 0, ["TENSOR_PRODUCT"]), (first_keys_masked, MIXED, 0, ["TENSOR_ATTENTION"])],
+    [
+        *KINDS,
+        (strided_convolution, MIXED, 0, ["TENSOR_PRODUCT"]),
+        (first_keys_masked, MIXED, 0, ["TENSOR_ATTENTION"]),
+    ],
 )
 def test_under_the_sanitizer(write, backend, launches, expected, seed, kernels, sanitized):
     d = Draft([seed, 1])
-    assert kernels(d, write(d), backend=backend, cl=sanitized, launches=launches) == expected
+    assert kernels(d, write(d, size=1), backend=backend, cl=sanitized, launches=launches) == expected
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))

@@ -20,7 +20,7 @@ from .products import is_product
 FEWEST_MULTIPLICATIONS = 20_000_000  # in its last product. Below them, chains were as quick
 _MOST_SCORE_OPS = 8  # between the first product and the softmax
 _MOST_SUMS = 16  # slices that a work item keeps in registers
-_MOST_LOADS = 16  # and those that wait there for the next block
+_MOST_LOADS = 17  # and those that wait there for the next block
 _UNROLLED_STEPS = 4
 _SWAPPED = (0, 1, 3, 2)
 
@@ -88,7 +88,9 @@ def quickest(product: Product, key_slices: int, tensor_cores: bool, device: Devi
     return min(found, key=lambda b: cycles(product, key_slices, b, tensor_cores, device), default=None)
 
 
-def choices(product: Product, key_slices: int, tensor_cores: bool, device: DeviceTraits) -> Iterator[Blocking]:
+def choices(
+    product: Product, key_slices: int, tensor_cores: bool, device: DeviceTraits
+) -> Iterator[Blocking]:
     """A block has `4 * columns * steps` keys."""
     if tensor_cores:
         ways = itertools.product((16, 24, 32, 40, 48, 64), (4,), (2,), (1, 2, 4))
@@ -96,20 +98,26 @@ def choices(product: Product, key_slices: int, tensor_cores: bool, device: Devic
         ways = itertools.product((4, 8, 16, 32), (8, 16), (1, 2, 3, 4, 5, 6, 8), (1,))
     for lines, columns, run, steps in ways:
         b, pitch = Blocking(lines, columns, run, ceil_div(product.slices, columns), 1, steps), key_slices | 1
-        block = 4 * columns * steps * max(pitch, product.slices)
+        block = (4 * columns * steps + 1) * max(key_slices, product.slices)
         needed = block * 2 if tensor_cores else block + b.tile * (pitch + columns + 1 + columns // 4)
         is_of_size = most_threads(device) // 4 <= b.threads <= most_threads(device)
-        if is_of_size and needed <= room(device) and run * b.wide <= _MOST_SUMS and block <= _MOST_LOADS * b.threads:
+        fits_registers = run * b.wide <= _MOST_SUMS and block <= _MOST_LOADS * b.threads
+        if is_of_size and fits_registers and needed <= room(device):
             yield b
 
 
 def cycles(product: Product, key_slices: int, b: Blocking, tensor_cores: bool, device: DeviceTraits) -> float:
     turns, steps = ceil_div(product.depth, b.columns * b.steps), key_slices + b.band
-    loads = sum(ceil_div(4 * b.columns * b.steps * slices, b.threads) for slices in (key_slices, product.slices))
+    block = 4 * b.columns * b.steps
+    loads = ceil_div(block * key_slices, b.threads) + ceil_div(block * product.slices, b.threads)
+    rows, held = b.steps * b.run, b.run * (b.wide + b.steps) + loads + 8
     if tensor_cores:
-        load = Load(turns * (b.steps * (steps * 8 + 100) + 20 * loads + 100), turns * loads * 8, 0, turns * 500)
+        arithmetic, waits = rows * (2.9 * steps + 37) + 12 * loads, 464
+        local = b.steps * steps * (0.3 * b.run + 0.8) + 10 * loads
     else:
-        load = Load(turns * (steps * 22 * b.run + 100 * b.run), turns * (steps * (2 * b.run + 8) + 8 * loads), 0, turns * 600)
+        arithmetic, waits = rows * (17.7 * steps + 175), 16 * steps * rows
+        local = steps * (0.7 * b.run + 8.2) + 7.6 * loads
+    load = Load(turns * arithmetic, turns * local, 0, turns * waits, held)
     return load.of_launch(product, b, device)
 
 
@@ -128,8 +136,8 @@ def schedule(node: Expr, device: DeviceTraits) -> Schedule:
         section = "ATTENTION"
         params = {
             "pitch": key_slices | 1,
-            "block_pitch": max(key_slices | 1, node.slices),
-            "key_loads": ceil_div(block * key_slices, b.threads),
+            "block_slices": max((block + 1) * key_slices, block * node.slices),
+            "key_loads": ceil_div(b.columns * key_slices, b.threads),
             "value_loads": ceil_div(block * node.slices, b.threads),
             "unrolled": _UNROLLED_STEPS,
         }

@@ -1,6 +1,6 @@
 """How the large kernels divide their work, and the model of a GPU that ranks the ways.
 
-The factors in each kernel's `load` are a least-squares fit to timed kernels on an H100.
+The factors in each kernel's `cycles` are a least-squares fit to 4,700 timed kernels of 43 shapes on an H100.
 """
 
 from __future__ import annotations
@@ -15,9 +15,9 @@ from ..tiling import WARP, local_slices
 
 FEWEST_ROWS = 16
 _MOST_LOCAL_BYTES = 49152
-_SCHEDULERS = 4  # of a compute unit, each with its own warps
+SCHEDULERS = 4  # of a compute unit, each with its own warps
+_OTHER_SLICES = 10  # of registers, for addresses and operands
 _REGISTERS = 512  # of a scheduler, for each work item of a warp
-_RESIDENT_SUMS = 8192  # slices in the registers of a compute unit's work groups, whose waits overlap
 
 
 @dataclass(frozen=True)
@@ -74,14 +74,11 @@ class Blocking:
     def params(self, product: Product) -> dict[str, Any]:
         sizes = {"threads": self.threads, "tile": self.tile, "band": self.band, "chunk": self.chunk}
         counts = {"tiles": ceil_div(product.rows, self.tile), "bands": ceil_div(product.slices, self.band)}
-        return {**vars(self), **sizes, **counts, "sums": "float4", "order": ORDER}
+        return {**vars(self), **sizes, **counts, "sums": "float4"}
 
     def rows_in(self, scratch: int) -> int:
         """Of each work item's sums, how many go through that much local memory at a time."""
         return ceil_div(self.run, ceil_div(self.run, scratch // (self.wide * self.threads)))
-
-
-ORDER = "yxwz"
 
 
 @dataclass(frozen=True)
@@ -91,19 +88,21 @@ class Load:
     arithmetic: float  # of a scheduler, for each warp
     local: float  # of local memory and the nearest cache, for each warp
     traffic: float  # of the way to global memory
-    waits: float  # with nothing else to do
+    waits: float  # with nothing else to do. Those of the groups that fit in the registers together overlap
+    held: int  # the slices in each work item's registers
 
     def of_launch(self, product: Product, b: Blocking, device: DeviceTraits) -> float:
         each = ceil_div(b.groups(product), device.compute_units)
         warps = each * ceil_div(b.threads, WARP)
-        resident = max(_RESIDENT_SUMS // (b.threads * (b.run * b.wide + 12)), 1)
-        busy = ceil_div(warps, _SCHEDULERS) * self.arithmetic, warps * self.local, each * self.traffic
+        registers = ceil_div(b.threads, WARP) * 4 * (self.held + _OTHER_SLICES)
+        resident = max(SCHEDULERS * _REGISTERS // registers, 1)
+        busy = ceil_div(warps, SCHEDULERS) * self.arithmetic, warps * self.local, each * self.traffic
         return math.hypot(*busy) + ceil_div(each, resident) * self.waits
 
 
-def most_slices_in_registers(threads: int) -> int:
+def most_slices_held(threads: int) -> int:
     """For each of that many work items."""
-    return min(_REGISTERS // ceil_div(threads, _SCHEDULERS * WARP), _REGISTERS // 2) // 4
+    return min(_REGISTERS // ceil_div(threads, SCHEDULERS * WARP), _REGISTERS // 2) // 4 - _OTHER_SLICES
 
 
 def room(device: DeviceTraits) -> int:

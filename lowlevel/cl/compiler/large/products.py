@@ -12,11 +12,11 @@ import numpy as np
 from ..nodes import Expr, NodeKind, ceil_div
 from ..plan import DeviceTraits
 from ..schedule import Schedule
-from ..tiling import WARP, most_threads
+from ..tiling import most_threads
 from ..weights import fits_half, in_bands, stored
 from .blocking import FEWEST_ROWS, Blocking, Load, Product, room
 
-FEWEST_MULTIPLICATIONS = 100_000_000  # below them, chains were as quick
+FEWEST_MULTIPLICATIONS = 60_000_000  # below them, chains were as quick
 _MOST_SUMS = 20  # slices that a work item keeps in registers
 _MOST_LOADS = 16  # and those that wait there for the next chunk
 
@@ -64,7 +64,9 @@ def choices(product: Product, tensor_cores: bool, device: DeviceTraits) -> Itera
 @lru_cache
 def _fitting(tensor_cores: bool, threads: int, slices: int) -> list[Blocking]:
     if tensor_cores:
-        ways = itertools.product((8, 16, 32, 64), (4, 8, 16, 32), (2, 4, 6, 8), (1, 2, 3), (1, 2, 4, 8), (4, 8, 16))
+        ways = itertools.product(
+            (8, 16, 32, 64), (4, 8, 16, 32), (2, 4, 6, 8), (1, 2, 3), (1, 2, 4, 8), (4, 8, 16)
+        )
     else:
         ways = itertools.product(
             (4, 8, 16, 32), (2, 4, 8, 16), range(3, 13), range(1, 6), (1, 2, 4, 8, 16), (1, 2, 4, 8)
@@ -99,21 +101,25 @@ def _loads(b: Blocking, tensor_cores: bool) -> int:
 
 def cycles(product: Product, b: Blocking, tensor_cores: bool, device: DeviceTraits) -> float:
     chunks, sums, loads = ceil_div(product.depth, b.chunk), b.run * b.wide, _loads(b, tensor_cores)
+    moved = chunks * b.chunk * (b.tile + 4 * b.band)
     if tensor_cores:
+        fragments = b.steps // 4 * b.wide
         load = Load(
-            chunks * (b.steps * sums * 4 + 25 * loads) + 30 * sums,
-            chunks * (b.steps * b.run / 2 + 5 * loads) + 12 * sums,
-            chunks * b.chunk * (b.tile + 4 * b.band) / 5,
-            chunks * 700 + 150 * sums,
+            arithmetic=chunks * 49 * fragments + 73 * sums,
+            local=chunks * (0.7 * b.steps * b.run + 13 * (loads - fragments)),
+            traffic=0.09 * moved,
+            waits=chunks * (300 + 10 * (loads - fragments)) + 280 * sums,
+            held=sums + loads + fragments,
         )
     else:
+        reads, short_rows = b.steps * (b.run + 4 * b.wide), 5.6 * (b.chunk < 4) + 4 * (b.band < 8)
         load = Load(
-            chunks * (b.steps * (19 * sums + b.run + 4 * b.wide) + 10 * loads + 20) + 30 * sums,
-            chunks * (b.steps * 2 * (b.run + 4 * b.wide) + 8 * loads) * 0.7 + 12 * sums,
-            chunks * b.chunk * (b.tile + 4 * b.band) * 16 / 60,
-            chunks * 150 + 150 * sums,
+            arithmetic=chunks * (18.7 * b.steps * sums + 2.2 * reads + 16 * loads) + 66 * sums,
+            local=chunks * (reads + (1.9 + short_rows) * loads),
+            traffic=0.37 * moved,
+            waits=chunks * (177 + 3.6 * b.steps * sums) + 165 * sums,
+            held=sums + loads,
         )
-    assert WARP
     return load.of_launch(product, b, device)
 
 
@@ -141,7 +147,7 @@ def schedule(node: Expr, device: DeviceTraits) -> Schedule:
         return replace(plan, weights=np.stack([in_bands(matrix, *layout) for matrix in node.data[:, None]]))
     weights = in_bands(node.data, *layout)
     if tensor_cores:
-        # From (step, slice, lane) by (sixteen channels, slice, pair, channel) to tensor_cores.cl's fragments
+        # From (step, slice, lane) by (sixteen channels, slice, pair, channel) to nvidia.cl's fragments
         fragments = weights.astype(np.float16).reshape(-1, 4, 4, b.band // 4, 4, 2, 2)
         return replace(plan, section="TENSOR_PRODUCT", weights=fragments.transpose(0, 3, 4, 6, 1, 5, 2))
     if device.precision == "fp16":

@@ -1,4 +1,4 @@
-"""Joins large products that read the same rows, such as a layer's queries, keys and values, into one."""
+"""Joins products that read the same rows, such as a layer's queries, keys and values, into one."""
 
 from __future__ import annotations
 
@@ -12,8 +12,6 @@ from .. import nodes
 from ..nodes import Expr, NodeKind, in_order
 from .blocking import FEWEST_ROWS
 from .products import is_large
-
-_FEWEST = 2
 
 
 def join_siblings(outputs: Sequence[Expr]) -> None:
@@ -29,7 +27,7 @@ def join_siblings(outputs: Sequence[Expr]) -> None:
             families[node.inputs, node.shape[:3], repr(node.params)].append(node)
     parts: dict[Expr, Expr] = {}
     for family in families.values():
-        if len(family) >= _FEWEST and _pays(joined := _side_by_side(family)):
+        if len(family) > 1 and _pays(joined := _side_by_side(family)):
             ordered.append(joined)
             while (following := _followers(family, readers)) and not any(f in outputs for f in following):
                 operands = (
@@ -48,6 +46,7 @@ def join_siblings(outputs: Sequence[Expr]) -> None:
 
 
 def _pays(joined: Expr) -> bool:
+    """A large product fills the device better, and one of few rows waits for its weights only once."""
     return is_large(joined) or joined.pixels < FEWEST_ROWS
 
 

@@ -1,4 +1,4 @@
-"""Large 3×3 convolutions, for winograd.cl. All between the transforms is in fp32, since they magnify an error."""
+"""Large 3×3 convolutions, for winograd.cl. It works in fp32, since the transforms magnify an error."""
 
 from __future__ import annotations
 
@@ -12,13 +12,14 @@ import numpy as np
 from ..nodes import Expr, ceil_div
 from ..plan import DeviceTraits
 from ..schedule import Schedule
-from ..tiling import SLICE_BYTES, most_threads
+from ..tiling import SLICE_BYTES, WARP, most_threads
 from ..weights import in_bands
 from . import products
-from .blocking import Blocking, Load, Product, most_slices_in_registers, room
+from .blocking import SCHEDULERS, Blocking, Load, Product, most_slices_held, room
 
 FEWEST_MULTIPLICATIONS = 100_000_000
 FEWEST_CHANNELS = 8  # as many as `check` allows for the transforms' error
+_LAUNCH_CYCLES = 7000  # for a transform to start and to wait for memory
 _PLACES = 36  # in a transformed tile
 _FILTER = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 _POINT = {"size_y": 1, "size_x": 1, "stride_y": 1, "stride_x": 1, "dilation_y": 1, "dilation_x": 1}
@@ -72,7 +73,7 @@ def _quickest_way(node: Expr, product: Product, device: DeviceTraits) -> int:
         ways[1] = cycles(product, b, device)
     if b := products.quickest(stacked, False, device):
         moved = _PLACES * product.rows * (product.slices + product.depth) / device.compute_units
-        ways[3] = products.cycles(stacked, b, False, device) + 14000 + moved * 0.7
+        ways[3] = products.cycles(stacked, b, False, device) + 2 * _LAUNCH_CYCLES + 0.7 * moved
     return min(ways, key=ways.__getitem__, default=0)
 
 
@@ -82,15 +83,20 @@ def quickest(product: Product, device: DeviceTraits) -> Blocking | None:
 
 
 def choices(product: Product, device: DeviceTraits) -> Iterator[Blocking]:
+    threads = device.max_work_group if device.ptx else most_threads(device)
     for lines, columns, run, wide, steps in itertools.product(
-        (1, 2), (2, 3, 4, 5, 6, 7, 8, 10, 12, 16), (4, 6, 8, 10, 12, 14, 16, 20), (1, 2), (2, 4)
+        (1, 2), (2, 3, 4, 5, 6, 7, 8, 10, 12), (4, 6, 8, 10, 12, 14, 16, 20), (1, 2), (2, 4)
     ):
         b = Blocking(lines, columns, run, wide, _PLACES, steps)
-        has_items = 6 * b.tile * steps <= b.threads <= min(device.max_work_group, 576)
-        slices = run * wide + 4 * steps * wide + 15  # sums, two turns' weights, pixels and addresses
-        fits = slices <= most_slices_in_registers(b.threads)
+        has_items = 6 * b.tile * steps <= b.threads <= threads
+        fits = _held(b) <= most_slices_held(b.threads)
         if has_items and fits and _staged(b) <= room(device) and b.band < 2 * max(product.slices, 2):
             yield b
+
+
+def _held(b: Blocking) -> int:
+    """The sums, two turns' weights and a column of pixels."""
+    return b.run * b.wide + 4 * b.steps * b.wide + 6
 
 
 def _staged(b: Blocking) -> int:
@@ -101,10 +107,11 @@ def cycles(product: Product, b: Blocking, device: DeviceTraits) -> float:
     chunks, sums = ceil_div(product.depth, b.steps), b.run * b.wide
     transforming = 6 * b.tile * b.steps / b.threads
     load = Load(
-        chunks * (b.steps * (19 * sums + b.run + 20 * b.wide) + 170 * transforming + 40) + 30 * sums,
-        chunks * (b.steps * (2 * b.run + 16 * b.wide) + 130 * transforming) * 0.7 + 24 * sums,
-        chunks * b.steps * _PLACES * (b.tile / 2 + 4 * b.band) * 16 / 60,
-        chunks * 400 + 200 * sums,
+        arithmetic=chunks * (b.steps * (13 * sums + 45 * b.wide) + 122 * transforming) + 85 * sums,
+        local=chunks * (b.steps * (3.8 * b.run + 18 * b.wide) + 88 * transforming),
+        traffic=0,
+        waits=(chunks + 1) * 760 + 272 * sums,
+        held=_held(b),
     )
     return load.of_launch(product, b, device)
 
@@ -114,8 +121,17 @@ def schedule(node: Expr, device: DeviceTraits) -> Schedule:
     b, product = node.params["blocks"], Product(1, node.params["tiles"], node.slices, node.inputs[0].slices)
     rows, chunks = b.rows_in(room(device)), ceil_div(product.depth, b.steps)
     scratch = max(_staged(b), rows * b.wide * b.threads)
-    params = {**b.params(product), "chunks": chunks, "pitch": b.tile * b.steps | 1, "rows": rows, "scratch": scratch}
-    banded = np.stack([in_bands(m, chunks * b.steps, params["bands"], b.band * 4) for m in node.data[:, None]])
+    params = {
+        **b.params(product),
+        "chunks": chunks,
+        "pitch": b.tile * b.steps | 1,
+        "rows": rows,
+        "scratch": scratch,
+    }
+    rounds, over = divmod(b.threads, SCHEDULERS * WARP)
+    params["spared"] = over == WARP and 6 * b.tile * b.steps <= rounds * (SCHEDULERS - 1) * WARP
+    layout = chunks * b.steps, params["bands"], b.band * 4
+    banded = np.stack([in_bands(matrix, *layout) for matrix in node.data[:, None]])
     weights = banded.reshape(_PLACES, -1, b.columns * 4).transpose(1, 0, 2)
     return Schedule("WINOGRAD", params, weights, items=b.groups(product) * b.threads, group=b.threads)
 

@@ -139,6 +139,8 @@ def _fully_connected(call: Call) -> Expr:
     if stored.blocks is not None and (matrix := packed(stored, _SWAPPED)) is not None:
         return call.biased(_product(rows, matrix, call.shape))
     weights, scales = _whole_weights(call)
+    if weights.kind is not NodeKind.CONSTANT:
+        return call.biased(_product(rows, nodes.transpose(weights, _SWAPPED), call.shape))
     sums = convolve(rows, nodes.transpose(weights, _SWAPPED), _POINT, rows.shape, scales is not None)
     return call.biased(_scaled(sums, scales))
 
@@ -151,7 +153,7 @@ def _batch_matmul(call: Call) -> Expr:
         left = nodes.transpose(left, _SWAPPED)
     if call.site.option("adj_y"):
         right = nodes.transpose(right, _SWAPPED)
-    if right.shape[:2] == (1, 1):
+    if right.shape[:2] == (1, 1) and right.kind is NodeKind.CONSTANT:
         return convolve(left, right, _POINT, left.shape)
     return _product(left, right, call.shape)
 

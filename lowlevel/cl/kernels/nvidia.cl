@@ -1,4 +1,25 @@
-// Large products and attention on NVIDIA's tensor cores, which multiply halves and add in fp32.
+// What only NVIDIA's GPUs get, from compute capability 8.
+
+// Its compiler would move four halves in two parts.
+//@ WHOLE_HALVES
+#undef GET4_HALF
+#undef PUT4_HALF
+INLINE float4 GET4_HALF(const __global half* p) {
+  const uint2 bits = *(const __global uint2*)p;
+  return vloada_half4(0, (const __private half*)&bits);
+}
+INLINE void PUT4_HALF(__global half* p, float4 v) {
+  uint2 bits;
+  vstorea_half4(v, 0, (__private half*)&bits);
+  *(__global uint2*)p = bits;
+}
+
+// A chain's stages would wait for their constants one after another. This has them all sent to the cache at the start.
+//@ FETCH_CONSTANTS
+#pragma nounroll
+  for (uint i = get_global_id(0) * 16; i < $floats; i += $items * 16) __asm__ volatile("prefetch.global.L2 [%0];" : : "l"(constants + i));
+
+// The rest is large products and attention on the tensor cores, which multiply halves and add in fp32.
 //
 // A warp is 8 lines by 4 columns of work items. In one step it multiplies 16 rows of 4 slices by the weights of 4 slices.
 // Each work item brings its column's slice of two rows, and gets that of their sums. It also brings a fragment of the weights:
@@ -53,7 +74,8 @@ __kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARA
 #pragma unroll
       for (int step = 0; step < $steps / 4; ++step)
 #pragma unroll
-        for (int j = 0; j < $wide; ++j) next[step][j] = fragments[(chunk * $chunk + step * 4) * $band * 2 + j * $columns * 8];
+        for (int j = 0; j < $wide; ++j) next[step][j] = fragments[step * 4 * $band * 2 + j * $columns * 8];
+      fragments += $chunk * $band * 2;
     }
 
     if (chunk > 0) {
