@@ -11,7 +11,7 @@ from liteprobe.harness.cases.draft import POSITIVE
 from liteprobe.harness.cases.networks import grow
 from liteprobe.harness.cases.number_types import BOOL, FLOAT, INT32, INT64
 from liteprobe.harness.parity.packing import side_by_side
-from liteprobe.lowlevel.cl import ClEnvironment
+from liteprobe.lowlevel.cl import ClEnvironment, parts
 from liteprobe.lowlevel.cl.compiler.rules import RULES
 from liteprobe.lowlevel.cl.program import ClProgram
 from liteprobe.lowlevel.model import GraphBuilder, Model, Quantization, ops
