@@ -20,6 +20,7 @@ from liteprobe.lowlevel.cl.compiler.large import products, subpixel, winograd
 from tests.lowlevel.cl.support import assert_matches_tflite
 from tests.lowlevel.cl.test_chains import BACKENDS, ROUNDS, attention, dense
 
+STAND_IN = Path(__file__).parents[2] / "native" / "tensor_cores.cl"
 MIXED = "cl:precision=mixed"
 
 
@@ -30,7 +31,7 @@ def sanitized(monkeypatch, tmp_path):
     for name, value in {**oclgrind.VARIABLES, **oclgrind.AS_LARGE_AS_ANY, "OCLGRIND_LOG": str(log)}.items():
         monkeypatch.setenv(name, value)
     sections, shared = templates._sections(), "(PARAMS) {\n  __local uint lanes[6 * $threads];"
-    monkeypatch.setitem(sections, "TENSOR_CORES", Path(__file__).with_name("tensor_cores.cl").read_text())
+    monkeypatch.setitem(sections, "TENSOR_CORES", STAND_IN.read_text())
     for name in ("TENSOR_PRODUCT", "TENSOR_ATTENTION"):
         monkeypatch.setitem(sections, name, sections[name].replace("(PARAMS) {", shared))
     with ClEnvironment(*device._devices_of(OpenCL.get(oclgrind.runtime()))) as environment:
