@@ -29,8 +29,8 @@ _VAST = 5_000_000
 # A spread from a few runs is an estimate, and errors have long tails. fp32 can afford a wide margin.
 _SPREADS = {"fp32": 24.0, "mixed": 10.0, "fp16": 8.0}
 _QUANTIZED_SPREADS = 8.0
-# Where 8-bit activations move this share of a row's attention, a few tokens of a trained model go their own
-# way altogether, which a few runs seldom see. The spread then gets a wider margin.
+# Where 8-bit activations move this share of a row's attention, a trained model no longer follows its noise in
+# proportion, and a few runs seldom see the tokens that go their own way. The margin is then up to this wide.
 _TIPPED_SHARE, _TIPPED_MARGIN = 0.1, 5.0
 _DITHER = 0.1  # in steps: makes a quantized result that is near a half round either way
 # A jump that may go either way is allowed this many times its first-order effect on what comes after.
@@ -235,10 +235,9 @@ class Sampler:
         if error is not None:
             floor = in_tiles(lambda own, inherited: np.square(own) + inherited, error, floor)
         spread = deviation(observed, floor, any(c.gated for c in operands), node.rule.sums is not None)
-        margin, is_biased = (
-            self.spreads * (_TIPPED_MARGIN if tipped else 1),
-            far is not None and far is not truth,
-        )
+        margin, is_biased = self.spreads, far is not None and far is not truth
+        if tipped and spread.ndim:
+            margin *= _second_order(margin * spread, truth)
         if not (is_biased or spread.ndim or spread):
             return truth, truth
 
@@ -263,6 +262,13 @@ class Sampler:
                 # A kernel may miss by a step where no noisy run did, which shows in a sum of few terms.
                 np.maximum(variance, (step / self.spreads) ** 2, out=variance)
         return node.rule.sums.variance(node, [cell.truth for cell in operands], variances)
+
+
+def _second_order(width: Array, truth: Array) -> float:
+    """The factor that adds a tolerance's square to it, as shares of the tensor. A fine one stays as it is."""
+    known = np.isfinite(width + truth)
+    share = float(np.linalg.norm(width[known]) / np.linalg.norm(truth[known]))
+    return min(1 + share, _TIPPED_MARGIN) if share > 0 else 1
 
 
 def _mean_square(truth: Array, *runs: Array) -> Array:

@@ -152,9 +152,10 @@ def test_a_backend_that_quantizes_in_any_op_keeps_the_wider_tolerance(agent, spe
 
 
 @pytest.mark.parametrize(
-    ("sharpness", "precision", "margin"), [(1, "fp32", 1), (99, "fp32", 5), (99, "fp32 in floats", 1)]
+    ("sharpness", "precision", "tips"),
+    [(1, "fp32", False), (99, "fp32", True), (99, "fp32 in floats", False)],
 )
-def test_only_attention_that_8_bits_can_tip_widens_the_margin(monkeypatch, sharpness, precision, margin):
+def test_only_attention_that_8_bits_can_tip_widens_the_margin(monkeypatch, sharpness, precision, tips):
     b, rng = GraphBuilder(), np.random.default_rng(0)
     weights = b.constant(rng.integers(-127, 128, (32, 32)), "int8", Quantization((2.0**-7,), (0,)))
     scores = b.op("FULLY_CONNECTED", b.input((64, 32)), weights, -1, dtype="float32")
@@ -166,7 +167,9 @@ def test_only_attention_that_8_bits_can_tip_widens_the_margin(monkeypatch, sharp
     [usual] = evaluator.bounds([x], precision)
     monkeypatch.setattr(sampling, "_TIPPED_MARGIN", 1)
     [plain] = evaluator.bounds([x], precision)
-    assert np.allclose(usual.high - usual.truth, margin * (plain.high - plain.truth))
+    width = plain.high - plain.truth
+    share = np.linalg.norm(width) / np.linalg.norm(plain.truth)
+    assert np.allclose(usual.high - usual.truth, (1 + share * tips) * width, atol=0)
 
 
 def without_last_update(model):
