@@ -33,17 +33,13 @@ for kernels in (Kernels.BUILTIN_WITHOUT_DEFAULT_DELEGATES, Kernels.BUILTIN):
         interpreter.invoke()
         [interpreter.get_tensor(tensor["index"]) for tensor in interpreter.get_output_details()]
 """
-# XNNPACK stands in for a backend at fp16, so that no driver's compiling or emulation counts.
-AS_HALF = """
-from dataclasses import replace
-from liteprobe.harness.cli import main, tuning
+# Leaves the CPU time of the command's own process, which does no compiling, in the file that comes first.
+TIMED = """
+import atexit, pathlib, sys, time
+from liteprobe.harness.cli import main
 
-with tuning.starting(True):
-    from liteprobe.harness.device.agent import Agent
-    from liteprobe.harness.oracle.expectations import Expectations
-opened, foresee = Agent.open, Expectations.foresee
-Agent.open = lambda *arguments: replace(opened(*arguments), precision="fp16")
-Expectations.foresee = lambda self, backends: foresee(self, [type(backends[0])("cpu")])
+file = pathlib.Path(sys.argv.pop(1))
+atexit.register(lambda: file.write_text(str(time.process_time())))
 main()
 """
 
@@ -65,14 +61,40 @@ def write_filter(path, height):
     Path(path).write_bytes(builder.model(value).data)
 
 
-def measure(path, folder, again=False, half=False):
-    """The script and the checks. All keep their bytecode, as an installed package does."""
-    variables = {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": os.path.join(folder, "bytecode")}
-    check, ours = ("check", path, "-b", "xnnpack"), variables | {"LITEPROBE_CACHE_DIR": folder}
-    shutil.rmtree(os.path.join(folder, "expectations"), ignore_errors=True)
-    costs = [cost_of("-c", PLAIN, path, **variables)]
-    costs += [cost_of("-m", "liteprobe.harness", *check, codes=(0, 1), **ours) for _ in range(1 + again)]
-    return costs + [cost_of("-c", AS_HALF, *check, **ours) for _ in range(half)]
+def first_check(path, folder, spec="xnnpack", again=False):
+    """All processes' time, the peak, and the command's own time. Bytecode is kept, as after installing."""
+    if not again:
+        shutil.rmtree(os.path.join(folder, "expectations"), ignore_errors=True)
+    own, variables = Path(folder, "seconds"), {**with_bytecode(folder), "LITEPROBE_CACHE_DIR": folder}
+    cost = cost_of("-c", TIMED, own, "check", path, "-b", spec, codes=(0, 1), **variables)
+    return *cost, float(own.read_text())
+
+
+def with_bytecode(folder):
+    return {"PYTHONDONTWRITEBYTECODE": "", "PYTHONPYCACHEPREFIX": os.path.join(folder, "bytecode")}
+
+
+def against_the_script(path, folder, args):
+    def turn():
+        plain, (first, peak, _) = (
+            cost_of("-c", PLAIN, path, **with_bytecode(folder))[0],
+            first_check(path, folder),
+        )
+        return plain, first, peak, first_check(path, folder, again=True)[0] if args.again else 0
+
+    plain, first, peak, second = np.median([turn() for _ in range(args.turns)], axis=0)
+    cells = {"File, MB": f"{os.path.getsize(path) / 1e6:.1f}", "Peak, MB": f"{peak / 1e6:.0f}"}
+    cells |= {"Script, s": f"{plain:.2f}", "Check, s": f"{first:.2f}", "÷ script": f"{first / plain:.1f}"}
+    return cells | ({"Second check ÷ script": f"{second / plain:.1f}"} if args.again else {})
+
+
+def half_against_single(path, folder, args):
+    """A turn before the counted ones fills the driver's cache of compiled kernels."""
+    specs = [f"{args.half}:precision={precision}" for precision in ("fp32", "fp16")]
+    turns = [[first_check(path, folder, spec) for spec in specs] for _ in range(args.turns + 1)]
+    single, half = np.median(turns[1:], axis=0)
+    cells = {"fp32, s": f"{single[0]:.2f}", "fp16 ÷ fp32": f"{half[0] / single[0]:.1f}"}
+    return cells | {"Without the agent": f"{half[2] / single[2]:.1f}"}
 
 
 def main(args, folder):
@@ -84,23 +106,16 @@ def main(args, folder):
     for height in args.picture:
         args.models.append(os.path.join(folder, f"picture_of_{height}_rows.tflite"))
         write_filter(args.models[-1], height)
-    measure(Path(__file__).parents[1] / "cases" / "buried_control.tflite", folder)
-    headings = ["Model", "File, MB", "Peak, MB", "Script, s", "Check, s", "÷ script"]
-    headings += ["Second check ÷ script"] * args.again + ["fp16 ÷ fp32"] * args.half
+    tiny = Path(__file__).parents[1] / "cases" / "buried_control.tflite"
+    measure = half_against_single if args.half else against_the_script
+    headings = ["Model", *measure(tiny, folder, argparse.Namespace(**{**vars(args), "turns": 1}))]
     print("|", " | ".join(headings), "|\n" + "|---" * len(headings) + "|")
     for path in args.models:
         try:
-            turns = [measure(path, folder, args.again, args.half) for _ in range(args.turns)]
+            cells = measure(path, folder, args).values()
         except ChildProcessError as error:
-            print(f"| {Path(path).stem} | {error} |", flush=True)
-            continue
-        (plain, _), (first, peak), *others = np.median(turns, axis=0)
-        bases = [plain] * args.again + [first] * args.half
-        cells = [f"{os.path.getsize(path) / 1e6:.1f}", f"{peak / 1e6:.0f}", f"{plain:.2f}", f"{first:.2f}"]
-        ratios = [first / plain, *(seconds / base for (seconds, _), base in zip(others, bases, strict=True))]
-        print(
-            "|", " | ".join([Path(path).stem, *cells, *(f"{ratio:.1f}" for ratio in ratios)]), "|", flush=True
-        )
+            cells = [str(error)]
+        print("|", " | ".join([Path(path).stem, *cells]), "|", flush=True)
 
 
 if __name__ == "__main__":
@@ -113,6 +128,6 @@ if __name__ == "__main__":
     parser.add_argument("--fed-back", action="store_true", help="make each sample of it four steps")
     parser.add_argument("--turns", type=int, default=5)
     parser.add_argument("--again", action="store_true", help="time a second check, which finds the cache")
-    parser.add_argument("--half", action="store_true", help="time a check with fp16's tolerances and pieces")
+    parser.add_argument("--half", metavar="BACKEND", help="set its check at fp16 beside that at fp32 instead")
     with tempfile.TemporaryDirectory() as scratch:
         main(parser.parse_args(), scratch)
