@@ -17,6 +17,7 @@ from collections.abc import Callable, Hashable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import IO, Any, TypeAlias
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -46,7 +47,9 @@ class Store:
         self._lock = threading.Lock()
         self._makers: dict[Hashable, threading.Lock] = {}
         self._held: dict[Hashable, Arrays] = {}
-        self._spilled: dict[Hashable, tuple[int, dict[str, _Spilled]]] = {}
+        self._spilled: dict[Hashable, dict[str, _Spilled]] = {}
+        # Spilled arrays that someone still holds, which needn't be read again.
+        self._in_use: WeakValueDictionary[tuple[Hashable, str], Array] = WeakValueDictionary()
         self._room = in_memory
         self._file: IO[bytes] | None = None
         self._closed = False
@@ -78,9 +81,12 @@ class Store:
             raise ClosedError("the oracle is closed")
         if self._file is None or key not in self._spilled:
             return self._held.get(key)
-        offset, forms = self._spilled[key]
-        self._file.seek(offset)
-        return {name: form.read(self._file) for name, form in forms.items()}
+        forms = self._spilled[key]
+        found = {name: array for name in forms if (array := self._in_use.get((key, name))) is not None}
+        for name, form in forms.items():
+            if name not in found:
+                found[name] = self._in_use[key, name] = form.read(self._file)
+        return {name: found[name] for name in forms}
 
     def _keep(self, key: Hashable, arrays: Arrays) -> None:
         if self._closed:
@@ -91,8 +97,8 @@ class Store:
         if size > self._room:
             try:
                 self._file = self._file or tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
-                offset = self._file.seek(0, os.SEEK_END)
-                self._spilled[key] = offset, {name: _Spilled.of(x, self._file) for name, x in arrays.items()}
+                self._spilled[key] = {name: _Spilled.of(x, self._file) for name, x in arrays.items()}
+                self._in_use.update(((key, name), x) for name, x in arrays.items() if x.ndim)
                 return
             except OSError:  # a board with a full or read-only disk still has its memory
                 pass
@@ -104,22 +110,24 @@ class Store:
 class _Spilled:
     """An array in a file. Of one that is nearly all zeros, as a cache's allowances are, only the rest."""
 
+    start: int
     shape: Shape
     dtype: np.dtype[Any]
     count: int | None = None  # of the rest, whose places come first
 
     @classmethod
     def of(cls, array: Array, file: IO[bytes]) -> _Spilled:
-        flat = np.ascontiguousarray(array).reshape(-1)
+        flat, start = np.ascontiguousarray(array).reshape(-1), file.seek(0, os.SEEK_END)
         if flat.dtype == np.float32 and np.count_nonzero(flat[::_GLANCE]) * _GLANCE * 8 < flat.size:
             places = np.flatnonzero(flat.view(np.int32) != 0)
             places.tofile(file)
             flat[places].tofile(file)
-            return cls(array.shape, array.dtype, len(places))
+            return cls(start, array.shape, array.dtype, len(places))
         flat.tofile(file)
-        return cls(array.shape, array.dtype)
+        return cls(start, array.shape, array.dtype)
 
     def read(self, file: IO[bytes]) -> Array:
+        file.seek(self.start)
         if self.count is None:
             return np.fromfile(file, self.dtype, math.prod(self.shape)).reshape(self.shape)
         flat, places = np.zeros(math.prod(self.shape), self.dtype), np.fromfile(file, np.intp, self.count)

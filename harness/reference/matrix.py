@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -25,6 +26,7 @@ _FEW_ROWS = 4  # of data
 _MOST_STRIP_ROWS = 512  # however many rows of data there are to make a higher strip pay
 _LARGEST_WEIGHT = 1000.0  # far below the end of fp16, so that no weight overflows
 _FLOATS = ("float32", "float16", "bfloat16")
+_row_sums: WeakKeyDictionary[Value, dict[object, Array]] = WeakKeyDictionary()  # a piece has its model's
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,9 +56,12 @@ class Matrix:
     def squared(self) -> Matrix:
         return replace(self, is_squared=True)
 
-    @cached_property
+    @property
     def row_sums(self) -> Array:
-        return self.times(np.ones((1, self.shape[1]))).reshape(-1)
+        known = _row_sums.setdefault(self.stored, {})
+        if (key := (self.change, self.is_squared)) not in known:
+            known[key] = self.times(np.ones((1, self.shape[1]))).reshape(-1)
+        return known[key]
 
     def times(self, x: Array) -> Array:
         """x @ self.T, in the type of `x`."""

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from liteprobe.harness import cache, check
-from liteprobe.harness.cache import LIMIT_VARIABLE, DiskCache
+from liteprobe.harness.cache import LIMIT_VARIABLE, DiskCache, Store
 from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.lowlevel import UsageError
 from tests import models
@@ -79,3 +79,22 @@ def test_the_limit_can_turn_it_off(folder, monkeypatch):
     monkeypatch.setenv(LIMIT_VARIABLE, "lots")
     with pytest.raises(UsageError, match=LIMIT_VARIABLE):
         DiskCache.usual()
+
+
+def test_a_spilled_entry_comes_back_to_the_bit_and_is_not_read_twice():
+    sparse = np.zeros((300, 400), "f4")
+    sparse[7, :3] = -0.0, np.nan, 2
+    arrays = {
+        "sparse": sparse,
+        "dense": np.arange(12.0).reshape(3, 4).T,
+        "word": np.array("a"),
+        "no": sparse[:0],
+    }
+    store = Store(0)
+    store.get("key", lambda: {name: array.copy() for name, array in arrays.items()})
+    found = store.get("key", dict)
+    assert [(x.shape, x.tobytes()) for x in found.values()] == [
+        (x.shape, x.tobytes()) for x in arrays.values()
+    ]
+    assert store.get("key", dict)["sparse"] is found["sparse"]
+    store.close()
