@@ -236,7 +236,8 @@ def _file_state(path: str | os.PathLike[str]) -> tuple[int, int] | None:
 def _code() -> bytes:
     digest = hashlib.sha256(np.__version__.encode())
     for layer in ("bindings", "lowlevel", "harness"):
-        for path in sorted((Path(__file__).parents[1] / layer).rglob("*")):
-            if path.suffix in (".py", ".cl", ".c", ".h"):
-                digest.update(path.read_bytes())
+        for folder, inner, names in os.walk(Path(__file__).parents[1] / layer):
+            inner[:] = sorted(set(inner) - {"__pycache__"})
+            for name in sorted(name for name in names if name.endswith((".py", ".cl", ".c", ".h"))):
+                digest.update(Path(folder, name).read_bytes())
     return digest.digest()

@@ -126,7 +126,7 @@ class Band:
         return self.severity(actual, self.ratios(actual), exactly=False) <= 1
 
     def to_arrays(self) -> dict[str, Array]:
-        arrays = {item.name: getattr(self, item.name) for item in fields(Band)}
+        arrays = {name: getattr(self, name) for name in _FIELDS}
         return {name: np.asarray(array) for name, array in arrays.items() if array is not None}
 
     @classmethod
@@ -136,6 +136,9 @@ class Band:
         limit = Limit(str(arrays.get("overflow_limit", Limit.FLOAT.value))).value
         doubt, certain = str(arrays.get("doubt", "")), bool(arrays.get("overflow_is_certain", False))
         return cls(*sides, float(arrays["norm_limit"]), *overflow, doubt, limit, certain)
+
+
+_FIELDS = [item.name for item in fields(Band)]
 
 
 def few_differences(actual: Array, expected: Array) -> Array | None:
@@ -249,7 +252,8 @@ def _width(side: Array) -> Array:
 
 def _median_of_wider(below: Array, above: Array) -> float:
     """Of a sample, if there are many."""
-    return float(np.median(np.maximum(*(x.reshape(-1)[:: x.size // _MANY | 1] for x in (below, above)))))
+    wider = np.sort(np.maximum(*(x.reshape(-1)[:: x.size // _MANY | 1] for x in (below, above))))
+    return (float(wider[(len(wider) - 1) // 2]) + float(wider[len(wider) // 2])) / 2 if len(wider) else 0.0
 
 
 def fixed_band(

@@ -174,7 +174,11 @@ class ComputedOracle(Oracle):
             found = explore(
                 self.model,
                 recipes,
-                lambda recipe: self._truth(sequence(recipe), self.steps - 1, recipe in recipes),
+                lambda recipe: (
+                    self._truth(sequence(recipe), self.steps - 1, True)
+                    if recipe in recipes
+                    else self._estimate(sequence(recipe))
+                ),
             )
             self._extras = [sequence(recipe) for recipe in found]
             self._sequences = [*map(sequence, recipes[: max(count - len(found), 2)]), *self._extras]
@@ -234,7 +238,7 @@ class ComputedOracle(Oracle):
     def _kept_for_samples(self, key: object, samples: Sequence[int], make: Callable[[], Arrays]) -> Arrays:
         return self._kept((self.model, list(map(self._leading_to, samples)), key), make)
 
-    def _bands_of_piece(self, model: Model, inputs: Sequence[Array], precision: str) -> list[Band]:
+    def _bands_of_piece(self, model: Model, inputs: Sequence[Array], precision: str) -> Arrays:
         wanted, evaluator = judged_values(model.graph), self._evaluator_of_piece(model)
         values = [model.graph.values[index] for index in wanted]
 
@@ -244,11 +248,11 @@ class ComputedOracle(Oracle):
 
         with _as_reference():
             if self._tolerances is None and _is_quick(model):
-                return unpack(derive())
+                return derive()
             if self._tolerances is None:
-                return unpack(self._kept((model, list(inputs), precision), derive))
+                return self._kept((model, list(inputs), precision), derive)
             truths = map(comparable, values, evaluator.run(inputs, wanted))
-            return [user_band(*pair, *self._tolerances) for pair in zip(values, truths, strict=True)]
+            return pack([user_band(*pair, *self._tolerances) for pair in zip(values, truths, strict=True)])
 
     def _begin(self, key: object, task: Callable[[], object]) -> None:
         """A task only fills a store. If it fails, whoever needs its result repeats it and gets the error."""
@@ -384,6 +388,14 @@ class ComputedOracle(Oracle):
 
         truth = self._without_notes(self._store.get(("truth", span), make))
         return by_step(list(truth.values()), len(span.steps))[step - span.first]
+
+    def _estimate(self, sequence: _Sequence) -> list[Array]:
+        """The outputs of its last step, closely enough to see whether they move."""
+        if self._evaluator is None or self.steps > 1:
+            return self._truth(sequence, self.steps - 1)
+        inputs, evaluator = self._inputs(sequence, 0), self._evaluator
+        key = self.model, inputs, "estimate"
+        return list(self._kept(key, lambda: _numbered([evaluator.estimate(inputs)])).values())
 
     def _with_notes(self, arrays: Arrays) -> Arrays:
         return {**arrays, "notes": np.array([*self._evaluator.notes] if self._evaluator else [], str)}

@@ -14,12 +14,12 @@ from ...lowlevel.model.graph import Array
 from ..cache import Arrays, Store
 from ..reference.numbers import step_of
 from .activations import Activations, Cut
-from .band import Band, pack, unpack
+from .band import Band, unpack
 from .influence import MOST_SAMPLES, Influence
 from .oracle import SURELY, Excerpt, Interior, Oracle
 
-# Takes a model without state, its inputs and a precision. Gives a band for each of its `judged_values`.
-BandsOf = Callable[[Model, Sequence[Array], str], list[Band]]
+# Takes a model without state, its inputs and a precision. Gives its `judged_values`' bands, packed.
+BandsOf = Callable[[Model, Sequence[Array], str], Arrays]
 # Takes a key, the samples that a result depends on, and how to make it. May find it in the cache.
 Kept = Callable[[object, Sequence[int], Callable[[], Arrays]], Arrays]
 
@@ -150,6 +150,6 @@ class _Piece(Excerpt):
 
     def bands(self, sample: int, precision: str) -> list[Band]:
         def derive() -> Arrays:
-            return pack(self._bands_of(self.model, self.inputs(sample), precision))
+            return self._bands_of(self.model, self.inputs(sample), precision)
 
         return unpack(self._store.get((self, sample, precision), derive))

@@ -8,7 +8,7 @@ import numpy as np
 
 from ...lowlevel.model.graph import Array
 
-TILE = 1 << 17  # elements, so that a formula's temporaries stay in the processor's cache
+TILE = 1 << 18  # elements, so that a formula's temporaries stay in the processor's cache
 FEW = 1 << 15  # elements, up to which calling NumPy costs about as much as its work
 
 
