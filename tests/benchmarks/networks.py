@@ -22,10 +22,18 @@ class Net(GraphEditor):
     def numbers(self, shape, size):
         return self.rng.standard_normal(shape, np.float32) * np.float32(size)
 
-    def conv(self, x, channels, size=3, stride=1, activation="RELU", gain=2.0):
-        filters = self.numbers((channels, size, size, x.shape[3]), (gain / (size * size * x.shape[3])) ** 0.5)
+    def conv(self, x, channels, size=3, stride=1, activation="RELU", gain=2.0, dilation=1, groups=1):
+        patch = (*np.broadcast_to(size, 2), x.shape[3] // groups)
+        filters = self.numbers((channels, *patch), (gain / np.prod(patch)) ** 0.5)
         options = {"stride_h": stride, "stride_w": stride, "fused_activation_function": activation}
+        options |= {"dilation_h_factor": dilation if patch[0] > 1 else 1, "dilation_w_factor": dilation}
         return self.op("CONV_2D", x, filters, self.numbers(channels, 0.05), **options)
+
+    def transposed(self, x, channels):
+        shape = [1, 2 * x.shape[1], 2 * x.shape[2], channels]
+        filters = self.numbers((channels, 4, 4, x.shape[3]), (2 * x.shape[3]) ** -0.5)
+        bias = self.numbers(channels, 0.05)
+        return self.op("TRANSPOSE_CONV", shape, filters, x, bias, stride_h=2, stride_w=2)
 
     def depthwise(self, x, size, stride):
         filters, bias = self.numbers((1, size, size, x.shape[3]), 1.4 / size), self.numbers(x.shape[3], 0.05)
@@ -190,8 +198,85 @@ def language_int8(n):
     return n.decoder(n.start(1, 1, 2048), 4, 16, 5632)
 
 
+def image_translator(n):
+    """As pix2pix: strided 4×4 convolutions down, and transposed ones up."""
+    x, skips = n.start(1, 192, 256, 3), []
+    for channels in (48, 96, 192, 384):
+        skips.append(x := n.conv(x, channels, 4, 2))
+    for skip in reversed(skips[:-1]):
+        x = n.op("CONCATENATION", n.op("RELU", n.transposed(x, skip.shape[3])), skip, axis=3)
+    return n.op("TANH", n.transposed(x, 3))
+
+
+def detector(n):
+    """As YOLOv8: stages that split and join their channels, and a pyramid."""
+
+    def unit(x, channels, size=1, stride=1):
+        return n.swish(n.conv(x, channels, size, stride, "NONE"))
+
+    def stage(x, channels, count):
+        parts = [unit(x, channels // 2), unit(x, channels // 2)]
+        for _ in range(count):
+            parts.append(n.op("ADD", parts[-1], unit(unit(parts[-1], channels // 2, 3), channels // 2, 3)))
+        return unit(n.op("CONCATENATION", *parts, axis=3), channels)
+
+    x, levels = unit(n.start(1, 416, 416, 3), 32, 3, 2), []
+    for channels, count in ((64, 1), (128, 2), (256, 2), (512, 1)):
+        levels.append(x := stage(unit(x, channels, 3, 2), channels, count))
+    for level in (levels[2], levels[1]):
+        larger = n.op("RESIZE_NEAREST_NEIGHBOR", x, list(level.shape[1:3]))
+        x = stage(n.op("CONCATENATION", larger, level, axis=3), level.shape[3], 1)
+    return n.conv(unit(x, 128, 3), 24, 1, activation="NONE")
+
+
+def dilated_segmenter(n):
+    """As DeepLab on a small residual network."""
+    x = n.pool(n.conv(n.start(1, 321, 321, 3), 64, 7, 2))
+    for channels, stride, rate in ((64, 1, 1), (128, 2, 1), (224, 1, 2), (320, 1, 4)):
+        x = n.conv(x, channels, 3, stride, dilation=rate)
+        y = n.conv(n.conv(x, channels, dilation=rate), channels, activation="NONE", gain=0.3, dilation=rate)
+        x = n.op("ADD", x, y, fused_activation_function="RELU")
+    x = n.op("CONCATENATION", *(n.conv(x, 128, dilation=rate) for rate in (1, 6, 12)), axis=3)
+    return n.doubled(n.conv(n.conv(x, 128, 1), 21, 1, activation="NONE"))
+
+
+def vocoder(n):
+    """As WaveNet: gated, dilated convolutions along 6,000 samples."""
+    x = n.conv(n.start(1, 1, 6000, 20), 112, (1, 7), activation="NONE", gain=1)
+    for rate in (1, 3, 9, 27, 1, 3, 9, 27):
+        value, gate = (n.conv(x, 112, (1, 5), activation="NONE", dilation=rate) for _ in range(2))
+        gated = n.op("MUL", n.op("TANH", value), n.op("LOGISTIC", gate))
+        x = n.op("ADD", x, n.conv(gated, 112, 1, activation="NONE", gain=0.5))
+    return n.conv(x, 4, (1, 7), activation="NONE")
+
+
+def mixer(n):
+    """As MLP-Mixer: dense layers across the patches, and across the channels."""
+    x = n.op("RESHAPE", n.conv(n.start(1, 288, 288, 3), 512, 16, 16, "NONE"), [1, 324, 512])
+    for _ in range(6):
+        across = n.op("TRANSPOSE", n.norm(x), [0, 2, 1])
+        across = n.dense(n.op("GELU", n.dense(across, 256)), 324, 0.3)
+        x = n.op("ADD", x, n.op("TRANSPOSE", across, [0, 2, 1]))
+        x = n.op("ADD", x, n.dense(n.op("GELU", n.dense(n.norm(x), 2048)), 512, 0.3))
+    return n.dense(n.op("MEAN", n.norm(x), [1]), 1000)
+
+
+def resnext(n):
+    """Its 3×3 convolutions have 32 groups."""
+    x = n.pool(n.conv(n.start(1, 256, 256, 3), 64, 7, 2))
+    for stage, width in enumerate((128, 256, 512, 1024)):
+        for block in range(2):
+            stride = 2 if stage and not block else 1
+            y = n.conv(n.conv(x, width, 1), width, 3, stride, groups=32)
+            shortcut = x if block else n.conv(x, 2 * width, 1, stride, "NONE", 1)
+            y = n.conv(y, 2 * width, 1, activation="NONE", gain=0.3)
+            x = n.op("ADD", shortcut, y, fused_activation_function="RELU")
+    return n.dense(n.op("MEAN", x, [1, 2]), 1000)
+
+
 TUNED_ON = (unet, super_resolution, speech_encoder, language_256, language_1, efficientnet_b0)
-HELD_OUT = (vgg, denoiser, convnext, image_decoder, text_512, language_int8)  # written after the tuning
+IN_VIEW = (vgg, denoiser, convnext, image_decoder, text_512, language_int8)  # their shapes shaped the tuning
+HELD_OUT = (image_translator, detector, dilated_segmenter, vocoder, mixer, resnext)  # timed only after it
 
 
 def model_of(write):
@@ -203,6 +288,6 @@ def model_of(write):
 if __name__ == "__main__":
     folder, *names = sys.argv[1:]
     Path(folder).mkdir(parents=True, exist_ok=True)
-    for write in (*TUNED_ON, *HELD_OUT):
+    for write in (*TUNED_ON, *IN_VIEW, *HELD_OUT):
         if not names or write.__name__ in names:
             Path(folder, f"{write.__name__}.tflite").write_bytes(model_of(write).data)
