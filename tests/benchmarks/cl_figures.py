@@ -33,7 +33,9 @@ from liteprobe.lowlevel.model.flatten import flatten
 from liteprobe.lowlevel.runners.registry import open_runner
 
 DRIVER_CACHES = ("POCL_CACHE_DIR", "CUDA_CACHE_PATH", "MESA_SHADER_CACHE_DIR")
-H100 = DeviceTraits(serial=False, compute_units=132, vector_width=1, max_work_group=1024, local_memory=49152)
+H100 = DeviceTraits(
+    serial=False, compute_units=132, vector_width=1, max_work_group=1024, local_memory=49152, ptx=True
+)
 
 
 def inputs_of(model):

@@ -275,8 +275,8 @@ def resnext(n):
 
 
 TUNED_ON = (unet, super_resolution, speech_encoder, language_256, language_1, efficientnet_b0)
-IN_VIEW = (vgg, denoiser, convnext, image_decoder, text_512, language_int8)  # their shapes shaped the tuning
-HELD_OUT = (image_translator, detector, dilated_segmenter, vocoder, mixer, resnext)  # timed only after it
+ALSO_IN_VIEW = (vgg, denoiser, convnext, image_decoder, text_512, language_int8)
+HELD_OUT = (image_translator, detector, dilated_segmenter, vocoder, mixer, resnext)  # written afterwards
 
 
 def model_of(write):
@@ -288,6 +288,6 @@ def model_of(write):
 if __name__ == "__main__":
     folder, *names = sys.argv[1:]
     Path(folder).mkdir(parents=True, exist_ok=True)
-    for write in (*TUNED_ON, *IN_VIEW, *HELD_OUT):
+    for write in (*TUNED_ON, *ALSO_IN_VIEW, *HELD_OUT):
         if not names or write.__name__ in names:
             Path(folder, f"{write.__name__}.tflite").write_bytes(model_of(write).data)

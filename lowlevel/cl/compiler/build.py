@@ -20,6 +20,8 @@ from .plan import DeviceTraits, Launch, Plan, Port
 from .rewrite import for_chains
 from .templates import render
 
+_CACHED_BYTES = 16 << 20  # of weights, which a large GPU keeps in its cache from run to run
+
 
 def compile_graph(graph: Graph, device: DeviceTraits, states: Sequence[Array] = ()) -> Plan:
     """Of a flat graph, whose last inputs and outputs are the state, with `states` as its first content."""
@@ -41,7 +43,8 @@ def compile_graph(graph: Graph, device: DeviceTraits, states: Sequence[Array] = 
         group, copied = _copy(new, old)
         bundles.append([alone(group)])
         places |= copied
-    kernels = [emit(together, places, device) for together in bundles]
+    outgrows_cache = sum(value.nbytes for value in graph.values if value.data is not None) > _CACHED_BYTES
+    kernels = [emit(together, places, device, outgrows_cache) for together in bundles]
     own = [ports[node].block for node in (*inputs[:fed], *outputs[:given])]
     kept = [place.block for place in (*before, *after)]
     numbers, scratch = assign([kernel.blocks for kernel in kernels], [*own, *kept], device.shares_memory)

@@ -34,7 +34,7 @@ _C_TYPES = {
 _OPERANDS = ("a", "b", "third", "fourth")  # as elementwise sections name them
 _EXTENTS = ("batch", "height", "width", "channels")
 _CONSTANTS = "constants"
-_FETCHED_BYTES = range(64 << 10, 8 << 20)  # fewer stay in the cache, and more are bound by bandwidth
+_FETCHED_BYTES = range(64 << 10, 8 << 20)  # of a kernel. With more, it is bound by bandwidth
 _WIDEST_VECTOR_BYTES = 64  # float16, which is 16 floats
 
 
@@ -48,8 +48,11 @@ class Kernel:
     tunable: bool
 
 
-def emit(chains: Sequence[Chain], places: Mapping[Expr, Place], device: DeviceTraits) -> Kernel:
-    return _Emitter(places, device).kernel(chains)
+def emit(
+    chains: Sequence[Chain], places: Mapping[Expr, Place], device: DeviceTraits, fetches: bool = False
+) -> Kernel:
+    """`fetches` asks for the constants ahead of their use, where the device can."""
+    return _Emitter(places, device, fetches and device.ptx).kernel(chains)
 
 
 def _extents(node: Expr) -> dict[str, Any]:
@@ -87,8 +90,8 @@ def _access(place: Place, memory: str) -> tuple[str, dict[str, Any]]:
 
 
 class _Emitter:
-    def __init__(self, places: Mapping[Expr, Place], device: DeviceTraits) -> None:
-        self.places, self.device = places, device
+    def __init__(self, places: Mapping[Expr, Place], device: DeviceTraits, fetches: bool) -> None:
+        self.places, self.device, self.fetches = places, device, fetches
         self.functions: list[str] = []
         self.sources: dict[Allocation, str] = {}
         self.results: dict[Allocation, str] = {}
@@ -143,7 +146,7 @@ class _Emitter:
             start += division.groups
         scratch = max(division.scratch for division in divisions)
         items, opening = start * threads, ""
-        if self.device.ptx and len(self.constants) in _FETCHED_BYTES:
+        if self.fetches and len(self.constants) in _FETCHED_BYTES:
             opening = render("FETCH_CONSTANTS", {"floats": len(self.constants) // 4, "items": items}) + "\n"
         return frame.kernel(NAME, stages, threads, scratch, opening), items, threads
 
