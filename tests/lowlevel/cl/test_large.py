@@ -15,12 +15,15 @@ from liteprobe.harness.cases import Draft, finished
 from liteprobe.harness.kernels import oclgrind
 from liteprobe.lowlevel.cl import ClEnvironment, builder, device
 from liteprobe.lowlevel.cl.compiler import large, templates
+from liteprobe.lowlevel.cl.compiler.build import compile_graph
 from liteprobe.lowlevel.cl.compiler.large import attention as long_attention
 from liteprobe.lowlevel.cl.compiler.large import products, subpixel, winograd
+from tests.benchmarks import cl_figures
 from tests.lowlevel.cl.support import assert_matches_tflite
 from tests.lowlevel.cl.test_chains import BACKENDS, ROUNDS, attention, dense
 
 STAND_IN = Path(__file__).parents[2] / "native" / "tensor_cores.cl"
+H100 = replace(cl_figures.H100, side_by_side=True)
 MIXED = "cl:precision=mixed"
 
 
@@ -160,12 +163,13 @@ def test_under_the_sanitizer(write, backend, launches, expected, seed, kernels, 
 @pytest.mark.parametrize("padding", ["SAME", "VALID"])
 def test_a_transposed_convolution_is_a_plain_one(padding, seed, kernels):
     d = Draft([seed, len(padding)])
-    x, size, stride = d.input((2, 5, 6, 7)), (d.between(2, 5), d.between(3, 4)), (2, d.between(1, 3))
+    x, stride = d.input((2, 5, 6, 9)), (2, d.between(1, 3))
+    size = (5, 3 * stride[1]) if padding == "SAME" else (d.between(2, 5), d.between(3, 4))  # the first is 3×3
     beyond = [max(k - s, 0) * (padding == "VALID") for k, s in zip(size, stride, strict=True)]
     shape = [2, 5 * stride[0] + beyond[0], 6 * stride[1] + beyond[1], d.pick(5, 8)]
-    filters, strides = d.weights(shape[3], *size, 7, terms=28), {"stride_h": stride[0], "stride_w": stride[1]}
+    filters, strides = d.weights(shape[3], *size, 9, terms=81), {"stride_h": stride[0], "stride_w": stride[1]}
     y = d.op("TRANSPOSE_CONV", shape, filters, x, d.numbers(shape[3]), padding=padding, version=3, **strides)
-    assert kernels(d, y) == ["BLOCKED_PRODUCT"]
+    assert kernels(d, y, launches=1) == ["BLOCKED_PRODUCT"]
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
@@ -204,3 +208,25 @@ def test_three_products_of_the_same_rows_are_one(kernels):
     x = d.input((1, 19, 10))
     first, second, third = (dense(d, x, units) for units in (8, 12, 8))
     assert kernels(d, d.op("MUL", first, third), d.op("NEG", second)) == ["BLOCKED_PRODUCT"]
+
+
+def test_products_of_one_token_are_joined_and_stay_a_chain(kernels):
+    d = Draft(4)
+    x = d.input((1, 1, 10))
+    y = d.op("MUL", d.op("LOGISTIC", dense(d, x, 8)), dense(d, x, 8))
+    assert kernels(d, y) == []
+    assert "x16" in compile_graph(finished(d, y).graph, H100).launches[0].label
+
+
+def test_only_nvidia_gets_its_instructions_and_no_tensor_cores_at_fp32():
+    d = Draft(5)
+    many, one = (dense(d, d.input((1, rows, 1500)), 1280) for rows in (64, 1))
+    graph = finished(d, many, dense(d, dense(d, one, 1280), 8)).graph
+
+    def has(**traits):
+        source = compile_graph(graph, replace(H100, **traits)).source
+        return [word in source for word in ("__asm__", "prefetch", "mma.sync")]
+
+    assert has(ptx=False, precision="mixed") == [False, False, False]
+    assert has() == [True, True, False]
+    assert has(precision="mixed") == [True, True, True]

@@ -27,8 +27,9 @@ _SCHEDULES = {
 def with_large_kernels(outputs: Sequence[Expr], device: DeviceTraits) -> list[Expr]:
     """The same outputs. Inputs remain the nodes that they were."""
     outputs = rewritten(outputs, lambda node, readers: attention.rewrite(node, readers, device))
-    outputs = rewritten(outputs, lambda node, _: subpixel.rewrite(node))
     outputs = rewritten(outputs, lambda node, _: winograd.rewrite(node, device))
+    # Only now, since no tolerance of a TRANSPOSE_CONV allows for Winograd's error.
+    outputs = rewritten(outputs, lambda node, _: subpixel.rewrite(node))
     join_siblings(outputs)
     return rewritten(outputs, lambda node, _: products.rewrite(node, device))
 

@@ -63,6 +63,7 @@ def choices(product: Product, tensor_cores: bool, device: DeviceTraits) -> Itera
 
 @lru_cache
 def _fitting(tensor_cores: bool, threads: int, slices: int) -> list[Blocking]:
+    """In each of `ways`, the values that the fields of a `Blocking` may have."""
     if tensor_cores:
         ways = itertools.product(
             (8, 16, 32, 64), (4, 8, 16, 32), (2, 4, 6, 8), (1, 2, 3), (1, 2, 4, 8), (4, 8, 16)
