@@ -6,7 +6,6 @@ import importlib.util
 import re
 from collections.abc import Iterable
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
 
 COMPILER, DISPATCH = "libLiteRtCompilerPlugin_", "libLiteRtDispatch_"
@@ -48,6 +47,8 @@ def openvino_cure(missing: Iterable[str]) -> str:
     for name in missing:
         if found := re.fullmatch(r"libopenvino\.so\.(\d\d)(\d)(\d)", name):
             wanted = "20{}.{}.{}".format(*found.groups())
+            from importlib import metadata  # slow to import
+
             installed = next((each.version for each in metadata.distributions(name="openvino")), "none")
             return f"it needs OpenVINO {wanted}, and {installed} is installed: pip install openvino=={wanted}"
     return ""

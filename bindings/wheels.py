@@ -12,7 +12,6 @@ from types import ModuleType
 
 from .errors import UnavailableError
 from .files import cached_file
-from .index import fetch_wheel
 from .platforms import Platform
 
 PINNED, PINNED_RELEASE, _LITERT_FILE = "litert-lm-api", "0.18.1", "litert_lm/liblitert-lm.so"
@@ -52,6 +51,8 @@ _SCHEMA_WHEELS = {
 
 
 def fetched_wheel(release: str, tag: str, sha256: str) -> zipfile.ZipFile:
+    from .index import fetch_wheel  # every process imports this module, and few fetch
+
     return zipfile.ZipFile(io.BytesIO(fetch_wheel(release, tag, sha256)))
 
 
