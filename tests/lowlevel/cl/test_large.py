@@ -1,20 +1,16 @@
-"""The kernels for large products, Winograd's transforms and attention, on small awkward shapes.
+"""The kernels for large products, Winograd's transforms and attention, on small awkward shapes."""
 
-They run on the driver at hand, and under Oclgrind, which checks each access. There a stand-in takes
-the place of NVIDIA's tensor cores.
-"""
-
+import subprocess
+import sys
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from liteprobe.bindings.opencl import OpenCL
 from liteprobe.harness.cases import Draft, finished
-from liteprobe.harness.kernels import oclgrind
-from liteprobe.lowlevel.cl import ClEnvironment, builder, device
-from liteprobe.lowlevel.cl.compiler import large, templates
+from liteprobe.lowlevel.cl import builder
+from liteprobe.lowlevel.cl.compiler import large
 from liteprobe.lowlevel.cl.compiler.build import compile_graph
 from liteprobe.lowlevel.cl.compiler.large import attention as long_attention
 from liteprobe.lowlevel.cl.compiler.large import products, subpixel, winograd
@@ -22,24 +18,8 @@ from tests.benchmarks import cl_figures
 from tests.lowlevel.cl.support import assert_matches_tflite
 from tests.lowlevel.cl.test_chains import BACKENDS, ROUNDS, attention, dense
 
-STAND_IN = Path(__file__).parents[2] / "native" / "tensor_cores.cl"
 H100 = replace(cl_figures.H100, side_by_side=True)
 MIXED = "cl:precision=mixed"
-
-
-@pytest.fixture
-def sanitized(monkeypatch, tmp_path):
-    """An environment on Oclgrind, which must find nothing."""
-    log = tmp_path / "log"
-    for name, value in {**oclgrind.VARIABLES, **oclgrind.AS_LARGE_AS_ANY, "OCLGRIND_LOG": str(log)}.items():
-        monkeypatch.setenv(name, value)
-    sections, shared = templates._sections(), "(PARAMS) {\n  __local uint lanes[6 * $threads];"
-    monkeypatch.setitem(sections, "TENSOR_CORES", STAND_IN.read_text())
-    for name in ("TENSOR_PRODUCT", "TENSOR_ATTENTION"):
-        monkeypatch.setitem(sections, name, sections[name].replace("(PARAMS) {", shared))
-    with ClEnvironment(*device._devices_of(OpenCL.get(oclgrind.runtime()))) as environment:
-        yield environment
-    assert not log.read_text()
 
 
 @pytest.fixture
@@ -145,18 +125,13 @@ def test_a_convolution_of_halves(seed, kernels):
     assert kernels(d, strided_convolution(d), backend=MIXED) in (["BLOCKED_PRODUCT"], ["TENSOR_PRODUCT"])
 
 
-@pytest.mark.parametrize("seed", range(ROUNDS))
-@pytest.mark.parametrize(
-    ("write", "backend", "launches", "expected"),
-    [
-        *KINDS,
-        (strided_convolution, MIXED, 0, ["TENSOR_PRODUCT"]),
-        (first_keys_masked, MIXED, 0, ["TENSOR_ATTENTION"]),
-    ],
-)
-def test_under_the_sanitizer(write, backend, launches, expected, seed, kernels, sanitized):
-    d = Draft([seed, 1])
-    assert kernels(d, write(d, size=1), backend=backend, cl=sanitized, launches=launches) == expected
+def test_under_the_sanitizer():
+    """In a process of its own, since Oclgrind's LLVM crashes beside another driver's."""
+    tests = Path(__file__).with_name("under_oclgrind.py")
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", tests]
+    done = subprocess.run(command, capture_output=True, text=True, cwd=tests.parents[3], timeout=600)
+    assert f"{6 * ROUNDS} passed" in done.stdout, done.stdout + done.stderr
+    assert done.returncode == 0, done.stdout
 
 
 @pytest.mark.parametrize("seed", range(ROUNDS))
