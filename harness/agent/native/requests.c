@@ -91,9 +91,9 @@ static bool infer(const Json *inputs, bool resident) {
   return true;
 }
 
-static bool read_segment(const Json *segment, char *place, size_t size) {
+static bool read_segment(const Json *segment, size_t skipped, char *place, size_t size) {
   const char *path = string_at(segment, "file");
-  double start = as_number(optional(segment, "start"));
+  double start = as_number(optional(segment, "start")) + (double)skipped;
   int file = start >= 0 && start < 1e18 ? open(path, O_RDONLY) : -1;
   size_t done = 0;
   while (file >= 0 && done < size) {
@@ -115,7 +115,10 @@ static bool join_model(const Json *request) {
   if (!segments) return true;
   size_t total = 0;
   EACH(segment, as_list(segments)) {
-    if (__builtin_add_overflow(total, size_of(segment), &total)) fail("error", "the model is too large");
+    size_t size = size_of(segment);
+    char last; /* that it is there bounds what is allocated */
+    if (segment->kind != JSON_BYTES && size && !read_segment(segment, size - 1, &last, 1)) return false;
+    if (__builtin_add_overflow(total, size, &total)) fail("error", "the model is too large");
   }
   if (failure.stop) return false;
   if (segments->count == 1 && segments->first->kind == JSON_BYTES) {
@@ -124,7 +127,7 @@ static bool join_model(const Json *request) {
     char *place = model.joined = allocate(total + 1, 1);
     EACH(segment, segments) {
       if (segment->kind == JSON_BYTES) memcpy(place, segment->bytes.data, segment->bytes.size);
-      else if (!read_segment(segment, place, size_of(segment))) return false;
+      else if (!read_segment(segment, 0, place, size_of(segment))) return false;
       place += size_of(segment);
     }
     segments->bytes = (Bytes){model.joined, total};
