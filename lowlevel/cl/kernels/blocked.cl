@@ -32,17 +32,20 @@
         patch[load] = $depth % $chunk == 0 || k < $depth ? $patch(pixel, tap / $size_x, tap % $size_x, (k - tap * $in_slices) * 4) : (float4)0.0f;
       }
 
-// The sums go through local memory, `$rows` of each work item's at a time. So the teams' can be added, and the ops
+// The sums go through local memory, `$rows` of each work item's at a time. So the teams' can be combined, and the ops
 // that are fused behind are compiled once.
-//@ WRITE_SUMS
-#pragma nounroll
-  for (uint round = 0; round * $rows < $run; ++round) {
+//@ SUMS_OF_ROUND
 #pragma unroll
     for (int r = 0; r < $run; ++r)
 #pragma unroll
       for (int j = 0; j < $wide; ++j)
         if (r / $rows == round) scratch[((team * $rows + r % $rows) * $lines + line) * $band + j * $columns + column] = convert_float4(sum[r][j]);
     barrier(CLK_LOCAL_MEM_FENCE);
+
+//@ WRITE_SUMS
+#pragma nounroll
+  for (uint round = 0; round * $rows < $run; ++round) {
+//+ SUMS_OF_ROUND
 #pragma unroll 2
     for (uint i = id; i < $rows * $lines * $band; i += $threads) {
       const uint row = round * $rows * $lines + i / $band, pixel = first + row, c = (own_band * $band + i % $band) * 4;

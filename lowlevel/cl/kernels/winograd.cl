@@ -50,14 +50,14 @@
 //@ WINOGRAD
 __kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARAMS) {
   __local float4 scratch[$scratch];
-  const uint id = get_local_id(0), column = id % $columns, line = id / $columns % $lines, place = id / ($columns * $lines);
+  const uint id = get_local_id(0), column = id % $columns, line = id / $columns % $lines, team = id / ($columns * $lines);
   const uint own_band = get_group_id(0) % $bands, first = get_group_id(0) / $bands * $tile;
 // Where one of four schedulers has a warp more than the others, its warps are `$spared` the transforms.
   const uint helper = !$spared ? id : id / 32 % 4 ? id - 32 - id / 128 * 32 : $threads;
   const uint member = helper % ($tile * $steps), side = helper / ($tile * $steps), tile = min(first + member / $steps, (uint)($tiles - 1));
 //+ WINOGRAD_CORNER
 //+ NO_SUMS
-  const __global float4* weights = (const __global float4*)$weights + (own_band * $chunks * $steps * 4 * $wide * 36 + place) * $columns + column;
+  const __global float4* weights = (const __global float4*)$weights + (own_band * $chunks * $steps * 4 * $wide * 36 + team) * $columns + column;
   float4 pixels[6], now[$steps * 2][$wide], next[$steps * 2][$wide];
   if (side < 6) {
     const int c = member % $steps * 4;
@@ -94,7 +94,7 @@ __kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARA
     }
 
     if (turn >= 2) {
-      const __local float4* staged = scratch + ((turn / 2 + 1) % 2 * 36 + place) * $pitch + line * $steps + turn % 2 * $steps / 2;
+      const __local float4* staged = scratch + ((turn / 2 + 1) % 2 * 36 + team) * $pitch + line * $steps + turn % 2 * $steps / 2;
 #pragma unroll
       for (int step = 0; step < $steps / 2; ++step)
 #pragma unroll
@@ -114,12 +114,7 @@ __kernel __attribute__((reqd_work_group_size($threads, 1, 1))) void $kernel(PARA
 
 #pragma nounroll
   for (uint round = 0; round * $rows < $run; ++round) {
-#pragma unroll
-    for (int r = 0; r < $run; ++r)
-#pragma unroll
-      for (int j = 0; j < $wide; ++j)
-        if (r / $rows == round) scratch[((place * $rows + r % $rows) * $lines + line) * $band + j * $columns + column] = sum[r][j];
-    barrier(CLK_LOCAL_MEM_FENCE);
+//+ SUMS_OF_ROUND
 #pragma nounroll
     for (uint task = id; task < 4 * $rows * $lines * $band; task += $threads) {
       const uint item = task % ($rows * $lines * $band), row = task / ($rows * $lines * $band);

@@ -25,8 +25,7 @@ def is_product(node: Expr) -> bool:
     return node.kind is NodeKind.ANCHOR and node.section in ("CONV_2D", "BATCH_MATMUL")
 
 
-def is_large(node: Expr) -> bool:
-    product = Product.of(node)
+def is_large(product: Product) -> bool:
     return product.multiplications >= FEWEST_MULTIPLICATIONS and product.rows >= FEWEST_ROWS
 
 
@@ -38,7 +37,7 @@ def suits_tensor_cores(node: Expr, device: DeviceTraits) -> bool:
 
 
 def rewrite(node: Expr, device: DeviceTraits) -> Expr | None:
-    if not (is_product(node) and (is_large(node) or node.params.get("stacked"))):
+    if not (is_product(node) and (is_large(Product.of(node)) or node.params.get("stacked"))):
         return None
     product, tensor_cores = Product.of(node), suits_tensor_cores(node, device)
     if (b := quickest(product, tensor_cores, device)) is None:

@@ -10,7 +10,7 @@ import numpy as np
 
 from .. import nodes
 from ..nodes import Expr, NodeKind, in_order
-from .blocking import FEWEST_ROWS
+from .blocking import FEWEST_ROWS, Product
 from .products import is_large
 
 
@@ -27,7 +27,8 @@ def join_siblings(outputs: Sequence[Expr]) -> None:
             families[node.inputs, node.shape[:3], repr(node.params)].append(node)
     parts: dict[Expr, Expr] = {}
     for family in families.values():
-        if len(family) > 1 and _pays(joined := _side_by_side(family)):
+        if len(family) > 1 and _pays(family):
+            joined = _side_by_side(family)
             ordered.append(joined)
             while (following := _followers(family, readers)) and not any(f in outputs for f in following):
                 operands = (
@@ -45,9 +46,10 @@ def join_siblings(outputs: Sequence[Expr]) -> None:
         node.inputs = tuple(parts.get(source, source) for source in node.inputs)
 
 
-def _pays(joined: Expr) -> bool:
+def _pays(family: Sequence[Expr]) -> bool:
     """A large product fills the device better, and one of few rows waits for its weights only once."""
-    return is_large(joined) or joined.pixels < FEWEST_ROWS
+    joined = replace(Product.of(family[0]), slices=sum(node.slices for node in family))
+    return is_large(joined) or joined.rows < FEWEST_ROWS
 
 
 def _side_by_side(family: Sequence[Expr]) -> Expr:
