@@ -11,12 +11,13 @@ from typing import TypeAlias
 import numpy as np
 
 from ...lowlevel.errors import UnsupportedError
-from ...lowlevel.model import Graph, Model, analysis, ops
+from ...lowlevel.model import Graph, Model, Value, analysis, ops
 from ...lowlevel.model.constants import is_constant, unpackers, unpacks_constant
 from ...lowlevel.model.edit import extract
-from ...lowlevel.model.graph import NUMERIC_TYPES, Array
-from ..cache import Store, fingerprint
-from ..reference.numbers import to_stored
+from ...lowlevel.model.graph import NUMERIC_TYPES, Array, Shape
+from ..cache import Arrays, Store, fingerprint
+from ..reference.numbers import fits_single, has_steps_by_channel, to_real, to_stored
+from ..reference.tiles import tiles_of
 
 # Takes a sample and values of the main graph. Gives their real numbers.
 Inner: TypeAlias = Callable[[int, Sequence[int]], list[Array]]
@@ -38,10 +39,11 @@ def numeric_ops(graph: Graph) -> list[int]:
 
 @dataclass(frozen=True)
 class Cut:
-    """One op as a graph. `sources` are the values of the whole graph that its inputs stand for."""
+    """One op as a graph. `sources` and `results` are the whole graph's values for its inputs and outputs."""
 
     graph: Graph
     sources: tuple[int, ...]
+    results: tuple[int, ...]
     name: str  # unique among the cuts of one model
 
 
@@ -52,6 +54,8 @@ class Activations:
         self.model, self._inner = model, inner
         self._store, self._turn = Store(_IN_MEMORY), threading.Lock()
         self._computed: set[int] = set()
+        self._shapes: dict[tuple[int, int], Shape] = {}  # by sample and value, without reading the file
+        self._on_steps: set[tuple[int, int]] = set()  # the quantized tensors that lost nothing, not even NaN
         graph = model.graph
         self.live = frozenset(analysis.ancestors(graph, graph.outputs))  # the ops that the outputs need
         self._live_values, self._dead_values = list(graph.inputs), list[int]()
@@ -61,6 +65,23 @@ class Activations:
 
     def get(self, sample: int, value: int) -> Array:
         """As the tensor stores it."""
+        self._require(sample, value)
+        return self._store.get((sample, value), dict)["array"]
+
+    def known_result(self, sample: int, cut: Cut) -> Array | None:
+        """What a quantized op gives when it is cut out, if it then gets just what it had in the model."""
+        tensors = (*cut.sources, *cut.results)
+        for value in tensors:
+            self._require(sample, value)
+        is_same = all((sample, value) in self._on_steps for value in tensors)
+        has_state = any(value.variable for value in cut.graph.values)
+        return self.get(sample, cut.results[0]) if is_same and not has_state else None
+
+    def _shape(self, sample: int, value: int) -> Shape:
+        self._require(sample, value)
+        return self._shapes[sample, value]
+
+    def _require(self, sample: int, value: int) -> None:
         with self._turn:
             if sample not in self._computed and not self._store.holds((sample, value)):
                 self._compute(sample, self._live_values)
@@ -70,13 +91,20 @@ class Activations:
                 self._computed.add(sample)
         if not self._store.holds((sample, value)):
             raise UnsupportedError(f"the reference has no value for {self.model.graph.values[value].name!r}")
-        return self._store.get((sample, value), dict)["array"]
 
     def offer(self, sample: int, value: int, numbers: Array) -> None:
         """Takes a tensor from a run that is made for another purpose."""
+        tensor = self.model.graph.values[value]
+
+        def store() -> Arrays:
+            stored = to_stored(tensor, numbers)
+            self._shapes[sample, value] = stored.shape
+            if fits_single(tensor) and _are_equal(tensor, stored, numbers):
+                self._on_steps.add((sample, value))
+            return {"array": stored}
+
         if value in self._known:
-            tensor = self.model.graph.values[value]
-            self._store.get((sample, value), lambda: {"array": to_stored(tensor, numbers)})
+            self._store.get((sample, value), store)
 
     def cut(self, index: int, samples: Sequence[int]) -> Cut | None:
         """None for an op that can't stand alone, or whose shapes differ between these samples."""
@@ -97,17 +125,18 @@ class Activations:
             return None
         values = list(graph.values)
         for value in (*computed, *op.outputs):
-            first, *others = (self.get(sample, value) for sample in samples)
+            shape, *others = {self._shape(sample, value) for sample in samples}
             frozen = value in computed and value not in sources
-            if any(first.shape != other.shape or (frozen and np.any(first != other)) for other in others):
+            held = [self.get(sample, value) for sample in samples] if frozen else []
+            if others or any(np.any(other != held[0]) for other in held[1:]):
                 return None
-            values[value] = replace(values[value], shape=first.shape, data=first if frozen else None)
+            values[value] = replace(values[value], shape=shape, data=held[0] if held else None)
         unpacking = {i for value, _ in roles if is_constant(graph, value) for i in unpackers(graph, value)}
         kept = tuple(graph.ops[i] for i in (*sorted(unpacking), index))
         alone = Graph(tuple(values), kept, tuple(sources), op.outputs)
         settled = [(values[value].shape, values[value].data) for value in (*computed, *op.outputs)]
         name = f"op {index} with {fingerprint(settled)}"
-        return Cut(extract(alone, range(len(kept)), sources, op.outputs), tuple(sources), name)
+        return Cut(extract(alone, range(len(kept)), sources, op.outputs), tuple(sources), op.outputs, name)
 
     def close(self) -> None:
         self._store.close()
@@ -126,3 +155,8 @@ class Activations:
             reals = self._inner(sample, group)
             for index in reversed(group):
                 self.offer(sample, index, reals.pop())
+
+
+def _are_equal(tensor: Value, stored: Array, numbers: Array) -> bool:
+    parts = [(stored, numbers)] if has_steps_by_channel(tensor) else tiles_of(stored, numbers)
+    return all(np.array_equal(to_real(tensor, part), real) for part, real in parts)

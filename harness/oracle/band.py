@@ -11,6 +11,7 @@ import numpy as np
 
 from ...lowlevel.model import Value
 from ...lowlevel.model.graph import Array
+from ...lowlevel.model.parts import integer_range
 from ..reference.fixed import FIXED_STEPS, fixed_allowance
 from ..reference.formats import to_nearest
 from ..reference.numbers import difference, is_exact, step_of, to_real
@@ -224,6 +225,13 @@ def derived_band(value: Value, bounds: Bounds) -> Band:
         overflow_limit=overflow.limit.value,
         overflow_is_certain=overflow.limit is Limit.FLOAT and overflow.op is not None and not overflow.close,
     )
+
+
+def step_band(value: Value, stored: Array) -> Band:
+    """One step to either side of these, as far as the type reaches."""
+    (least, most), width = integer_range(value.dtype), _width(np.asarray(step_of(value)))
+    below, above = (np.asarray(has_room * width) for has_room in (stored > least, stored < most))
+    return Band(to_real(value, stored), below, above)
 
 
 def _allowances(value: Value, truth: Array, low: Array, high: Array) -> list[Array]:

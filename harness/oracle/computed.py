@@ -28,7 +28,7 @@ from ..reference.numbers import is_exact, step_of, to_real, to_stored
 from ..reference.ops.products import is_dynamic_range
 from ..status import PRECISIONS, Method, Source
 from .activations import Activations
-from .band import Band, derived_band, fixed_band, pack, unpack, user_band
+from .band import Band, derived_band, fixed_band, pack, step_band, unpack, user_band
 from .cpu import RunOnCpu, values_on_cpu
 from .interior import ComputedInterior, has_small_tensors, needs_influence
 from .memory import check_memory, spare_threads
@@ -238,7 +238,9 @@ class ComputedOracle(Oracle):
     def _kept_for_samples(self, key: object, samples: Sequence[int], make: Callable[[], Arrays]) -> Arrays:
         return self._kept((self.model, list(map(self._leading_to, samples)), key), make)
 
-    def _bands_of_piece(self, model: Model, inputs: Sequence[Array], precision: str) -> Arrays:
+    def _bands_of_piece(
+        self, model: Model, inputs: Sequence[Array], precision: str, result: Callable[[], Array | None]
+    ) -> Arrays:
         wanted, evaluator = judged_values(model.graph), self._evaluator_of_piece(model)
         values = [model.graph.values[index] for index in wanted]
 
@@ -247,12 +249,12 @@ class ComputedOracle(Oracle):
             return pack([derived_band(*pair) for pair in zip(values, bounds, strict=True)])
 
         with _as_reference():
-            if self._tolerances is None and _is_quick(model):
-                return derive()
-            if self._tolerances is None:
-                return self._kept((model, list(inputs), precision), derive)
-            truths = map(comparable, values, evaluator.run(inputs, wanted))
-            return pack([user_band(*pair, *self._tolerances) for pair in zip(values, truths, strict=True)])
+            if self._tolerances is not None:
+                pairs = zip(values, map(comparable, values, evaluator.run(inputs, wanted)), strict=True)
+                return pack([user_band(*pair, *self._tolerances) for pair in pairs])
+            if evaluator.is_within_a_step(inputs, precision) and (known := result()) is not None:
+                return pack([step_band(values[0], known)])
+            return derive() if _is_quick(model) else self._kept((model, list(inputs), precision), derive)
 
     def _begin(self, key: object, task: Callable[[], object]) -> None:
         """A task only fills a store. If it fails, whoever needs its result repeats it and gets the error."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from collections.abc import Callable, Collection, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -18,8 +18,9 @@ from .band import Band, unpack
 from .influence import MOST_SAMPLES, Influence
 from .oracle import SURELY, Excerpt, Interior, Oracle
 
-# Takes a model without state, its inputs and a precision. Gives its `judged_values`' bands, packed.
-BandsOf = Callable[[Model, Sequence[Array], str], Arrays]
+# Takes a model without state, its inputs, a precision and what gives its quantized output, where that is
+# known. Gives its `judged_values`' bands, packed.
+BandsOf = Callable[[Model, Sequence[Array], str, Callable[[], Array | None]], Arrays]
 # Takes a key, the samples that a result depends on, and how to make it. May find it in the cache.
 Kept = Callable[[object, Sequence[int], Callable[[], Arrays]], Arrays]
 
@@ -142,14 +143,15 @@ class _Piece(Excerpt):
     def __init__(self, interior: ComputedInterior, cut: Cut) -> None:
         super().__init__(interior._whole, interior._samples)
         self.model, self.steps, self.notes = self._whole.model.excerpt(cut.graph, cut.name), 1, []
-        self._sources, self._inner = cut.sources, interior._activations
+        self._cut, self._inner = cut, interior._activations
         self._bands_of, self._store = interior._bands_of, interior._of_pieces
 
     def inputs(self, sample: int) -> list[Array]:
-        return [self._inner.get(self._samples[sample], value) for value in self._sources]
+        return [self._inner.get(self._samples[sample], value) for value in self._cut.sources]
 
     def bands(self, sample: int, precision: str) -> list[Band]:
         def derive() -> Arrays:
-            return self._bands_of(self.model, self.inputs(sample), precision)
+            result = partial(self._inner.known_result, self._samples[sample], self._cut)
+            return self._bands_of(self.model, self.inputs(sample), precision, result)
 
         return unpack(self._store.get((self, sample, precision), derive))

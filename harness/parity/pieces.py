@@ -25,6 +25,7 @@ from .packing import packs, side_by_side
 
 # One build's limits. The weights, and every input and output, have memory that a phone must have room for.
 _MOST_PIECES, _MOST_BYTES = 256, 96 << 20
+_COPIES_OF_A_PORT = 4  # the backend's own, one for each of two samples, and one on the link
 _SPARE_BUILDS = 24  # for finding the pieces that a backend refuses, or falls over on
 
 
@@ -91,8 +92,8 @@ def _packs(pieces: Mapping[int, Oracle]) -> Iterator[list[int]]:
     def size(model: Model) -> int | None:
         if len(model.graphs) > 1:  # its callees are numbered for it alone
             return None
-        stored = (value for value in model.graph.values if value.data is not None)
-        return sum(value.nbytes for value in (*model.inputs, *model.outputs, *stored))
+        weights = sum(value.nbytes for value in model.graph.values if value.data is not None)
+        return weights + _COPIES_OF_A_PORT * sum(value.nbytes for value in (*model.inputs, *model.outputs))
 
     return packs(((index, size(piece.model)) for index, piece in pieces.items()), _MOST_PIECES, _MOST_BYTES)
 

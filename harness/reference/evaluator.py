@@ -14,8 +14,10 @@ from ...lowlevel.model import Graph, Model, Value
 from ...lowlevel.model.graph import NUMERIC_TYPES, Array, Shape
 from .borrowed import RunOnCpu
 from .complexes import is_complex
+from .formats import FORMATS
 from .moves import copied_from
 from .numbers import to_numbers
+from .ops.products import is_within_a_step
 from .simulation import Bounds, LazyInputs, Tick, simulate
 from .trace import Trace
 from .tracer import Tracer
@@ -112,6 +114,17 @@ class Evaluator:
             for bounds, each in zip(found, caveats, strict=False)
         ]
         return by_step(results, len(steps))
+
+    def is_within_a_step(self, inputs: Sequence[Array], precision: str) -> bool:
+        """Whether the model is one op whose `bounds` are a step to either side, on any inputs like these."""
+        traced = self._traced([inputs], None)
+        trace, nodes = traced.trace, traced.trace.needed(traced.wanted)
+        if len(nodes) != 1 or not nodes[0].rule.sums:
+            return False
+        bias = nodes[0].operands[2:]
+        return all(index in trace.constants for index in bias) and is_within_a_step(
+            nodes[0], [trace.constant(index) for index in bias], FORMATS[precision]
+        )
 
     def copied(self, inputs: Sequence[Array], entry: int, out: int) -> Array:
         """For each element of an output, the flat index of the input's that it is a copy of, or else −1."""

@@ -14,7 +14,7 @@ from ....lowlevel.model.ops import Role, Site, Window
 from .. import images
 from ..formats import FloatFormat
 from ..matrix import Matrix, squares
-from ..numbers import fits_single, step_of
+from ..numbers import fits_single, has_steps_by_channel, step_of
 from ..partial_sums import detours, may_stray
 from ..rounding import PER_LIMIT, SIGMAS, dequantizing_limit
 from ..rule import Interval, Rule, Sums, Traced
@@ -30,6 +30,7 @@ _DIRECT_ROUNDINGS, _WINOGRAD_ROUNDINGS = 0.5, 3.0
 # Partial sums stay within this many times the terms' root sum of squares.
 _WANDER = 3
 _FLOAT32_ENERGIES = 1e-24, 1e36  # well inside its range, so that no term that matters is lost
+_LARGEST_TERM = 255**2  # of an 8-bit product, in steps of its sum
 _DROWNING = 1000  # times a variance, beside which that one counts for nothing
 _LIFT = 2.0**40  # takes the noise of a flushed subnormal out of float32's own subnormals, which are slow
 
@@ -67,7 +68,7 @@ def _error(
     tiled: bool = False,
     by_row: bool = False,
 ) -> Array | None:
-    if _is_lost_in_a_step(node, operands, result, form):
+    if _is_lost_in_a_step(node, operands[2:], form):
         return None
     if not node.fact(is_dynamic_range):
         return _root(_adding_variance(node, operands, result, form, tiled))
@@ -100,16 +101,25 @@ def _per_energy(count: int, form: FloatFormat, roundings: float = _DIRECT_ROUNDI
     return _PER_ADDITION * count * form.sum_unit**2 + roundings * form.unit**2
 
 
-def _is_lost_in_a_step(node: Traced, operands: Sequence[Array], result: Array, form: FloatFormat) -> bool:
-    """Whether float32's error is a small part of a step, even on the largest numbers that the operands hold.
+def is_within_a_step(node: Traced, bias: Sequence[Array], form: FloatFormat) -> bool:
+    """Whether it is an 8-bit product that may miss by one step and no more, whatever its data holds."""
+    steps = node.fact(int32_sum_steps)
+    if steps is None or node.activation == "TANH" or has_steps_by_channel(node.output):
+        return False
+    reach = _terms(node) * _LARGEST_TERM * steps + sum(np.abs(each).reshape(-1) for each in bias)
+    return _is_lost_in_a_step(node, bias, form) and bool(np.all(reach < 2**30 * steps))  # no sum wraps around
+
+
+def _is_lost_in_a_step(node: Traced, bias: Sequence[Array], form: FloatFormat) -> bool:
+    """Whether float32's error is a small part of a step, even on the largest numbers that the tensors hold.
 
     An integer kernel may miss by a whole step, and so a float one needs no allowance of its own.
     """
     data, weights = (node.values[index] for index in node.operands[:2])
     if form.is_half or form.toward_zero or not all(map(fits_single, (data, weights, node.output))):
         return False
-    count, term = _terms(node), step_of(data) * step_of(weights) * 255**2
-    peaks = [max(float(x.max(initial=0)), -float(x.min(initial=0))) for x in (result, *operands[2:])]
+    count, term = _terms(node), step_of(data) * step_of(weights) * _LARGEST_TERM
+    peaks = [255 * step_of(node.output), *(float(np.abs(each).max(initial=0)) for each in bias)]
     energy = count * term**2 + sum(peak**2 for peak in peaks)
     return SIGMAS * math.sqrt(energy * _per_energy(count, form)) < step_of(node.output) / 4
 
