@@ -23,7 +23,7 @@ from ..inputs.generate import Range, Recipe, generate_one, vary
 from ..inputs.state import fed_back
 from ..progress import Stage
 from ..reference.evaluator import Evaluator, Steps, by_step
-from ..reference.formats import to_nearest
+from ..reference.formats import FORMATS, to_nearest
 from ..reference.numbers import is_exact, step_of, to_real, to_stored
 from ..reference.ops.products import is_dynamic_range
 from ..status import PRECISIONS, Method, Source
@@ -286,7 +286,7 @@ class ComputedOracle(Oracle):
 
     def _derived(self, sequence: _Sequence, step: int, precision: str) -> list[Band]:
         span, first_recipe = self._span(sequence, step), sequence[0][0]
-        offered = self._samples_for_interior(sequence)
+        offered = self._samples_for_interior(sequence, self._all_cut or FORMATS[precision].is_half)
 
         def watch(place: int, index: int, truth: Array) -> None:
             if self._closed:
@@ -313,8 +313,11 @@ class ComputedOracle(Oracle):
         bands = unpack(self._without_notes(self._store.get((precision, span), derive)))
         return by_step(bands, len(span.steps))[step - span.first]
 
-    def _samples_for_interior(self, sequence: _Sequence) -> dict[int, int]:
-        """By step, those of its samples whose inner tensors are likely to be asked for."""
+    def _samples_for_interior(self, sequence: _Sequence, all_cut: bool) -> dict[int, int]:
+        """By step, those of its samples whose inner tensors are likely to be asked for.
+
+        `all_cut` says that nearly all ops will get pieces, as in a quantized model or at fp16.
+        """
         (recipe, varied), last = sequence[0], len(sequence) - 1
         if self._sequences:
             number = (
@@ -325,10 +328,10 @@ class ComputedOracle(Oracle):
         else:  # these two keep their places, whatever is added
             number = recipe.number if recipe.number < 2 and not varied else -1
         first = number * self.steps
-        if number >= 0 and self._all_cut and self._is_small and len(self._sequences) <= Sampling.samples:
+        if number >= 0 and all_cut and self._is_small and len(self._sequences) <= Sampling.samples:
             return {step: first + step for step in range(len(sequence))}
-        is_last = self._all_cut and self._sequences[-1:] == [sequence]
-        return {last: first + last} if is_last or (number == 0 and (self._foreseen or self._all_cut)) else {}
+        is_last = all_cut and self._sequences[-1:] == [sequence]
+        return {last: first + last} if is_last or (number == 0 and (self._foreseen or all_cut)) else {}
 
     def _inputs(self, sequence: _Sequence, step: int, will_be_judged: bool = True) -> list[Array]:
         def make(place: int) -> list[Array]:

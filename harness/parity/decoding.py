@@ -173,10 +173,13 @@ class _Session:
         return judge.verdict(), [band.expected for band in bands[:steps]]
 
     def _first_wrong(self, steps: int, last: Verdict) -> list[tuple[int, str]]:
-        """Keeping each step's cache would take too much memory, so a search runs the steps again."""
+        """Keeping each step's cache would take too much memory, so a search runs the steps again.
+
+        It looks no further than the first misplaced write.
+        """
         if last.status not in WRONG_NUMBERS:
             return []
-        verdicts = {steps: last}
+        verdicts, end = {steps: last}, min(self._misplaced, default=steps)
 
         def is_wrong(step: int) -> bool:
             cache, logits = self._prompt_cache, []
@@ -187,11 +190,11 @@ class _Session:
             return verdicts[step].status in WRONG_NUMBERS
 
         # Most faults show at once, and the first steps are the cheapest.
-        for step in range(0 if self._prompted else 1, min(2, steps)):
+        for step in range(0 if self._prompted else 1, min(2, end)):
             if is_wrong(step):
                 return [(step, verdicts[step].reason)]
-        step = bisect_left(range(steps), True, min(2, steps), key=is_wrong)
-        return [(step, verdicts[step].reason)]
+        step = bisect_left(range(end), True, min(2, end), key=is_wrong)
+        return [] if step in self._misplaced else [(step, verdicts[step].reason)]
 
 
 def _rows(scores: Array) -> Array:

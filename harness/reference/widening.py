@@ -48,8 +48,7 @@ def with_own_error(form: FloatFormat, keeps_sign: bool, low: Array, high: Array,
     if not math.isfinite(size.sum()):
         size = np.fmax(*(np.where(np.isinf(end), 0, np.abs(end)) for end in (low, high)))
     error = np.fmax(error, storage_error(size, form))
-    if form.is_half:  # where the lesser end may be flushed, it can err more
-        error = np.fmax(
-            error, np.nan_to_num(storage_error(np.fmin(np.abs(low), np.abs(high)), form), posinf=0)
-        )
+    if form.is_half and low is not high:  # where the lesser end may be flushed, it can err more
+        lesser = np.fmin(np.abs(low), np.abs(high))
+        error = np.fmax(error, storage_error(lesser * (lesser < math.inf), form))
     return widened((low, high), SIGMAS * error, keeps_sign)
