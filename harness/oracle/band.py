@@ -24,6 +24,7 @@ _NORM_LIMIT = 0.35
 # Drivers may saturate, so a number at the end of fp16 stands for infinity.
 _AS_GOOD_AS_INFINITE = 6e4
 _SPOTS, _MANY = 250, 4000
+_MODEST = 1e38  # a size that float32 holds
 _ABOVE_TINY = 1e-30  # from here on, adding float32's least normal number changes nothing
 
 
@@ -162,8 +163,9 @@ def _finite(x: Array) -> Array:
 def _ratios(actual: Array, expected: Array, below: Array, above: Array) -> Array:
     error = difference(actual, expected)
     if math.isfinite(error.sum()):  # the same in a third of the time
-        ratios = np.asarray(np.fmax(error / above, -error / below))
-        return np.asarray(np.abs(np.fmax(ratios, 0) if math.isnan(ratios.sum()) else ratios))
+        ratios = np.asarray(error / above)
+        np.fmax(ratios, np.divide(error, -below, out=error), out=ratios)
+        return np.asarray(np.abs(np.fmax(ratios, 0) if math.isnan(ratios.sum()) else ratios, out=ratios))
     allowance = np.where(error < 0, below, above)
     huge = np.isinf(expected) & (actual * np.sign(expected) >= _AS_GOOD_AS_INFINITE)
     ratio = np.abs(error) / allowance
@@ -203,8 +205,10 @@ def derived_band(value: Value, bounds: Bounds) -> Band:
     if bounds.doubt is not None:
         return replace(Band.around(truth, np.inf), doubt=str(bounds.doubt))
     with np.errstate(all="ignore"):
-        below, above = pair_in_tiles(partial(_allowances, value), bounds.truth, bounds.low, bounds.high)
-    if not bounds.at_pole and np.isinf(truth).any():
+        is_modest = bool(np.vdot(truth, truth) < _MODEST**2)  # the quickest way to see that all are finite
+        sides = partial(_allowances, value, is_modest)
+        below, above = pair_in_tiles(sides, bounds.truth, bounds.low, bounds.high)
+    if not (is_modest or bounds.at_pole) and np.isinf(truth).any():
         firm = np.isinf(truth) & (bounds.low == bounds.high)
         below, above = (np.where(firm, np.float32(0), side) for side in (below, above))
     limit = 1.0
@@ -234,10 +238,10 @@ def step_band(value: Value, stored: Array) -> Band:
     return Band(to_real(value, stored), below, above)
 
 
-def _allowances(value: Value, truth: Array, low: Array, high: Array) -> list[Array]:
+def _allowances(value: Value, is_modest: bool, truth: Array, low: Array, high: Array) -> list[Array]:
     """How far the bounds lie from the truth. As float32, rounded up."""
     # Where the output's own type overflows, infinity is the right answer and so is the largest number.
-    known = np.isfinite(truth.astype(np.float32) if value.dtype == "float32" else truth)
+    known = np.True_ if is_modest else np.isfinite(truth.astype("f4") if value.dtype == "float32" else truth)
     all_known, widths = known.all(), []
     for larger, smaller in ((truth, low), (high, truth)):
         if all_known and (places := few_differences(larger, smaller)) is not None:
@@ -250,7 +254,8 @@ def _allowances(value: Value, truth: Array, low: Array, high: Array) -> list[Arr
 
 
 def _width(side: Array) -> Array:
-    width = np.asarray(side.astype(np.float32) * np.float32(1 + 1e-6))
+    width = side.astype(np.float32)
+    width *= np.float32(1 + 1e-6)
     if (least := width.min(initial=1)) > _ABOVE_TINY:
         return width
     if not least >= 0:

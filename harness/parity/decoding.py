@@ -189,12 +189,17 @@ class _Session:
             verdicts[step] = self._judge(step, logits, cache)[0]
             return verdicts[step].status in WRONG_NUMBERS
 
+        first = 0 if self._prompted else 1
+        if end in self._misplaced:
+            end -= 1
+            if end < first or not is_wrong(end):
+                return []
         # Most faults show at once, and the first steps are the cheapest.
-        for step in range(0 if self._prompted else 1, min(2, end)):
+        for step in range(first, min(2, end)):
             if is_wrong(step):
                 return [(step, verdicts[step].reason)]
         step = bisect_left(range(end), True, min(2, end), key=is_wrong)
-        return [] if step in self._misplaced else [(step, verdicts[step].reason)]
+        return [(step, verdicts[step].reason)]
 
 
 def _rows(scores: Array) -> Array:

@@ -42,7 +42,7 @@ from .storing import finish, on_steps, within_range
 from .strips import has_strips, in_strips
 from .tiles import FEW, pair_in_tiles
 from .trace import Caveat, Trace
-from .widening import as_held, with_own_error
+from .widening import around, as_held, with_own_error
 
 # Is told each value and its truth, as that is computed.
 Watch: TypeAlias = Callable[[int, Array], object]
@@ -284,16 +284,17 @@ class _Simulation:
         self, node: Traced, operands: list[Cell], raw: list[Array], errors: list[Array | None]
     ) -> list[Interval]:
         intervals = [cell.interval for cell in operands]
-        if node.rule.bounds in (rising, corners) and not any(cell.bounds for cell in operands):
-            bounds = [(part, part) for part in raw]
-        else:
-            bounds = node.rule.bounds(node, intervals)
+        is_point = node.rule.bounds in (rising, corners) and not any(cell.bounds for cell in operands)
+        is_elementwise = node.definition.traits & Trait.ELEMENTWISE
+        bounds = [(part, part) for part in raw] if is_point else node.rule.bounds(node, intervals)
         for position, (index, error) in enumerate(zip(node.op.outputs, errors, strict=True)):
             value = self.values[index]
-            if error is not None:
+            if error is not None and is_point and is_elementwise:
+                bounds[position] = pair_in_tiles(partial(around, node.rule.keeps_sign), raw[position], error)
+            elif error is not None:
                 with_error = partial(with_own_error, self._format(index), node.rule.keeps_sign)
                 bounds[position] = pair_in_tiles(with_error, *bounds[position], error)
-            elif is_exact(value) and node.definition.traits & Trait.ELEMENTWISE:
+            elif is_exact(value) and is_elementwise:
                 free = [
                     np.isnan(low + high) & (low != -np.inf)
                     for low, high in intervals

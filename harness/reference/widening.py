@@ -39,7 +39,13 @@ def as_held(value: Value, truth: Array, held: Array, form: FloatFormat) -> Inter
 
 def _is_normal(x: Array, form: FloatFormat) -> bool:
     """Whether all its numbers are, but for zeros."""
-    return bool(((x >= form.smallest) | (x <= -form.smallest) | (x == 0)).all())
+    others = x.size - np.count_nonzero(np.abs(x) >= form.smallest)
+    return not others or others == np.count_nonzero(x == 0)
+
+
+def around(keeps_sign: bool, result: Array, error: Array) -> Interval:
+    """For an elementwise op on operands without bounds. Its error includes that of storing the result."""
+    return widened((result, result), SIGMAS * error, keeps_sign)
 
 
 def with_own_error(form: FloatFormat, keeps_sign: bool, low: Array, high: Array, error: Array) -> Interval:

@@ -17,6 +17,7 @@ from ..rounding import EXP_RANGE, exact, log_error_near_one, longest_sum, storag
 from ..rule import ErrorRule, Interval, ResultRule, Rule, Sums, Traced
 from ..totals import accumulator_type, running_error, total_error
 
+_EXP_IS_ZERO = -750  # below this, even in float64
 _INT16_EXP_RANGE = 10
 _NARROW_LOGITS = 2.0  # between the ends of their bounds
 _PLACES_AT_ONCE = 256  # of a top k, each compared with every score that comes near
@@ -106,7 +107,9 @@ def mean_variance(node: Traced, operands: Sequence[Array], variances: Sequence[A
 def _softmax(node: Traced, x: Array) -> Array:
     powers = np.asarray(x * node.option("beta"))
     powers -= powers.max(axis=-1, keepdims=True, initial=-np.inf)
-    np.exp(powers, out=powers)
+    masked = powers < _EXP_IS_ZERO  # as most of a long cache is, and underflowing is slow
+    np.exp(powers, out=powers, where=~masked)
+    powers[masked] = 0
     powers /= powers.sum(axis=-1, keepdims=True)
     return powers
 

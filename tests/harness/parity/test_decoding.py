@@ -68,13 +68,19 @@ def test_a_wrong_cache_from_the_prompt_fails_a_decode_signature_that_is_right_al
     assert "prefill_8" in result.reason
 
 
-def test_other_top_tokens_are_counted(agent, decoder):
-    def alter(model):
-        graph = model.graph
-        values = [replace(v, data=v.data[::-1]) if v.name == "head" else v for v in graph.values]
-        return model.with_graphs([replace(graph, values=tuple(values))])
+def with_reversed_logits(model):
+    values = [replace(v, data=v.data[::-1]) if v.name == "head" else v for v in model.graph.values]
+    return model.with_graphs([replace(model.graph, values=tuple(values))])
 
-    found = last_result(agent, decoder, alter).decoding
+
+@pytest.mark.parametrize("position", [9, 12])
+def test_wrong_numbers_before_a_misplaced_update_come_first(agent, decoder, position):
+    result = last_result(agent, decoder, lambda m: with_misplaced_update(with_reversed_logits(m), position))
+    assert result.decoding.first_wrong_step == 1
+
+
+def test_other_top_tokens_are_counted(agent, decoder):
+    found = last_result(agent, decoder, with_reversed_logits).decoding
     assert (found.top_token_agreement, found.first_other_token, found.first_wrong_step) == (0, 1, 1)
 
 
