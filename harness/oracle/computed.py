@@ -245,7 +245,7 @@ class ComputedOracle(Oracle):
         values = [model.graph.values[index] for index in wanted]
 
         def derive() -> Arrays:
-            bounds = evaluator.bounds(inputs, precision, wanted)
+            bounds = evaluator.quick_bounds(inputs, precision, wanted)
             return pack([derived_band(*pair) for pair in zip(values, bounds, strict=True)])
 
         with _as_reference():

@@ -14,9 +14,9 @@ from ...lowlevel.model import Graph, Model, Value
 from ...lowlevel.model.graph import NUMERIC_TYPES, Array, Shape
 from .borrowed import RunOnCpu
 from .complexes import is_complex
-from .formats import FORMATS
+from .formats import FORMATS, FloatFormat
 from .moves import copied_from
-from .numbers import to_numbers
+from .numbers import is_exact, to_numbers
 from .ops.products import is_within_a_step
 from .simulation import Bounds, LazyInputs, Tick, simulate
 from .trace import Trace
@@ -28,6 +28,7 @@ Steps: TypeAlias = Sequence[Sequence[Array]]
 _Shapes: TypeAlias = tuple[tuple[Shape, ...], ...]  # of those inputs
 
 _KEPT_TRACES = 4
+_LONGEST_SUM_IN_FLOAT32 = 8192  # terms, which lose at most as much as one rounding to fp16
 
 
 @dataclass(frozen=True)
@@ -76,6 +77,19 @@ class Evaluator:
     ) -> list[Bounds]:
         """How far honest rounding at this precision can move each result."""
         return self.bounds_steps([inputs], precision, wanted)[0]
+
+    def quick_bounds(self, inputs: Sequence[Array], precision: str, wanted: Sequence[int]) -> list[Bounds]:
+        """The same for a single op. At fp16 they are worked out in float32, wherever that loses nothing."""
+        traced, form = self._traced([inputs], wanted), FORMATS[precision]
+        trace = traced.trace
+        if form.is_half and _suits_float32(trace) and all(_is_within(x, form) for x in inputs):
+            values = (self.graph.values[index] for index in self.graph.inputs)
+            numbers = (partial(_narrow_numbers, *pair) for pair in zip(values, inputs, strict=True))
+            held: LazyInputs = dict(zip(trace.inputs, numbers, strict=True))
+            found = simulate(trace, held, precision, traced.wanted, kind=np.float32)
+            if all(not b.overflow and _is_within(b.low, form) and _is_within(b.high, form) for b in found):
+                return found
+        return self.bounds(inputs, precision, wanted)
 
     def bounds_steps(
         self,
@@ -178,6 +192,19 @@ def _narrow_numbers(value: Value, stored: Array) -> Array:
         return stored
     numbers = to_numbers(value, stored)
     return numbers.astype(np.float32) if numbers.dtype.kind == "f" else numbers
+
+
+def _suits_float32(trace: Trace) -> bool:
+    """Whether its own rounding is nothing beside fp16's. It would miss a quantized tensor's steps."""
+    computed = (value for index, value in enumerate(trace.values) if index not in trace.constants)
+    longest = max((node.fact(node.rule.sums.terms) for node in trace.nodes if node.rule.sums), default=0)
+    is_plain = all(value.dtype == "float32" or is_exact(value) for value in computed)
+    return is_plain and longest <= _LONGEST_SUM_IN_FLOAT32 and not trace.caveats
+
+
+def _is_within(x: Array, form: FloatFormat) -> bool:
+    """Whether the format's range holds all its numbers, none of which is NaN."""
+    return x.dtype.kind != "f" or -form.largest <= x.min(initial=0) <= x.max(initial=0) <= form.largest
 
 
 def by_step(items: list[_Item], steps: int) -> list[list[_Item]]:

@@ -77,7 +77,8 @@ def _in_strips(
     return result
 
 
-def conv_2d(x: Array, weights: Array, window: Window) -> Array:
+def conv_2d(x: Array, weights: Array, window: Window, terms: slice = slice(None)) -> Array:
+    """Without groups, it can add only some of each sum's `terms`."""
     groups = x.shape[3] // weights.shape[3]
     if groups > 1 and weights.shape[3] == 1:  # as some converters write a depthwise convolution
         return np.asarray(depthwise_conv_2d(x, weights.transpose(3, 1, 2, 0), window), x.dtype)
@@ -92,7 +93,7 @@ def conv_2d(x: Array, weights: Array, window: Window) -> Array:
             rows = view.transpose(3, 4, 5, 0, 1, 2).reshape(len(matrix), count).T
         else:
             rows = view.reshape(count, len(matrix))
-        np.matmul(rows, matrix, out=result.reshape(count, len(weights)))
+        np.matmul(rows[:, terms], matrix[terms], out=result.reshape(count, len(weights)))
 
     return _in_strips(x, window, len(weights), max(_STRIP // max(*matrix.shape, 1), _FEWEST_PIXELS), multiply)
 

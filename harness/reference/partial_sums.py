@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 
 from ...lowlevel.model.graph import Array
 from .formats import FloatFormat
+from .images import conv_2d
 from .matrix import Matrix
 from .numbers import step_of
 from .rule import Traced
@@ -31,7 +32,7 @@ def may_stray(node: Traced, count: float, form: FloatFormat) -> bool:
     return count >= _FEWEST_IN_SINGLE and not form.is_half and not step_of(node.output)
 
 
-def detours(node: Traced, operands: Sequence[Array], dtype: DTypeLike) -> Array:
+def detours(node: Traced, operands: Sequence[Array], result: Array, dtype: DTypeLike) -> Array:
     """The mean square of the partial sums' distance from a straight line between zero and the total."""
     assert node.rule.sums is not None
     assert node.rule.sums.axes is not None
@@ -41,14 +42,16 @@ def detours(node: Traced, operands: Sequence[Array], dtype: DTypeLike) -> Array:
     for axis in node.rule.sums.axes(node):
         shape[axis] = weights.shape[axis]
     count = math.prod(shape)
-    place = np.arange(count).reshape(shape)
-    factors = [
-        np.asarray((place < stop) - stop / count, dtype) for stop in (round(s * count) for s in _STOPS)
-    ]
-    if isinstance(weights, Matrix):
+    place, (early, late) = np.arange(count).reshape(shape), (round(share * count) for share in _STOPS)
+    factors = [np.asarray((place < stop) - stop / count, dtype) for stop in (early, late)]
+    if node.op.name == "CONV_2D" and data.shape[3] == weights.shape[3]:  # the total spares most of the terms
+        total = np.asarray(result - sum(bias.reshape(-1) for bias in operands[2:]), dtype)
+        head, tail = (conv_2d(data, weights, node.window, part) for part in (slice(early), slice(late, None)))
+        distances = [head - total * (early / count), tail - total * (1 - late / count)]
+    elif isinstance(weights, Matrix):
         scaled = np.stack([(data.reshape(-1, count) * factor).reshape(data.shape) for factor in factors])
         distances = list(node.compute([scaled, weights])[0])
     else:
         distances = [node.compute([data, weights * factor])[0] for factor in factors]
-    squares = [np.square(distance, dtype=np.float64) for distance in distances]
+    squares = [np.square(distance, dtype=result.dtype) for distance in distances]
     return np.asarray(sum(squares) / len(squares))

@@ -36,7 +36,7 @@ def storage_error(x: Array, form: FloatFormat) -> Array:
         size = np.abs(part)
         if not form.is_half:  # nothing is lost by allowing 1e-38 everywhere, and it is quicker
             return np.asarray(size * (0.5 * form.unit) + form.smallest)
-        factor = (size < 1.01 * form.smallest) * PER_LIMIT + 0.5 * form.unit
+        factor = (size < 1.01 * form.smallest) * size.dtype.type(PER_LIMIT) + 0.5 * form.unit
         return np.asarray(size * factor)
 
     return in_tiles(error, x)

@@ -37,7 +37,9 @@ _DITHER = 0.1  # in steps: makes a quantized result that is near a half round ei
 _JUMP_MARGIN = 3.0
 # What the larger of a variance and its estimate from a few runs comes to, on average.
 _ESTIMATED = 1.2
-_NOTHING = np.zeros(())
+# Adding this many products in fp16 errs with 60 times the variance that rounding their data once gives.
+_TERMS_THAT_DROWN = 128
+_NOTHING = np.zeros((), np.float32)
 _LEAST_SINGLE_ERROR = 1e-20  # of an op's largest, so that float32 holds its noise
 
 
@@ -182,7 +184,7 @@ class Sampler:
             cell.noisy = [] if runs[0] is truth else [finish(node, index, runs[0])] * self.runs
             return _NOTHING
         count = self.runs if self.runner.is_small(index) else None
-        squares = np.zeros(truth.shape) if is_source else _NOTHING
+        squares = np.zeros(truth.shape, truth.dtype) if is_source else _NOTHING
         keys = _NOTHING if is_quiet else in_tiles(noise.keys, truth)
         amplitude = _NOTHING if error is None else in_tiles(lambda part: noise.amplitude(part, dtype), error)
         shared = truth, keys, amplitude, _NOTHING if sway is None else sway, squares
@@ -250,6 +252,9 @@ class Sampler:
     def _inherited_variance(self, node: Traced, operands: list[Cell]) -> Array:
         """What the operands' errors would give if they were independent: too low, but steady."""
         if node.rule.sums is None:
+            return _NOTHING
+        is_long = self.form.sums_in_half and node.fact(node.rule.sums.terms) >= _TERMS_THAT_DROWN
+        if is_long and node.rule.sums.axes and not any(cell.varies for cell in operands):
             return _NOTHING
         variances: list[Array | None] = []
         for position, (index, cell) in enumerate(zip(node.operands[:2], operands, strict=False)):

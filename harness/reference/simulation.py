@@ -41,7 +41,7 @@ from .spoiling import first_overflow, spoil, spoil_wrapped
 from .storing import finish, on_steps, within_range
 from .strips import has_strips, in_strips
 from .tiles import FEW, pair_in_tiles
-from .trace import Caveat, Trace
+from .trace import Caveat, FloatType, Trace
 from .widening import around, as_held, with_own_error
 
 # Is told each value and its truth, as that is computed.
@@ -68,17 +68,23 @@ class Bounds:
 
 
 def simulate(
-    trace: Trace, inputs: LazyInputs, precision: str, wanted: Sequence[int], watch: Watch, tick: Tick
+    trace: Trace,
+    inputs: LazyInputs,
+    precision: str,
+    wanted: Sequence[int],
+    watch: Watch = lambda index, truth: None,
+    tick: Tick = lambda total: None,
+    kind: FloatType = np.float64,
 ) -> list[Bounds]:
+    """`kind` is the type of the truth and its bounds."""
+    plan = plan_for(trace, wanted, FORMATS[precision])
     with np.errstate(all="ignore"):
-        return _Simulation(trace, precision, plan_for(trace, wanted, FORMATS[precision])).run(
-            inputs, watch, tick
-        )
+        return _Simulation(trace, precision, plan, kind).run(inputs, watch, tick)
 
 
 class _Simulation:
-    def __init__(self, trace: Trace, precision: str, plan: Needs) -> None:
-        self.trace, self.precision, self.wanted = trace, precision, plan.wanted
+    def __init__(self, trace: Trace, precision: str, plan: Needs, kind: FloatType) -> None:
+        self.trace, self.precision, self.wanted, self.kind = trace, precision, plan.wanted, kind
         self.values, self.form, self.plan = trace.values, FORMATS[precision], plan
         self.nodes, self.sampler = plan.nodes, Sampler(trace, plan, precision)
         self.noise, self.runs = self.sampler.noise, self.sampler.runs
@@ -98,7 +104,7 @@ class _Simulation:
 
         def read(index: int) -> Cell:
             if (cell := cells.get(index) or small.get(index)) is None:
-                cell = self._enter(index, self.trace.constant(index))
+                cell = self._enter(index, self.trace.constant(index, self.kind))
                 if cell.truth.size <= FEW and readers.get(index, 0) > 2:
                     small[index] = cell
             return cell
@@ -138,6 +144,7 @@ class _Simulation:
         value, form = self.values[source], self.form
         if is_exact(value):
             return Cell(truth, sure=True)
+        truth = np.asarray(truth, self.kind)
         cell, held = Cell(truth, sure=False if step_of(value) else None), truth
         if form.is_half:
             # Beyond the range it stays about as it is, since the errors of later ops are relative to that.
@@ -170,8 +177,8 @@ class _Simulation:
         ):
             return None
         held = {index: cells[index].truth for index in node.operands if index not in constants}
-        [rows] = node.compute(self.trace.operands(node, held, np.float64))
-        cell = self._enter(node.op.outputs[0], np.asarray(rows, np.float64), node.operands[0])
+        [rows] = node.compute(self.trace.operands(node, held, self.kind))
+        cell = self._enter(node.op.outputs[0], rows, node.operands[0])
         if error := self._lookup_error(node):
             cell.sure = False
             if node.op.outputs[0] in self.plan.bounded:
@@ -200,7 +207,7 @@ class _Simulation:
     def _step(self, node: Traced, operands: list[Cell]) -> list[Cell]:
         truths, outputs = [cell.truth for cell in operands], node.op.outputs
         raw = [
-            part if is_exact(self.values[index]) else np.asarray(part, np.float64)
+            part if is_exact(self.values[index]) else np.asarray(part, self.kind)
             for index, part in zip(outputs, node.compute(truths), strict=True)
         ]
         cells = [Cell(finish(node, index, part)) for index, part in zip(outputs, raw, strict=True)]

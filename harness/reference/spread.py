@@ -24,17 +24,18 @@ def deviation(observed: Array, floor: Array, gated: bool, inherits: bool) -> Arr
     shape = observed.shape
     channels = shape[-1] if len(shape) > 1 and observed.size >= 8 * shape[-1] else 1
     count, height = observed.size // channels, max(TILE // channels, 1)
-    observed, floor, variance = observed.reshape(-1), floor.reshape(-1), np.empty(observed.size)
+    observed, floor = observed.reshape(-1), floor.reshape(-1)
+    variance = np.empty_like(observed)
 
     def tiles(*by_channel: Array) -> Iterator[list[Array]]:
         """Of the three tensors, and then of these, spread over a tile."""
-        spread = [np.tile(each, min(height, count)) for each in by_channel]
+        spread = [np.tile(each.astype(variance.dtype), min(height, count)) for each in by_channel]
         for start in range(0, variance.size, height * channels):
             parts = [x[start : start + height * channels] for x in (observed, floor, variance)]
             yield [*parts, *(each[: parts[0].size] for each in spread)]
 
     def totals(part: Array) -> Array:
-        return np.asarray(np.ones(part.size // channels) @ part.reshape(-1, channels))
+        return np.asarray(np.ones(part.size // channels, part.dtype) @ part.reshape(-1, channels))
 
     excess = sum(totals(_known(seen / least)) for seen, least, _ in tiles()) / np.float64(count)
     for seen, least, found, factor in tiles(np.maximum(excess, np.maximum(excess.mean() / 2, 1))):

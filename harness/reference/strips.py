@@ -56,7 +56,7 @@ def has_strips(node: Traced) -> bool:
 def in_strips(node: Traced, operands: list[Cell], step: Callable[[Traced, list[Cell]], Cell]) -> Cell:
     """What `step` would give for the whole op."""
     shape, axis = node.output.shape, node.fact(_axis)
-    whole = Cell(np.empty(shape), sure=True)
+    whole = Cell(np.empty(shape, operands[0].truth.dtype), sure=True)
     for strip, cells, own, rows in _strips(node, operands, axis):
         _fill(whole, _along(axis, rows), _cut(step(strip, cells), _along(axis, own)))
     return whole

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -16,6 +16,8 @@ from .matrix import Matrix, as_operand
 from .numbers import is_exact
 from .rule import Traced
 from .storing import finish
+
+FloatType: TypeAlias = type[np.floating[Any]]
 
 
 @dataclass(frozen=True)
@@ -52,7 +54,7 @@ class Trace:
     plans: dict[object, Any] = field(default_factory=dict)  # of its simulations
     _matrices: dict[int, Matrix | None] = field(default_factory=dict)
 
-    def constant(self, index: int, dtype: type[np.floating[Any]] = np.float64) -> Array:
+    def constant(self, index: int, dtype: FloatType = np.float64) -> Array:
         data = self.compact(index)
         return data if is_exact(self.values[index]) else np.asarray(data, dtype)
 
@@ -74,7 +76,7 @@ class Trace:
             self._matrices[index] = Matrix.of(self.values[self.packed.get(index, index)])
         return None if (found := self._matrices[index]) is None else as_operand(found)
 
-    def operands(self, node: Traced, held: Mapping[int, Array], dtype: type[np.floating[Any]]) -> list[Array]:
+    def operands(self, node: Traced, held: Mapping[int, Array], dtype: FloatType) -> list[Array]:
         """Those that aren't `held` are constants. A table that is only looked up isn't widened."""
         found = []
         for position, index in enumerate(node.operands):
@@ -105,7 +107,7 @@ class Trace:
         held: dict[int, Array],
         wanted: Sequence[int],
         keep_all: bool = False,
-        dtype: type[np.floating[Any]] = np.float64,
+        dtype: FloatType = np.float64,
     ) -> list[Array]:
         """The numbers in the `wanted` values. `held` has those of the inputs, and may gain others."""
         nodes = self.needed(wanted, held)

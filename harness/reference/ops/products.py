@@ -180,7 +180,8 @@ def _adding_variance(
         variance += energy.clip(0, flushed) / 16 if form.is_half else flushed
         return np.asarray(variance)
 
-    return in_tiles(total, result, energy, detours(node, operands, energy.dtype) if strays else energy)
+    detour = detours(node, operands, result, energy.dtype) if strays else energy
+    return in_tiles(total, result, energy, detour)
 
 
 def _energy(node: Traced, operands: Sequence[Array], result: Array) -> Array:
@@ -219,16 +220,15 @@ def _reach(node: Traced, error: Array, form: FloatFormat) -> Array:
 
 
 def _variance(node: Traced, operands: Sequence[Array], variances: Sequence[Array | None]) -> Array:
-    total = np.zeros(())
+    total = np.zeros((), np.float32)
     if (
         variances[0] is not None
         and isinstance(operands[1], Matrix)
         and 0 < (top := variances[0].max()) < math.inf
     ):
         # Nothing cancels, and float32 takes half the time.
-        total = top * node.compute([np.asarray(variances[0] / top, np.float32), squares(operands[1])])[
-            0
-        ].astype(float)
+        [share] = node.compute([np.asarray(variances[0] / top, np.float32), squares(operands[1])])
+        total = top * share.astype(variances[0].dtype)
     elif variances[0] is not None:
         total = node.compute([variances[0], squares(operands[1])])[0]
     if variances[1] is not None:

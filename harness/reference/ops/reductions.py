@@ -104,13 +104,18 @@ def mean_variance(node: Traced, operands: Sequence[Array], variances: Sequence[A
     return sum_variance(node, operands, variances) / max(node.rule.sums.terms(node), 1)
 
 
+def _exponentials(x: Array) -> Array:
+    """In place. Most of a long cache is masked, and underflowing is slow."""
+    masked = x < _EXP_IS_ZERO
+    np.exp(x, out=x, where=~masked)
+    x[masked] = 0
+    return x
+
+
 def _softmax(node: Traced, x: Array) -> Array:
     powers = np.asarray(x * node.option("beta"))
     powers -= powers.max(axis=-1, keepdims=True, initial=-np.inf)
-    masked = powers < _EXP_IS_ZERO  # as most of a long cache is, and underflowing is slow
-    np.exp(powers, out=powers, where=~masked)
-    powers[masked] = 0
-    powers /= powers.sum(axis=-1, keepdims=True)
+    powers /= _exponentials(powers).sum(axis=-1, keepdims=True)
     return powers
 
 
@@ -145,11 +150,12 @@ def _log_share(own: Array, others: Array) -> Array:
 def _softmax_bounds(node: Traced, operands: Sequence[Interval]) -> list[Interval]:
     beta = node.option("beta")
     low, high = (end * beta for end in (operands[0] if beta >= 0 else operands[0][::-1]))
-    if not (high - low).max(initial=0) < _NARROW_LOGITS:
+    masked = high - low.max(axis=-1, keepdims=True, initial=-np.inf) < _EXP_IS_ZERO
+    if not (high - low).max(initial=0, where=~masked) < _NARROW_LOGITS:
         return [(np.exp(_log_share(low, high)), np.exp(_log_share(high, low)))]
     # What cancels in taking an element out of the total is nothing beside the other end that is put in.
     top = high.max(axis=-1, keepdims=True, initial=-np.inf)
-    least, most = np.exp(low - top), np.exp(high - top)
+    least, most = _exponentials(low - top), _exponentials(high - top)
     gap = most - least
     least /= most.sum(axis=-1, keepdims=True) - gap
     gap += (most - gap).sum(axis=-1, keepdims=True)

@@ -1,9 +1,10 @@
-"""An 8-bit product's piece takes its result from the whole model's run. A simulation must agree."""
+"""A piece's band is found by quicker ways than a simulation in float64, which must agree with them."""
 
 import numpy as np
 import pytest
 
 from liteprobe.harness.cases.selection import all_cases
+from liteprobe.harness.inputs.generate import Recipe, generate
 from liteprobe.harness.oracle.band import derived_band
 from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.lowlevel.model import GraphBuilder, Quantization, Value
@@ -76,3 +77,43 @@ def test_a_product_is_simulated_wherever_more_than_a_step_is_in_doubt(
 ):
     with make_oracle(dense(**options), ranges={0: (-1.0, 1.0)}) as oracle:
         assert compared(oracle.interior.piece(2), precision) == is_spared
+
+
+def both_bands(model, inputs, precision):
+    """Of the first output: whether float32 did for it, its quick band, and that from float64."""
+    evaluator, wanted = Evaluator(model), model.graph.outputs[:1]
+    [quick], [exact] = (way(inputs, precision, wanted) for way in (evaluator.quick_bounds, evaluator.bounds))
+    return quick.truth.dtype == np.float32, *(derived_band(model.outputs[0], b) for b in (quick, exact))
+
+
+@pytest.mark.parametrize("precision", ["fp16", "mixed"])
+def test_float32_gives_a_float_op_the_same_band_at_fp16(precision):
+    first_cases = {case.op: case for case in reversed(all_cases()) if case.type_name == "float"}
+    narrowed = 0
+    for case in (case for op, case in first_cases.items() if op.isupper() and "RANDOM" not in op):
+        model, ranges = case.make()
+        inputs = generate(model, Recipe(case.seed, 0), ranges)
+        is_narrow, quick, exact = both_bands(model, inputs, precision)
+        narrowed += is_narrow
+        assert quick.ratios(exact.expected).max(initial=0) < 0.01, case.id
+        widths = [band.below + band.above for band in (quick, exact)]
+        np.testing.assert_allclose(*widths, rtol=0.1, err_msg=case.id)  # a recurrence draws other noise
+    assert narrowed > 80
+
+
+@pytest.mark.parametrize(
+    ("name", "x", "precision"),
+    [
+        ("EXP", [1.0, 2.0], "fp32"),
+        ("EXP", [1.0, 100.0], "fp16"),
+        ("LOG", [1.0, 0.0], "fp16"),
+        ("TANH", [1.0, -1e38], "fp16"),
+        ("SUM", [0.1] * 20_000, "mixed"),
+    ],
+)
+def test_float64_stays_where_float32_could_show(name, x, precision):
+    b = GraphBuilder()
+    model = b.model(b.op(name, b.input((len(x),)), *[np.int32([0])] * (name == "SUM")))
+    is_narrow, quick, exact = both_bands(model, [np.float32(x)], precision)
+    assert not is_narrow
+    np.testing.assert_array_equal(quick.above, exact.above)

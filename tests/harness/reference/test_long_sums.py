@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from liteprobe.harness.reference.evaluator import Evaluator
 from liteprobe.lowlevel.model import GraphBuilder
 from tests.harness.helpers import make_oracle
 from tests.harness.verdict.helpers import judged, verdict_of
@@ -80,3 +81,15 @@ def test_a_fourier_transform_of_a_tone_between_the_bins_that_it_keeps(backend):
     model = b.model(fully_connected(b, weights.astype(np.float32)))
     tone = np.sin(1000 * angles)[None].astype(np.float32)
     assert verdict_of(model, backend, given={0: tone}).status != "fail"
+
+
+@pytest.mark.parametrize("precision", ["fp16", "fp32"])
+def test_a_convolution_strays_as_far_as_the_same_terms_in_a_row(precision):
+    weights, x = edge_filters(8100), np.random.default_rng(1).uniform(0.5, 1, 8100).astype(np.float32)
+    bias, filters, widths = np.linspace(-900, 900, UNITS), weights.reshape(UNITS, 5, 5, -1), []
+    for name, operand in (("CONV_2D", filters), ("FULLY_CONNECTED", weights)):
+        b, options = GraphBuilder(), {"padding": "VALID"} if name == "CONV_2D" else {}
+        graph = b.graph(b.op(name, b.input((1, *operand.shape[1:])), operand, bias, **options))
+        [bounds] = Evaluator(graph).bounds([x.reshape(1, *operand.shape[1:])], precision)
+        widths.append((bounds.high - bounds.low).reshape(-1))
+    np.testing.assert_allclose(*widths, rtol=1e-3)

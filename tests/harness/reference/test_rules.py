@@ -166,3 +166,18 @@ def test_tflite_indeed_has_no_kernel(name):
 def test_each_rule_has_a_definition_and_cases():
     random = {name for name, definition in DEFINITIONS.items() if definition.effect is Effect.RANDOM}
     assert KNOWN - random == set(GENERATORS) <= set(DEFINITIONS)
+
+
+@pytest.mark.parametrize("mask", [-3e4, -1e38, -np.inf])
+@pytest.mark.parametrize("reach", [1, 900])  # so that the other scores' bounds are narrow, or wide
+def test_masked_scores_leave_a_softmax_the_bounds_that_it_has_without_them(mask, reach):
+    scores = reach + np.random.default_rng(0).uniform(0, 1, (3, 5)).astype(np.float32)
+
+    def bounds(x):
+        b = GraphBuilder()
+        [found] = Evaluator(b.graph(b.op("SOFTMAX", b.input(x.shape)))).bounds([x], "fp16")
+        return np.array([found.low, found.truth, found.high])
+
+    masked = bounds(np.pad(scores, [(0, 0), (0, 1)], constant_values=mask))
+    np.testing.assert_allclose(masked[..., :5], bounds(scores), rtol=2e-3)
+    assert not masked[..., 5].any()
