@@ -26,7 +26,9 @@ from .packing import packs, side_by_side
 # One build's limits. The weights, and every input and output, have memory that a phone must have room for.
 _MOST_PIECES, _MOST_BYTES = 256, 96 << 20
 _COPIES_OF_A_PORT = 4  # the backend's own, one for each of two samples, and one on the link
-_SPARE_BUILDS = 24  # for finding the pieces that a backend refuses, or falls over on
+# For finding the pieces that a backend refuses or falls over on: in all, and for each further pack.
+_SPARE_BUILDS, _SPARE_FOR_A_PACK = 24, 8
+_ON_CPU = "alone, they are left on the CPU"
 
 
 @dataclass
@@ -43,11 +45,12 @@ class PieceRuns:
 def run_pieces(
     agent: Agent, spec: str, whole: Model, pieces: Mapping[int, Oracle], float_borders: bool = False
 ) -> PieceRuns:
-    found, spare = PieceRuns(), _SPARE_BUILDS
-    waiting = list(_packs(pieces))
+    found, waiting = PieceRuns(), list(_packs(pieces))
+    spare = _SPARE_BUILDS + _SPARE_FOR_A_PACK * (len(waiting) - 1)
     stage = Stage(f"{os.path.basename(whole.name)} on {spec}", "pieces", len(pieces))
     while waiting:
         pack = waiting.pop(0)
+        found.left = {index: why for index, why in found.left.items() if index not in pack}
         run = partial(
             _run_pack, agent, spec, whole, {i: pieces[i] for i in pack}, float_borders, found, stage
         )
@@ -62,6 +65,11 @@ def run_pieces(
                 what = "was refused" if stop.status == Status.UNSUPPORTED else f"ended in {stop.status}"
                 found.left.update(dict.fromkeys(pack, f"their build {what}"))
                 found.broken.update(pack if stop.status in FAILURES else ())
+            continue
+        # A delegate may take only its largest partition, so the others get a build of their own.
+        passed_over = [index for index in pack if found.left.get(index) == _ON_CPU]
+        if 0 < len(passed_over) < len(pack) and spare > 0:
+            waiting, spare = [*waiting, passed_over], spare - 1
     return found
 
 
@@ -141,7 +149,7 @@ def _run_pack(
         outputs = slice(first_output, first_output + len(piece.model.outputs))
         first_output = outputs.stop
         if not is_delegated(info, model, position - 1):
-            found.left[index] = "alone, they are left on the CPU"
+            found.left[index] = _ON_CPU
             continue
         judge = DeviceJudge(piece, info, is_piece=True, in_floats=keeps_floats(agent, spec, piece.model))
         try:

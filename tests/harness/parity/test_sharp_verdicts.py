@@ -1,5 +1,6 @@
 """Checking in pieces, and what a pass must have proved."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -279,6 +280,21 @@ def test_a_refused_piece_spares_the_others_and_is_told(backend_with):
     result = one(whole, "xnnpack", pieces="always")
     assert (result.status, result.pieces, result.unproved_ops) == ("pass", 6, [])
     assert any("no piece was judged for ops 1 (DEPTHWISE_CONV_2D), 4" in note for note in result.notes)
+
+
+def test_a_piece_outside_the_partition_that_a_delegate_takes_gets_another_build(backend_with):
+    """`webgpu` does this with the pieces of a model with sparse weights."""
+
+    def one_partition(self, model, spec):
+        info, ops = Agent.open(self, model, spec), model.graph.ops
+        left = () if model is whole else tuple(i for i, op in enumerate(ops) if op.name != ops[0].name)
+        return replace(info, delegated_ops=len(ops) - len(left), cpu_ops=left)
+
+    whole = network()
+    backend_with(Agent, open=one_partition)
+    result = one(whole, "xnnpack", pieces="always")
+    assert (result.status, result.pieces) == ("pass", len(whole.graph.ops))
+    assert not any("no piece was judged" in note for note in result.notes)
 
 
 def test_a_golden_carries_pieces(cli, backend_with, tmp_path):
