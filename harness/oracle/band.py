@@ -248,7 +248,8 @@ def _allowances(value: Value, is_modest: bool, truth: Array, low: Array, high: A
             widths.append(np.zeros(truth.shape, np.float32))
             widths[-1].flat[places] = _width(difference(larger.flat[places], smaller.flat[places]))
         else:
-            width = _width(difference(larger, smaller))
+            gap = np.asarray(larger - smaller) if truth.dtype == np.float32 else difference(larger, smaller)
+            width = _width(gap)
             widths.append(width if all_known else np.where(known, width, np.float32(np.inf)))
     return widths
 

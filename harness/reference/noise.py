@@ -72,8 +72,13 @@ class Noise:
 
     def held_low(self, x: Array) -> Array:
         """The same where a backend truncates, and flushes."""
-        held = self.held(x)
-        return self.flushed(held if np.array_equal(held, x) else np.where(held == x, held, self.truncated(x)))
+
+        def low(part: Array) -> Array:
+            single = np.asarray(part, np.float32)
+            loss = (_nearest_half(single) != part) * np.float32(_TRUNCATION * self._form.unit)
+            return self.flushed(single * (1 - loss))
+
+        return in_tiles(low, x)
 
     def truncated(self, x: Array) -> Array:
         return self.flushed(np.asarray(x * (1 - _TRUNCATION * self._form.unit), self.dtype))

@@ -163,6 +163,8 @@ def _adding_variance(
 ) -> Array:
     """Partial sums wander at least as far as the terms' root sum of squares, however small the result is."""
     count, energy, roundings = _terms(node), _energy(node, operands, result), _DIRECT_ROUNDINGS
+    if form.is_half:  # an error this coarse needs no more digits than the energy has
+        result = result.astype(energy.dtype, copy=False)
     if tiled:  # Winograd's transforms mix the whole 6×6 input tile into each result, and each is stored
         for size, pad in ((7, 1), (3, 0)), ((1, 7), (0, 3)):
             energy = images.max_pool_2d(energy, Window(size, (1, 1), (1, 1), pad, energy.shape[1:3]))
