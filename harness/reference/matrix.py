@@ -21,7 +21,7 @@ from ...lowlevel.model.graph import NARROW_BITS, Array, Quantization, Shape
 from .numbers import step_of
 
 _FEWEST_WEIGHTS = 1 << 16
-_STRIP_BYTES = 1 << 18
+_STRIP_BYTES = 1 << 19
 _FEW_ROWS = 4  # of data
 _MOST_STRIP_ROWS = 512  # however many rows of data there are to make a higher strip pay
 _LARGEST_WEIGHT = 1000.0  # far below the end of fp16, so that no weight overflows

@@ -223,10 +223,10 @@ def extract(
     part = [graph.ops[index] for index in chosen]
     used = {*inputs, *outputs, *(i for op in part for i in (*op.inputs, *op.outputs, *op.intermediates))}
     # A dynamic tensor's declared shape is only a placeholder, and a nameless one is known by its old number.
-    values = {
-        index: replace((known or {}).get(index, graph.values[index]), dynamic_axes=(), stored_name=None)
-        for index in sorted(used - {-1})
-    }
+    values = {index: (known or {}).get(index, graph.values[index]) for index in sorted(used - {-1})}
+    for index, value in values.items():  # a constant stays the same one, and so does what is known of it
+        if value.data is None or value.variable or value.dynamic_axes or value.stored_name is not None:
+            values[index] = replace(value, dynamic_axes=(), stored_name=None)
     edit = GraphEditor()
     edit._listed = list(values.values())
     edit.nodes = [_node(graph.ops[index], values, index) for index in chosen]
