@@ -199,7 +199,7 @@ def _suits_float32(trace: Trace) -> bool:
     computed = (value for index, value in enumerate(trace.values) if index not in trace.constants)
     longest = max((node.fact(node.rule.sums.terms) for node in trace.nodes if node.rule.sums), default=0)
     is_plain = all(value.dtype == "float32" or is_exact(value) for value in computed)
-    return is_plain and longest <= _LONGEST_SUM_IN_FLOAT32 and not trace.caveats
+    return is_plain and longest <= _LONGEST_SUM_IN_FLOAT32 and not (trace.caveats or trace.borrowed)
 
 
 def _is_within(x: Array, form: FloatFormat) -> bool:
