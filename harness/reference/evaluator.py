@@ -16,7 +16,7 @@ from .borrowed import RunOnCpu
 from .complexes import is_complex
 from .formats import FORMATS, FloatFormat
 from .moves import copied_from
-from .numbers import is_exact, to_numbers
+from .numbers import fits_single, is_exact, to_numbers
 from .ops.products import is_within_a_step
 from .simulation import Bounds, LazyInputs, Tick, simulate
 from .trace import Trace
@@ -80,9 +80,11 @@ class Evaluator:
 
     def quick_bounds(self, inputs: Sequence[Array], precision: str, wanted: Sequence[int]) -> list[Bounds]:
         """The same for a single op. At fp16 they are worked out in float32, wherever that loses nothing."""
-        traced, form = self._traced([inputs], wanted), FORMATS[precision]
-        trace = traced.trace
-        if form.is_half and _suits_float32(trace) and all(_is_within(x, form) for x in inputs):
+        form = FORMATS[precision]
+        if not form.is_half or not all(_is_within(x, form) for x in inputs):
+            return self.bounds(inputs, precision, wanted)
+        traced = self._traced([inputs], wanted)
+        if _suits_float32(trace := traced.trace):
             values = (self.graph.values[index] for index in self.graph.inputs)
             numbers = (partial(_narrow_numbers, *pair) for pair in zip(values, inputs, strict=True))
             held: LazyInputs = dict(zip(trace.inputs, numbers, strict=True))
@@ -131,6 +133,8 @@ class Evaluator:
 
     def is_within_a_step(self, inputs: Sequence[Array], precision: str) -> bool:
         """Whether the model is one op whose `bounds` are a step to either side, on any inputs like these."""
+        if not all(fits_single(self.graph.values[index]) for index in self.graph.outputs):
+            return False
         traced = self._traced([inputs], None)
         trace, nodes = traced.trace, traced.trace.needed(traced.wanted)
         if len(nodes) != 1 or not nodes[0].rule.sums:
