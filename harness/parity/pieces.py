@@ -50,7 +50,8 @@ def run_pieces(
     stage = Stage(f"{os.path.basename(whole.name)} on {spec}", "pieces", len(pieces))
     while waiting:
         pack = waiting.pop(0)
-        found.left = {index: why for index, why in found.left.items() if index not in pack}
+        for index in pack:  # an earlier build may have passed it over
+            found.left.pop(index, None)
         run = partial(
             _run_pack, agent, spec, whole, {i: pieces[i] for i in pack}, float_borders, found, stage
         )

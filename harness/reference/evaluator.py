@@ -63,8 +63,7 @@ class Evaluator:
     def estimate(self, inputs: Sequence[Array]) -> list[Array]:
         """The outputs in float32, which takes half the time, for questions that rounding doesn't decide."""
         traced = self._traced([inputs], None)
-        values = (self.graph.values[index] for index in self.graph.inputs)
-        held = dict(zip(traced.trace.inputs, map(_narrow_numbers, values, inputs), strict=False))
+        held = {place: numbers() for place, numbers in self._held(traced, [inputs], _narrow_numbers).items()}
         return traced.trace.run(held, traced.wanted, dtype=np.float32)
 
     def run_steps(self, steps: Steps, wanted: Sequence[int] | None = None) -> list[list[Array]]:
@@ -84,11 +83,9 @@ class Evaluator:
         if not form.is_half or not all(_is_within(x, form) for x in inputs):
             return self.bounds(inputs, precision, wanted)
         traced = self._traced([inputs], wanted)
-        if _suits_float32(trace := traced.trace):
-            values = (self.graph.values[index] for index in self.graph.inputs)
-            numbers = (partial(_narrow_numbers, *pair) for pair in zip(values, inputs, strict=True))
-            held: LazyInputs = dict(zip(trace.inputs, numbers, strict=True))
-            found = simulate(trace, held, precision, traced.wanted, kind=np.float32)
+        if _suits_float32(traced.trace):
+            held = self._held(traced, [inputs], _narrow_numbers)
+            found = simulate(traced.trace, held, precision, traced.wanted, kind=np.float32)
             if all(not b.overflow and _is_within(b.low, form) and _is_within(b.high, form) for b in found):
                 return found
         return self.bounds(inputs, precision, wanted)
@@ -158,9 +155,11 @@ class Evaluator:
             values[index] = replace(values[index], shape=traced.trace.values[place].shape)
         return replace(self.graph, values=tuple(values))
 
-    def _held(self, traced: _Traced, steps: Steps) -> LazyInputs:
+    def _held(
+        self, traced: _Traced, steps: Steps, read: Callable[[Value, Array], Array] = to_numbers
+    ) -> LazyInputs:
         stored = (pair for inputs in steps for pair in zip(self.graph.inputs, inputs, strict=True))
-        numbers = (partial(to_numbers, self.graph.values[index], array) for index, array in stored)
+        numbers = (partial(read, self.graph.values[index], array) for index, array in stored)
         return dict(zip(traced.trace.inputs, numbers, strict=False))  # the trace may have more steps
 
     def _traced(self, steps: Steps, wanted: Sequence[int] | None) -> _Traced:

@@ -23,6 +23,7 @@ _NEAR_THE_END = 0.99
 # Such a channel is off by a few steps when it wraps. A sum that really outgrows its 32 bits is off by more
 # than this share of the op's range.
 SERIOUS_DAMAGE = 0.25
+SAFE_SUM = 2**30  # in steps of a 32-bit sum: below it, that surely doesn't wrap around
 
 
 class Limit(str, Enum):

@@ -42,8 +42,9 @@ def detours(node: Traced, operands: Sequence[Array], result: Array, dtype: DType
     for axis in node.rule.sums.axes(node):
         shape[axis] = weights.shape[axis]
     count = math.prod(shape)
-    place, (early, late) = np.arange(count).reshape(shape), (round(share * count) for share in _STOPS)
-    factors = [np.asarray((place < stop) - stop / count, dtype) for stop in (early, late)]
+    early, late = (round(share * count) for share in _STOPS)
+    place = np.arange(count).reshape(shape)
+    factors = (np.asarray((place < stop) - stop / count, dtype) for stop in (early, late))
     if node.op.name == "CONV_2D" and data.shape[3] == weights.shape[3]:  # the total spares most of the terms
         total = np.asarray(result - sum(bias.reshape(-1) for bias in operands[2:]), dtype)
         head, tail = (conv_2d(data, weights, node.window, part) for part in (slice(early), slice(late, None)))

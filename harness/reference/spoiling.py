@@ -8,7 +8,7 @@ from ...lowlevel.model.graph import Array
 from .cell import Cell
 from .formats import FloatFormat
 from .numbers import step_of
-from .overflow import Overflow, wrapping_sums
+from .overflow import SAFE_SUM, Overflow, wrapping_sums
 from .rounding import SIGMAS
 from .rule import Traced
 from .trace import Trace
@@ -54,7 +54,7 @@ def spoil_wrapped(node: Traced, cell: Cell, raw: Array, steps: Array) -> None:
         max(raw.max(initial=0), -raw.min(initial=0))
         + 2 * step_of(node.output) * 256 ** np.dtype(node.output.dtype).itemsize
     )
-    if furthest < steps.min() * 2**30:
+    if furthest < steps.min() * SAFE_SUM:
         return
     reach = np.abs(raw)
     for run in cell.noisy[:2]:

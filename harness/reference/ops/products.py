@@ -15,6 +15,7 @@ from .. import images
 from ..formats import FloatFormat
 from ..matrix import Matrix, squares
 from ..numbers import fits_single, has_steps_by_channel, step_of
+from ..overflow import SAFE_SUM
 from ..partial_sums import detours, may_stray
 from ..rounding import PER_LIMIT, SIGMAS, dequantizing_limit
 from ..rule import Interval, Rule, Sums, Traced
@@ -107,7 +108,7 @@ def is_within_a_step(node: Traced, bias: Sequence[Array], form: FloatFormat) -> 
     if steps is None or node.activation == "TANH" or has_steps_by_channel(node.output):
         return False
     reach = _terms(node) * _LARGEST_TERM * steps + sum(np.abs(each).reshape(-1) for each in bias)
-    return _is_lost_in_a_step(node, bias, form) and bool(np.all(reach < 2**30 * steps))  # no sum wraps around
+    return _is_lost_in_a_step(node, bias, form) and bool(np.all(reach < SAFE_SUM * steps))
 
 
 def _is_lost_in_a_step(node: Traced, bias: Sequence[Array], form: FloatFormat) -> bool:
